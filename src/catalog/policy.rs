@@ -1,0 +1,53 @@
+//! Which of a server's tools may be used.
+
+use wildmatch::WildMatch;
+
+use crate::config::ServerConfig;
+
+/// Globs over the server's own tool names: `*` is any text and `?` one character.
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    enabled: Option<Globs>,
+    disabled: Globs,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Globs(Vec<WildMatch>);
+
+impl Policy {
+    pub fn of(server: &ServerConfig) -> Self {
+        Self {
+            enabled: server.enabled_tools.as_deref().map(Globs::new),
+            disabled: Globs::new(&server.disabled_tools),
+        }
+    }
+
+    /// `disabled_tools` wins over `enabled_tools`.
+    pub fn enables(&self, tool: &str) -> bool {
+        self.enabled.as_ref().is_none_or(|globs| globs.matches(tool))
+            && !self.disabled.matches(tool)
+    }
+
+    pub fn restricts(&self) -> bool {
+        self.enabled.is_some() || !self.disabled.0.is_empty()
+    }
+
+    /// Globs that match none of `tools`, which usually means a typing mistake.
+    pub fn unmatched<'a>(&self, tools: impl Iterator<Item = &'a str> + Clone) -> Vec<String> {
+        let globs = self.enabled.iter().chain([&self.disabled]).flat_map(|globs| &globs.0);
+        globs
+            .filter(|glob| !tools.clone().any(|tool| glob.matches(tool)))
+            .map(WildMatch::pattern)
+            .collect()
+    }
+}
+
+impl Globs {
+    fn new(patterns: &[String]) -> Self {
+        Self(patterns.iter().map(|pattern| WildMatch::new(pattern)).collect())
+    }
+
+    fn matches(&self, tool: &str) -> bool {
+        self.0.iter().any(|glob| glob.matches(tool))
+    }
+}

@@ -1,0 +1,273 @@
+//! From what a file says to a [`Config`].
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use indexmap::IndexMap;
+use serde::Deserialize;
+use url::Url;
+
+use super::server::{Secrets, names_a_secret, url_secrets};
+use super::{
+    Config, Endpoint, HttpTransport, Launch, Limits, ListenerSettings, OAuthSettings, Program,
+    ServerConfig, Span, TurnSettings,
+};
+use crate::host_files::{Environment, Expansion, HostServer};
+use crate::protocol::Era;
+use crate::tokens::Tokenizer;
+
+const MAX_SERVERS: usize = 500;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct File {
+    tokenizer: Option<Tokenizer>,
+    ledger: Option<String>,
+    turns: TurnSettings,
+    limits: Limits,
+    listener: ListenerSettings,
+    servers: IndexMap<String, Entry>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Entry {
+    command: Option<String>,
+    args: Vec<String>,
+    env: IndexMap<String, String>,
+    cwd: Option<String>,
+    url: Option<String>,
+    headers: IndexMap<String, String>,
+    transport: Option<HttpTransport>,
+    ca_file: Option<String>,
+    oauth: OAuthSettings,
+    protocol: Option<Era>,
+    enabled: Option<bool>,
+    enabled_tools: Option<Vec<String>>,
+    disabled_tools: Vec<String>,
+    call_timeout: Option<Span>,
+}
+
+/// Where the dialects differ.
+#[derive(Clone, Copy)]
+enum Dialect<'a> {
+    /// Paths are relative to the file's folder, and an unset variable fails its server.
+    Ours { folder: &'a Path },
+    /// Paths are relative to the working directory, and an unset variable stays as written.
+    Host,
+}
+
+pub(super) fn from_toml(path: &Path, text: &str, environment: &Environment) -> Result<Config> {
+    let file: File = toml::from_str(text).map_err(|error| {
+        // The parser's own rendering quotes the line, which may hold a secret.
+        let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
+        let line = before.matches('\n').count() + 1;
+        let column = before.chars().rev().take_while(|&character| character != '\n').count() + 1;
+        anyhow!("{}:{line}:{column}: {}", path.display(), without_quoted_value(error.message()))
+    })?;
+    let absolute = std::path::absolute(path)?;
+    let folder = absolute.parent().unwrap_or(Path::new("/"));
+    file.resolve(Dialect::Ours { folder }, environment).with_context(|| path.display().to_string())
+}
+
+fn without_quoted_value(message: &str) -> String {
+    match message
+        .strip_prefix("invalid type: string ")
+        .and_then(|rest| rest.rsplit_once(", expected "))
+    {
+        Some((_, expected)) => format!("found a string, expected {expected}"),
+        None => message.trim_end().to_owned(),
+    }
+}
+
+pub(super) fn from_host_servers(
+    servers: IndexMap<String, HostServer>,
+    environment: &Environment,
+) -> Result<Config> {
+    let entry = |server: HostServer| Entry {
+        command: server.command,
+        args: server.args,
+        env: server.env,
+        cwd: server.cwd,
+        url: server.url,
+        headers: server.headers,
+        transport: (server.transport.as_deref() == Some("sse")).then_some(HttpTransport::Sse),
+        enabled: Some(server.enabled),
+        enabled_tools: server.enabled_tools,
+        disabled_tools: server.disabled_tools,
+        ..Entry::default()
+    };
+    let servers = servers.into_iter().map(|(name, server)| (name, entry(server))).collect();
+    File { servers, ..File::default() }.resolve(Dialect::Host, environment)
+}
+
+impl File {
+    fn resolve(mut self, dialect: Dialect, environment: &Environment) -> Result<Config> {
+        if self.servers.len() > MAX_SERVERS {
+            bail!(
+                "{} servers are more than the limit of {MAX_SERVERS}; split the file",
+                self.servers.len()
+            );
+        }
+        let (mut servers, mut mistakes) = (Vec::new(), Vec::new());
+        for (name, entry) in
+            self.servers.into_iter().filter(|(_, entry)| entry.enabled != Some(false))
+        {
+            match entry.resolve(&name, dialect, environment) {
+                Ok(server) => servers.push(Arc::new(server)),
+                Err(mistake) => mistakes.push(format!("server {name:?}: {mistake:#}")),
+            }
+        }
+        let mut expansion = environment.expansion();
+        self.listener.token = self.listener.token.map(|token| expansion.expand(&token));
+        let ledger = self.ledger.map(|ledger| expansion.expand(&ledger));
+        let ledger = ledger.map(|ledger| dialect.path(&ledger, environment).display().to_string());
+        mistakes.extend(unset_variable(&expansion));
+        if !mistakes.is_empty() {
+            bail!("{}", mistakes.join("\n"));
+        }
+        Ok(Config {
+            servers,
+            tokenizer: self.tokenizer,
+            ledger,
+            turns: self.turns,
+            limits: self.limits,
+            listener: self.listener,
+        })
+    }
+}
+
+impl Entry {
+    fn resolve(
+        mut self,
+        name: &str,
+        dialect: Dialect,
+        environment: &Environment,
+    ) -> Result<ServerConfig> {
+        if name.is_empty() {
+            bail!("give the server a name");
+        }
+        let mut expansion = environment.expansion();
+        self.expand(&mut expansion);
+        let unset = unset_variable(&expansion);
+        let mut secrets = std::mem::take(&mut expansion.substituted);
+        secrets.retain(|value| !Path::new(value).is_absolute());
+        secrets.extend(self.secrets());
+        let launch = match (unset, &self.command, &self.url) {
+            (_, Some(_), Some(_)) => bail!("it has both `command` and `url`; keep one"),
+            (_, None, None) => bail!("it needs a `command` or a `url`"),
+            (Some(reason), _, url) if url.is_some() || matches!(dialect, Dialect::Ours { .. }) => {
+                Launch::Unusable(reason)
+            }
+            (unset, Some(command), _) => {
+                if let Some(reason) = unset {
+                    tracing::warn!("server {name:?}: {reason}");
+                }
+                Launch::Program(self.program(command, dialect, environment)?)
+            }
+            (_, _, Some(url)) => {
+                let endpoint = self.endpoint(url, dialect, environment)?;
+                secrets.extend(url_secrets(&endpoint.url));
+                Launch::Endpoint(Box::new(endpoint))
+            }
+        };
+        let server = ServerConfig {
+            name: name.to_owned(),
+            launch,
+            protocol: self.protocol,
+            enabled_tools: self.enabled_tools,
+            disabled_tools: self.disabled_tools,
+            call_timeout: self.call_timeout,
+            secrets: Secrets::new(secrets),
+        };
+        Ok(server.hiding_inherited(environment))
+    }
+
+    fn expand(&mut self, expansion: &mut Expansion) {
+        let OAuthSettings { client_id, client_secret, .. } = &mut self.oauth;
+        let single = [
+            &mut self.command,
+            &mut self.cwd,
+            &mut self.url,
+            &mut self.ca_file,
+            client_id,
+            client_secret,
+        ];
+        let many =
+            self.args.iter_mut().chain(self.env.values_mut()).chain(self.headers.values_mut());
+        for value in single.into_iter().flatten().chain(many) {
+            *value = expansion.expand(value);
+        }
+    }
+
+    fn secrets(&self) -> impl Iterator<Item = String> {
+        let named = self.env.iter().chain(&self.headers).filter(|(name, _)| names_a_secret(name));
+        let values = named.map(|(_, value)| value).chain(&self.oauth.client_secret);
+        // The last word is the credential in `Bearer …`.
+        values
+            .flat_map(|value| [value.as_str(), value.rsplit(' ').next().unwrap_or_default()])
+            .map(str::to_owned)
+    }
+
+    fn program(
+        &self,
+        command: &str,
+        dialect: Dialect,
+        environment: &Environment,
+    ) -> Result<Program> {
+        if command.trim().is_empty() {
+            bail!("`command` is empty; name the program to run");
+        }
+        let is_path = command.contains(std::path::is_separator);
+        Ok(Program {
+            command: if is_path {
+                dialect.path(command, environment).display().to_string()
+            } else {
+                command.to_owned()
+            },
+            args: self.args.clone(),
+            env: self.env.clone(),
+            cwd: self.cwd.as_ref().map(|cwd| dialect.path(cwd, environment)),
+        })
+    }
+
+    fn endpoint(&self, url: &str, dialect: Dialect, environment: &Environment) -> Result<Endpoint> {
+        let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let mut headers = HeaderMap::new();
+        for (name, value) in &self.headers {
+            let header =
+                HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value.trim()).ok());
+            let (name, mut value) = header.with_context(|| {
+                format!("header {name:?} holds a character that HTTP does not allow")
+            })?;
+            value.set_sensitive(true);
+            headers.insert(name, value);
+        }
+        Ok(Endpoint {
+            url: url.context("`url` must be an address that starts with http:// or https://")?,
+            headers,
+            transport: self.transport,
+            ca_file: self.ca_file.as_ref().map(|file| dialect.path(file, environment)),
+            oauth: self.oauth.clone(),
+        })
+    }
+}
+
+impl Dialect<'_> {
+    fn path(self, written: &str, environment: &Environment) -> PathBuf {
+        match (self, written.strip_prefix("~/").zip(environment.0.get("HOME"))) {
+            (_, Some((rest, home))) => Path::new(home).join(rest),
+            (Self::Ours { folder }, None) => folder.join(written),
+            (Self::Host, None) => written.into(),
+        }
+    }
+}
+
+fn unset_variable(expansion: &Expansion) -> Option<String> {
+    let name = expansion.unset.first()?;
+    Some(format!(
+        "the environment variable {name} is not set; set it, or write ${{{name}:-default}}"
+    ))
+}

@@ -1,0 +1,54 @@
+//! The `[limits]` table.
+
+use std::num::NonZeroU32;
+
+use serde::Deserialize;
+
+use super::{Size, Span};
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub max_message_size: Size,
+    pub max_depth: NonZeroU32,
+    /// Pages of one list.
+    pub max_pages: NonZeroU32,
+    /// Requests that one host connection has open.
+    pub max_calls_in_flight: NonZeroU32,
+    /// TCP connections to a listener.
+    pub max_connections: NonZeroU32,
+    /// Sets of running servers: one per HTTP session, or per capability set of stateless hosts.
+    pub max_sessions: NonZeroU32,
+    /// After this long without a request, an HTTP connection is closed.
+    pub connection_idle: Span,
+    /// After this long without a request or an open stream, a session's servers are stopped.
+    pub session_idle: Span,
+    /// How long a host's first requests wait for servers that have no cached catalogue.
+    pub start_wait: Span,
+    /// How long a server may take to start, or to answer a list.
+    pub start_timeout: Span,
+    /// How long a call may go without an answer or a sign of progress.
+    pub call_timeout: Span,
+    /// Payloads waiting to be counted. Beyond this they are estimated.
+    pub meter_queue: Size,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        let count = |count| NonZeroU32::new(count).expect("defaults are positive");
+        Self {
+            max_message_size: Size(64 << 20),
+            max_depth: count(512),
+            max_pages: count(10_000),
+            max_calls_in_flight: count(4096),
+            max_connections: count(1000),
+            max_sessions: count(256),
+            connection_idle: Span::seconds(120),
+            session_idle: Span::seconds(30 * 60),
+            start_wait: Span::seconds(10),
+            start_timeout: Span::seconds(60),
+            call_timeout: Span::seconds(30 * 60),
+            meter_queue: Size(128 << 20),
+        }
+    }
+}

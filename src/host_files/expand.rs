@@ -1,0 +1,84 @@
+//! `${NAME}` and `${NAME:-default}` in configuration values.
+
+use std::collections::BTreeMap;
+
+/// The environment variables, read once so that tests can supply their own.
+#[derive(Clone, Debug, Default)]
+pub struct Environment(pub BTreeMap<String, String>);
+
+/// Expands the values of one server, and remembers what it met.
+pub struct Expansion<'a> {
+    environment: &'a Environment,
+    /// Variables with neither a value nor a default. They are left as written.
+    pub unset: Vec<String>,
+    /// Values taken from the environment, which may be secrets.
+    pub substituted: Vec<String>,
+}
+
+impl Environment {
+    pub fn of_process() -> Self {
+        let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        };
+        Self(std::env::vars_os().filter_map(text).collect())
+    }
+
+    pub fn expansion(&self) -> Expansion<'_> {
+        Expansion { environment: self, unset: Vec::new(), substituted: Vec::new() }
+    }
+}
+
+impl Expansion<'_> {
+    /// `$${` stands for a literal `${`.
+    pub fn expand(&mut self, text: &str) -> String {
+        let mut expanded = String::new();
+        let mut rest = text;
+        while let Some((before, after)) = rest.split_once("${") {
+            expanded.push_str(before);
+            rest = after;
+            if before.ends_with('$') {
+                expanded.push('{');
+            } else if let Some((value, tail)) =
+                after.split_once('}').and_then(|(inner, tail)| Some((self.value_of(inner)?, tail)))
+            {
+                expanded.push_str(&value);
+                rest = tail;
+            } else {
+                expanded.push_str("${");
+            }
+        }
+        expanded + rest
+    }
+
+    fn value_of(&mut self, reference: &str) -> Option<String> {
+        let (name, default) = match reference.split_once(":-") {
+            Some((name, default)) => (name, Some(default)),
+            None => (reference, None),
+        };
+        let value =
+            self.environment.0.get(name).filter(|value| default.is_none() || !value.is_empty());
+        match (value, default) {
+            (Some(value), _) => self.substituted.push(value.clone()),
+            (None, None) => self.unset.push(name.to_owned()),
+            (None, Some(_)) => {}
+        }
+        value.map(String::as_str).or(default).map(str::to_owned)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_defaults_and_escapes() {
+        let environment =
+            Environment([("A".into(), "${B}".into()), ("EMPTY".into(), String::new())].into());
+        let mut expansion = environment.expansion();
+        assert_eq!(
+            expansion.expand("${A}|${EMPTY:-d}|${NO}|$${A}|$A|${"),
+            "${B}|d|${NO}|${A}|$A|${"
+        );
+        assert_eq!(expansion.unset, ["NO"]);
+    }
+}

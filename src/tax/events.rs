@@ -1,0 +1,179 @@
+//! What the meter reports. These hold counts and names, never content.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+
+/// Microseconds since 1970.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Timestamp(pub i64);
+
+/// An id derived from what it names, so that processes agree on it without asking each other.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Key(pub i64);
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    Served { source: Arc<Source>, served: Served },
+    Call { source: Arc<Source>, target: Target, conversation: Option<String>, call: Call },
+}
+
+/// One host as the proxy tells it apart: a connection, or stateless requests that look alike.
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub key: Key,
+    /// The name in its `clientInfo`.
+    pub host: String,
+    pub tokenizer: String,
+    pub turn_gap: Duration,
+    pub conversation_idle: Duration,
+}
+
+/// From `at` on, the host holds this surface.
+#[derive(Clone, Debug)]
+pub struct Served {
+    pub at: Timestamp,
+    pub source: Key,
+    /// Names the set of servers. Surfaces of one set replace each other; those of different sets,
+    /// as when a conversation uses two proxies, add up.
+    pub server_set: Key,
+    /// `None` once the connection has ended.
+    pub surface: Option<Arc<SurfaceCost>>,
+}
+
+/// What a tool list and its instructions cost on every turn.
+#[derive(Clone, Debug, Default)]
+pub struct SurfaceCost {
+    pub key: Key,
+    pub mode: String,
+    pub definitions: u64,
+    pub instructions: u64,
+    pub servers: Vec<ServerCost>,
+    pub tools: Vec<ToolCost>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ServerCost {
+    pub name: String,
+    pub instructions: u64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ToolCost {
+    pub server: String,
+    pub name: String,
+    pub enabled: bool,
+    /// What it adds to each turn: nothing if it is not listed.
+    pub tokens: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CallKind {
+    Tool,
+    Resource,
+    Prompt,
+}
+
+/// What was called.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Target {
+    pub server: String,
+    pub kind: CallKind,
+    /// The server's own name for a tool or prompt. Never a name that only a caller used, and
+    /// never a URI, which is content.
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Call {
+    pub source: Key,
+    pub target: Key,
+    /// The declared conversation and turn.
+    pub conversation: Option<Key>,
+    pub turn: Option<u32>,
+    pub started: Timestamp,
+    pub ended: Timestamp,
+    pub arguments: u64,
+    /// The result as the server sent it, and as the host got it.
+    pub raw: u64,
+    pub delivered: u64,
+    pub failed: bool,
+    /// The meter's queue was full, so the tokens were estimated from the size.
+    pub estimated: bool,
+}
+
+impl Timestamp {
+    pub fn now() -> Self {
+        SystemTime::now().into()
+    }
+
+    #[must_use]
+    pub fn plus(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(duration.as_micros() as i64))
+    }
+
+    pub fn to_rfc3339(self) -> String {
+        // The formatter refuses years past 9999.
+        let micros = self.0.clamp(0, 253_402_300_799_000_000).unsigned_abs();
+        humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + Duration::from_micros(micros))
+            .to_string()
+    }
+}
+
+impl From<SystemTime> for Timestamp {
+    fn from(time: SystemTime) -> Self {
+        Self(0).plus(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
+    }
+}
+
+impl Key {
+    pub fn of<T: Serialize + ?Sized>(named: &T) -> Self {
+        let digest = Sha256::digest(crate::protocol::Json::of(named).as_bytes());
+        Self(digest.iter().take(8).fold(0, |key, &byte| key << 8 | i64::from(byte)))
+    }
+
+    pub fn random() -> Self {
+        Self::of(&crate::text::unguessable())
+    }
+}
+
+impl CallKind {
+    const ALL: [Self; 3] = [Self::Tool, Self::Resource, Self::Prompt];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Tool => "tool",
+            Self::Resource => "resource",
+            Self::Prompt => "prompt",
+        }
+    }
+
+    pub fn parse(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.name() == name)
+    }
+}
+
+impl Target {
+    /// Stands for a name that no server lists.
+    pub const UNLISTED: &str = "(unlisted)";
+
+    pub fn new(server: &str, kind: CallKind, name: &str) -> Self {
+        Self { server: server.to_owned(), kind, name: name.to_owned() }
+    }
+
+    pub fn key(&self) -> Key {
+        Key::of(&(&self.server, self.kind, &self.name))
+    }
+
+    /// The name in a column or label that tools share with prompts and resources.
+    pub fn label(&self) -> String {
+        match self.kind {
+            CallKind::Tool => self.name.clone(),
+            CallKind::Resource => "(resources)".to_owned(),
+            CallKind::Prompt => format!("(prompt) {}", self.name),
+        }
+    }
+}

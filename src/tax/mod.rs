@@ -1,0 +1,12 @@
+//! Usage events, and the one piece of arithmetic that turns them into tax. No I/O.
+
+mod conversation;
+mod events;
+mod timeline;
+
+pub use conversation::{Conversation, MAX_TURN, Turn, TurnSource};
+pub use events::{
+    Call, CallKind, Event, Key, Served, ServerCost, Source, SurfaceCost, Target, Timestamp,
+    ToolCost,
+};
+pub use timeline::Timeline;

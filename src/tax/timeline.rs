@@ -1,0 +1,53 @@
+//! Which surfaces a host held at a given time.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::{Key, Served, SurfaceCost, Timestamp};
+
+#[derive(Debug, Default)]
+pub struct Timeline {
+    /// Per source, in order of time.
+    served: HashMap<Key, Vec<Served>>,
+}
+
+impl Timeline {
+    pub fn insert(&mut self, served: Served) {
+        let history = self.served.entry(served.source).or_default();
+        history.insert(history.partition_point(|earlier| earlier.at <= served.at), served);
+    }
+
+    pub fn forget(&mut self, source: Key) {
+        self.served.remove(&source);
+    }
+
+    pub fn of_source(&self, source: Key) -> &[Served] {
+        self.served.get(&source).map_or(&[], Vec::as_slice)
+    }
+
+    /// The newest surface of each set of servers as of `as_of`, over those of `sources` that were
+    /// still connected at `connected_at`.
+    pub(super) fn held(
+        &self,
+        sources: &[Key],
+        connected_at: Timestamp,
+        as_of: Timestamp,
+    ) -> Vec<Arc<SurfaceCost>> {
+        let mut newest: Vec<&Served> = Vec::new();
+        for &source in sources {
+            let history = self.of_source(source);
+            if history.last().is_some_and(|last| last.surface.is_none() && last.at < connected_at) {
+                continue;
+            }
+            let known = &history[..history.partition_point(|served| served.at <= as_of)];
+            for served in known.iter().filter(|served| served.surface.is_some()) {
+                match newest.iter_mut().find(|held| held.server_set == served.server_set) {
+                    Some(held) if held.at <= served.at => *held = served,
+                    Some(_) => {}
+                    None => newest.push(served),
+                }
+            }
+        }
+        newest.into_iter().filter_map(|served| served.surface.clone()).collect()
+    }
+}

@@ -1,0 +1,45 @@
+//! What an image costs: a function of its pixels, never of its Base64 text.
+//!
+//! The formula is OpenAI's for high detail, the provider of the default vocabulary.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
+
+const BASE_TOKENS: u64 = 85;
+const TOKENS_PER_TILE: u64 = 170;
+const TILE_SIDE: f64 = 512.0;
+const MAX_LONG_SIDE: f64 = 2048.0;
+const MAX_SHORT_SIDE: f64 = 768.0;
+/// Assumed when the header cannot be read.
+const ASSUMED_SIDE: usize = 1024;
+/// JPEG metadata can push the size this far into the file. A multiple of 4, as Base64 needs.
+const HEADER_CHARACTERS: usize = 512 * 1024;
+
+pub(super) fn cost(base64: &str) -> u64 {
+    let header: Vec<u8> =
+        base64.bytes().filter(u8::is_ascii_graphic).take(HEADER_CHARACTERS).collect();
+    let bytes = STANDARD_PAD_INDIFFERENT.decode(header).unwrap_or_default();
+    match imagesize::blob_size(&bytes) {
+        Ok(size) => cost_of_size(size.width, size.height),
+        Err(_) => cost_of_size(ASSUMED_SIDE, ASSUMED_SIDE),
+    }
+}
+
+fn cost_of_size(width: usize, height: usize) -> u64 {
+    let (long, short) = (width.max(height).max(1) as f64, width.min(height).max(1) as f64);
+    let scale = (MAX_LONG_SIDE / long).min(MAX_SHORT_SIDE / short).min(1.0);
+    let tiles = |side: f64| ((side * scale).round().max(1.0) / TILE_SIDE).ceil() as u64;
+    BASE_TOKENS + TOKENS_PER_TILE * tiles(long) * tiles(short)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_cost_what_the_provider_documents() {
+        assert_eq!(cost_of_size(1024, 1024), 765);
+        assert_eq!(cost_of_size(2048, 4096), 1105);
+        assert_eq!(cost_of_size(1, 1), 255);
+    }
+}

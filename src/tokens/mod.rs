@@ -1,0 +1,8 @@
+//! Counting tokens: the vocabularies, and what a definition, arguments and a result cost.
+
+mod content;
+mod image;
+mod tokenizer;
+
+pub use content::{DefinitionCost, estimate};
+pub use tokenizer::Tokenizer;
