@@ -61,3 +61,17 @@ pub fn write_private(path: &Path, contents: &[u8]) -> io::Result<()> {
     file.persist(path)?;
     Ok(())
 }
+
+/// Opens a file without emptying it. If it is new, only the owner can read it.
+pub fn open_private(path: &Path) -> io::Result<File> {
+    create_private_dir(path.parent().unwrap_or(Path::new(".")))?;
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.write(true).create(true).truncate(false).open(path)
+}
+
+/// Where things that can be fetched again live.
+pub fn cache_dir() -> Result<PathBuf> {
+    Ok(user_dirs()?.cache_dir().join("ctxtax"))
+}

@@ -1,8 +1,52 @@
-pub mod catalog;
-pub mod config;
-pub mod files;
-pub mod host_files;
-pub mod protocol;
-pub mod tax;
-pub mod text;
-pub mod tokens;
+//! An MCP proxy that measures what tools cost in model context, turn by turn.
+//!
+//! The product is the `ctxtax` binary, and this library has no stable interface.
+//!
+//! Modules are listed in layers. Each imports only from those above it, which a test checks.
+
+// Helpers without knowledge of MCP.
+mod files;
+mod text;
+
+mod table;
+
+// Messages with raw payloads, and what they cost.
+mod protocol;
+
+mod tokens;
+
+// Settings.
+mod host_files;
+
+mod config;
+
+// What servers offer, and the arithmetic. No I/O.
+mod catalog;
+mod tax;
+
+// Adapters to the outside.
+mod metrics;
+mod store;
+mod transport;
+
+mod oauth;
+
+// Running servers, what hosts are shown of them, and the count of it.
+mod servers;
+mod surface;
+
+mod meter;
+
+// The data path.
+mod proxy;
+
+// What people read.
+mod measure;
+mod report;
+
+mod demo;
+
+mod cli;
+
+#[doc(hidden)]
+pub use cli::main;

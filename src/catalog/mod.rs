@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use policy::Policy;
+pub use policy::{Policy, ToolCount};
 pub use saved::SavedCatalog;
 
 use crate::protocol::{Era, Json};

@@ -14,7 +14,33 @@ pub struct Policy {
 #[derive(Clone, Debug, Default)]
 struct Globs(Vec<WildMatch>);
 
+/// Shown as `56/96`.
+#[derive(Clone, Copy, Debug, Default, serde::Serialize)]
+pub struct ToolCount {
+    pub enabled: u64,
+    pub total: u64,
+}
+
+impl FromIterator<bool> for ToolCount {
+    fn from_iter<I: IntoIterator<Item = bool>>(tools: I) -> Self {
+        tools.into_iter().fold(Self::default(), |count, enabled| Self {
+            enabled: count.enabled + u64::from(enabled),
+            total: count.total + 1,
+        })
+    }
+}
+
+impl std::fmt::Display for ToolCount {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "{}/{}", self.enabled, self.total)
+    }
+}
+
 impl Policy {
+    pub fn disabling(tools: &[String]) -> Self {
+        Self { enabled: None, disabled: Globs::new(tools) }
+    }
+
     pub fn of(server: &ServerConfig) -> Self {
         Self {
             enabled: server.enabled_tools.as_deref().map(Globs::new),

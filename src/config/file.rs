@@ -7,9 +7,8 @@ use anyhow::{Context, Result, anyhow, bail};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use indexmap::IndexMap;
 use serde::Deserialize;
-use url::Url;
 
-use super::server::{Secrets, names_a_secret, url_secrets};
+use super::server::{Secrets, names_a_secret, parse_url, url_secrets};
 use super::{
     Config, Endpoint, HttpTransport, Launch, Limits, ListenerSettings, OAuthSettings, Program,
     ServerConfig, Span, TurnSettings,
@@ -234,7 +233,6 @@ impl Entry {
     }
 
     fn endpoint(&self, url: &str, dialect: Dialect, environment: &Environment) -> Result<Endpoint> {
-        let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let mut headers = HeaderMap::new();
         for (name, value) in &self.headers {
             let header =
@@ -246,7 +244,7 @@ impl Entry {
             headers.insert(name, value);
         }
         Ok(Endpoint {
-            url: url.context("`url` must be an address that starts with http:// or https://")?,
+            url: parse_url(url)?,
             headers,
             transport: self.transport,
             ca_file: self.ca_file.as_ref().map(|file| dialect.path(file, environment)),

@@ -13,7 +13,7 @@ pub struct Limits {
     pub max_depth: NonZeroU32,
     /// Pages of one list.
     pub max_pages: NonZeroU32,
-    /// Requests that one host connection has open.
+    /// Requests that hosts have open, all told.
     pub max_calls_in_flight: NonZeroU32,
     /// TCP connections to a listener.
     pub max_connections: NonZeroU32,
@@ -50,5 +50,12 @@ impl Default for Limits {
             call_timeout: Span::seconds(30 * 60),
             meter_queue: Size(128 << 20),
         }
+    }
+}
+
+impl Size {
+    /// What to say of a message that is larger than this limit.
+    pub fn exceeded(self) -> String {
+        format!("the message is larger than {self}; raise limits.max_message_size")
     }
 }

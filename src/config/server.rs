@@ -95,7 +95,8 @@ impl ServerConfig {
         Self::new(server_name::guess(command, args), Launch::Program(program))
     }
 
-    pub fn from_url(url: Url) -> Self {
+    pub fn from_url(url: &str) -> anyhow::Result<Self> {
+        let url = parse_url(url)?;
         let name = url.host_str().unwrap_or("server").to_owned();
         let secrets = Secrets::new(url_secrets(&url));
         let endpoint = Endpoint {
@@ -105,7 +106,17 @@ impl ServerConfig {
             ca_file: None,
             oauth: OAuthSettings::default(),
         };
-        Self { secrets, ..Self::new(name, Launch::Endpoint(Box::new(endpoint))) }
+        Ok(Self { secrets, ..Self::new(name, Launch::Endpoint(Box::new(endpoint))) })
+    }
+
+    /// Tells this server from another of the same name, across runs.
+    pub fn fingerprint(&self) -> String {
+        let launch = match &self.launch {
+            Launch::Program(program) => format!("{} {}", program.command, program.args.join(" ")),
+            Launch::Endpoint(endpoint) => endpoint.url.to_string(),
+            Launch::Unusable(_) => String::new(),
+        };
+        format!("{} {}", self.name, self.redact(&launch))
     }
 
     /// Adds the credentials that a child inherits to those that [`Self::redact`] hides.
@@ -124,6 +135,13 @@ impl ServerConfig {
             .iter()
             .fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"))
     }
+}
+
+pub(super) fn parse_url(text: &str) -> anyhow::Result<Url> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or_else(|| {
+        anyhow::anyhow!("`url` must be an address that starts with http:// or https://")
+    })
 }
 
 pub(super) fn names_a_secret(variable: &str) -> bool {

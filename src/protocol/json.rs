@@ -66,6 +66,10 @@ impl Json {
         &self.0
     }
 
+    pub fn into_bytes(self) -> Bytes {
+        self.0
+    }
+
     pub fn as_text(&self) -> &str {
         std::str::from_utf8(&self.0).expect("validated as UTF-8 on construction")
     }

@@ -2,6 +2,7 @@
 
 mod compact;
 mod error;
+pub mod headers;
 mod json;
 mod message;
 pub mod meta;

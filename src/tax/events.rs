@@ -105,6 +105,13 @@ pub struct Call {
     pub estimated: bool,
 }
 
+impl Source {
+    /// Whether `call` comes too late for an undeclared conversation that last spoke at `last_ended`.
+    pub fn has_gone_idle(&self, last_ended: Timestamp, call: &Call) -> bool {
+        last_ended.plus(self.conversation_idle) < call.started
+    }
+}
+
 impl Timestamp {
     pub fn now() -> Self {
         SystemTime::now().into()

@@ -1,0 +1,120 @@
+//! Arguments, and the wiring behind each command.
+
+mod login;
+mod measure;
+mod one_server;
+mod output;
+mod process;
+mod proxy;
+mod report;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand};
+
+use crate::tokens::Tokenizer;
+use crate::{demo, text};
+
+/// Measures what MCP tools cost in model context, turn by turn.
+#[derive(Parser)]
+#[command(name = "ctxtax", version, after_help = "Start with: ctxtax demo")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    shared: Shared,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Shared options")]
+struct Shared {
+    /// Print JSON instead of text
+    #[arg(long, global = true)]
+    json: bool,
+    /// The ledger's SQLite file [default: in the user's data folder]
+    #[arg(long, global = true, env = "CTXTAX_LEDGER", hide_env_values = true, value_name = "PATH")]
+    ledger: Option<String>,
+    /// The vocabulary to count with, such as cl100k_base, llama3 or qwen2 [default: o200k_base]
+    #[arg(long, global = true, value_name = "NAME")]
+    tokenizer: Option<Tokenizer>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show the tax of a built-in set-up; needs no network
+    #[command(after_help = "Example: ctxtax demo")]
+    Demo,
+    /// Count what servers add to every turn
+    #[command(
+        after_help = "Examples:\n  ctxtax measure .mcp.json --max-tokens 20000\n  ctxtax measure -- npx -y @playwright/mcp"
+    )]
+    Measure(measure::Arguments),
+    /// Stand between a host and its servers, and keep the ledger
+    #[command(
+        after_help = "Examples:\n  ctxtax proxy -- npx -y @playwright/mcp\n  ctxtax proxy --config ctxtax.toml --listen 8080"
+    )]
+    Proxy(proxy::Arguments),
+    /// Show per-turn and cumulative tax from the ledger
+    #[command(
+        after_help = "Examples:\n  ctxtax report --since 7d\n  ctxtax report --by tool --csv"
+    )]
+    Report(report::Arguments),
+    /// Log in to a remote server with OAuth
+    #[command(
+        after_help = "Examples:\n  ctxtax login docs --config ctxtax.toml\n  ctxtax login https://docs.example.com/mcp"
+    )]
+    Login(login::Arguments),
+    #[command(hide = true)]
+    DemoServer { name: String },
+}
+
+/// How a command that could do its job ends.
+enum Verdict {
+    Done,
+    CheckFailed,
+}
+
+pub fn main() -> ExitCode {
+    let Cli { command, shared } = Cli::parse();
+    let logs = process::start_logging();
+    let outcome = match command {
+        Command::Demo => run_demo(&shared),
+        Command::Measure(arguments) => measure::run(arguments, &shared),
+        Command::Proxy(arguments) => proxy::run(arguments, &shared),
+        Command::Report(arguments) => report::run(arguments, &shared),
+        Command::Login(arguments) => login::run(&arguments),
+        Command::DemoServer { name } => demo::serve(&name).map(|()| Verdict::Done),
+    };
+    drop(logs);
+    match outcome {
+        Ok(Verdict::Done) => ExitCode::SUCCESS,
+        Ok(Verdict::CheckFailed) => ExitCode::from(1),
+        Err(error) => {
+            format!("error: {error:#}")
+                .lines()
+                .for_each(|line| eprintln!("{}", text::printable(line)));
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn run_demo(shared: &Shared) -> Result<Verdict> {
+    #[derive(serde::Serialize)]
+    struct Synthetic<'a> {
+        synthetic: bool,
+        #[serde(flatten)]
+        report: &'a crate::report::Report,
+    }
+
+    let report = demo::run(shared.tokenizer.unwrap_or_default())?;
+    if shared.json {
+        output::json(&Synthetic { synthetic: true, report: &report })?;
+    } else {
+        output::text(format_args!(
+            "{}\n\n{report}\nNow try your own: ctxtax measure path/to/.mcp.json\n",
+            demo::STORY
+        ))?;
+    }
+    Ok(Verdict::Done)
+}

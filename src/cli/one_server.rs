@@ -1,0 +1,43 @@
+//! A single server, described on the command line.
+
+use anyhow::{Context, Result};
+use clap::Args;
+
+use crate::config::ServerConfig;
+use crate::host_files::Environment;
+use crate::protocol::Era;
+
+#[derive(Args)]
+pub(super) struct OneServer {
+    /// One remote server
+    #[arg(long, conflicts_with = "command")]
+    url: Option<String>,
+    /// What to call that one server [default: from its command or URL]
+    #[arg(long)]
+    name: Option<String>,
+    /// Speak only this era to that one server [default: the host's own, else the other]
+    #[arg(long, value_name = "ERA")]
+    protocol: Option<Era>,
+    /// One local server, and its arguments
+    #[arg(last = true)]
+    command: Vec<String>,
+}
+
+impl OneServer {
+    pub(super) fn resolve(&self, environment: &Environment) -> Result<Option<ServerConfig>> {
+        let mut server = match (&self.url, self.command.split_first()) {
+            (Some(url), _) => ServerConfig::from_url(url).context("--url")?,
+            (None, Some((command, args))) => ServerConfig::from_command(command, args),
+            (None, None) => {
+                anyhow::ensure!(
+                    self.name.is_none() && self.protocol.is_none(),
+                    "--name and --protocol go with --url or -- COMMAND; in a config, set them per server"
+                );
+                return Ok(None);
+            }
+        };
+        server.name = self.name.clone().unwrap_or(server.name);
+        server.protocol = self.protocol;
+        Ok(Some(server.hiding_inherited(environment)))
+    }
+}

@@ -1,0 +1,61 @@
+//! What belongs to the process as a whole: its log, runtime and signals.
+
+use anyhow::Result;
+use tokio::runtime::Builder;
+use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
+use tracing_subscriber::EnvFilter;
+
+const LOG_VARIABLE: &str = "CTXTAX_LOG";
+const BUFFERED_LOG_LINES: usize = 2048;
+
+/// Logs through a thread of their own: a host that does not read our stderr must not stall calls.
+pub(super) fn start_logging() -> WorkerGuard {
+    let (writer, guard) = NonBlockingBuilder::default()
+        .buffered_lines_limit(BUFFERED_LOG_LINES)
+        .finish(std::io::stderr());
+    let filter =
+        EnvFilter::try_from_env(LOG_VARIABLE).unwrap_or_else(|_| EnvFilter::new("ctxtax=info"));
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(writer)
+        .without_time()
+        .with_target(false)
+        .init();
+    guard
+}
+
+/// One thread suits one host, whose messages then stay in order and never change threads.
+pub(super) fn block_on<T>(many_hosts: bool, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime =
+        if many_hosts { Builder::new_multi_thread() } else { Builder::new_current_thread() }
+            .enable_all()
+            .build()?;
+    let outcome = runtime.block_on(work);
+    // A read of a terminal's input cannot be interrupted, so it is not waited for.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Completes on SIGINT, SIGTERM or SIGHUP. They are caught from the moment of this call.
+#[cfg(unix)]
+pub(super) fn stop_signal() -> Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+
+    let (mut interrupt, mut terminate, mut hangup) = (
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::hangup())?,
+    );
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+            _ = hangup.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+pub(super) fn stop_signal() -> Result<impl Future<Output = ()>> {
+    Ok(async { tokio::signal::ctrl_c().await.unwrap_or_default() })
+}

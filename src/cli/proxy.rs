@@ -1,0 +1,86 @@
+//! `ctxtax proxy`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+
+use super::{Shared, Verdict, process};
+use crate::config::{Config, Span};
+use crate::host_files::Environment;
+use crate::proxy::{self, Proxy};
+use crate::servers::Context;
+use crate::store::{CatalogCache, Ledger};
+use crate::transport::listener::Listener;
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// ctxtax.toml, or a host's `mcpServers` file
+    #[arg(long, short, value_name = "FILE", conflicts_with_all = ["command", "url"])]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    server: super::one_server::OneServer,
+    /// Serve /mcp, /metrics and /healthz over HTTP instead of stdio (HOST:PORT, or a loopback PORT)
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    /// Serve /metrics at this address
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<String>,
+    /// A pause between calls that marks a new turn, where the host declares none [default: 500ms]
+    #[arg(long, value_name = "TIME")]
+    turn_gap: Option<Span>,
+    /// A pause that ends an undeclared conversation [default: 30m]
+    #[arg(long, value_name = "TIME")]
+    conversation_idle: Option<Span>,
+    /// Neither read nor write cached catalogues
+    #[arg(long)]
+    no_cache: bool,
+}
+
+pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
+    let environment = Environment::of_process();
+    let mut config = match (&arguments.config, arguments.server.resolve(&environment)?) {
+        (Some(path), _) => Config::load(path, &environment)?,
+        (None, Some(server)) => Config::single(server),
+        (None, None) => anyhow::bail!("name the servers: --config FILE, --url URL, or -- COMMAND"),
+    };
+    ensure!(
+        !config.servers.is_empty(),
+        "{} enables no server; add one",
+        arguments.config.unwrap_or_default().display()
+    );
+    config.turns.gap = arguments.turn_gap.unwrap_or(config.turns.gap);
+    config.turns.conversation_idle =
+        arguments.conversation_idle.unwrap_or(config.turns.conversation_idle);
+    let ledger = Ledger::locate(shared.ledger.as_deref().or(config.ledger.as_deref()));
+    let ledger = ledger.inspect_err(|error| tracing::warn!("keeping no ledger: {error:#}")).ok();
+    let tokenizer = shared.tokenizer.or(config.tokenizer).unwrap_or_default();
+    let context = Context {
+        limits: config.limits,
+        cache: CatalogCache::in_user_folder(&environment).filter(|_| !arguments.no_cache),
+        config_path: arguments.config.as_ref().and_then(|path| std::path::absolute(path).ok()),
+        relay_stderr: true,
+        ..Context::default()
+    };
+    process::block_on(arguments.listen.is_some(), async {
+        let stop = process::stop_signal()?;
+        let bind = async |address: &Option<String>, path: &str| -> Result<_> {
+            let Some(address) = address else { return Ok(None) };
+            let listener = Listener::bind(address, &config.listener).await?;
+            tracing::info!("listening on http://{}{path}", listener.address()?);
+            Ok(Some(listener))
+        };
+        let (hosts, metrics) =
+            (bind(&arguments.listen, "/mcp").await?, bind(&arguments.metrics, "/metrics").await?);
+        let limits = config.limits;
+        let proxy = Proxy::new(config, context, tokenizer, ledger);
+        if let Some(listener) = metrics {
+            tokio::spawn(listener.serve(proxy::http::metrics_routes(&proxy), limits));
+        }
+        match hosts {
+            Some(listener) => proxy::http::serve(proxy, listener, stop).await,
+            None => proxy::stdio::serve(proxy, stop).await,
+        }
+        Ok(Verdict::Done)
+    })
+}

@@ -1,0 +1,94 @@
+//! `ctxtax report`.
+
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+
+use super::{Shared, Verdict, output};
+use crate::config::{Config, Span};
+use crate::host_files::Environment;
+use crate::report::{Report, Selection, View};
+use crate::store::{History, Ledger};
+use crate::tax::Timestamp;
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// Show one view in full, instead of the overview
+    #[arg(long, value_name = "VIEW")]
+    by: Option<View>,
+    /// Only conversations active since then: 7d, 2026-12-01 or 2026-12-01T09:00:00Z (UTC)
+    #[arg(long, value_name = "WHEN", value_parser = parse_since)]
+    since: Option<Timestamp>,
+    /// Only this conversation
+    #[arg(long, value_name = "ID")]
+    conversation: Option<String>,
+    /// Infer turns with this pause, instead of the proxy's
+    #[arg(long, value_name = "TIME")]
+    turn_gap: Option<Span>,
+    /// Print CSV: one row a turn, or the view of --by
+    #[arg(long)]
+    csv: bool,
+    /// Read the ledger that this ctxtax.toml names
+    #[arg(long, short, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+fn parse_since(text: &str) -> Result<Timestamp, String> {
+    let ago = humantime::parse_duration(text)
+        .ok()
+        .map(|ago| SystemTime::now().checked_sub(ago).unwrap_or(SystemTime::UNIX_EPOCH));
+    let date = || {
+        ["", ":00", "T00:00:00"]
+            .iter()
+            .find_map(|rest| humantime::parse_rfc3339_weak(&format!("{text}{rest}")).ok())
+    };
+    ago.or_else(date)
+        .map(Timestamp::from)
+        .ok_or_else(|| "write it like 90m, 7d, 2026-12-01 or 2026-12-01T09:00:00Z".to_owned())
+}
+
+pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
+    ensure!(!(arguments.csv && shared.json), "choose one of --csv and --json");
+    let config = arguments
+        .config
+        .map(|path| Config::load(&path, &Environment::of_process()))
+        .transpose()?
+        .unwrap_or_default();
+    let named = shared.ledger.as_deref().or(config.ledger.as_deref());
+    let (path, since) = (Ledger::locate(named)?, arguments.since.unwrap_or_default());
+    ensure!(
+        path.exists() || named.is_none(),
+        "there is no ledger at {}; `ctxtax proxy` makes it",
+        path.display()
+    );
+    let history = if path.exists() {
+        Ledger::open(&path).and_then(|mut ledger| ledger.history(since))
+    } else {
+        Ok(History::default())
+    };
+    let history = history.with_context(|| format!("cannot read the ledger {}", path.display()))?;
+
+    let turn_gap = arguments.turn_gap.map(|gap| gap.0);
+    let selection = Selection {
+        since,
+        tokenizer: shared.tokenizer,
+        conversation: arguments.conversation,
+        turn_gap,
+    };
+    let report = Report::new(history, &selection);
+    if let Some(id) = &selection.conversation {
+        ensure!(
+            !report.conversations.is_empty(),
+            "there is no conversation {id:?}; `ctxtax report --by conversation` lists them"
+        );
+    }
+    match arguments.by {
+        _ if shared.json => output::json(&report),
+        view if arguments.csv => output::csv(&report.table(view.unwrap_or(View::Turn))),
+        Some(view) => output::text(format_args!("{}\n{}", report.headline(), report.table(view))),
+        None => output::text(&report),
+    }?;
+    Ok(Verdict::Done)
+}

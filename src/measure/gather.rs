@@ -1,0 +1,192 @@
+//! Getting catalogues: from files, or from servers started for the purpose.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, ensure};
+use futures_util::{StreamExt, stream};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::catalog::{Catalog, ListKind, Policy, SavedCatalog};
+use crate::config::{Config, Loaded, ServerConfig, Span};
+use crate::host_files::Environment;
+use crate::servers::{ClientProfile, Context, Events, Server};
+use crate::text;
+use crate::tokens::Tokenizer;
+
+const AT_ONCE: usize = 32;
+
+pub struct Gathered {
+    pub name: String,
+    pub policy: Arc<Policy>,
+    pub catalog: Option<Arc<Catalog>>,
+    pub error: Option<String>,
+    pub stderr: Vec<String>,
+}
+
+enum Input {
+    Saved(Gathered),
+    Live(Arc<ServerConfig>, Arc<Context>),
+}
+
+/// Everything to be measured, read and checked before any server starts.
+#[derive(Default)]
+pub struct Inputs {
+    inputs: Vec<Input>,
+    /// The first that a config file names.
+    pub tokenizer: Option<Tokenizer>,
+    /// Overrides each file's `limits.start_timeout`.
+    timeout: Option<Span>,
+}
+
+impl Inputs {
+    pub fn new(timeout: Option<Span>) -> Self {
+        Self { timeout, ..Self::default() }
+    }
+
+    /// A config, a saved catalogue, or a folder of saved catalogues.
+    pub fn add_path(&mut self, path: &Path, environment: &Environment) -> Result<()> {
+        if path.is_dir() {
+            self.inputs.extend(read_folder(path)?.into_iter().map(Input::Saved));
+            return Ok(());
+        }
+        match Loaded::read(path, environment)? {
+            Loaded::Config(config) => self.add_config(*config, Some(path)),
+            Loaded::OtherJson(json) => self.inputs.push(Input::Saved(saved(path, &json)?)),
+        }
+        Ok(())
+    }
+
+    pub fn add_config(&mut self, mut config: Config, path: Option<&Path>) {
+        config.limits.start_timeout = self.timeout.unwrap_or(config.limits.start_timeout);
+        let context = Arc::new(Context {
+            limits: config.limits,
+            config_path: path.map(Path::to_owned),
+            ..Context::default()
+        });
+        self.tokenizer = self.tokenizer.or(config.tokenizer);
+        self.inputs
+            .extend(config.servers.into_iter().map(|server| Input::Live(server, context.clone())));
+    }
+
+    pub async fn gather(self) -> Result<Vec<Gathered>> {
+        ensure!(!self.inputs.is_empty(), "there is nothing to measure: no server is enabled");
+        let contexts: Vec<_> = self.inputs.iter().filter_map(Input::context).collect();
+        let progress = if contexts.is_empty() {
+            ProgressBar::hidden()
+        } else {
+            ProgressBar::new(contexts.len() as u64)
+        };
+        progress.set_style(ProgressStyle::with_template(
+            "{spinner} starting servers {pos}/{len} ({elapsed})",
+        )?);
+        progress.enable_steady_tick(Duration::from_millis(100));
+        let gather = async |(place, input)| match input {
+            Input::Saved(gathered) => (place, gathered),
+            Input::Live(server, context) => {
+                let gathered = ask(server, &context).await;
+                progress.inc(1);
+                let outcome = if gathered.catalog.is_some() { "listed" } else { "failed" };
+                progress.suspend(|| {
+                    eprintln!(
+                        "[{}/{}] {} {outcome}",
+                        progress.position(),
+                        contexts.len(),
+                        text::printable(&gathered.name)
+                    )
+                });
+                (place, gathered)
+            }
+        };
+        let mut gathered: Vec<_> = stream::iter(self.inputs.into_iter().enumerate())
+            .map(gather)
+            .buffer_unordered(AT_ONCE)
+            .collect()
+            .await;
+        progress.finish_and_clear();
+        for context in &contexts {
+            context.wait_for_exits().await;
+        }
+        gathered.sort_by_key(|(place, _)| *place);
+        Ok(with_distinct_names(gathered.into_iter().map(|(_, gathered)| gathered).collect()))
+    }
+}
+
+impl Input {
+    fn context(&self) -> Option<Arc<Context>> {
+        match self {
+            Self::Live(_, context) => Some(context.clone()),
+            Self::Saved(_) => None,
+        }
+    }
+}
+
+async fn ask(config: Arc<ServerConfig>, context: &Arc<Context>) -> Gathered {
+    let server = Server::start(config, context, Arc::new(ClientProfile::own()), Events::default());
+    let failure = server.ensure(ListKind::Tools).await.err();
+    let stderr = if failure.is_some() { server.stderr_tail() } else { Vec::new() };
+    // Some servers add tools as soon as they have been greeted.
+    if failure.is_none() {
+        server.settled().await;
+    }
+    server.stop();
+    Gathered {
+        name: server.name().to_owned(),
+        policy: server.policy.clone(),
+        catalog: server.catalog().filter(|_| failure.is_none()),
+        error: failure
+            .map(|failure| server.describe(&failure))
+            .or_else(|| server.cut_short(ListKind::Tools)),
+        stderr,
+    }
+}
+
+pub(super) fn read_folder(folder: &Path) -> Result<Vec<Gathered>> {
+    let entries = std::fs::read_dir(folder)
+        .with_context(|| format!("cannot read the folder {}", folder.display()))?;
+    let is_json = |path: &PathBuf| path.extension().is_some_and(|extension| extension == "json");
+    let mut paths: Vec<_> = entries.flatten().map(|entry| entry.path()).filter(is_json).collect();
+    ensure!(
+        !paths.is_empty(),
+        "{} holds no .json catalogues; make some with `ctxtax measure --save`",
+        folder.display()
+    );
+    paths.sort();
+    paths
+        .iter()
+        .map(|path| {
+            saved(path, &crate::host_files::parse_json(path, &crate::files::read_text(path)?)?)
+        })
+        .collect()
+}
+
+fn saved(path: &Path, json: &crate::protocol::Json) -> Result<Gathered> {
+    let saved = SavedCatalog::read(json).with_context(|| path.display().to_string())?;
+    let saved = saved.with_context(|| format!("{} has neither `mcpServers` nor a `tools` array; give a config or a saved tools/list answer", path.display()))?;
+    Ok(Gathered {
+        name: saved
+            .server
+            .unwrap_or_else(|| path.file_stem().unwrap_or_default().to_string_lossy().into_owned()),
+        policy: Arc::new(Policy::disabling(&saved.disabled)),
+        catalog: Some(Arc::new(saved.catalog)),
+        error: saved
+            .has_more_pages
+            .then(|| "the file is one page of a longer list; measure the server itself".to_owned()),
+        stderr: Vec::new(),
+    })
+}
+
+/// Two files may each have a server of the same name.
+fn with_distinct_names(mut servers: Vec<Gathered>) -> Vec<Gathered> {
+    let mut taken = HashSet::new();
+    for server in &mut servers {
+        let numbered = (2..).map(|number| format!("{}-{number}", server.name));
+        let free = std::iter::once(server.name.clone())
+            .chain(numbered)
+            .find(|name| taken.insert(name.clone()));
+        server.name = free.unwrap_or_default();
+    }
+    servers
+}

@@ -1,0 +1,148 @@
+//! A measurement as text.
+
+use std::fmt::{Display, Formatter, Result};
+
+use super::{Growth, MeasuredServer, Measurement};
+use crate::catalog::ToolCount;
+use crate::table::{Cell, Table, bar};
+use crate::text::{counted, grouped, percent, printable};
+
+impl Display for Measurement {
+    fn fmt(&self, out: &mut Formatter) -> Result {
+        let partial = if self.partial { " (partial)" } else { "" };
+        writeln!(out, "{} tools enabled{partial}, counted with {}\n", self.tools, self.tokenizer)?;
+        writeln!(out, "{}", self.servers_table())?;
+        if self.tools.enabled > 0 && self.top > 0 {
+            writeln!(out, "Heaviest tools\n{}", self.heaviest_table())?;
+        }
+        if let Some(growth) = &self.baseline {
+            writeln!(out, "{growth}")?;
+        }
+        for server in &self.servers {
+            server.write_problems(out)?;
+        }
+        let (definitions, instructions) = (grouped(self.definitions), grouped(self.instructions));
+        writeln!(
+            out,
+            "Every turn pays {} tokens{partial}: {definitions} of definitions, {instructions} of instructions.",
+            grouped(self.per_turn)
+        )?;
+        writeln!(
+            out,
+            "That is {} of a {}-token context window.",
+            percent(self.per_turn, self.context_window),
+            grouped(self.context_window)
+        )?;
+        writeln!(
+            out,
+            "Over {}: {} tokens, before any call (modelled).",
+            counted(self.turns, "turn"),
+            grouped(self.cumulative)
+        )
+    }
+}
+
+impl Measurement {
+    fn servers_table(&self) -> Table {
+        let heaviest = self
+            .servers
+            .iter()
+            .map(|server| server.definitions + server.instructions)
+            .max()
+            .unwrap_or(0);
+        let row = |server: &MeasuredServer| {
+            let count: ToolCount = server.tools.iter().map(|tool| tool.enabled).collect();
+            let tokens = server.definitions + server.instructions;
+            [
+                Cell::from(&server.name),
+                Cell::Figure(if server.error.is_some() && server.tools.is_empty() {
+                    "failed".to_owned()
+                } else {
+                    count.to_string()
+                }),
+                server.definitions.into(),
+                server.instructions.into(),
+                Cell::Figure(percent(tokens, self.per_turn)),
+                bar(&[('█', tokens)], heaviest),
+            ]
+        };
+        Table::new(
+            ["server", "tools", "definitions", "instructions", "share", ""],
+            self.servers.iter().map(row),
+        )
+    }
+
+    fn heaviest_table(&self) -> Table {
+        let all = self
+            .servers
+            .iter()
+            .flat_map(|server| server.tools.iter().map(move |tool| (server, tool)));
+        let mut tools: Vec<_> = all.filter(|(_, tool)| tool.enabled).collect();
+        tools.sort_by_key(|(_, tool)| std::cmp::Reverse(tool.cost.tokens));
+        let rows = tools.into_iter().take(self.top).map(|(server, tool)| {
+            [
+                Cell::from(&server.name),
+                Cell::from(&tool.name),
+                tool.cost.tokens.into(),
+                tool.cost.description.into(),
+                tool.cost.schema.into(),
+            ]
+        });
+        Table::new(["server", "tool", "tokens", "description", "schema"], rows)
+    }
+}
+
+impl MeasuredServer {
+    fn write_problems(&self, out: &mut Formatter) -> Result {
+        for glob in &self.unmatched_globs {
+            writeln!(out, "Server {:?}: {glob:?} in its tool lists matches no tool.\n", self.name)?;
+        }
+        let Some(error) = &self.error else {
+            return Ok(());
+        };
+        writeln!(
+            out,
+            "Server {:?} {}: {}",
+            self.name,
+            if self.tools.is_empty() { "failed" } else { "is incomplete" },
+            printable(error)
+        )?;
+        self.stderr.iter().try_for_each(|line| writeln!(out, "  | {line}"))?;
+        writeln!(out)
+    }
+}
+
+impl Display for Growth {
+    fn fmt(&self, out: &mut Formatter) -> Result {
+        let signed = |delta: i64| {
+            format!("{}{}", if delta < 0 { '-' } else { '+' }, grouped(delta.unsigned_abs()))
+        };
+        if self.changes.is_empty() {
+            return writeln!(out, "No change against the baseline.");
+        }
+        let delta = signed(self.after.cast_signed() - self.before.cast_signed());
+        writeln!(
+            out,
+            "Against the baseline: {} to {} tokens per turn ({delta})",
+            grouped(self.before),
+            grouped(self.after)
+        )?;
+        let rows = self.changes.iter().map(|change| {
+            let note = match (change.before, change.after) {
+                (0, _) => "new",
+                (_, 0) => "gone",
+                _ => "",
+            };
+            let tool = change.tool.as_deref().unwrap_or("(instructions)");
+            [
+                Cell::from(&change.server),
+                tool.into(),
+                change.before.into(),
+                change.after.into(),
+                Cell::Figure(signed(change.delta())),
+                note.into(),
+            ]
+        });
+        Table::new(["server", "tool", "before", "after", "change", ""], rows).fmt(out)
+    }
+}

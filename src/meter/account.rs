@@ -1,0 +1,163 @@
+//! The forwarding path's end of the meter. Nothing here counts, waits or fails.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::queue::{CallWork, Held, Queue, Work};
+use crate::protocol::{Json, Members, Outcome, RpcError, meta};
+use crate::surface::{Instructions, Surface};
+use crate::tax::{Call, Key, MAX_TURN, Source, Target, Timestamp};
+
+const LONGEST_CONVERSATION_NAME: usize = 256;
+
+/// One host's usage.
+pub struct Account {
+    queue: Arc<Queue>,
+    source: Arc<Source>,
+    server_set: Key,
+    ends_when_dropped: bool,
+    held: Mutex<Option<Held>>,
+}
+
+/// What a request says of its place in a conversation.
+#[derive(Clone, Debug, Default)]
+pub struct Declared {
+    conversation: Option<String>,
+    turn: Option<u32>,
+}
+
+/// A call in flight. If it is dropped, as on cancellation, its arguments are still booked.
+pub struct MeteredCall {
+    queue: Arc<Queue>,
+    work: Option<Box<CallWork>>,
+}
+
+impl Account {
+    pub(super) fn new(
+        queue: Arc<Queue>,
+        source: Source,
+        server_set: Key,
+        ends_when_dropped: bool,
+    ) -> Self {
+        Self {
+            queue,
+            source: Arc::new(source),
+            server_set,
+            ends_when_dropped,
+            held: Mutex::default(),
+        }
+    }
+
+    pub fn has_been_served(&self) -> bool {
+        self.held.lock().is_some()
+    }
+
+    /// The host now holds this list and these instructions.
+    pub fn served(&self, surface: Arc<Surface>, instructions: Arc<Instructions>) {
+        let mut held = self.held.lock();
+        if !held.as_ref().is_some_and(|held| {
+            Arc::ptr_eq(&held.surface, &surface) && held.instructions == instructions
+        }) {
+            *held = Some(Held { surface, instructions });
+            self.book(held.clone());
+        }
+    }
+
+    fn book(&self, held: Option<Held>) {
+        self.queue.push(Work::Served {
+            source: self.source.clone(),
+            server_set: self.server_set,
+            at: Timestamp::now(),
+            held,
+        });
+    }
+
+    pub fn begin(
+        &self,
+        target: Target,
+        arguments: Option<Json>,
+        declared: Declared,
+    ) -> MeteredCall {
+        let call = Call {
+            source: self.source.key,
+            turn: declared.turn,
+            started: Timestamp::now(),
+            ..Call::default()
+        };
+        let work = CallWork {
+            source: self.source.clone(),
+            target,
+            conversation: declared.conversation,
+            call,
+            arguments,
+            result: None,
+        };
+        MeteredCall { queue: self.queue.clone(), work: Some(Box::new(work)) }
+    }
+}
+
+impl Drop for Account {
+    fn drop(&mut self) {
+        if self.ends_when_dropped && self.has_been_served() {
+            self.book(None);
+        }
+    }
+}
+
+impl Declared {
+    /// A mistake here must not fail the call, so it is logged and the value is ignored.
+    pub fn from_meta(meta: &Members) -> Self {
+        let text = |value: &Json| {
+            value.as_string().or_else(|| value.is_number().then(|| value.as_text().to_owned()))
+        };
+        let turn = meta
+            .present(meta::TURN)
+            .map(|turn| text(turn)?.parse().ok().filter(|turn| (1..=MAX_TURN).contains(turn)));
+        let conversation = meta.present(meta::CONVERSATION).map(|name| {
+            text(name).filter(|name| (1..=LONGEST_CONVERSATION_NAME).contains(&name.len()))
+        });
+        if turn == Some(None) || conversation == Some(None) {
+            static WARNING: std::sync::Once = std::sync::Once::new();
+            WARNING.call_once(|| {
+                tracing::warn!(
+                    "ignoring a declaration: {} must be a whole number from 1 to {MAX_TURN}, and {} a string of 1 to {LONGEST_CONVERSATION_NAME} bytes",
+                    meta::TURN, meta::CONVERSATION
+                );
+            });
+        }
+        Self { conversation: conversation.flatten(), turn: turn.flatten() }
+    }
+}
+
+impl MeteredCall {
+    pub fn finish(mut self, outcome: &Outcome) {
+        match outcome {
+            Ok(result) => self.book(Some(result.clone()), false),
+            Err(error) => self.book(Some(as_shown_to_model(error)), true),
+        }
+    }
+
+    /// For an attempt that the host will repeat, and that its model never sees.
+    pub fn discard(mut self) {
+        self.work = None;
+    }
+
+    fn book(&mut self, result: Option<Json>, failed: bool) {
+        if let Some(mut work) = self.work.take() {
+            (work.result, work.call.failed) = (result, failed);
+            work.call.ended = Timestamp::now().max(work.call.started);
+            self.queue.push(Work::Call(work));
+        }
+    }
+}
+
+impl Drop for MeteredCall {
+    fn drop(&mut self) {
+        self.book(None, true);
+    }
+}
+
+fn as_shown_to_model(error: &RpcError) -> Json {
+    serde_json::json!({"content": [{"type": "text", "text": error.message()}]}).into()
+}

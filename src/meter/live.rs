@@ -1,0 +1,184 @@
+//! Metrics from usage events, by the same arithmetic as the reports.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::metrics::{Metrics, TAX_KINDS};
+use crate::tax::{
+    Call, Conversation, Event, Key, Served, Source, SurfaceCost, Target, Timeline, Timestamp,
+};
+
+/// Beyond this, the longest-idle half is closed. The ledger has no such limit.
+const MAX_OPEN_CONVERSATIONS: usize = 10_000;
+const MAX_ENDED_SOURCES: usize = 256;
+
+pub(super) struct Live {
+    metrics: Arc<Metrics>,
+    timeline: Timeline,
+    /// By declared conversation, or else by source.
+    open: HashMap<Key, Open>,
+    ended_sources: HashSet<Key>,
+    ended_since_sweep: usize,
+}
+
+struct Open {
+    conversation: Conversation,
+    is_declared: bool,
+    turn_gap: Duration,
+    last_ended: Timestamp,
+    /// Nothing has happened since its figures were published in full.
+    is_settled: bool,
+    published_tax: [u64; 4],
+    published_turns: usize,
+    bucketed_turns: usize,
+}
+
+impl Live {
+    pub(super) fn new(metrics: Arc<Metrics>) -> Self {
+        Self {
+            metrics,
+            timeline: Timeline::default(),
+            open: HashMap::new(),
+            ended_sources: HashSet::new(),
+            ended_since_sweep: 0,
+        }
+    }
+
+    pub(super) fn record(&mut self, event: &Event) {
+        match event {
+            Event::Served { served, .. } => self.record_served(served),
+            Event::Call { source, target, call, .. } => {
+                self.count_call(target, call);
+                self.place_call(source, call);
+            }
+        }
+    }
+
+    fn record_served(&mut self, served: &Served) {
+        self.timeline.insert(served.clone());
+        if let Some(surface) = &served.surface {
+            self.open
+                .values_mut()
+                .filter(|open| open.conversation.sources().contains(&served.source))
+                .for_each(|open| open.is_settled = false);
+            return self.show_surface(surface);
+        }
+        self.close(served.source);
+        self.ended_sources.insert(served.source);
+        self.ended_since_sweep += 1;
+        if self.ended_since_sweep > MAX_ENDED_SOURCES {
+            self.ended_since_sweep = 0;
+            let in_use: HashSet<_> =
+                self.open.values().flat_map(|open| open.conversation.sources()).collect();
+            self.ended_sources
+                .extract_if(|source| !in_use.contains(source))
+                .for_each(|source| self.timeline.forget(source));
+        }
+    }
+
+    fn show_surface(&self, surface: &SurfaceCost) {
+        let enabled = surface.tools.iter().filter(|tool| tool.enabled);
+        let count = enabled.clone().count();
+        self.metrics.tools.with_label_values(&["enabled"]).set(count as i64);
+        self.metrics
+            .tools
+            .with_label_values(&["disabled"])
+            .set((surface.tools.len() - count) as i64);
+        self.metrics.definition_tokens.reset();
+        for tool in enabled {
+            self.metrics
+                .definition_tokens
+                .with_label_values(&[&tool.server, &tool.name])
+                .set(tool.tokens as i64);
+        }
+    }
+
+    fn count_call(&self, target: &Target, call: &Call) {
+        let (metrics, server, tool) = (&self.metrics, target.server.as_str(), target.label());
+        metrics
+            .calls
+            .with_label_values(&[server, &tool, if call.failed { "error" } else { "ok" }])
+            .inc();
+        metrics.argument_tokens.with_label_values(&[server, &tool]).inc_by(call.arguments);
+        metrics.result_tokens.with_label_values(&[server, &tool, "raw"]).inc_by(call.raw);
+        metrics
+            .result_tokens
+            .with_label_values(&[server, &tool, "delivered"])
+            .inc_by(call.delivered);
+        metrics.estimated_calls.inc_by(call.estimated.into());
+    }
+
+    fn place_call(&mut self, source: &Source, call: &Call) {
+        let key = call.conversation.unwrap_or(call.source);
+        if self
+            .open
+            .get(&key)
+            .is_some_and(|open| !open.is_declared && source.has_gone_idle(open.last_ended, call))
+        {
+            self.close(key);
+        }
+        if self.open.len() >= MAX_OPEN_CONVERSATIONS {
+            let mut by_age: Vec<_> =
+                self.open.iter().map(|(key, open)| (open.last_ended, *key)).collect();
+            by_age.sort_unstable();
+            by_age
+                .into_iter()
+                .take(MAX_OPEN_CONVERSATIONS / 2)
+                .for_each(|(_, key)| self.close(key));
+        }
+        let open = self.open.entry(key).or_insert_with(|| Open {
+            conversation: Conversation::new(source.turn_gap),
+            is_declared: call.conversation.is_some(),
+            turn_gap: source.turn_gap,
+            last_ended: call.ended,
+            is_settled: false,
+            published_tax: [0; 4],
+            published_turns: 0,
+            bucketed_turns: 0,
+        });
+        open.conversation.add(call);
+        (open.last_ended, open.is_settled) = (open.last_ended.max(call.ended), false);
+    }
+
+    fn close(&mut self, key: Key) {
+        if let Some(mut open) = self.open.remove(&key) {
+            open.publish(&self.timeline, &self.metrics, true);
+        }
+    }
+
+    /// Brings the turn metrics up to date.
+    pub(super) fn publish(&mut self) {
+        let now = Timestamp::now();
+        for open in self.open.values_mut().filter(|open| !open.is_settled) {
+            let has_paused = open.last_ended.plus(open.turn_gap) < now;
+            open.publish(&self.timeline, &self.metrics, has_paused);
+        }
+    }
+}
+
+impl Open {
+    fn publish(&mut self, timeline: &Timeline, metrics: &Metrics, has_paused: bool) {
+        let turns = self.conversation.turns(timeline);
+        for (index, (kind, published)) in TAX_KINDS.iter().zip(&mut self.published_tax).enumerate()
+        {
+            let total: u64 = turns
+                .iter()
+                .map(|turn| {
+                    [turn.definitions, turn.instructions, turn.arguments, turn.results][index]
+                })
+                .sum();
+            metrics.tax_tokens.with_label_values(&[kind]).inc_by(total.saturating_sub(*published));
+            *published = total.max(*published);
+        }
+        metrics.turns.inc_by(turns.len().saturating_sub(self.published_turns) as u64);
+        self.published_turns = self.published_turns.max(turns.len());
+        for turn in
+            turns.iter().take(turns.len() - usize::from(!has_paused)).skip(self.bucketed_turns)
+        {
+            metrics.turn_tax.observe(turn.tax as f64);
+            self.bucketed_turns += 1;
+        }
+        self.is_settled = has_paused;
+    }
+}

@@ -1,0 +1,98 @@
+//! Counting what passes, away from the forwarding path.
+//!
+//! The proxy hands payloads to an [`Account`], which only queues them. One thread counts them and
+//! keeps the metrics; another writes the ledger. Neither can delay a call, and a stuck ledger
+//! cannot delay the counting.
+
+mod account;
+mod counter;
+mod ledger_writer;
+mod live;
+mod queue;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+pub use account::{Account, Declared, MeteredCall};
+
+use crate::config::Config;
+use crate::metrics::Metrics;
+use crate::tax::{Key, Source};
+use crate::text;
+use crate::tokens::Tokenizer;
+use queue::{Queue, Work};
+
+/// How long a scrape or an exit waits for exact counts.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+pub struct Meter {
+    queue: Arc<Queue>,
+    metrics: Arc<Metrics>,
+    /// A source with this run's settings, but no identity.
+    settings: Source,
+    server_set: Key,
+}
+
+impl Meter {
+    /// Without a ledger there are only metrics.
+    pub fn start(
+        config: &Config,
+        tokenizer: Tokenizer,
+        ledger: Option<PathBuf>,
+        metrics: Arc<Metrics>,
+    ) -> Self {
+        let (queue, work) = Queue::new(config.limits.meter_queue);
+        metrics.info.with_label_values(&[env!("CARGO_PKG_VERSION"), tokenizer.name()]).set(1);
+        let writer = ledger.map(|path| ledger_writer::LedgerWriter::start(path, metrics.clone()));
+        counter::start(tokenizer, work, queue.backlog(), writer, metrics.clone());
+        let settings = Source {
+            key: Key::default(),
+            host: String::new(),
+            tokenizer: tokenizer.name().to_owned(),
+            turn_gap: config.turns.gap.0,
+            conversation_idle: config.turns.conversation_idle.0,
+        };
+        let servers: Vec<_> = config.servers.iter().map(|server| server.fingerprint()).collect();
+        Self { queue: Arc::new(queue), metrics, settings, server_set: Key::of(&servers) }
+    }
+
+    /// An account that ends with the host's connection.
+    pub fn connection_account(&self, host: &str) -> Account {
+        Account::new(self.queue.clone(), self.source(Key::random(), host), self.server_set, true)
+    }
+
+    /// The account of stateless requests that look alike. Other processes come to the same one.
+    pub fn stateless_account(&self, host: &str, likeness: &str) -> Account {
+        let Source { tokenizer, turn_gap, conversation_idle, .. } = &self.settings;
+        let key = Key::of(&(likeness, self.server_set.0, tokenizer, turn_gap, conversation_idle));
+        Account::new(self.queue.clone(), self.source(key, host), self.server_set, false)
+    }
+
+    fn source(&self, key: Key, host: &str) -> Source {
+        Source { key, host: text::clip(host, 100), ..self.settings.clone() }
+    }
+
+    /// The metrics, including every call that has been answered.
+    pub async fn render_metrics(&self) -> String {
+        let (done, wait) = oneshot::channel();
+        self.queue.push(Work::Publish(done));
+        timeout(PATIENCE, wait).await.ok();
+        self.metrics.render()
+    }
+
+    /// Counts and writes what is left. If counting takes too long, the rest is estimated.
+    pub async fn finish(&self) {
+        let (done, mut wait) = oneshot::channel();
+        self.queue.push(Work::Finish(done));
+        if timeout(PATIENCE, &mut wait).await.is_err() {
+            self.queue.hurry();
+            if timeout(10 * PATIENCE, wait).await.is_err() {
+                tracing::warn!("the last calls could not be counted in time");
+            }
+        }
+    }
+}

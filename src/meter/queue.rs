@@ -1,0 +1,98 @@
+//! Work for the counting thread, bounded in bytes.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, mpsc};
+
+use tokio::sync::oneshot;
+
+use crate::config::Size;
+use crate::protocol::Json;
+use crate::surface::{Instructions, Surface};
+use crate::tax::{Call, Key, Source, Target, Timestamp};
+
+pub(super) enum Work {
+    /// `held` is `None` when the connection has ended.
+    Served {
+        source: Arc<Source>,
+        server_set: Key,
+        at: Timestamp,
+        held: Option<Held>,
+    },
+    Call(Box<CallWork>),
+    Publish(oneshot::Sender<()>),
+    Finish(oneshot::Sender<()>),
+}
+
+/// What a host sends to its model on every turn.
+#[derive(Clone)]
+pub(super) struct Held {
+    pub surface: Arc<Surface>,
+    pub instructions: Arc<Instructions>,
+}
+
+pub(super) struct CallWork {
+    pub source: Arc<Source>,
+    pub target: Target,
+    pub conversation: Option<String>,
+    /// Complete but for its keys and counts.
+    pub call: Call,
+    pub arguments: Option<Json>,
+    pub result: Option<Json>,
+}
+
+pub(super) struct Queue {
+    sender: mpsc::Sender<Work>,
+    backlog: Arc<Backlog>,
+    limit: Size,
+}
+
+#[derive(Default)]
+pub(super) struct Backlog {
+    pub bytes: AtomicUsize,
+    /// The process wants to exit.
+    pub is_hurried: AtomicBool,
+}
+
+impl Queue {
+    pub(super) fn new(limit: Size) -> (Self, mpsc::Receiver<Work>) {
+        let (sender, receiver) = mpsc::channel();
+        (Self { sender, backlog: Arc::default(), limit }, receiver)
+    }
+
+    pub(super) fn backlog(&self) -> Arc<Backlog> {
+        self.backlog.clone()
+    }
+
+    pub(super) fn hurry(&self) {
+        self.backlog.is_hurried.store(true, Ordering::Relaxed);
+    }
+
+    /// Never waits. A call whose payloads do not fit goes in as an estimate.
+    pub(super) fn push(&self, mut work: Work) {
+        if let Work::Call(call) = &mut work {
+            let bytes = call.payload_bytes();
+            if self.backlog.bytes.fetch_add(bytes, Ordering::Relaxed) + bytes > self.limit.0 {
+                self.backlog.bytes.fetch_sub(bytes, Ordering::Relaxed);
+                call.estimate();
+            }
+        }
+        self.sender.send(work).ok();
+    }
+}
+
+impl CallWork {
+    pub(super) fn payload_bytes(&self) -> usize {
+        [&self.arguments, &self.result].into_iter().flatten().map(Json::byte_len).sum()
+    }
+
+    /// Replaces the payloads by a guess from their size.
+    pub(super) fn estimate(&mut self) {
+        let guess = |payload: Option<Json>| {
+            payload.map_or(0, |json| crate::tokens::estimate(json.byte_len()))
+        };
+        self.call.arguments = guess(self.arguments.take());
+        self.call.raw = guess(self.result.take());
+        self.call.delivered = self.call.raw;
+        self.call.estimated = true;
+    }
+}

@@ -1,0 +1,9 @@
+//! OAuth towards remote servers: logging in once, and staying logged in.
+
+mod credentials;
+mod login;
+mod redirect;
+mod refresh;
+
+pub use login::{Interaction, login};
+pub use refresh::Authorizer;

@@ -1,0 +1,86 @@
+//! [`Exchange`]: one host request on its way through.
+
+use std::sync::Arc;
+
+use http::HeaderMap;
+
+use super::session::Session;
+use crate::meter::{Account, Declared, MeteredCall};
+use crate::protocol::{
+    Era, Id, Json, Members, Message, Notification, Outcome, RpcError, meta, method,
+};
+use crate::servers::{Caller, bridge};
+use crate::tax::Target;
+use crate::transport::Outbox;
+
+pub(super) struct Exchange {
+    pub id: Id,
+    pub method: String,
+    pub params: Option<Json>,
+    pub fields: Members,
+    /// The members of `params._meta`.
+    pub meta: Members,
+    pub session: Arc<Session>,
+    pub account: Arc<Account>,
+    pub caller: Caller,
+    /// Where this request's notifications and its reply go.
+    pub out: Outbox,
+    /// Of a modern request over HTTP.
+    pub headers: Option<HeaderMap>,
+    /// The server's answer, held until it has been queued for the host. See `Connection::resolve`.
+    pub answered: parking_lot::Mutex<Option<crate::servers::Call>>,
+}
+
+impl Exchange {
+    pub(super) fn required(&self, key: &str) -> Result<String, RpcError> {
+        self.fields.string(key).ok_or_else(|| {
+            RpcError::invalid_params(format_args!("{} needs a `{key}` string", self.method))
+        })
+    }
+
+    /// The parameters with one string replaced.
+    pub(super) fn params_with(&self, key: &str, value: &str) -> Json {
+        self.params.clone().unwrap_or(Json::EMPTY_OBJECT).with_string(key, value)
+    }
+
+    /// A result that the proxy made itself, in the host's era.
+    pub(super) fn own_result(&self, result: Json) -> Outcome {
+        Ok(match self.session.era() {
+            Era::Legacy => result,
+            Era::Modern => bridge::complete(&self.method, &result, &self.session.server_info()),
+        })
+    }
+
+    /// Books this request as a call. A host that never listed is taken to hold the current list.
+    pub(super) async fn begin_metering(
+        &self,
+        target: Target,
+        arguments: Option<Json>,
+    ) -> MeteredCall {
+        if !self.account.has_been_served() {
+            self.session.wait_for_tools().await;
+            self.account.served(self.session.surface(), self.session.instructions());
+        }
+        self.account.begin(target, arguments, Declared::from_meta(&self.meta))
+    }
+
+    /// Passes on what a server said about this request.
+    pub(super) async fn notify(&self, Notification { method, mut params }: Notification) {
+        match method.as_str() {
+            method::PROGRESS => match self.meta.present(meta::PROGRESS_TOKEN) {
+                Some(token) => {
+                    params = params.map(|params| params.with(meta::PROGRESS_TOKEN, token))
+                }
+                None => return,
+            },
+            method::LOG
+                if self.session.era() == Era::Modern
+                    && !bridge::is_loud_enough(params.as_ref(), self.meta.get(meta::LOG_LEVEL)) =>
+            {
+                return;
+            }
+            _ => {}
+        }
+        self.out.send(&Message::notification(&method, params)).await;
+    }
+}

@@ -1,0 +1,95 @@
+//! The data path from hosts to servers and back.
+//!
+//! A transport ([`stdio`] or [`http`]) feeds messages to a `Host`, which finds the `Session` (a set
+//! of running servers) that each request belongs to. The router picks the server, and the relay
+//! carries the call there, across eras if need be.
+
+mod audience;
+mod exchange;
+mod greeting;
+mod host;
+pub mod http;
+mod listen;
+mod lists;
+mod modern;
+mod questions;
+mod relay;
+mod resources;
+mod router;
+mod session;
+pub mod stdio;
+mod tools;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::config::Config;
+use crate::meter::Meter;
+use crate::protocol::RpcError;
+use crate::servers::{ClientProfile, Context};
+use crate::tokens::Tokenizer;
+use session::Session;
+
+pub struct Proxy {
+    config: Config,
+    context: Arc<Context>,
+    meter: Meter,
+    sessions: Mutex<Vec<Weak<Session>>>,
+    /// The sessions of modern hosts, by whose they are and what those hosts can do.
+    stateless: Mutex<HashMap<(Option<u64>, String), Arc<Session>>>,
+    /// Requests being served.
+    requests: TaskTracker,
+    stopping: CancellationToken,
+}
+
+impl Proxy {
+    pub fn new(
+        config: Config,
+        context: Context,
+        tokenizer: Tokenizer,
+        ledger: Option<PathBuf>,
+    ) -> Arc<Self> {
+        let meter = Meter::start(&config, tokenizer, ledger, context.metrics.clone());
+        let (sessions, stateless, requests, stopping) = Default::default();
+        Arc::new(Self {
+            config,
+            context: Arc::new(context),
+            meter,
+            sessions,
+            stateless,
+            requests,
+            stopping,
+        })
+    }
+
+    fn start_session(&self, profile: ClientProfile) -> Result<Arc<Session>, RpcError> {
+        let mut sessions = self.sessions.lock();
+        sessions.retain(|session| {
+            session.upgrade().is_some_and(|session| !session.closed.is_cancelled())
+        });
+        let limit = self.config.limits.max_sessions;
+        if sessions.len() >= limit.get() as usize {
+            return Err(RpcError::internal(format_args!(
+                "ctxtax: {limit} sessions are open; raise limits.max_sessions"
+            )));
+        }
+        let session =
+            Session::start(&self.config, &self.context, profile, self.stopping.child_token());
+        sessions.push(Arc::downgrade(&session));
+        Ok(session)
+    }
+
+    /// Stops every server, and writes what the meter still holds.
+    pub async fn shut_down(&self) {
+        self.stopping.cancel();
+        self.stateless.lock().clear();
+        self.requests.close();
+        self.requests.wait().await;
+        tokio::join!(self.meter.finish(), self.context.wait_for_exits());
+    }
+}

@@ -1,0 +1,187 @@
+//! [`Session`]: one running set of the configured servers.
+//!
+//! A legacy host has its own. Modern hosts that declare the same capabilities share one, because
+//! a legacy server learns its client's capabilities once.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+
+use super::audience::Audience;
+use super::lists::ListWatch;
+use super::questions::Questions;
+use super::relay::Parked;
+use super::resources::Owners;
+use crate::catalog::names;
+use crate::config::Config;
+use crate::protocol::Era;
+use crate::servers::bridge::Parking;
+use crate::servers::{ClientProfile, Context, Event, Events, Server};
+use crate::surface::{Instructions, Offer, Surface};
+
+const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(5);
+
+pub(super) struct Session {
+    pub profile: Arc<ClientProfile>,
+    pub servers: Vec<Arc<Server>>,
+    prefixes: Vec<Option<String>>,
+    surface: Mutex<Option<Arc<Surface>>>,
+    /// What `initialize` answered, which no later change can amend.
+    pub given_instructions: OnceLock<Arc<Instructions>>,
+    pub audience: Audience,
+    pub questions: Questions,
+    pub lists: ListWatch,
+    pub owners: Owners,
+    pub parking: Mutex<Parking<Parked>>,
+    /// It has served more than `server/discover`.
+    pub is_in_use: AtomicBool,
+    activity: Arc<Mutex<Instant>>,
+    pub closed: CancellationToken,
+}
+
+/// Keeps a session from counting as idle.
+pub(super) struct Activity(Arc<Mutex<Instant>>);
+
+impl Session {
+    pub(super) fn start(
+        config: &Config,
+        context: &Arc<Context>,
+        profile: ClientProfile,
+        closed: CancellationToken,
+    ) -> Arc<Self> {
+        let profile = Arc::new(profile);
+        let (events, receiver) = Events::channel();
+        let start = |(index, server): (usize, &Arc<_>)| {
+            Server::start(Arc::clone(server), context, profile.clone(), events.for_server(index))
+        };
+        let prefixes = names::prefixes(config.servers.iter().map(|server| server.name.as_str()));
+        let session = Arc::new(Self {
+            servers: config.servers.iter().enumerate().map(start).collect(),
+            prefixes: prefixes
+                .into_iter()
+                .map(|prefix| (config.servers.len() > 1).then_some(prefix))
+                .collect(),
+            surface: Mutex::default(),
+            given_instructions: OnceLock::new(),
+            audience: Audience::new(&profile),
+            questions: Questions::default(),
+            lists: ListWatch::default(),
+            owners: Owners::default(),
+            parking: Mutex::default(),
+            is_in_use: AtomicBool::new(false),
+            activity: Arc::new(Mutex::new(Instant::now())),
+            closed,
+            profile,
+        });
+        context.tasks.spawn(session.clone().run(receiver));
+        session
+    }
+
+    async fn run(self: Arc<Self>, mut events: mpsc::Receiver<(Event, oneshot::Sender<()>)>) {
+        let mut housekeeping = tokio::time::interval(HOUSEKEEPING_INTERVAL);
+        let serve = async {
+            loop {
+                tokio::select! {
+                    Some((event, _handled)) = events.recv() => self.handle_event(event).await,
+                    _ = housekeeping.tick() => self.parking.lock().handle_timeout(Instant::now()),
+                }
+            }
+        };
+        self.closed.run_until_cancelled(serve).await;
+        self.parking.lock().clear();
+        self.audience.dismiss();
+        self.servers.iter().for_each(|server| server.stop());
+    }
+
+    async fn handle_event(self: &Arc<Self>, event: Event) {
+        match event {
+            Event::Notification { server, notification } => {
+                self.audience.pass_on(server, notification).await
+            }
+            Event::Changed { kind, announced } => {
+                if self.is_news(kind, announced) {
+                    self.audience.announce(kind).await;
+                }
+            }
+            Event::Request(request) if self.era() == Era::Legacy => {
+                self.put_to_host(request, None).await
+            }
+            // A modern host can be asked only within one of its own requests.
+            Event::Request(_) => {}
+        }
+    }
+
+    pub(super) fn era(&self) -> Era {
+        self.profile.revision.era()
+    }
+
+    /// The server, when there is just one and so nothing to route or rename.
+    pub(super) fn only_server(&self) -> Option<&Arc<Server>> {
+        self.servers.first().filter(|_| self.servers.len() == 1)
+    }
+
+    /// The server whose prefix a served name has.
+    pub(super) fn server_by_prefix(&self, served_name: &str) -> Option<usize> {
+        let prefix = names::split(served_name).map(|(prefix, _)| prefix);
+        self.prefixes.iter().position(|own| own.is_none() || own.as_deref() == prefix)
+    }
+
+    /// Rebuilt only when a catalogue has changed.
+    pub(super) fn surface(&self) -> Arc<Surface> {
+        let mut cached = self.surface.lock();
+        let is_current = |surface: &Arc<Surface>| {
+            let mut pairs = surface.offers.iter().zip(&self.servers);
+            pairs.all(|(offer, server)| {
+                offer.catalog.as_ref().map(Arc::as_ptr)
+                    == server.catalog().as_ref().map(Arc::as_ptr)
+            })
+        };
+        let offer = |(server, prefix): (&Arc<Server>, &Option<String>)| Offer {
+            name: server.name().to_owned(),
+            prefix: prefix.clone(),
+            policy: server.policy.clone(),
+            catalog: server.catalog(),
+        };
+        let rebuild = || {
+            Arc::new(Surface::new(
+                self.servers.iter().zip(&self.prefixes).map(offer).collect(),
+                self.era(),
+            ))
+        };
+        let surface = cached.take().filter(is_current).unwrap_or_else(rebuild);
+        cached.insert(surface).clone()
+    }
+
+    pub(super) fn instructions(&self) -> Arc<Instructions> {
+        self.given_instructions
+            .get()
+            .cloned()
+            .unwrap_or_else(|| Arc::new(Instructions::of(&self.surface().offers)))
+    }
+
+    pub(super) fn activity(&self) -> Activity {
+        Activity(self.activity.clone())
+    }
+
+    /// Closes the session if nothing has used it for `limit`. Whether it is closed.
+    pub(super) fn close_if_idle(&self, limit: Duration) -> bool {
+        if Arc::strong_count(&self.activity) == 1 && self.activity.lock().elapsed() > limit {
+            self.closed.cancel();
+        }
+        self.closed.is_cancelled()
+    }
+
+    pub(super) fn mark_in_use(&self) {
+        self.is_in_use.store(true, Ordering::Relaxed);
+    }
+}
+
+impl Drop for Activity {
+    fn drop(&mut self) {
+        *self.0.lock() = Instant::now();
+    }
+}

@@ -1,0 +1,26 @@
+//! The servers' instructions as one text.
+
+use super::Offer;
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Instructions {
+    /// Each server's name, and its section of the text.
+    pub sections: Vec<(String, String)>,
+}
+
+impl Instructions {
+    /// With several servers, each section is headed by the prefix of its tools.
+    pub fn of(offers: &[Offer]) -> Self {
+        let section = |offer: &Offer| {
+            let text = offer.catalog.as_ref()?.identity.instructions()?;
+            let heading = offer.prefix.as_ref().map(|prefix| format!("# {prefix}\n"));
+            Some((offer.name.clone(), heading.unwrap_or_default() + &text))
+        };
+        Self { sections: offers.iter().filter_map(section).collect() }
+    }
+
+    pub fn text(&self) -> Option<String> {
+        let sections: Vec<_> = self.sections.iter().map(|(_, text)| text.as_str()).collect();
+        (!sections.is_empty()).then(|| sections.join("\n\n"))
+    }
+}

@@ -1,0 +1,101 @@
+//! A server's process.
+
+use std::io;
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+
+use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::time::timeout;
+
+use super::listener::TOKEN_VARIABLE;
+#[cfg(unix)]
+use super::process_group::ProcessGroup;
+use crate::config::Program;
+
+/// How long a server gets after its input closes, and again after SIGTERM. Hosts give the proxy
+/// itself about two seconds.
+const GRACE: Duration = Duration::from_millis(700);
+
+/// Counts proxies within proxies, so that a config that lists itself cannot fork without end.
+const DEPTH_VARIABLE: &str = "CTXTAX_DEPTH";
+const MAX_DEPTH: u32 = 4;
+
+pub struct Child {
+    process: tokio::process::Child,
+    #[cfg(unix)]
+    group: Option<ProcessGroup>,
+}
+
+pub struct Pipes {
+    pub stdin: ChildStdin,
+    pub stdout: ChildStdout,
+    pub stderr: ChildStderr,
+}
+
+impl Child {
+    pub fn spawn(program: &Program) -> Result<(Self, Pipes), String> {
+        let depth =
+            std::env::var(DEPTH_VARIABLE).ok().and_then(|depth| depth.parse().ok()).unwrap_or(0u32);
+        if depth >= MAX_DEPTH {
+            return Err(format!(
+                "ctxtax is nested {depth} deep; does its config list ctxtax itself?"
+            ));
+        }
+        let mut command = Command::new(&program.command);
+        command.args(&program.args).env_remove(TOKEN_VARIABLE).envs(&program.env);
+        command.env(DEPTH_VARIABLE, (depth + 1).to_string()).kill_on_drop(true);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        if let Some(folder) = &program.cwd {
+            if !folder.is_dir() {
+                return Err(format!("its `cwd` {} is no folder", folder.display()));
+            }
+            command.current_dir(folder);
+        }
+        #[cfg(unix)]
+        command.process_group(0);
+        let mut process = command.spawn().map_err(|error| explain(program, &error))?;
+        let pipes = match (process.stdin.take(), process.stdout.take(), process.stderr.take()) {
+            (Some(stdin), Some(stdout), Some(stderr)) => Pipes { stdin, stdout, stderr },
+            _ => unreachable!("all three were piped"),
+        };
+        #[cfg(unix)]
+        let group = process.id().and_then(ProcessGroup::led_by);
+        Ok((
+            Self {
+                process,
+                #[cfg(unix)]
+                group,
+            },
+            pipes,
+        ))
+    }
+
+    pub async fn exited(&mut self) -> Option<ExitStatus> {
+        self.process.wait().await.ok()
+    }
+
+    /// Closes its input, waits, sends SIGTERM, waits, and kills whatever is left.
+    pub async fn stop(mut self, stdin: ChildStdin) {
+        #[cfg(unix)]
+        let offshoots: Vec<_> = self.group.iter().flat_map(ProcessGroup::offshoots).collect();
+        drop(stdin);
+        if timeout(GRACE, self.process.wait()).await.is_ok() {
+            return;
+        }
+        #[cfg(unix)]
+        self.group.iter().chain(&offshoots).for_each(ProcessGroup::terminate);
+        if timeout(GRACE, self.process.wait()).await.is_err() {
+            self.process.kill().await.ok();
+        }
+    }
+}
+
+fn explain(program: &Program, error: &io::Error) -> String {
+    let remedy = match error.kind() {
+        io::ErrorKind::NotFound if program.command.contains(' ') => "; put its arguments in `args`",
+        io::ErrorKind::NotFound => "; install it, or give its full path",
+        io::ErrorKind::PermissionDenied => "; make it executable",
+        _ => "",
+    };
+    format!("cannot run {:?}: {error}{remedy}", program.command)
+}

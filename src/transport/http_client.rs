@@ -1,0 +1,66 @@
+//! HTTP towards servers: TLS, private CAs, proxy variables, and bounded reads.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use reqwest::redirect::{Attempt, Policy};
+use reqwest::{Certificate, Client, Response};
+use url::Url;
+
+use crate::config::Size;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_REDIRECTS: usize = 5;
+
+/// A client for `url`. It honours `HTTPS_PROXY`, `HTTP_PROXY`, `ALL_PROXY` and `NO_PROXY`.
+pub fn client(url: &Url, ca_file: Option<&Path>) -> Result<Client> {
+    let mut builder = Client::builder()
+        .user_agent(concat!("ctxtax/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(CONNECT_TIMEOUT)
+        .redirect(Policy::custom(follow_within_origin));
+    if let Some(path) = ca_file {
+        let pem = crate::files::read_text(path)?;
+        let certificates = Certificate::from_pem_bundle(pem.as_bytes()).unwrap_or_default();
+        ensure!(!certificates.is_empty(), "`ca_file` {} holds no PEM certificate", path.display());
+        builder = builder.tls_certs_merge(certificates);
+    } else if url.scheme() == "http" {
+        // Loading the system's certificates takes longer than a call, and plain HTTP needs none.
+        builder = builder.tls_certs_only([]);
+    }
+    builder.build().context("cannot set up TLS")
+}
+
+/// Headers hold credentials, which another origin must not get.
+fn follow_within_origin(attempt: Attempt) -> reqwest::redirect::Action {
+    let same_origin =
+        attempt.previous().first().is_some_and(|first| first.origin() == attempt.url().origin());
+    if same_origin && attempt.previous().len() <= MAX_REDIRECTS {
+        attempt.follow()
+    } else {
+        attempt.stop()
+    }
+}
+
+pub async fn read_body(mut response: Response, limit: Size) -> Result<Bytes, String> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(describe)? {
+        if body.len() + chunk.len() > limit.0 {
+            return Err(limit.exceeded());
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body.into())
+}
+
+/// The error with its causes but not its URL, which may hold a key.
+pub fn describe(error: reqwest::Error) -> String {
+    let description = format!("{:#}", anyhow::Error::from(error.without_url()));
+    let remedy = if description.contains("UnknownIssuer") {
+        "; for a private CA, set `ca_file`"
+    } else {
+        ""
+    };
+    description + remedy
+}

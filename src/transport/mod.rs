@@ -1,0 +1,16 @@
+//! Moving messages: lines over pipes, child processes, and HTTP in both directions.
+
+mod child;
+pub mod http_client;
+mod lines;
+pub mod listener;
+mod outbox;
+#[cfg(unix)]
+mod process_group;
+mod sse;
+pub mod stdio;
+
+pub use child::{Child, Pipes};
+pub use lines::{Line, LineReader};
+pub use outbox::{Budget, Outbox, Outgoing};
+pub use sse::{SseEvent, SseParser};

@@ -1,0 +1,102 @@
+//! Making sure that nothing a server started outlives the proxy.
+
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+
+use parking_lot::Mutex;
+
+/// Reads the current list of groups, one list a line, and kills the last list when its input
+/// closes. That happens however the proxy ends, even by SIGKILL.
+const WATCHDOG_SCRIPT: &str = r#"while read -r line; do groups=$line; done; for group in $groups; do kill -s KILL -- "-$group"; done"#;
+
+static WATCHDOG: Mutex<Watchdog> = Mutex::new(Watchdog { process: None, groups: BTreeSet::new() });
+
+struct Watchdog {
+    process: Option<Child>,
+    groups: BTreeSet<i32>,
+}
+
+/// The process group that a server leads. Dropping it kills every member.
+#[derive(Debug)]
+pub(super) struct ProcessGroup(i32);
+
+impl ProcessGroup {
+    pub(super) fn led_by(process: u32) -> Option<Self> {
+        let group = i32::try_from(process).ok().filter(|&group| group > 1)?;
+        WATCHDOG.lock().update(|groups| groups.insert(group));
+        Some(Self(group))
+    }
+
+    /// The groups that descendants have founded, as a detached browser does. Linux only.
+    pub(super) fn offshoots(&self) -> Vec<Self> {
+        let (mut unvisited, mut offshoots) = (children_of(self.0), Vec::new());
+        while let Some(process) = unvisited.pop() {
+            // SAFETY: `getpgid` takes a plain integer and touches no memory.
+            if unsafe { libc::getpgid(process) } == process {
+                offshoots.extend(Self::led_by(process.unsigned_abs()));
+            }
+            unvisited.extend(children_of(process));
+        }
+        offshoots
+    }
+
+    pub(super) fn terminate(&self) {
+        self.signal(libc::SIGTERM);
+    }
+
+    fn signal(&self, signal: i32) {
+        // SAFETY: `killpg` takes plain integers and touches no memory.
+        unsafe { libc::killpg(self.0, signal) };
+    }
+}
+
+impl Drop for ProcessGroup {
+    fn drop(&mut self) {
+        self.signal(libc::SIGKILL);
+        WATCHDOG.lock().update(|groups| groups.remove(&self.0));
+    }
+}
+
+fn children_of(process: i32) -> Vec<i32> {
+    let threads =
+        std::fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten();
+    let lists =
+        threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok());
+    lists.collect::<String>().split_whitespace().filter_map(|child| child.parse().ok()).collect()
+}
+
+impl Watchdog {
+    fn update(&mut self, change: impl FnOnce(&mut BTreeSet<i32>) -> bool) {
+        change(&mut self.groups);
+        if self.groups.is_empty() {
+            return self.dismiss();
+        }
+        if self.process.is_none() {
+            let mut command = Command::new("/bin/sh");
+            command.args(["-c", WATCHDOG_SCRIPT]).env_clear().process_group(0);
+            self.process = command
+                .stdin(Stdio::piped())
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .spawn()
+                .ok();
+        }
+        let line: String =
+            self.groups.iter().map(|group| format!("{group} ")).chain(["\n".to_owned()]).collect();
+        let input = self.process.as_mut().and_then(|process| process.stdin.as_mut());
+        if input.is_none_or(|input| input.write_all(line.as_bytes()).is_err()) {
+            tracing::debug!(
+                "no watchdog: servers will outlive this process if it is killed outright"
+            );
+            self.dismiss();
+        }
+    }
+
+    fn dismiss(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            process.kill().and_then(|()| process.wait()).ok();
+        }
+    }
+}
