@@ -25,6 +25,7 @@ pub struct Metrics {
     pub ledger_up: IntGauge,
     pub ledger_dropped: IntCounter,
     pub server_up: IntGaugeVec,
+    pub server_connections: IntGaugeVec,
     pub server_failures: IntCounterVec,
 }
 
@@ -100,12 +101,17 @@ impl Default for Metrics {
             ),
             server_up: gauges(
                 "ctxtax_server_up",
-                "Whether a server's latest connection is healthy.",
+                "Whether a server is connected and answering.",
+                &["server"],
+            ),
+            server_connections: gauges(
+                "ctxtax_server_connections",
+                "Open connections to a server, one per session.",
                 &["server"],
             ),
             server_failures: counters(
                 "ctxtax_server_failures_total",
-                "Failed starts and lost connections.",
+                "Failed starts, lost connections and failed HTTP requests.",
                 &["server"],
             ),
             registry,

@@ -13,7 +13,7 @@ pub struct Limits {
     pub max_depth: NonZeroU32,
     /// Pages of one list.
     pub max_pages: NonZeroU32,
-    /// Requests that hosts have open, all told.
+    /// Requests open at one server.
     pub max_calls_in_flight: NonZeroU32,
     /// TCP connections to a listener.
     pub max_connections: NonZeroU32,

@@ -85,7 +85,10 @@ fn converse(program: &Path, config: &Path, ledger: &Path, tokenizer: Tokenizer) 
     let mut lines = BufReader::new(output).lines();
     let mut send = |message: Message| -> Result<()> {
         input.write_all(&message.to_line())?;
-        while matches!(message, Message::Request(_)) {
+        if !matches!(message, Message::Request(_)) {
+            return Ok(());
+        }
+        loop {
             if let Ok(Message::Response(response)) =
                 Message::parse(&lines.next().context("the proxy hung up")??.into(), 64)
             {
@@ -95,7 +98,6 @@ fn converse(program: &Path, config: &Path, ledger: &Path, tokenizer: Tokenizer) 
                     .or_else(|error| bail!("the demo's request failed: {error}"));
             }
         }
-        Ok(())
     };
     let host = json!({"name": "ctxtax-demo", "version": env!("CARGO_PKG_VERSION")});
     let greeting = json!({"protocolVersion": Revision::LATEST_LEGACY.name(), "capabilities": {}, "clientInfo": host});

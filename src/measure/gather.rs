@@ -88,11 +88,12 @@ impl Inputs {
             Input::Live(server, context) => {
                 let gathered = ask(server, &context).await;
                 progress.inc(1);
+                let done = progress.position();
                 let outcome = if gathered.catalog.is_some() { "listed" } else { "failed" };
                 progress.suspend(|| {
                     eprintln!(
                         "[{}/{}] {} {outcome}",
-                        progress.position(),
+                        done,
                         contexts.len(),
                         text::printable(&gathered.name)
                     )

@@ -1,6 +1,7 @@
 //! The forwarding path's end of the meter. Nothing here counts, waits or fails.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
@@ -18,6 +19,7 @@ pub struct Account {
     server_set: Key,
     ends_when_dropped: bool,
     held: Mutex<Option<Held>>,
+    has_listed: AtomicBool,
 }
 
 /// What a request says of its place in a conversation.
@@ -46,6 +48,7 @@ impl Account {
             server_set,
             ends_when_dropped,
             held: Mutex::default(),
+            has_listed: AtomicBool::new(false),
         }
     }
 
@@ -53,8 +56,18 @@ impl Account {
         self.held.lock().is_some()
     }
 
-    /// The host now holds this list and these instructions.
+    pub fn has_listed(&self) -> bool {
+        self.has_listed.load(Ordering::Relaxed)
+    }
+
+    /// The host has been given this list and these instructions.
     pub fn served(&self, surface: Arc<Surface>, instructions: Arc<Instructions>) {
+        self.has_listed.store(true, Ordering::Relaxed);
+        self.assume(surface, instructions);
+    }
+
+    /// The host is taken to hold them.
+    pub fn assume(&self, surface: Arc<Surface>, instructions: Arc<Instructions>) {
         let mut held = self.held.lock();
         if !held.as_ref().is_some_and(|held| {
             Arc::ptr_eq(&held.surface, &surface) && held.instructions == instructions
@@ -85,6 +98,7 @@ impl Account {
             started: Timestamp::now(),
             ..Call::default()
         };
+        self.queue.backlog().open(&call);
         let work = CallWork {
             source: self.source.clone(),
             target,
@@ -140,7 +154,7 @@ impl MeteredCall {
 
     /// For an attempt that the host will repeat, and that its model never sees.
     pub fn discard(mut self) {
-        self.work = None;
+        self.work.take().iter().for_each(|work| self.queue.backlog().close(&work.call));
     }
 
     fn book(&mut self, result: Option<Json>, failed: bool) {

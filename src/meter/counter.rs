@@ -59,7 +59,7 @@ impl Counter {
                 }
             }
             Work::Call(work) => self.count_call(*work),
-            Work::Publish(_done) => return self.live.publish(),
+            Work::Publish(_done) => return self.live.publish(&self.backlog.oldest_open()),
             Work::Finish(_done) => {
                 return self.ledger.take().into_iter().for_each(LedgerWriter::finish);
             }
@@ -91,6 +91,7 @@ impl Counter {
                 "the meter is behind, so some calls are estimated from their size; see limits.meter_queue"
             );
         }
+        self.backlog.close(&call);
         call.target = target.key();
         call.conversation =
             conversation.as_ref().map(|name| Key::of(&(name, self.tokenizer.name())));

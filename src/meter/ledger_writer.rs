@@ -5,6 +5,7 @@ use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use indexmap::IndexMap;
 use parking_lot::Mutex;
 
 use crate::metrics::Metrics;
@@ -14,6 +15,7 @@ use crate::tax::{Event, Key};
 const WRITE_INTERVAL: Duration = Duration::from_millis(200);
 /// Calls kept in memory while the ledger is unavailable, at about 250 bytes each.
 const MAX_UNWRITTEN: usize = 100_000;
+const MAX_HELD: usize = 10_000;
 /// At exit, another process may be in the middle of its own last write.
 const FINAL_ATTEMPTS: usize = 2;
 
@@ -60,9 +62,9 @@ impl LedgerWriter {
 
 impl Shared {
     fn run(&self, woken: &mpsc::Receiver<()>) {
-        let (mut ledger, mut has_warned) = (None, false);
+        let (mut ledger, mut held, mut has_warned) = (None, IndexMap::new(), false);
         let mut attempt = || {
-            let outcome = self.write(&mut ledger);
+            let outcome = self.write(&mut ledger, &mut held);
             self.metrics.ledger_up.set(outcome.is_ok().into());
             if let Err(error) = &outcome
                 && !std::mem::replace(&mut has_warned, true)
@@ -86,14 +88,32 @@ impl Shared {
         (0..FINAL_ATTEMPTS).any(|_| attempt());
     }
 
-    /// After a failure the file is opened afresh, in case someone has replaced it.
-    fn write(&self, ledger: &mut Option<Ledger>) -> Result<(), LedgerError> {
-        let kept_open = ledger.take().filter(|_| self.path.exists());
+    /// After a failure the file is opened afresh, in case someone has replaced it. A new file
+    /// needs `held`, the surface that each host holds, or its turns would seem free.
+    fn write(
+        &self,
+        ledger: &mut Option<Ledger>,
+        held: &mut IndexMap<Key, Entry>,
+    ) -> Result<(), LedgerError> {
+        let kept_open = ledger.take().filter(|open| open.is_still_at(&self.path));
+        let mut entries: Vec<_> = held.values().filter(|_| kept_open.is_none()).cloned().collect();
+        let repeated = entries.len();
         let mut open = kept_open.map_or_else(|| Ledger::create(&self.path), Ok)?;
-        let entries = self.unwritten.lock().clone();
+        entries.extend_from_slice(&self.unwritten.lock());
         if !entries.is_empty() {
             open.append(&entries)?;
-            self.unwritten.lock().drain(..entries.len());
+            self.unwritten.lock().drain(..entries.len() - repeated);
+        }
+        for entry in entries {
+            match &entry.event {
+                Event::Served { served, .. } if served.surface.is_none() => {
+                    drop(held.swap_remove(&served.source))
+                }
+                Event::Served { served, .. } if held.len() < MAX_HELD => {
+                    drop(held.insert(served.source, entry))
+                }
+                _ => {}
+            }
         }
         *ledger = Some(open);
         Ok(())

@@ -143,23 +143,41 @@ impl Live {
 
     fn close(&mut self, key: Key) {
         if let Some(mut open) = self.open.remove(&key) {
-            open.publish(&self.timeline, &self.metrics, true);
+            open.publish(&self.timeline, &self.metrics, None, true);
         }
     }
 
     /// Brings the turn metrics up to date.
-    pub(super) fn publish(&mut self) {
+    /// `oldest_open` tells, per source, since when a call has been running.
+    pub(super) fn publish(&mut self, oldest_open: &HashMap<Key, Timestamp>) {
         let now = Timestamp::now();
         for open in self.open.values_mut().filter(|open| !open.is_settled) {
-            let has_paused = open.last_ended.plus(open.turn_gap) < now;
-            open.publish(&self.timeline, &self.metrics, has_paused);
+            let busy_since = open
+                .conversation
+                .sources()
+                .iter()
+                .filter_map(|source| oldest_open.get(source))
+                .min()
+                .copied();
+            let has_paused = busy_since.is_none() && open.last_ended.plus(open.turn_gap) < now;
+            open.publish(&self.timeline, &self.metrics, busy_since, has_paused);
         }
     }
 }
 
 impl Open {
-    fn publish(&mut self, timeline: &Timeline, metrics: &Metrics, has_paused: bool) {
-        let turns = self.conversation.turns(timeline);
+    fn publish(
+        &mut self,
+        timeline: &Timeline,
+        metrics: &Metrics,
+        busy_since: Option<Timestamp>,
+        has_paused: bool,
+    ) {
+        // Counters cannot fall, so bursts that a running call may yet join into one are held back.
+        let turns = match busy_since {
+            Some(time) => self.conversation.without_bursts_after(time).turns(timeline),
+            None => self.conversation.turns(timeline),
+        };
         for (index, (kind, published)) in TAX_KINDS.iter().zip(&mut self.published_tax).enumerate()
         {
             let total: u64 = turns
@@ -173,8 +191,10 @@ impl Open {
         }
         metrics.turns.inc_by(turns.len().saturating_sub(self.published_turns) as u64);
         self.published_turns = self.published_turns.max(turns.len());
-        for turn in
-            turns.iter().take(turns.len() - usize::from(!has_paused)).skip(self.bucketed_turns)
+        for turn in turns
+            .iter()
+            .take(turns.len().saturating_sub(usize::from(!has_paused)))
+            .skip(self.bucketed_turns)
         {
             metrics.turn_tax.observe(turn.tax as f64);
             self.bucketed_turns += 1;

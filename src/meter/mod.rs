@@ -48,7 +48,7 @@ impl Meter {
         let (queue, work) = Queue::new(config.limits.meter_queue);
         metrics.info.with_label_values(&[env!("CARGO_PKG_VERSION"), tokenizer.name()]).set(1);
         let writer = ledger.map(|path| ledger_writer::LedgerWriter::start(path, metrics.clone()));
-        counter::start(tokenizer, work, queue.backlog(), writer, metrics.clone());
+        counter::start(tokenizer, work, queue.backlog().clone(), writer, metrics.clone());
         let settings = Source {
             key: Key::default(),
             host: String::new(),

@@ -1,8 +1,10 @@
 //! Work for the counting thread, bounded in bytes.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use crate::config::Size;
@@ -51,6 +53,36 @@ pub(super) struct Backlog {
     pub bytes: AtomicUsize,
     /// The process wants to exit.
     pub is_hurried: AtomicBool,
+    /// Per source, when its calls began that have not been counted yet.
+    uncounted: Mutex<HashMap<Key, Vec<Timestamp>>>,
+}
+
+impl Backlog {
+    pub(super) fn open(&self, call: &Call) {
+        self.uncounted.lock().entry(call.source).or_default().push(call.started);
+    }
+
+    pub(super) fn close(&self, call: &Call) {
+        if let std::collections::hash_map::Entry::Occupied(mut starts) =
+            self.uncounted.lock().entry(call.source)
+        {
+            if let Some(index) = starts.get().iter().position(|started| *started == call.started) {
+                starts.get_mut().swap_remove(index);
+            }
+            if starts.get().is_empty() {
+                starts.remove();
+            }
+        }
+    }
+
+    /// Per source, when its oldest open call began.
+    pub(super) fn oldest_open(&self) -> HashMap<Key, Timestamp> {
+        self.uncounted
+            .lock()
+            .iter()
+            .filter_map(|(source, starts)| Some((*source, *starts.iter().min()?)))
+            .collect()
+    }
 }
 
 impl Queue {
@@ -59,8 +91,8 @@ impl Queue {
         (Self { sender, backlog: Arc::default(), limit }, receiver)
     }
 
-    pub(super) fn backlog(&self) -> Arc<Backlog> {
-        self.backlog.clone()
+    pub(super) fn backlog(&self) -> &Arc<Backlog> {
+        &self.backlog
     }
 
     pub(super) fn hurry(&self) {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use http::HeaderMap;
 
 use super::session::Session;
@@ -57,9 +58,11 @@ impl Exchange {
         target: Target,
         arguments: Option<Json>,
     ) -> MeteredCall {
-        if !self.account.has_been_served() {
-            self.session.wait_for_tools().await;
-            self.account.served(self.session.surface(), self.session.instructions());
+        if !self.account.has_listed() {
+            if !self.account.has_been_served() {
+                join_all(self.session.servers.iter().map(|server| server.tools_if_prompt())).await;
+            }
+            self.account.assume(self.session.surface(), self.session.instructions());
         }
         self.account.begin(target, arguments, Declared::from_meta(&self.meta))
     }

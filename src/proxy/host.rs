@@ -19,7 +19,7 @@ use crate::protocol::{
     meta, method,
 };
 use crate::servers::{Caller, ClientProfile};
-use crate::transport::Outbox;
+use crate::transport::{Budget, Outbox};
 
 static LAST_HOST_ID: AtomicU64 = AtomicU64::new(0);
 
@@ -31,6 +31,8 @@ pub(super) struct Host {
     legacy: Mutex<Option<Arc<Session>>>,
     account: OnceLock<Arc<Account>>,
     in_flight: Mutex<HashMap<Id, InFlight>>,
+    /// Bounds the replies that it has not read, over all its HTTP requests.
+    pub unread: Budget,
     /// Cancels everything in flight.
     pub gone: CancellationToken,
 }
@@ -68,6 +70,7 @@ impl Host {
             legacy: Mutex::default(),
             account,
             in_flight: Mutex::default(),
+            unread: Budget::default(),
             gone,
         })
     }
@@ -201,6 +204,8 @@ impl Host {
                 }
             }
             (method::INITIALIZED, _) | (_, None) => {}
+            // A `tools/call` without an id would pass by the tool lists.
+            (other, _) if !other.starts_with("notifications/") => {}
             (method::PROGRESS, Some(session)) => notification
                 .params
                 .into_iter()
@@ -265,9 +270,10 @@ impl Host {
     }
 
     fn admit(&self, id: &Id, method: &str, caller: &Caller) -> Result<CancellationToken, RpcError> {
-        let (mut in_flight, limit) =
-            (self.in_flight.lock(), self.proxy.config.limits.max_calls_in_flight);
-        if self.proxy.requests.len() >= limit.get() as usize {
+        let (mut in_flight, config) = (self.in_flight.lock(), &self.proxy.config);
+        // Each server has its own limit. This one leaves room for all, and for the proxy's own answers.
+        let limit = config.limits.max_calls_in_flight.get() as usize * (config.servers.len() + 1);
+        if self.proxy.requests.len() >= limit {
             return Err(RpcError::internal(format_args!(
                 "ctxtax: {limit} requests are in flight; retry, or raise limits.max_calls_in_flight"
             )));

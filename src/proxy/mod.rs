@@ -40,8 +40,8 @@ pub struct Proxy {
     context: Arc<Context>,
     meter: Meter,
     sessions: Mutex<Vec<Weak<Session>>>,
-    /// The sessions of modern hosts, by whose they are and what those hosts can do.
-    stateless: Mutex<HashMap<(Option<u64>, String), Arc<Session>>>,
+    /// The sessions of modern hosts.
+    stateless: Mutex<HashMap<modern::SessionKey, Arc<Session>>>,
     /// Requests being served.
     requests: TaskTracker,
     stopping: CancellationToken,

@@ -10,6 +10,9 @@ use super::session::Session;
 use crate::protocol::{Json, Members, Revision, RpcError, code, meta};
 use crate::servers::ClientProfile;
 
+/// The host that owns a session, if one does, and the capabilities that it was started for.
+pub(super) type SessionKey = (Option<u64>, String);
+
 /// Whether a request's `_meta` has any of the keys that only the modern era defines.
 pub(super) fn is_modern(meta: &Members) -> bool {
     meta.get(meta::PROTOCOL_VERSION).is_some() || meta.get(meta::CLIENT_CAPABILITIES).is_some()

@@ -55,6 +55,9 @@ pub(super) async fn relay_to_first(
 
 pub(super) async fn relay(exchange: &Exchange, index: usize, params: Option<Json>) -> Outcome {
     let (session, server) = (&exchange.session, &exchange.session.servers[index]);
+    let _admission = server
+        .admit(params.as_ref().map_or(0, Json::byte_len))
+        .map_err(|failure| server.error(failure))?;
     let start = async |params: Option<Json>| {
         server
             .call(&exchange.method, params, &exchange.caller)

@@ -1,6 +1,7 @@
 //! Finding the server behind a URI, to read it or subscribe to it.
 
-use futures_util::future::join_all;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use indexmap::IndexMap;
 use parking_lot::Mutex;
 
@@ -78,7 +79,13 @@ pub(super) async fn candidates(session: &Session, uri: &str) -> (Vec<usize>, Str
     let unfetched = pairs.filter(|&(index, kind)| {
         items(index, kind).is_none() && !session.servers[index].has_tried(kind)
     });
-    join_all(unfetched.map(|(index, kind)| session.servers[index].update_for_host(kind))).await;
+    let mut fetches: FuturesUnordered<_> =
+        unfetched.map(|(index, kind)| session.servers[index].update_for_host(kind)).collect();
+    // Once a server is found to list it, slower ones need not be waited for.
+    while session.owners.of(uri).is_none()
+        && !servers.iter().any(lists_it)
+        && fetches.next().await.is_some()
+    {}
     let linked = session.owners.of(uri);
     let listed = servers.iter().copied().find(lists_it);
     // Where two servers list a URI, the later one has an alias. An app's resource cannot.

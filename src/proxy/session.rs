@@ -107,11 +107,7 @@ impl Session {
                     self.audience.announce(kind).await;
                 }
             }
-            Event::Request(request) if self.era() == Era::Legacy => {
-                self.put_to_host(request, None).await
-            }
-            // A modern host can be asked only within one of its own requests.
-            Event::Request(_) => {}
+            Event::Request(request) => self.put_to_host(request, None).await,
         }
     }
 

@@ -11,6 +11,7 @@ use crate::text::{counted, grouped, percent, printable};
 /// What the overview shows before it points to `--by`.
 const CONVERSATIONS_SHOWN: usize = 3;
 const ROWS_SHOWN: usize = 8;
+const TURNS_SHOWN: usize = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum View {
@@ -251,7 +252,14 @@ impl Display for ConversationReport {
             self.turn_source.name()
         )?;
         let highest = self.turns.iter().map(|turn| turn.tax).max().unwrap_or(0);
-        let rows = self.running().map(|(number, turn, cumulative)| {
+        let step = self.turns.len().div_ceil(TURNS_SHOWN).max(1) as u64;
+        if step > 1 {
+            writeln!(out, "One turn in {step} is shown; --by turn lists all.")?;
+        }
+        let shown = self
+            .running()
+            .filter(|(number, ..)| (number - 1) % step == 0 || *number == self.turns.len() as u64);
+        let rows = shown.map(|(number, turn, cumulative)| {
             let (sent, carried) =
                 (turn.definitions + turn.instructions, turn.arguments + turn.results);
             [

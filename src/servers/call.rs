@@ -65,11 +65,18 @@ impl Call {
         let Some((limit, setting)) = self.patience else {
             return self.receive().await;
         };
-        let deadline = (Instant::now() + limit.0).min(self.started + LONGEST_CALL.max(limit.0));
-        timeout_at(deadline, self.receive()).await.unwrap_or_else(|_| {
-            self.connection.check_alive();
-            CallEvent::Done(Err(Failure::TimedOut { limit, setting }))
-        })
+        let ceiling = self.started + LONGEST_CALL.max(limit.0);
+        loop {
+            match timeout_at((Instant::now() + limit.0).min(ceiling), self.receive()).await {
+                Ok(event) => return event,
+                // The time that a user takes to answer is not the server's.
+                Err(_) if self.connection.awaits_host() && Instant::now() < ceiling => {}
+                Err(_) => {
+                    self.connection.check_alive();
+                    return CallEvent::Done(Err(Failure::TimedOut { limit, setting }));
+                }
+            }
+        }
     }
 
     async fn receive(&mut self) -> CallEvent {

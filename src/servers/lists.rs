@@ -17,6 +17,10 @@ const REFRESH_PATIENCE: Duration = Duration::from_millis(700);
 const RELIST_INTERVAL: Duration = Duration::from_millis(20);
 const LONGEST_RELIST_INTERVAL: Duration = Duration::from_millis(500);
 
+/// Between attempts at a tool list that the server failed to give.
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
+
 /// The last attempt to fetch one list.
 #[derive(Clone)]
 pub(super) struct Fetch {
@@ -96,13 +100,21 @@ impl Server {
                 tracing::warn!("server {:?}: {}", self.name(), self.describe(&failure));
             }
         }
-        let mut pause = RELIST_INTERVAL;
+        let (mut pause, mut retry) = (RELIST_INTERVAL, FIRST_RETRY);
         loop {
             let (announced, handled) =
                 (*announcements.borrow_and_update(), self.state.borrow().handled);
             if announced == handled {
                 pause = RELIST_INTERVAL;
-                announcements.changed().await.ok();
+                let has_failed =
+                    self.last_fetch(ListKind::Tools).is_some_and(|fetch| fetch.outcome.is_err());
+                retry = if has_failed { (retry * 2).min(LONGEST_RETRY) } else { FIRST_RETRY };
+                if timeout(if has_failed { retry } else { Duration::MAX }, announcements.changed())
+                    .await
+                    .is_err()
+                {
+                    self.refresh(ListKind::Tools).await.ok();
+                }
                 continue;
             }
             let changed = ListKind::ALL
@@ -144,8 +156,11 @@ impl Server {
         let deadline = match self.holds(kind) {
             true if !is_ready || self.is_fresh(kind) => return Ok(()),
             true => Instant::now() + REFRESH_PATIENCE,
+            // A server that has let one such wait run out is not given another.
             false if is_ready && kind != ListKind::Tools => {
-                Instant::now() + self.setup.context.limits.start_wait.0
+                let first_wait = self.list_deadlines[kind as usize]
+                    .get_or_init(|| Instant::now() + self.setup.context.limits.start_wait.0);
+                (Instant::now() + REFRESH_PATIENCE).max(*first_wait)
             }
             false => self.start_deadline,
         };
@@ -154,6 +169,23 @@ impl Server {
         match timeout_at(deadline, tokio::spawn(async move { this.refresh(kind).await })).await {
             Ok(Ok(Err(failure))) if !self.holds(kind) => Err(failure),
             _ => Ok(()),
+        }
+    }
+
+    /// Waits briefly for the first tool list of a server that is up.
+    pub async fn tools_if_prompt(&self) {
+        if self.catalog().is_some()
+            && !self.holds(ListKind::Tools)
+            && !self.has_tried(ListKind::Tools)
+        {
+            let mut state = self.state.subscribe();
+            timeout(
+                REFRESH_PATIENCE,
+                state.wait_for(|state| state.fetches[ListKind::Tools as usize].is_some()),
+            )
+            .await
+            .map(drop)
+            .ok();
         }
     }
 
@@ -167,9 +199,9 @@ impl Server {
         let announces = self.catalog().is_some_and(|catalog| {
             catalog.identity.era == Era::Legacy && catalog.identity.has_flag("tools", "listChanged")
         });
-        let is_current = self
-            .last_fetch(kind)
-            .is_none_or(|fetch| fetch.announced == self.setup.announced.borrow()[kind as usize]);
+        let is_current = self.last_fetch(kind).is_none_or(|fetch| {
+            fetch.outcome.is_ok() && fetch.announced == self.setup.announced.borrow()[kind as usize]
+        });
         is_current
             && ((kind == ListKind::Tools && announces) || !self.remaining_lifetime(kind).is_zero())
     }

@@ -19,6 +19,9 @@ use crate::oauth::Authorizer;
 use crate::protocol::{Era, Json, Message, Notification, RpcError, headers, method};
 use crate::text;
 
+/// So that a low limit on one message does not also limit how many can be open.
+const SMALLEST_BYTE_LIMIT: usize = 16 << 20;
+
 /// What a server shares with each of its connections.
 pub(super) struct Setup {
     pub config: Arc<ServerConfig>,
@@ -37,6 +40,7 @@ pub struct Server {
     pub(super) state: watch::Sender<State>,
     /// Until then, hosts wait for a server that has no cached catalogue.
     pub(super) start_deadline: Instant,
+    pub(super) list_deadlines: [std::sync::OnceLock<Instant>; 4],
     pub(super) fetching: [tokio::sync::Mutex<()>; 4],
     pub(super) watched: Mutex<HashMap<Topic, usize>>,
     pub(super) listening: tokio::sync::Mutex<Option<AbortOnDropHandle<()>>>,
@@ -46,6 +50,21 @@ pub struct Server {
     pub(super) stopping: CancellationToken,
     /// Requests that wait for the connection leave in the order that they came.
     waiting_line: tokio::sync::Mutex<()>,
+    /// The number and bytes of hosts' open requests.
+    load: Mutex<(usize, usize)>,
+}
+
+/// One request's share of what a server may have open.
+pub struct Admission<'a> {
+    server: &'a Server,
+    bytes: usize,
+}
+
+impl Drop for Admission<'_> {
+    fn drop(&mut self) {
+        let mut load = self.server.load.lock();
+        *load = (load.0 - 1, load.1 - self.bytes);
+    }
 }
 
 #[derive(Default)]
@@ -92,6 +111,7 @@ impl Server {
             }),
             state: watch::Sender::default(),
             start_deadline: Instant::now() + context.limits.start_wait.0,
+            list_deadlines: Default::default(),
             fetching: Default::default(),
             watched: Mutex::default(),
             listening: Default::default(),
@@ -99,6 +119,7 @@ impl Server {
             wanted: Notify::new(),
             stopping: CancellationToken::new(),
             waiting_line: Default::default(),
+            load: Mutex::default(),
         });
         server.load_cached_catalog();
         context.tasks.spawn(server.clone().supervise());
@@ -202,6 +223,24 @@ impl Server {
                 .ok();
         }
         self.connection().await
+    }
+
+    /// Keeps a server that has stopped answering from using up the proxy's memory and places.
+    pub fn admit(&self, bytes: usize) -> Result<Admission<'_>, Failure> {
+        let (limits, mut load) = (&self.setup.context.limits, self.load.lock());
+        if load.0 >= limits.max_calls_in_flight.get() as usize {
+            return Err(Failure::broken(format_args!(
+                "it has {} requests open; retry, or raise limits.max_calls_in_flight",
+                load.0
+            )));
+        }
+        if load.1 + bytes > limits.max_message_size.0.saturating_mul(2).max(SMALLEST_BYTE_LIMIT) {
+            return Err(Failure::broken(
+                "its open requests fill twice limits.max_message_size; retry when it has answered",
+            ));
+        }
+        *load = (load.0 + 1, load.1 + bytes);
+        Ok(Admission { server: self, bytes })
     }
 
     /// Sends a host's request, in the form that this server's era needs.

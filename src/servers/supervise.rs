@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use prometheus::IntGauge;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::connection::Connection;
@@ -31,6 +32,21 @@ impl Drop for Supervised {
     }
 }
 
+struct Counted(IntGauge);
+
+impl Counted {
+    fn in_gauge(gauge: IntGauge) -> Self {
+        gauge.inc();
+        Self(gauge)
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}
+
 impl Server {
     pub(super) async fn supervise(self: Arc<Self>) {
         self.stopping.run_until_cancelled(self.keep_running()).await;
@@ -44,6 +60,7 @@ impl Server {
             metrics.server_up.with_label_values(&label),
             metrics.server_failures.with_label_values(&label),
         );
+        let connections = metrics.server_connections.with_label_values(&label);
         let (mut delay, mut last_logged) = (FIRST_DELAY, String::new());
         loop {
             let login = self.login_id();
@@ -51,6 +68,7 @@ impl Server {
                 Ok((connection, identity)) => {
                     let since = Instant::now();
                     up.set(1);
+                    let _counted = Counted::in_gauge(connections.clone());
                     last_logged.clear();
                     connection
                         .0
@@ -66,7 +84,7 @@ impl Server {
                 }
                 Err(failure) => (failure, false),
             };
-            up.set(0);
+            up.set((connections.get() > 0).into());
             failures.inc();
             let description = self.describe(&failure);
             if self.setup.context.relay_stderr && description != last_logged {

@@ -15,6 +15,7 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Ledger {
     pub(super) connection: Connection,
+    file: Option<u64>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -74,7 +75,7 @@ impl Ledger {
             OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
         )?;
         connection.busy_timeout(BUSY_TIMEOUT)?;
-        let mut ledger = Self { connection };
+        let mut ledger = Self { connection, file: file_id(path) };
         if schema_version(&ledger.connection)? < MIGRATIONS.len() {
             ledger.switch_to_wal()?;
             ledger.migrate()?;
@@ -82,6 +83,11 @@ impl Ledger {
         // In WAL mode this cannot corrupt; a power cut loses the last writes at most.
         ledger.connection.pragma_update(None, "synchronous", "NORMAL")?;
         Ok(ledger)
+    }
+
+    /// False once the file has been deleted or replaced.
+    pub fn is_still_at(&self, path: &Path) -> bool {
+        file_id(path) == self.file
     }
 
     /// SQLite does not wait for the lock that this needs, and a host starts its proxies together.
@@ -124,4 +130,11 @@ fn schema_version(connection: &Connection) -> Result<usize, LedgerError> {
         .ok()
         .filter(|version| *version <= MIGRATIONS.len())
         .ok_or(LedgerError::TooNew(version))
+}
+
+fn file_id(path: &Path) -> Option<u64> {
+    cfg_select! {
+        unix => { path.metadata().ok().map(|metadata| std::os::unix::fs::MetadataExt::ino(&metadata)) }
+        _ => { path.exists().then_some(0) }
+    }
 }

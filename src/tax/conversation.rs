@@ -117,6 +117,13 @@ impl Conversation {
         self.bursts.insert(first, step);
     }
 
+    #[must_use]
+    pub fn without_bursts_after(&self, time: Timestamp) -> Self {
+        let mut earlier = self.clone();
+        earlier.bursts.retain(|burst| burst.started <= time);
+        earlier
+    }
+
     pub fn sources(&self) -> &[Key] {
         &self.sources
     }

@@ -108,7 +108,9 @@ pub struct Call {
 impl Source {
     /// Whether `call` comes too late for an undeclared conversation that last spoke at `last_ended`.
     pub fn has_gone_idle(&self, last_ended: Timestamp, call: &Call) -> bool {
-        last_ended.plus(self.conversation_idle) < call.started
+        // A declared turn past the first says that the conversation goes on.
+        call.turn.is_none_or(|turn| turn == 1)
+            && last_ended.plus(self.conversation_idle) < call.started
     }
 }
 

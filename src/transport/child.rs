@@ -16,6 +16,8 @@ use crate::config::Program;
 /// itself about two seconds.
 const GRACE: Duration = Duration::from_millis(700);
 
+const OFFSHOOT_POLL: Duration = Duration::from_millis(500);
+
 /// Counts proxies within proxies, so that a config that lists itself cannot fork without end.
 const DEPTH_VARIABLE: &str = "CTXTAX_DEPTH";
 const MAX_DEPTH: u32 = 4;
@@ -24,6 +26,8 @@ pub struct Child {
     process: tokio::process::Child,
     #[cfg(unix)]
     group: Option<ProcessGroup>,
+    #[cfg(unix)]
+    offshoots: Vec<ProcessGroup>,
 }
 
 pub struct Pipes {
@@ -60,30 +64,39 @@ impl Child {
         };
         #[cfg(unix)]
         let group = process.id().and_then(ProcessGroup::led_by);
-        Ok((
-            Self {
-                process,
-                #[cfg(unix)]
-                group,
-            },
-            pipes,
-        ))
+        let child = Self {
+            process,
+            #[cfg(unix)]
+            group,
+            #[cfg(unix)]
+            offshoots: Vec::new(),
+        };
+        Ok((child, pipes))
     }
 
     pub async fn exited(&mut self) -> Option<ExitStatus> {
-        self.process.wait().await.ok()
+        loop {
+            match timeout(OFFSHOOT_POLL, self.process.wait()).await {
+                Ok(status) => return status.ok(),
+                Err(_) => self.track_offshoots(),
+            }
+        }
+    }
+
+    fn track_offshoots(&mut self) {
+        #[cfg(unix)]
+        self.group.iter().for_each(|group| group.track_offshoots(&mut self.offshoots));
     }
 
     /// Closes its input, waits, sends SIGTERM, waits, and kills whatever is left.
     pub async fn stop(mut self, stdin: ChildStdin) {
-        #[cfg(unix)]
-        let offshoots: Vec<_> = self.group.iter().flat_map(ProcessGroup::offshoots).collect();
+        self.track_offshoots();
         drop(stdin);
         if timeout(GRACE, self.process.wait()).await.is_ok() {
             return;
         }
         #[cfg(unix)]
-        self.group.iter().chain(&offshoots).for_each(ProcessGroup::terminate);
+        self.group.iter().chain(&self.offshoots).for_each(ProcessGroup::terminate);
         if timeout(GRACE, self.process.wait()).await.is_err() {
             self.process.kill().await.ok();
         }

@@ -46,8 +46,13 @@ impl Budget {
 
 impl Outbox {
     pub fn new() -> (Self, mpsc::UnboundedReceiver<Outgoing>) {
+        Self::within(Budget::default())
+    }
+
+    /// An outbox that shares its budget with others.
+    pub fn within(budget: Budget) -> (Self, mpsc::UnboundedReceiver<Outgoing>) {
         let (queue, receiver) = mpsc::unbounded_channel();
-        (Self { queue, budget: Budget::default() }, receiver)
+        (Self { queue, budget }, receiver)
     }
 
     /// Waits while the peer is behind. False if it is gone.
@@ -100,5 +105,12 @@ impl Outgoing {
         let error_code =
             outcome.and_then(|outcome| outcome.as_ref().err()).and_then(RpcError::code);
         Self { line: message.to_line(), is_reply: outcome.is_some(), error_code, _reserved: None }
+    }
+}
+
+/// As the owner of a `Bytes`, it keeps its place in the budget until it has been written.
+impl AsRef<[u8]> for Outgoing {
+    fn as_ref(&self) -> &[u8] {
+        &self.line
     }
 }

@@ -29,26 +29,30 @@ impl ProcessGroup {
         Some(Self(group))
     }
 
-    /// The groups that descendants have founded, as a detached browser does. Linux only.
-    pub(super) fn offshoots(&self) -> Vec<Self> {
-        let (mut unvisited, mut offshoots) = (children_of(self.0), Vec::new());
+    /// Updates `known` with the groups that descendants have founded, as a detached browser does.
+    /// Once their parent is dead they can no longer be found. Linux only.
+    pub(super) fn track_offshoots(&self, known: &mut Vec<Self>) {
+        known.retain(|group| group.signal(0));
+        let mut unvisited = children_of(self.0);
         while let Some(process) = unvisited.pop() {
             // SAFETY: `getpgid` takes a plain integer and touches no memory.
-            if unsafe { libc::getpgid(process) } == process {
-                offshoots.extend(Self::led_by(process.unsigned_abs()));
+            if unsafe { libc::getpgid(process) } == process
+                && known.iter().all(|group| group.0 != process)
+            {
+                known.extend(Self::led_by(process.unsigned_abs()));
             }
             unvisited.extend(children_of(process));
         }
-        offshoots
     }
 
     pub(super) fn terminate(&self) {
         self.signal(libc::SIGTERM);
     }
 
-    fn signal(&self, signal: i32) {
+    /// Whether the group still has members.
+    fn signal(&self, signal: i32) -> bool {
         // SAFETY: `killpg` takes plain integers and touches no memory.
-        unsafe { libc::killpg(self.0, signal) };
+        unsafe { libc::killpg(self.0, signal) == 0 }
     }
 }
 

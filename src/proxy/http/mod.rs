@@ -220,7 +220,7 @@ async fn handle_post(State(endpoint): State<Arc<Endpoint>>, request: Request) ->
         Ok(host) => host,
         Err((status, error)) => return refuse(status, None, error),
     };
-    let (out, outgoing) = Outbox::new();
+    let (out, outgoing) = Outbox::within(host.unread.clone());
     match message {
         Some(message) => host.handle(Ok(message), &out).await,
         None => host.receive(&body, &out).await,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::{StatusCode, header};
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -15,13 +16,13 @@ use crate::transport::Outgoing;
 
 /// Silence this long makes proxies and load balancers close a connection.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
-const COMMENT: &[u8] = b": keep-alive\n\n";
+const COMMENT: Bytes = Bytes::from_static(b": keep-alive\n\n");
 
 pub(super) fn refuse(status: StatusCode, id: Option<Id>, error: RpcError) -> Response {
-    json(status, Message::Response(protocol::Response { id, outcome: Err(error) }).to_line())
+    json(status, Message::Response(protocol::Response { id, outcome: Err(error) }).to_line().into())
 }
 
-fn json(status: StatusCode, body: Vec<u8>) -> Response {
+fn json(status: StatusCode, body: Bytes) -> Response {
     (status, [(header::CONTENT_TYPE, "application/json")], body).into_response()
 }
 
@@ -34,7 +35,9 @@ pub(super) async fn respond(
 ) -> Response {
     match timeout(KEEP_ALIVE, outgoing.recv()).await {
         Ok(None) => StatusCode::ACCEPTED.into_response(),
-        Ok(Some(reply)) if reply.is_reply => json(status_of(reply.error_code, era), reply.line),
+        Ok(Some(reply)) if reply.is_reply => {
+            json(status_of(reply.error_code, era), Bytes::from_owner(reply))
+        }
         first => stream(first.ok().flatten(), outgoing, guard),
     }
 }
@@ -56,15 +59,19 @@ pub(super) fn stream(
     outgoing: UnboundedReceiver<Outgoing>,
     guard: impl Send + 'static,
 ) -> Response {
-    let event =
-        |message: &Outgoing| [b"event: message\ndata: ", message.line.as_slice(), b"\n"].concat();
-    let opening = first.as_ref().map_or_else(|| COMMENT.to_vec(), event);
+    let event = |mut message: Outgoing| {
+        message.line = [b"event: message\ndata: ", message.line.as_slice(), b"\n"].concat();
+        Bytes::from_owner(message)
+    };
+    let opening = first.map_or(COMMENT, event);
     let rest = stream::unfold(Some((outgoing, guard)), move |state| async move {
         let (mut outgoing, guard) = state?;
         match timeout(KEEP_ALIVE, outgoing.recv()).await {
-            Ok(message) => message
-                .map(|message| (event(&message), (!message.is_reply).then_some((outgoing, guard)))),
-            Err(_) => Some((COMMENT.to_vec(), Some((outgoing, guard)))),
+            Ok(message) => message.map(|message| {
+                let rest = (!message.is_reply).then_some((outgoing, guard));
+                (event(message), rest)
+            }),
+            Err(_) => Some((COMMENT, Some((outgoing, guard)))),
         }
     });
     let headers = [

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
+use tokio::sync::mpsc::error::TrySendError;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -23,6 +24,7 @@ const SHARED_PATIENCE: Duration = Duration::from_secs(2);
 impl Connection {
     /// Takes one message from the wire. `related` is the request on whose stream it came.
     pub(in crate::servers) async fn receive(self: &Arc<Self>, text: &Bytes, related: Option<u64>) {
+        let text = &self.without_stray_prefix(text);
         let is_batch = text.starts_with(b"[");
         let batch = is_batch
             .then(|| Json::parse(text.clone()).ok())
@@ -34,6 +36,16 @@ impl Connection {
         for message in batch {
             self.receive_one(&message.into_bytes(), related).await;
         }
+    }
+
+    /// A server that logs without a newline puts its next message behind the log text.
+    fn without_stray_prefix(&self, text: &Bytes) -> Bytes {
+        let start = memchr::memchr(b'{', text).filter(|start| {
+            !matches!(text[..*start].trim_ascii(), b"" | b"[") && mentions_jsonrpc(text)
+        });
+        start
+            .inspect(|start| self.skip("text before a message", &text[..*start]))
+            .map_or_else(|| text.clone(), |start| text.slice(start..))
     }
 
     async fn receive_one(self: &Arc<Self>, text: &Bytes, related: Option<u64>) {
@@ -58,17 +70,17 @@ impl Connection {
         text: &[u8],
     ) {
         self.skip(&malformed.error.message(), text);
-        match malformed.id {
-            Some(id) if malformed.is_response => {
-                let failure =
-                    Failure::Broken(format!("its answer cannot be read: {}", malformed.error));
-                self.resolve(id.as_minted().unwrap_or(0), Err(failure)).await;
-            }
-            // A log line in JSON may have an `id` too, and wants no answer.
-            Some(id) if memchr::memmem::find(text, b"\"jsonrpc\"").is_some() => {
-                self.send(Message::response(id, Err(malformed.error))).await.ok();
-            }
-            _ => {}
+        // A log line in JSON may have an `id` too. An oversized line comes without its text.
+        let Some(id) = malformed.id.filter(|_| text.is_empty() || mentions_jsonrpc(text)) else {
+            return;
+        };
+        let is_request = memchr::memmem::find(text, b"\"method\"").is_some() || text.is_empty();
+        if malformed.is_response || !is_request {
+            let failure =
+                Failure::Broken(format!("its answer cannot be read: {}", malformed.error));
+            self.resolve(id.as_minted().unwrap_or(0), Err(failure)).await;
+        } else {
+            self.send(Message::response(id, Err(malformed.error))).await.ok();
         }
     }
 
@@ -98,6 +110,7 @@ impl Connection {
             _ => None,
         };
         if let Some(pending) = self.take_pending(id) {
+            pending.was_answered.store(true, Ordering::Relaxed);
             pending.answer.send(Answer { outcome, reserved }).ok();
         }
     }
@@ -123,7 +136,7 @@ impl Connection {
                 token.and_then(|token| token.strip_prefix(TOKEN_PREFIX)?.parse().ok())
             }
             method::ACKNOWLEDGED => subscription.or(related).or(Some(0)),
-            method::LOG => related.or_else(|| self.likely_cause()),
+            method::LOG => related.or_else(|| self.certain_cause()),
             method::RESOURCE_UPDATED => None,
             _ => related.filter(|_| subscription.is_none()),
         };
@@ -180,28 +193,16 @@ impl Connection {
                 let made_by_host = |id: &u64| {
                     self.with_pending(*id, |pending| pending.host.is_some()) == Some(true)
                 };
-                return match related.filter(made_by_host).or_else(|| self.likely_cause()) {
+                return match related.filter(made_by_host).or_else(|| self.certain_cause()) {
                     Some(call) => self.deliver(call, CallEvent::Request(request)).await,
-                    None => self.setup.events.emit(Event::Request(request)).await,
+                    None => self.place_question(request).await,
                 };
             }
         };
         self.send(Message::response(id, outcome)).await.ok();
     }
 
-    /// A pipe does not say which call caused a message. If all open calls are one host's, any of
-    /// them leads to that host; otherwise there is no guessing.
-    fn likely_cause(&self) -> Option<u64> {
-        if self.wire.has_request_streams() {
-            return None;
-        }
-        let pending = self.pending.lock();
-        let calls = pending.iter().flatten().filter(|(_, call)| call.host.is_some());
-        let (id, newest) = calls.clone().max_by_key(|(id, call)| (!call.is_parked, **id))?;
-        calls.clone().all(|(_, call)| call.host == newest.host).then_some(*id)
-    }
-
-    async fn deliver(&self, id: u64, event: CallEvent) {
+    pub(super) async fn deliver(&self, id: u64, event: CallEvent) {
         let Some((events, is_parked)) =
             self.with_pending(id, |pending| (pending.events.clone(), pending.is_parked))
         else {
@@ -212,9 +213,21 @@ impl Connection {
             // A second question while the first is open waits its turn without blocking the wire.
             _ if is_parked => drop(tokio::spawn(async move { events.send(event).await.ok() })),
             _ if self.setup.profile.is_shared => {
-                if events.send_timeout(event, SHARED_PATIENCE).await.is_err() {
-                    self.set_parked(id, true);
+                let was_lagging = self.with_pending(id, |pending| pending.is_lagging) == Some(true);
+
+                let is_lagging = match events.try_send(event) {
+                    Err(TrySendError::Full(event)) => {
+                        was_lagging || events.send_timeout(event, SHARED_PATIENCE).await.is_err()
+                    }
+                    _ => false,
+                };
+                if is_lagging && !was_lagging {
+                    tracing::warn!(
+                        "server {:?}: a host reads too slowly and misses notifications",
+                        self.setup.config.name
+                    );
                 }
+                self.with_pending(id, |pending| pending.is_lagging = is_lagging);
             }
             _ => {
                 let mut sending = std::pin::pin!(events.send(event));
@@ -225,4 +238,8 @@ impl Connection {
             }
         }
     }
+}
+
+fn mentions_jsonrpc(text: &[u8]) -> bool {
+    memchr::memmem::find(text, b"\"jsonrpc\"").is_some()
 }

@@ -1,5 +1,6 @@
 //! One JSON-RPC connection to a server: minting ids, and keeping track of open requests.
 
+mod attribution;
 mod inbound;
 
 use std::collections::{BTreeMap, HashMap};
@@ -45,6 +46,9 @@ struct Pending {
     host: Option<u64>,
     /// Nobody is reading its events.
     is_parked: bool,
+    /// Its host reads too slowly, and misses notifications until it catches up.
+    is_lagging: bool,
+    was_answered: Arc<AtomicBool>,
     events: mpsc::Sender<CallEvent>,
     answer: oneshot::Sender<Answer>,
 }
@@ -120,6 +124,8 @@ impl Connection {
                 Pending {
                     host: caller.host,
                     is_parked: false,
+                    is_lagging: false,
+                    was_answered: Arc::default(),
                     events: events_in,
                     answer: answer_in,
                 },
@@ -211,6 +217,10 @@ impl Connection {
     /// Whether the request was still open.
     pub(super) fn forget(&self, id: u64) -> bool {
         self.take_pending(id).is_some()
+    }
+
+    pub(super) fn awaits_host(&self) -> bool {
+        !self.server_requests.lock().is_empty()
     }
 
     pub(super) fn forget_request(&self, id: &Id) {

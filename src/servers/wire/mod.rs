@@ -22,7 +22,7 @@ use crate::transport::Outbox;
 pub(super) enum Wire {
     Pipes(Outbox),
     Streamable(streamable::Streamable),
-    OldSse(old_sse::OldSse),
+    OldSse(Box<old_sse::OldSse>),
 }
 
 /// `transport` applies to a URL.

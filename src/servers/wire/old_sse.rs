@@ -31,7 +31,8 @@ pub(super) async fn connect(
     let post_url = post_url.filter(|url| url.origin() == http.url.origin());
     let post_url = post_url
         .ok_or_else(|| Failure::broken("its event stream names no endpoint on its own origin"))?;
-    let connection = Connection::new(setup.clone(), Wire::OldSse(OldSse { http, post_url }));
+    let connection =
+        Connection::new(setup.clone(), Wire::OldSse(Box::new(OldSse { http, post_url })));
     let reader = connection.clone();
     tokio::spawn(async move {
         if let Some(failure) = reader.ended.run_until_cancelled(read(&reader, stream)).await {

@@ -88,6 +88,13 @@ impl Streamable {
         headers: HeaderMap,
     ) {
         let failure = self.post(&connection, id, &request, headers).await.err();
+        // A session outlives a failed request, so its supervisor does not hear of this one.
+        if self.0.session.get().is_some() && !connection.ended.is_cancelled() {
+            let (metrics, label) =
+                (&connection.setup.context.metrics, [&connection.setup.config.name]);
+            metrics.server_up.with_label_values(&label).set(failure.is_none().into());
+            metrics.server_failures.with_label_values(&label).inc_by(failure.is_some().into());
+        }
         let failure =
             failure.unwrap_or_else(|| Failure::broken("it ended its response without an answer"));
         connection.resolve(id, Err(failure)).await;
@@ -126,6 +133,11 @@ impl Streamable {
             return self.read_answer(connection, id, http.events(response)).await;
         }
         let body = self.read_body(response).await?;
+        if body.starts_with(b"<") {
+            return Err(Failure::broken(
+                "it answered with a web page; is its `url` the MCP endpoint?",
+            ));
+        }
         if !body.is_empty() {
             connection.receive(&body, Some(id)).await;
         }

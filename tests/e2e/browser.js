@@ -1,0 +1,2 @@
+// Stands in for a user who approves the login at once.
+await fetch(process.argv[2]);

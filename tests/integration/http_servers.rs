@@ -1,0 +1,135 @@
+//! Servers that the proxy reaches over HTTP.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use serde_json::json;
+use tokio_rustls::rustls;
+
+use crate::support::*;
+
+fn plain(request: &HttpRequest) -> HttpReply {
+    request.served_by(&Offer::legacy(&["echo"]))
+}
+
+#[test]
+fn a_transport_error_fails_its_call_and_nothing_else() {
+    let upstream = HttpMock::new(|request| match request.json()["method"].as_str() {
+        Some("tools/call" | "notifications/x") => HttpReply::status(500),
+        _ => plain(request),
+    });
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let home = Home::new();
+    let proxy = home
+        .proxy(
+            &format!(
+                "{}[servers.down]\nurl = 'http://{closed}/?key=hunter2hunter2'",
+                upstream.entry("up")
+            ),
+            &[],
+        )
+        .greeted();
+    proxy.tool_names();
+    proxy.host.notify("notifications/x", json!({}));
+    assert_eq!(
+        proxy.call("up__echo", json!({}))["error"]["message"],
+        r#"ctxtax: server "up": it answered HTTP 500 Internal Server Error"#
+    );
+    let refused = proxy.call("down__echo", json!({})).to_string();
+    assert!(refused.contains("cannot reach it") && !refused.contains("hunter2"), "{refused}");
+    assert_eq!((upstream.posts_of("tools/call").len(), proxy.host.untaken().len()), (1, 0));
+}
+
+#[test]
+fn a_forgotten_session_is_renewed_and_the_call_sent_once_more() {
+    let generation = Arc::new(AtomicU64::new(0));
+    let current = generation.clone();
+    let forgetful = HttpMock::new(move |request| {
+        let session = current.load(Ordering::SeqCst).to_string();
+        let is_known =
+            request.json()["method"] == "initialize" || request.header("mcp-session-id") == session;
+        if is_known {
+            plain(request).with("mcp-session-id", session)
+        } else {
+            HttpReply::status(404)
+        }
+    });
+    let (home, other) = (Home::new(), HttpMock::new(plain));
+    let mut proxy = home.proxy(&(forgetful.entry("a") + &other.entry("b")), &[]).greeted();
+    proxy.tool_names();
+    generation.store(1, Ordering::SeqCst);
+    assert_eq!(proxy.call("a__echo", json!({"text": "again"}))["result"], text_result("again"));
+    assert_eq!([&forgetful, &other].map(|server| server.posts_of("initialize").len()), [2, 1]);
+    proxy.finish();
+    assert_eq!(forgetful.requests().last().unwrap().method, "DELETE");
+}
+
+#[test]
+fn headers_are_computed_for_the_servers_own_name() {
+    let schema = json!({"type": "object", "properties": {"text": {"type": "string", "x-mcp-header": "Text"}}});
+    let offer =
+        Offer { tools: vec![json!({"name": "echo", "inputSchema": schema})], ..Offer::modern(&[]) };
+    let (home, upstream) = (Home::new(), HttpMock::new(move |request| request.served_by(&offer)));
+    let proxy = home
+        .proxy(
+            &(upstream.entry("a") + "headers.X-Team = '${TEAM:-blue}'\n" + &upstream.entry("b")),
+            &[],
+        )
+        .greeted();
+    assert_eq!(proxy.call("a__echo", json!({"text": "é"}))["result"], text_result("é"));
+    let call = &upstream.posts_of("tools/call")[0];
+    assert_eq!(
+        ["mcp-name", "mcp-param-text", "mcp-protocol-version", "x-team"]
+            .map(|name| call.header(name)),
+        ["echo", "=?base64?w6k=?=", "2026-07-28", "blue"]
+    );
+}
+
+#[test]
+fn a_private_ca_is_trusted_only_when_named() {
+    let mut authority = rcgen::CertificateParams::default();
+    authority.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    authority.distinguished_name.push(rcgen::DnType::CommonName, "test authority");
+    let authority =
+        rcgen::CertifiedIssuer::self_signed(authority, rcgen::KeyPair::generate().unwrap())
+            .unwrap();
+    let key = rcgen::KeyPair::generate().unwrap();
+    let certificate = rcgen::CertificateParams::new(["127.0.0.1".to_owned()])
+        .unwrap()
+        .signed_by(&key, &authority)
+        .unwrap();
+    let tls = rustls::ServerConfig::builder_with_provider(
+        rustls::crypto::aws_lc_rs::default_provider().into(),
+    )
+    .with_safe_default_protocol_versions()
+    .unwrap()
+    .with_no_client_auth();
+    let tls = tls
+        .with_single_cert(vec![certificate.der().clone()], key.serialize_der().try_into().unwrap())
+        .unwrap();
+    let (home, upstream) = (Home::new(), HttpMock::start(Some(Arc::new(tls).into()), plain));
+    home.write("ca.pem", authority.pem());
+    home.write(
+        "ctxtax.toml",
+        upstream.entry("trusting") + "ca_file = 'ca.pem'\n" + &upstream.entry("wary"),
+    );
+    let servers = home.run(&["measure", "--json", "ctxtax.toml"]).json()["servers"].take();
+    assert_eq!(servers[0]["tools"][0]["name"], "echo", "{servers}");
+    assert!(servers[1]["error"].as_str().unwrap().contains("ca_file"), "{servers}");
+}
+
+#[test]
+fn the_proxy_variables_are_honoured() {
+    let (home, upstream, gateway) = (Home::new(), HttpMock::new(plain), HttpMock::new(plain));
+    let measure = |bypass| {
+        Outcome::of(
+            home.command(&["measure", "--url", &upstream.origin])
+                .env("HTTP_PROXY", &gateway.origin)
+                .env("NO_PROXY", bypass),
+        )
+        .status
+    };
+    assert_eq!((measure(""), upstream.requests().len()), (0, 0));
+    assert!(gateway.requests()[0].uri.starts_with(&upstream.origin));
+    assert_eq!((measure("127.0.0.1"), upstream.posts_of("initialize").len()), (0, 1));
+}

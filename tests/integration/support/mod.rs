@@ -1,0 +1,206 @@
+mod http_mock;
+mod peer;
+mod server;
+
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+pub use http_mock::{HttpMock, HttpReply, HttpRequest, Response, http};
+pub use peer::Peer;
+pub use server::{Offer, Server, text_result, tool};
+
+/// Only a failing test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = check() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// The reference count.
+pub fn tokens(text: &str) -> u64 {
+    tiktoken_rs::o200k_base_singleton().encode_ordinary(text).len() as u64
+}
+
+/// The `_meta` of a 2026-07-28 request.
+pub fn modern_meta(capabilities: Value) -> Value {
+    json!({
+        "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+        "io.modelcontextprotocol/clientCapabilities": capabilities,
+        "io.modelcontextprotocol/clientInfo": {"name": "test-host", "version": "1"},
+    })
+}
+
+pub fn greeting(revision: &str, capabilities: Value) -> Value {
+    json!({"protocolVersion": revision, "capabilities": capabilities, "clientInfo": {"name": "test-host", "version": "1"}})
+}
+
+pub struct Home(tempfile::TempDir);
+
+pub struct Outcome {
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+/// A running `ctxtax`, and the host's end of its pipes.
+pub struct Proxy {
+    pub host: Peer,
+    pub process: Child,
+    stderr: Arc<Mutex<String>>,
+}
+
+impl Home {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        std::fs::write(self.path(name), contents).unwrap();
+    }
+
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_ctxtax"));
+        command.args(args).current_dir(self.0.path()).env_clear().env("HOME", self.0.path());
+        command.env("PATH", std::env::var_os("PATH").unwrap());
+        command
+    }
+
+    pub fn run(&self, args: &[&str]) -> Outcome {
+        Outcome::of(&mut self.command(args))
+    }
+
+    pub fn json(&self, args: &[&str]) -> Value {
+        let outcome = self.run(&[&["--json"], args].concat());
+        assert_eq!(outcome.status, 0, "{}", outcome.stderr);
+        outcome.json()
+    }
+
+    pub fn start(&self, args: &[&str]) -> Proxy {
+        Proxy::spawn(self.command(args))
+    }
+
+    /// A proxy with this `ctxtax.toml`, not yet greeted.
+    pub fn proxy(&self, config: &str, args: &[&str]) -> Proxy {
+        self.write("ctxtax.toml", config);
+        self.start(&[&["proxy", "--config", "ctxtax.toml"], args].concat())
+    }
+}
+
+impl Outcome {
+    pub fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self {
+            status: output.status.code().unwrap(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap()
+    }
+}
+
+impl Proxy {
+    pub fn spawn(mut command: Command) -> Self {
+        let mut process = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let stderr = Arc::new(Mutex::new(String::new()));
+        let (log, lines) = (stderr.clone(), BufReader::new(process.stderr.take().unwrap()).lines());
+        std::thread::spawn(move || {
+            lines.map_while(Result::ok).for_each(|line| *log.lock() += &(line + "\n"))
+        });
+        Self {
+            host: Peer::new(process.stdout.take().unwrap(), process.stdin.take().unwrap()),
+            process,
+            stderr,
+        }
+    }
+
+    pub fn greeted(self) -> Self {
+        self.greet("2025-11-25", json!({}));
+        self
+    }
+
+    pub fn greet(&self, revision: &str, capabilities: Value) -> Value {
+        let result = self.host.result("initialize", greeting(revision, capabilities));
+        self.host.notify("notifications/initialized", json!({}));
+        result
+    }
+
+    pub fn tool_names(&self) -> Vec<String> {
+        let tools = self.host.result("tools/list", json!({}))["tools"].take();
+        tools
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|tool| tool["name"].as_str().unwrap().to_owned())
+            .collect()
+    }
+
+    /// The whole response.
+    pub fn call(&self, name: &str, arguments: Value) -> Value {
+        self.host.request("tools/call", json!({"name": name, "arguments": arguments}))
+    }
+
+    /// The log, once it holds `text`.
+    pub fn logged(&self, text: &str) -> String {
+        eventually(text, || Some(self.stderr.lock().clone()).filter(|log| log.contains(text)))
+    }
+
+    /// The first `http://HOST:PORT` in the log.
+    pub fn origin(&self) -> String {
+        let log = self.logged("listening on http://");
+        format!("http://{}", log.split("http://").nth(1).unwrap().split('/').next().unwrap())
+    }
+
+    pub fn metrics(&self) -> String {
+        http("GET", &format!("{}/metrics", self.origin()), &[], "").text()
+    }
+
+    pub fn signal(&self, signal: i32) {
+        // SAFETY: `kill` takes plain integers.
+        unsafe { libc::kill(self.process.id() as i32, signal) };
+    }
+
+    pub fn wait(&mut self) -> Option<i32> {
+        eventually("the proxy to exit", || self.process.try_wait().unwrap()).code()
+    }
+
+    /// Ends the input, and expects a clean exit.
+    pub fn finish(&mut self) {
+        self.host.hang_up();
+        assert_eq!(self.wait(), Some(0), "{}", self.stderr.lock());
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.process.kill().and_then(|()| self.process.wait()).ok();
+        if std::thread::panicking() {
+            eprintln!("the proxy's log:\n{}", self.stderr.lock());
+        }
+    }
+}
