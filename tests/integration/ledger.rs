@@ -67,7 +67,8 @@ fn an_unusable_ledger_warns_once_and_is_left_as_it_was() {
             Connection::open(home.path("ledger")).unwrap().execute_batch(sql).unwrap()
         }
     };
-    let faults: [(&dyn Fn(&Home), _); 3] = [
+    type Spoil<'a> = &'a dyn Fn(&Home);
+    let faults: [(Spoil, _); 3] = [
         (&|home| home.write("ledger", "not a database, ".repeat(100)), "move the file aside"),
         (&sql("CREATE TABLE theirs (x)"), "another program's database"),
         (&sql("PRAGMA application_id = 1668577396; PRAGMA user_version = 99"), "upgrade ctxtax"),
