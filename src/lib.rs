@@ -29,6 +29,7 @@ mod metrics;
 mod store;
 mod transport;
 
+mod embeddings;
 mod oauth;
 
 // Running servers, what hosts are shown of them, and the count of it.
@@ -50,3 +51,11 @@ mod cli;
 
 #[doc(hidden)]
 pub use cli::main;
+
+#[doc(hidden)]
+pub mod for_benches {
+    pub use crate::catalog::search::{Document, Index};
+    pub use crate::config::EmbeddingSettings;
+    pub use crate::embeddings::Embedder;
+    pub use crate::protocol::Json;
+}

@@ -1,16 +1,21 @@
 //! What a server offers, under which names, and what of it is allowed. No I/O.
 
+mod compact;
 pub mod names;
 mod policy;
 mod saved;
+pub mod search;
+mod signature;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use compact::compacted;
 pub use policy::{Policy, ToolCount};
 pub use saved::SavedCatalog;
+pub use signature::{Detail, signature};
 
 use crate::protocol::{Era, Json};
 

@@ -2,13 +2,18 @@
 
 use wildmatch::WildMatch;
 
-use crate::config::ServerConfig;
+use crate::config::{Mode, ToolRules};
 
 /// Globs over the server's own tool names: `*` is any text and `?` one character.
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
     enabled: Option<Globs>,
     disabled: Globs,
+    pinned: Globs,
+    readonly: Globs,
+    confirm: Globs,
+    is_trusted: bool,
+    pub mode: Option<Mode>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -38,14 +43,32 @@ impl std::fmt::Display for ToolCount {
 
 impl Policy {
     pub fn disabling(tools: &[String]) -> Self {
-        Self { enabled: None, disabled: Globs::new(tools) }
+        Self { disabled: Globs::new(tools), ..Self::default() }
     }
 
-    pub fn of(server: &ServerConfig) -> Self {
+    pub fn of(rules: &ToolRules) -> Self {
         Self {
-            enabled: server.enabled_tools.as_deref().map(Globs::new),
-            disabled: Globs::new(&server.disabled_tools),
+            enabled: rules.enabled.as_deref().map(Globs::new),
+            disabled: Globs::new(&rules.disabled),
+            pinned: Globs::new(&rules.pinned),
+            readonly: Globs::new(&rules.readonly),
+            confirm: Globs::new(&rules.confirm),
+            is_trusted: rules.trusted,
+            mode: rules.mode,
         }
+    }
+
+    pub fn pins(&self, tool: &str) -> bool {
+        self.pinned.matches(tool)
+    }
+
+    pub fn confirms(&self, tool: &str) -> bool {
+        self.confirm.matches(tool)
+    }
+
+    /// A server's own claim counts only if the server is trusted.
+    pub fn is_read_only(&self, tool: &str, claims_so: bool) -> bool {
+        self.readonly.matches(tool) || (self.is_trusted && claims_so)
     }
 
     /// `disabled_tools` wins over `enabled_tools`.
@@ -55,12 +78,16 @@ impl Policy {
     }
 
     pub fn restricts(&self) -> bool {
-        self.enabled.is_some() || !self.disabled.0.is_empty()
+        self.enabled.is_some() || !self.disabled.0.is_empty() || !self.confirm.0.is_empty()
     }
 
     /// Globs that match none of `tools`, which usually means a typing mistake.
     pub fn unmatched<'a>(&self, tools: impl Iterator<Item = &'a str> + Clone) -> Vec<String> {
-        let globs = self.enabled.iter().chain([&self.disabled]).flat_map(|globs| &globs.0);
+        let globs = self
+            .enabled
+            .iter()
+            .chain([&self.disabled, &self.pinned, &self.readonly, &self.confirm])
+            .flat_map(|globs| &globs.0);
         globs
             .filter(|glob| !tools.clone().any(|tool| glob.matches(tool)))
             .map(WildMatch::pattern)

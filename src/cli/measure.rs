@@ -7,7 +7,7 @@ use clap::{Args, value_parser};
 
 use super::one_server::OneServer;
 use super::{Shared, Verdict, output, process};
-use crate::config::{Config, Span};
+use crate::config::{Config, Presentation, Span};
 use crate::host_files::Environment;
 use crate::measure::{self, Growth, Inputs, Measurement, Options};
 use crate::text::grouped;
@@ -22,6 +22,9 @@ pub(super) struct Arguments {
     config: Vec<PathBuf>,
     #[command(flatten)]
     server: OneServer,
+    /// Count schemas as `proxy --compact` serves them
+    #[arg(long)]
+    compact: bool,
     /// Show the cost over this many turns
     #[arg(long, default_value_t = 20, value_name = "N", value_parser = value_parser!(u64).range(1..=1_000_000))]
     turns: u64,
@@ -60,8 +63,13 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
     let baseline = arguments.baseline.as_deref().map(Growth::read_baseline).transpose()?;
 
     let tokenizer = shared.tokenizer.or(inputs.tokenizer).unwrap_or_default();
+    let presentation = Presentation {
+        compact: arguments.compact || inputs.presentation.compact,
+        ..inputs.presentation
+    };
     let gathered = process::block_on(false, inputs.gather())?;
     let options = Options {
+        presentation,
         tokenizer,
         turns: arguments.turns,
         context_window: arguments.context_window,

@@ -1,5 +1,6 @@
 //! Arguments, and the wiring behind each command.
 
+mod demo;
 mod login;
 mod measure;
 mod one_server;
@@ -10,11 +11,10 @@ mod report;
 
 use std::process::ExitCode;
 
-use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 
+use crate::text;
 use crate::tokens::Tokenizer;
-use crate::{demo, text};
 
 /// Measures what MCP tools cost in model context, turn by turn.
 #[derive(Parser)]
@@ -79,12 +79,12 @@ pub fn main() -> ExitCode {
     let Cli { command, shared } = Cli::parse();
     let logs = process::start_logging();
     let outcome = match command {
-        Command::Demo => run_demo(&shared),
+        Command::Demo => demo::run(&shared),
         Command::Measure(arguments) => measure::run(arguments, &shared),
         Command::Proxy(arguments) => proxy::run(arguments, &shared),
         Command::Report(arguments) => report::run(arguments, &shared),
         Command::Login(arguments) => login::run(&arguments),
-        Command::DemoServer { name } => demo::serve(&name).map(|()| Verdict::Done),
+        Command::DemoServer { name } => crate::demo::serve(&name).map(|()| Verdict::Done),
     };
     drop(logs);
     match outcome {
@@ -97,24 +97,4 @@ pub fn main() -> ExitCode {
             ExitCode::from(2)
         }
     }
-}
-
-fn run_demo(shared: &Shared) -> Result<Verdict> {
-    #[derive(serde::Serialize)]
-    struct Synthetic<'a> {
-        synthetic: bool,
-        #[serde(flatten)]
-        report: &'a crate::report::Report,
-    }
-
-    let report = demo::run(shared.tokenizer.unwrap_or_default())?;
-    if shared.json {
-        output::json(&Synthetic { synthetic: true, report: &report })?;
-    } else {
-        output::text(format_args!(
-            "{}\n\n{report}\nNow try your own: ctxtax measure path/to/.mcp.json\n",
-            demo::STORY
-        ))?;
-    }
-    Ok(Verdict::Done)
 }

@@ -6,7 +6,8 @@ use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::{Shared, Verdict, process};
-use crate::config::{Config, Span};
+use crate::config::{Config, Mode, Span};
+use crate::embeddings::Embedder;
 use crate::host_files::Environment;
 use crate::proxy::{self, Proxy};
 use crate::servers::Context;
@@ -20,6 +21,12 @@ pub(super) struct Arguments {
     config: Option<PathBuf>,
     #[command(flatten)]
     server: super::one_server::OneServer,
+    /// How tools are shown to the model [default: always-on]
+    #[arg(long)]
+    mode: Option<Mode>,
+    /// Remove from schemas what cannot affect them
+    #[arg(long)]
+    compact: bool,
     /// Serve /mcp, /metrics and /healthz over HTTP instead of stdio (HOST:PORT, or a loopback PORT)
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
@@ -47,8 +54,20 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
     ensure!(
         !config.servers.is_empty(),
         "{} enables no server; add one",
-        arguments.config.unwrap_or_default().display()
+        arguments.config.clone().unwrap_or_default().display()
     );
+    let (mode, compact) = (arguments.mode, arguments.compact);
+    let apply_flags = move |mut config: Config| {
+        config.presentation.mode = mode.unwrap_or(config.presentation.mode);
+        config.presentation.compact |= compact;
+        config
+    };
+    config = apply_flags(config);
+    let embedder = config
+        .embeddings
+        .clone()
+        .map(|settings| Embedder::new(settings, !arguments.no_cache))
+        .transpose()?;
     config.turns.gap = arguments.turn_gap.unwrap_or(config.turns.gap);
     config.turns.conversation_idle =
         arguments.conversation_idle.unwrap_or(config.turns.conversation_idle);
@@ -73,7 +92,13 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
         let (hosts, metrics) =
             (bind(&arguments.listen, "/mcp").await?, bind(&arguments.metrics, "/metrics").await?);
         let limits = config.limits;
-        let proxy = Proxy::new(config, context, tokenizer, ledger);
+        let proxy = Proxy::new(config, context, tokenizer, ledger, embedder);
+        if let Some(path) = arguments.config.clone() {
+            let proxy = proxy.clone();
+            tokio::spawn(async move {
+                proxy.follow(&path, || Config::load(&path, &environment).map(apply_flags)).await
+            });
+        }
         if let Some(listener) = metrics {
             tokio::spawn(listener.serve(proxy::http::metrics_routes(&proxy), limits));
         }

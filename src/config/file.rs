@@ -10,8 +10,8 @@ use serde::Deserialize;
 
 use super::server::{Secrets, names_a_secret, parse_url, url_secrets};
 use super::{
-    Config, Endpoint, HttpTransport, Launch, Limits, ListenerSettings, OAuthSettings, Program,
-    ServerConfig, Span, TurnSettings,
+    Config, EmbeddingSettings, Endpoint, HttpTransport, Launch, Limits, ListenerSettings, Mode,
+    OAuthSettings, Presentation, Program, ServerConfig, Span, ToolRules, TurnSettings,
 };
 use crate::host_files::{Environment, Expansion, HostServer};
 use crate::protocol::Era;
@@ -22,6 +22,11 @@ const MAX_SERVERS: usize = 500;
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct File {
+    mode: Mode,
+    compact: bool,
+    auto_budget: Option<u64>,
+    apps: bool,
+    embeddings: Option<EmbeddingSettings>,
     tokenizer: Option<Tokenizer>,
     ledger: Option<String>,
     turns: TurnSettings,
@@ -46,6 +51,11 @@ struct Entry {
     enabled: Option<bool>,
     enabled_tools: Option<Vec<String>>,
     disabled_tools: Vec<String>,
+    mode: Option<Mode>,
+    pinned_tools: Vec<String>,
+    readonly_tools: Vec<String>,
+    confirm_tools: Vec<String>,
+    trusted: bool,
     call_timeout: Option<Span>,
 }
 
@@ -123,12 +133,23 @@ impl File {
         self.listener.token = self.listener.token.map(|token| expansion.expand(&token));
         let ledger = self.ledger.map(|ledger| expansion.expand(&ledger));
         let ledger = ledger.map(|ledger| dialect.path(&ledger, environment).display().to_string());
+        if let Some(EmbeddingSettings { url, api_key, .. }) = &mut self.embeddings {
+            api_key.iter_mut().chain([url]).for_each(|value| *value = expansion.expand(value));
+        }
         mistakes.extend(unset_variable(&expansion));
         if !mistakes.is_empty() {
             bail!("{}", mistakes.join("\n"));
         }
+        let auto_budget = self.auto_budget.unwrap_or(Presentation::default().auto_budget);
         Ok(Config {
             servers,
+            presentation: Presentation {
+                mode: self.mode,
+                compact: self.compact,
+                auto_budget,
+                apps: self.apps,
+            },
+            embeddings: self.embeddings,
             tokenizer: self.tokenizer,
             ledger,
             turns: self.turns,
@@ -176,8 +197,15 @@ impl Entry {
             name: name.to_owned(),
             launch,
             protocol: self.protocol,
-            enabled_tools: self.enabled_tools,
-            disabled_tools: self.disabled_tools,
+            tools: ToolRules {
+                mode: self.mode,
+                enabled: self.enabled_tools,
+                disabled: self.disabled_tools,
+                pinned: self.pinned_tools,
+                readonly: self.readonly_tools,
+                confirm: self.confirm_tools,
+                trusted: self.trusted,
+            },
             call_timeout: self.call_timeout,
             secrets: Secrets::new(secrets),
         };

@@ -2,6 +2,7 @@
 
 mod file;
 mod limits;
+mod presentation;
 mod server;
 mod server_name;
 mod units;
@@ -13,6 +14,7 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 
 pub use limits::Limits;
+pub use presentation::{EmbeddingSettings, Mode, Presentation, ToolRules};
 pub use server::{Endpoint, HttpTransport, Launch, OAuthSettings, Program, ServerConfig};
 pub use units::{Size, Span};
 
@@ -25,6 +27,8 @@ use crate::tokens::Tokenizer;
 pub struct Config {
     /// The enabled servers, in the file's order.
     pub servers: Vec<Arc<ServerConfig>>,
+    pub presentation: Presentation,
+    pub embeddings: Option<EmbeddingSettings>,
     pub tokenizer: Option<Tokenizer>,
     pub ledger: Option<String>,
     pub turns: TurnSettings,

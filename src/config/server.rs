@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use url::Url;
 
-use super::{Span, server_name};
+use super::{Span, ToolRules, server_name};
 use crate::protocol::Era;
 
 /// Shorter values, such as `1` or `true`, would blank out ordinary text.
@@ -20,8 +20,7 @@ pub struct ServerConfig {
     pub launch: Launch,
     /// The era to speak, instead of finding out.
     pub protocol: Option<Era>,
-    pub enabled_tools: Option<Vec<String>>,
-    pub disabled_tools: Vec<String>,
+    pub tools: ToolRules,
     pub call_timeout: Option<Span>,
     pub(super) secrets: Secrets,
 }
@@ -81,8 +80,7 @@ impl ServerConfig {
             name,
             launch,
             protocol: None,
-            enabled_tools: None,
-            disabled_tools: Vec::new(),
+            tools: ToolRules::default(),
             call_timeout: None,
             secrets: Secrets::default(),
         }

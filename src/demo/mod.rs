@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 pub use server::serve;
 
+use crate::config::Mode;
 use crate::protocol::{Message, Revision, meta, method};
 use crate::report::{Report, Selection};
 use crate::store::Ledger;
@@ -51,8 +52,29 @@ fn conversation() -> [(u32, &'static str, Value); 9] {
     ]
 }
 
+/// In a lean mode, each turn with calls follows an extra one that looks its tools up.
+fn conversation_in(mode: Mode) -> Vec<(u32, &'static str, Value)> {
+    if mode == Mode::AlwaysOn {
+        return conversation().into();
+    }
+    let mut calls = Vec::new();
+    for (extra, group) in (0..).zip(conversation().chunk_by(|first, second| first.0 == second.0)) {
+        let (turn, names) = (group[0].0 + extra, group.iter().map(|(_, name, _)| *name));
+        match mode {
+            Mode::Search => calls.extend(
+                names.map(|name| (turn, "search_tools", json!({"query": name.replace('_', " ")}))),
+            ),
+            _ => calls.push((turn, "describe_tools", json!({"names": names.collect::<Vec<_>>()}))),
+        }
+        calls.extend(group.iter().map(|(_, name, arguments)| {
+            (turn + 1, "call_tool", json!({"name": name, "arguments": arguments}))
+        }));
+    }
+    calls
+}
+
 /// Everything is kept in a temporary folder, so the user's ledger and cache stay as they are.
-pub fn run(tokenizer: Tokenizer) -> Result<Report> {
+pub fn run(mode: Mode, tokenizer: Tokenizer) -> Result<Report> {
     let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
     let (config, ledger) =
         (folder.path().join("servers.json"), folder.path().join("ledger.sqlite"));
@@ -63,15 +85,29 @@ pub fn run(tokenizer: Tokenizer) -> Result<Report> {
     };
     let servers: IndexMap<_, _> = setup::servers().into_iter().map(entry).collect();
     std::fs::write(&config, json!({"mcpServers": servers}).to_string())?;
-    converse(&program, &config, &ledger, tokenizer)?;
+    converse(&program, &config, &ledger, mode, tokenizer)?;
     let history = Ledger::open(&ledger)?.history(Default::default())?;
     Ok(Report::new(history, &Selection::default()))
 }
 
-fn converse(program: &Path, config: &Path, ledger: &Path, tokenizer: Tokenizer) -> Result<()> {
+fn converse(
+    program: &Path,
+    config: &Path,
+    ledger: &Path,
+    mode: Mode,
+    tokenizer: Tokenizer,
+) -> Result<()> {
     let mut command = Command::new(program);
     command
-        .args(["proxy", "--no-cache", "--tokenizer", tokenizer.name(), "--config"])
+        .args([
+            "proxy",
+            "--no-cache",
+            "--mode",
+            mode.name(),
+            "--tokenizer",
+            tokenizer.name(),
+            "--config",
+        ])
         .arg(config)
         .arg("--ledger")
         .arg(ledger);
@@ -92,10 +128,11 @@ fn converse(program: &Path, config: &Path, ledger: &Path, tokenizer: Tokenizer) 
             if let Ok(Message::Response(response)) =
                 Message::parse(&lines.next().context("the proxy hung up")??.into(), 64)
             {
-                return response
+                let result = response
                     .outcome
-                    .map(drop)
-                    .or_else(|error| bail!("the demo's request failed: {error}"));
+                    .or_else(|error| bail!("the demo's request failed: {error}"))?;
+                ensure!(result.get("isError").is_none(), "the demo's call failed: {result:?}");
+                return Ok(());
             }
         }
     };
@@ -104,7 +141,7 @@ fn converse(program: &Path, config: &Path, ledger: &Path, tokenizer: Tokenizer) 
     send(Message::request(1, method::INITIALIZE, Some(greeting.into())))?;
     send(Message::notification(method::INITIALIZED, None))?;
     send(Message::request(2, "tools/list", None))?;
-    for (id, (turn, name, arguments)) in (3..).zip(conversation()) {
+    for (id, (turn, name, arguments)) in (3..).zip(conversation_in(mode)) {
         let params = json!({"name": name, "arguments": arguments, meta::KEY: {meta::TURN: turn, meta::CONVERSATION: "late-deliveries"}});
         send(Message::request(id, method::CALL_TOOL, Some(params.into())))?;
     }

@@ -10,7 +10,7 @@ use futures_util::{StreamExt, stream};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::catalog::{Catalog, ListKind, Policy, SavedCatalog};
-use crate::config::{Config, Loaded, ServerConfig, Span};
+use crate::config::{Config, Loaded, Presentation, ServerConfig, Span};
 use crate::host_files::Environment;
 use crate::servers::{ClientProfile, Context, Events, Server};
 use crate::text;
@@ -37,6 +37,8 @@ pub struct Inputs {
     inputs: Vec<Input>,
     /// The first that a config file names.
     pub tokenizer: Option<Tokenizer>,
+    /// That of the last config file.
+    pub presentation: Presentation,
     /// Overrides each file's `limits.start_timeout`.
     timeout: Option<Span>,
 }
@@ -67,6 +69,9 @@ impl Inputs {
             ..Context::default()
         });
         self.tokenizer = self.tokenizer.or(config.tokenizer);
+        if path.is_some() {
+            self.presentation = config.presentation;
+        }
         self.inputs
             .extend(config.servers.into_iter().map(|server| Input::Live(server, context.clone())));
     }
@@ -125,6 +130,7 @@ impl Input {
 }
 
 async fn ask(config: Arc<ServerConfig>, context: &Arc<Context>) -> Gathered {
+    let policy = Arc::new(Policy::of(&config.tools));
     let server = Server::start(config, context, Arc::new(ClientProfile::own()), Events::default());
     let failure = server.ensure(ListKind::Tools).await.err();
     let stderr = if failure.is_some() { server.stderr_tail() } else { Vec::new() };
@@ -135,7 +141,7 @@ async fn ask(config: Arc<ServerConfig>, context: &Arc<Context>) -> Gathered {
     server.stop();
     Gathered {
         name: server.name().to_owned(),
-        policy: server.policy.clone(),
+        policy,
         catalog: server.catalog().filter(|_| failure.is_none()),
         error: failure
             .map(|failure| server.describe(&failure))

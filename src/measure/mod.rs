@@ -13,10 +13,14 @@ pub use baseline::Growth;
 pub use gather::{Gathered, Inputs};
 
 use crate::catalog::{ListKind, SavedCatalog, ToolCount, names};
+use crate::config::{Mode, Presentation};
+use crate::protocol::Era;
+use crate::surface::{Offer, Surface, View};
 use crate::tokens::{DefinitionCost, Tokenizer};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
+    pub presentation: Presentation,
     pub tokenizer: Tokenizer,
     pub turns: u64,
     pub context_window: u64,
@@ -28,6 +32,8 @@ pub struct Options {
 pub struct Measurement {
     pub tokenizer: Tokenizer,
     pub tools: ToolCount,
+    /// Whether the figures are of compacted schemas.
+    pub compact: bool,
     /// Of the enabled tools.
     pub definitions: u64,
     pub instructions: u64,
@@ -39,6 +45,8 @@ pub struct Measurement {
     /// Some servers or tools are missing from these figures.
     pub partial: bool,
     pub servers: Vec<MeasuredServer>,
+    /// What the proxy would serve.
+    pub modes: Vec<MeasuredMode>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub baseline: Option<Growth>,
     #[serde(skip)]
@@ -69,15 +77,71 @@ pub struct MeasuredTool {
     pub cost: DefinitionCost,
 }
 
+#[derive(Debug, Serialize)]
+pub struct MeasuredMode {
+    pub mode: Mode,
+    pub compact: bool,
+    /// Entries of `tools/list`.
+    pub listed: u64,
+    pub definitions: u64,
+    pub instructions: u64,
+    pub per_turn: u64,
+    /// Why `auto` chose as it did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+fn modes(gathered: &[Gathered], options: Options) -> Vec<MeasuredMode> {
+    let offers = Offer::all(
+        gathered
+            .iter()
+            .map(|server| (server.name.clone(), server.policy.clone(), server.catalog.clone()))
+            .collect(),
+    );
+    let measure = |(mode, compact)| {
+        let presentation = Presentation { mode, compact, ..options.presentation };
+        let surface = Surface::new(
+            offers.clone(),
+            View { presentation, is_forced: true, host: Era::Legacy, tokenizer: options.tokenizer },
+        );
+        let ((definitions, instructions), listed) =
+            (surface.cost(), surface.listed.elements().len() as u64);
+        MeasuredMode {
+            mode,
+            compact,
+            listed,
+            definitions,
+            instructions,
+            per_turn: definitions + instructions,
+            reason: surface.reason,
+        }
+    };
+    let compact = options.presentation.compact;
+    [
+        (Mode::AlwaysOn, false),
+        (Mode::AlwaysOn, true),
+        (Mode::Deferred, compact),
+        (Mode::Search, compact),
+        (Mode::Auto, compact),
+    ]
+    .map(measure)
+    .into()
+}
+
 impl Measurement {
     pub fn new(gathered: &[Gathered], options: Options) -> Self {
-        let servers: Vec<_> =
-            gathered.iter().map(|server| MeasuredServer::new(server, options.tokenizer)).collect();
+        let servers: Vec<_> = gathered
+            .iter()
+            .map(|server| {
+                MeasuredServer::new(server, options.tokenizer, options.presentation.compact)
+            })
+            .collect();
         let definitions = servers.iter().map(|server| server.definitions).sum();
         let instructions = servers.iter().map(|server| server.instructions).sum();
         let per_turn: u64 = definitions + instructions;
         Self {
             tokenizer: options.tokenizer,
+            compact: options.presentation.compact,
             tools: servers
                 .iter()
                 .flat_map(|server| &server.tools)
@@ -91,6 +155,7 @@ impl Measurement {
             context_window: options.context_window,
             partial: servers.iter().any(|server| server.error.is_some()),
             servers,
+            modes: modes(gathered, options),
             baseline: None,
             top: options.top,
         }
@@ -98,13 +163,17 @@ impl Measurement {
 }
 
 impl MeasuredServer {
-    fn new(gathered: &Gathered, tokenizer: Tokenizer) -> Self {
+    fn new(gathered: &Gathered, tokenizer: Tokenizer, compact: bool) -> Self {
         let items =
             gathered.catalog.as_ref().map_or(&[][..], |catalog| catalog.items(ListKind::Tools));
         let measure = |item: &crate::catalog::Item| MeasuredTool {
             name: item.key.clone(),
             enabled: gathered.policy.enables(&item.key),
-            cost: tokenizer.split_definition(&item.raw),
+            cost: tokenizer.split_definition(&if compact {
+                crate::catalog::compacted(&item.raw)
+            } else {
+                item.raw.clone()
+            }),
         };
         let tools: Vec<_> = items.iter().map(measure).collect();
         let instructions =

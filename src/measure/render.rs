@@ -15,6 +15,11 @@ impl Display for Measurement {
         if self.tools.enabled > 0 && self.top > 0 {
             writeln!(out, "Heaviest tools\n{}", self.heaviest_table())?;
         }
+        write!(out, "Through the proxy, before any lookup\n{}", self.modes_table())?;
+        self.modes
+            .iter()
+            .filter_map(|mode| mode.reason.as_ref())
+            .try_for_each(|reason| writeln!(out, " auto: {}\n", printable(reason)))?;
         if let Some(growth) = &self.baseline {
             writeln!(out, "{growth}")?;
         }
@@ -70,6 +75,20 @@ impl Measurement {
             ["server", "tools", "definitions", "instructions", "share", ""],
             self.servers.iter().map(row),
         )
+    }
+
+    fn modes_table(&self) -> Table {
+        let highest = self.modes.iter().map(|mode| mode.per_turn).max().unwrap_or(0);
+        let rows = self.modes.iter().map(|it| {
+            let name = format!("{}{}", it.mode.name(), if it.compact { " --compact" } else { "" });
+            [
+                Cell::Text(name),
+                it.listed.into(),
+                it.per_turn.into(),
+                bar(&[('█', it.per_turn)], highest),
+            ]
+        });
+        Table::new(["mode", "listed", "per turn", ""], rows)
     }
 
     fn heaviest_table(&self) -> Table {

@@ -105,6 +105,7 @@ impl Account {
             conversation: declared.conversation,
             call,
             arguments,
+            unwrapped: None,
             result: None,
         };
         MeteredCall { queue: self.queue.clone(), work: Some(Box::new(work)) }
@@ -145,6 +146,15 @@ impl Declared {
 }
 
 impl MeteredCall {
+    /// Notes the tool's own arguments, where a meta-tool wrapped them.
+    #[must_use]
+    pub fn unwrapping(mut self, arguments: Option<Json>) -> Self {
+        if let Some(work) = &mut self.work {
+            work.unwrapped = arguments;
+        }
+        self
+    }
+
     pub fn finish(mut self, outcome: &Outcome) {
         match outcome {
             Ok(result) => self.book(Some(result.clone()), false),

@@ -7,8 +7,10 @@ use std::time::Duration;
 use super::ledger_writer::LedgerWriter;
 use super::live::Live;
 use super::queue::{Backlog, CallWork, Held, Work};
+use crate::config::Mode;
 use crate::metrics::Metrics;
-use crate::tax::{Event, Key, Served, ServerCost, SurfaceCost, ToolCost};
+use crate::surface::{Exposure, Surface, Tool};
+use crate::tax::{CallKind, Event, Key, Served, ServerCost, SurfaceCost, Target, ToolCost};
 use crate::tokens::Tokenizer;
 
 /// While calls keep coming the thread naps instead of waiting on the queue, so that the
@@ -75,7 +77,8 @@ impl Counter {
         if !work.call.estimated && self.backlog.is_hurried.load(Ordering::Relaxed) {
             work.estimate();
         }
-        let CallWork { source, target, conversation, mut call, arguments, result } = work;
+        let CallWork { source, target, conversation, mut call, arguments, unwrapped, result } =
+            work;
         if let Some(arguments) = arguments {
             call.arguments = self.tokenizer.count_json(&arguments);
         }
@@ -84,6 +87,11 @@ impl Counter {
             call.delivered = call.raw;
             call.failed |= result.mentions("isError")
                 && result.get("isError").is_some_and(|flag| flag.is_true());
+        }
+        if target.kind == CallKind::Discovery {
+            call.overhead = call.arguments + call.delivered;
+        } else if let Some(own) = unwrapped {
+            call.overhead = call.arguments.saturating_sub(self.tokenizer.count_json(&own));
         }
         self.backlog.bytes.fetch_sub(bytes, Ordering::Relaxed);
         if call.estimated && !std::mem::replace(&mut self.has_warned, true) {
@@ -102,23 +110,31 @@ impl Counter {
         let names: Vec<_> = surface
             .tools
             .iter()
-            .map(|tool| (&surface.offers[tool.server].name, &tool.name))
+            .map(|tool| {
+                (&surface.offers[tool.server].name, &tool.name, tool.is_enabled(), &tool.definition)
+            })
             .collect();
         let key = Key::of(&(self.tokenizer.name(), &surface.listed, names, &instructions.sections));
         if let Some((_, known)) = self.last_surface.as_ref().filter(|(last, _)| *last == key) {
             return known.clone();
         }
-        let tool_cost = |tool: &crate::surface::Tool| ToolCost {
+        let tool_cost = |tool: &Tool| ToolCost {
             server: surface.offers[tool.server].name.clone(),
             name: tool.name.clone(),
-            enabled: tool.enabled,
-            tokens: if tool.enabled {
+            enabled: tool.is_enabled(),
+            tokens: if tool.exposure == Exposure::Listed {
                 self.tokenizer.count_definition(&tool.definition)
             } else {
                 0
             },
         };
-        let tools: Vec<_> = surface.tools.iter().map(tool_cost).collect();
+        let meta_tools = surface.meta_tools.iter().map(|(tool, definition)| ToolCost {
+            server: Target::PROXY.to_owned(),
+            name: tool.name().to_owned(),
+            enabled: true,
+            tokens: self.tokenizer.count_definition(definition),
+        });
+        let tools: Vec<_> = surface.tools.iter().map(tool_cost).chain(meta_tools).collect();
         // Each section costs what it adds to the text, so that the parts sum to the whole.
         let (mut text, mut total, mut servers) = (String::new(), 0, Vec::new());
         for (name, section) in &instructions.sections {
@@ -129,10 +145,27 @@ impl Counter {
                 instructions: total.saturating_sub(before),
             });
         }
-        let definitions = tools.iter().map(|tool| tool.tokens).sum();
+        let definitions: u64 = tools.iter().map(|tool| tool.tokens).sum();
+        let cost_in = |mode: Mode| {
+            let mut view = surface.view.forcing(mode);
+            // The baseline is what a host gets without ctxtax's help.
+            view.presentation.compact &= mode != Mode::AlwaysOn;
+            let is_as_served = surface.mode_name() == mode.name()
+                && view.presentation.compact == surface.view.presentation.compact;
+            if is_as_served {
+                definitions + total
+            } else {
+                Surface::new(surface.offers.clone(), view).per_turn()
+            }
+        };
+        let [always_on, deferred, search] =
+            [Mode::AlwaysOn, Mode::Deferred, Mode::Search].map(cost_in);
         let cost = Arc::new(SurfaceCost {
             key,
-            mode: "always-on".to_owned(),
+            mode: surface.mode_name().to_owned(),
+            always_on,
+            deferred,
+            search,
             definitions,
             instructions: total,
             servers,

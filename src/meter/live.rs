@@ -78,15 +78,14 @@ impl Live {
     }
 
     fn show_surface(&self, surface: &SurfaceCost) {
-        let enabled = surface.tools.iter().filter(|tool| tool.enabled);
-        let count = enabled.clone().count();
+        let count = surface.offered_tools().filter(|tool| tool.enabled).count();
         self.metrics.tools.with_label_values(&["enabled"]).set(count as i64);
         self.metrics
             .tools
             .with_label_values(&["disabled"])
-            .set((surface.tools.len() - count) as i64);
+            .set((surface.offered_tools().count() - count) as i64);
         self.metrics.definition_tokens.reset();
-        for tool in enabled {
+        for tool in surface.tools.iter().filter(|tool| tool.tokens > 0) {
             self.metrics
                 .definition_tokens
                 .with_label_values(&[&tool.server, &tool.name])

@@ -39,6 +39,8 @@ pub(super) struct CallWork {
     /// Complete but for its keys and counts.
     pub call: Call,
     pub arguments: Option<Json>,
+    /// The tool's own arguments, where a meta-tool wrapped them.
+    pub unwrapped: Option<Json>,
     pub result: Option<Json>,
 }
 
@@ -125,6 +127,10 @@ impl CallWork {
         self.call.arguments = guess(self.arguments.take());
         self.call.raw = guess(self.result.take());
         self.call.delivered = self.call.raw;
+        self.call.overhead = self
+            .unwrapped
+            .take()
+            .map_or(0, |own| self.call.arguments.saturating_sub(guess(Some(own))));
         self.call.estimated = true;
     }
 }

@@ -13,3 +13,5 @@ pub const SUBSCRIPTION_ID: &str = "io.modelcontextprotocol/subscriptionId";
 /// The model turn that made a request, counted from 1.
 pub const TURN: &str = "ctxtax/turn";
 pub const CONVERSATION: &str = "ctxtax/conversation";
+/// The ranked names in a result of `search_tools`.
+pub const MATCHES: &str = "ctxtax/matches";

@@ -39,6 +39,10 @@ impl Exchange {
         })
     }
 
+    pub(super) fn arguments(&self) -> Option<Json> {
+        self.fields.present("arguments").cloned()
+    }
+
     /// The parameters with one string replaced.
     pub(super) fn params_with(&self, key: &str, value: &str) -> Json {
         self.params.clone().unwrap_or(Json::EMPTY_OBJECT).with_string(key, value)

@@ -15,6 +15,9 @@ const UNMERGEABLE_EXTENSION: &str = "io.modelcontextprotocol/skills";
 pub(super) async fn greet(exchange: &Exchange) -> Outcome {
     let session = &exchange.session;
     join_all(session.servers.iter().map(|server| server.introduced())).await;
+    if session.is_automatic() {
+        session.wait_for_tools().await;
+    }
     // An only server is passed through with all that it said, or else with why it cannot be.
     let mut result = Json::EMPTY_OBJECT;
     if let Some(server) = session.only_server() {
@@ -36,8 +39,14 @@ pub(super) async fn greet(exchange: &Exchange) -> Outcome {
         result = result.with("serverInfo", &session.server_info());
         session.given_instructions.set(instructions.clone()).ok();
     }
-    if let Some(text) = instructions.text().filter(|_| result.get("instructions").is_none()) {
-        result = result.with_string("instructions", &text);
+    match instructions.text() {
+        Some(text) if result.string("instructions").as_ref() != Some(&text) => {
+            result = result.with_string("instructions", &text)
+        }
+        None if result.string("instructions").is_some_and(|text| !text.is_empty()) => {
+            result = result.without(&["instructions"])
+        }
+        _ => {}
     }
     exchange.own_result(result)
 }

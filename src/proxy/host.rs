@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::exchange::Exchange;
 use super::session::Session;
 use super::{Proxy, modern, router};
+use crate::config::Mode;
 use crate::meter::Account;
 use crate::protocol::{
     Id, Json, Malformed, Members, Message, Notification, Request, Revision, RpcError, headers,
@@ -26,6 +27,8 @@ static LAST_HOST_ID: AtomicU64 = AtomicU64::new(0);
 pub(super) struct Host {
     proxy: Arc<Proxy>,
     id: u64,
+    /// The mode in the path that it used.
+    mode: Option<Mode>,
     /// Set for a stateless HTTP request, which has no connection to own servers or an account.
     headers: Option<HeaderMap>,
     legacy: Mutex<Option<Arc<Session>>>,
@@ -44,20 +47,22 @@ struct InFlight {
 }
 
 impl Host {
-    pub(super) fn connected(proxy: &Arc<Proxy>) -> Arc<Self> {
-        Self::new(proxy, None, OnceLock::new())
+    pub(super) fn connected(proxy: &Arc<Proxy>, mode: Option<Mode>) -> Arc<Self> {
+        Self::new(proxy, mode, None, OnceLock::new())
     }
 
     pub(super) fn stateless(
         proxy: &Arc<Proxy>,
+        mode: Option<Mode>,
         headers: HeaderMap,
         account: Arc<Account>,
     ) -> Arc<Self> {
-        Self::new(proxy, Some(headers), account.into())
+        Self::new(proxy, mode, Some(headers), account.into())
     }
 
     fn new(
         proxy: &Arc<Proxy>,
+        mode: Option<Mode>,
         headers: Option<HeaderMap>,
         account: OnceLock<Arc<Account>>,
     ) -> Arc<Self> {
@@ -66,6 +71,7 @@ impl Host {
         Arc::new(Self {
             proxy: proxy.clone(),
             id,
+            mode,
             headers,
             legacy: Mutex::default(),
             account,
@@ -330,6 +336,7 @@ impl Host {
             _ if modern::is_modern(meta) => self.proxy.stateless_session(
                 self.headers.is_none().then_some(self.id),
                 modern::profile(meta)?,
+                self.mode,
             ),
             None if method == method::INITIALIZE => {
                 let params = params.filter(|params| params.string("protocolVersion").is_some());
@@ -338,10 +345,10 @@ impl Host {
                 })?;
                 self.proxy.close_probed_sessions(self.id);
                 Ok(legacy
-                    .insert(
-                        self.proxy
-                            .start_session(ClientProfile::from_initialize(&params.detached()))?,
-                    )
+                    .insert(self.proxy.start_session(
+                        ClientProfile::from_initialize(&params.detached()),
+                        self.mode,
+                    )?)
                     .clone())
             }
             Some(session) => Ok(session.clone()),

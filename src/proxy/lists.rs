@@ -18,6 +18,8 @@ pub(super) struct ListWatch {
     in_progress: [AtomicUsize; 4],
     /// Each list as hosts last got it, or were last told to get it.
     known: [Mutex<Option<Json>>; 4],
+    /// The choice of `auto` that was last logged.
+    explained: Mutex<Option<String>>,
 }
 
 struct InProgress<'a>(&'a AtomicUsize);
@@ -47,6 +49,11 @@ pub(super) async fn list(exchange: &Exchange, kind: ListKind) -> Outcome {
     let items = items_of(&surface, kind);
     *session.lists.known[kind as usize].lock() = Some(items.clone());
     if kind == ListKind::Tools {
+        if let Some(reason) = surface.reason.as_ref().filter(|reason| {
+            session.lists.explained.lock().replace((*reason).clone()).as_ref() != Some(reason)
+        }) {
+            tracing::info!("auto: {}", crate::text::printable(reason));
+        }
         exchange.account.served(surface, session.instructions());
     }
     exchange.own_result(session.envelope(kind).with(kind.field(), &items))

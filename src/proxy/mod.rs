@@ -4,6 +4,7 @@
 //! of running servers) that each request belongs to. The router picks the server, and the relay
 //! carries the call there, across eras if need be.
 
+mod approval;
 mod audience;
 mod exchange;
 mod greeting;
@@ -14,6 +15,7 @@ mod lists;
 mod modern;
 mod questions;
 mod relay;
+mod reload;
 mod resources;
 mod router;
 mod session;
@@ -28,7 +30,8 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::config::Config;
+use crate::config::{Config, Mode};
+use crate::embeddings::Embedder;
 use crate::meter::Meter;
 use crate::protocol::RpcError;
 use crate::servers::{ClientProfile, Context};
@@ -39,6 +42,8 @@ pub struct Proxy {
     config: Config,
     context: Arc<Context>,
     meter: Meter,
+    settings: tokio::sync::watch::Sender<Arc<reload::Settings>>,
+    embedder: Option<Arc<Embedder>>,
     sessions: Mutex<Vec<Weak<Session>>>,
     /// The sessions of modern hosts.
     stateless: Mutex<HashMap<modern::SessionKey, Arc<Session>>>,
@@ -53,13 +58,18 @@ impl Proxy {
         context: Context,
         tokenizer: Tokenizer,
         ledger: Option<PathBuf>,
+        embedder: Option<Arc<Embedder>>,
     ) -> Arc<Self> {
+        let settings =
+            tokio::sync::watch::Sender::new(reload::Settings::new(&config, &config, tokenizer));
         let meter = Meter::start(&config, tokenizer, ledger, context.metrics.clone());
         let (sessions, stateless, requests, stopping) = Default::default();
         Arc::new(Self {
             config,
             context: Arc::new(context),
             meter,
+            settings,
+            embedder,
             sessions,
             stateless,
             requests,
@@ -67,7 +77,11 @@ impl Proxy {
         })
     }
 
-    fn start_session(&self, profile: ClientProfile) -> Result<Arc<Session>, RpcError> {
+    fn start_session(
+        &self,
+        profile: ClientProfile,
+        mode: Option<Mode>,
+    ) -> Result<Arc<Session>, RpcError> {
         let mut sessions = self.sessions.lock();
         sessions.retain(|session| {
             session.upgrade().is_some_and(|session| !session.closed.is_cancelled())
@@ -78,8 +92,7 @@ impl Proxy {
                 "ctxtax: {limit} sessions are open; raise limits.max_sessions"
             )));
         }
-        let session =
-            Session::start(&self.config, &self.context, profile, self.stopping.child_token());
+        let session = Session::start(self, profile, mode);
         sessions.push(Arc::downgrade(&session));
         Ok(session)
     }

@@ -7,11 +7,12 @@ use serde_json::{Value, json};
 
 use super::Proxy;
 use super::session::Session;
+use crate::config::Mode;
 use crate::protocol::{Json, Members, Revision, RpcError, code, meta};
 use crate::servers::ClientProfile;
 
-/// The host that owns a session, if one does, and the capabilities that it was started for.
-pub(super) type SessionKey = (Option<u64>, String);
+/// The host that owns a session, if one does, and the capabilities and mode that it was started for.
+pub(super) type SessionKey = (Option<u64>, String, Option<Mode>);
 
 /// Whether a request's `_meta` has any of the keys that only the modern era defines.
 pub(super) fn is_modern(meta: &Members) -> bool {
@@ -52,16 +53,17 @@ impl Proxy {
         &self,
         owner: Option<u64>,
         profile: ClientProfile,
+        mode: Option<Mode>,
     ) -> Result<Arc<Session>, RpcError> {
         let mut capabilities: Value = profile.capabilities.decode().unwrap_or_default();
         capabilities.sort_all_objects();
-        let key = (owner, capabilities.to_string());
+        let key = (owner, capabilities.to_string(), mode);
         let mut sessions = self.stateless.lock();
         if let Some(session) = sessions.get(&key).filter(|session| !session.closed.is_cancelled()) {
             return Ok(session.clone());
         }
         let session =
-            self.start_session(ClientProfile { is_shared: owner.is_none(), ..profile })?;
+            self.start_session(ClientProfile { is_shared: owner.is_none(), ..profile }, mode)?;
         sessions.insert(key, session.clone());
         Ok(session)
     }
@@ -69,7 +71,7 @@ impl Proxy {
     /// A host that probed with `server/discover` and then chose `initialize` needs its servers once.
     pub(super) fn close_probed_sessions(&self, host: u64) {
         let mut sessions = self.stateless.lock();
-        let probed = sessions.extract_if(|(owner, _), session| {
+        let probed = sessions.extract_if(|(owner, ..), session| {
             *owner == Some(host) && !session.is_in_use.load(Ordering::Relaxed)
         });
         probed.for_each(|(_, session)| session.closed.cancel());

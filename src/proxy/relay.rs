@@ -64,19 +64,26 @@ pub(super) async fn relay(exchange: &Exchange, index: usize, params: Option<Json
             .await
             .map_err(|failure| server.error(failure))
     };
-    let mut call = match take_parked(exchange, index)? {
-        Some(Parked { call, question }) => match exchange
-            .fields
-            .get("inputResponses")
-            .and_then(|answers| answers.get(QUESTION_KEY))
-        {
-            Some(answer) => {
-                call.set_parked(false);
-                question.answer(Ok(answer));
-                call
+    // Only a modern host's requests can be retries, so others are spared the parsing.
+    let fields = params
+        .as_ref()
+        .filter(|_| session.era() == Era::Modern)
+        .map(Json::members)
+        .unwrap_or_default();
+    let identity = || {
+        format!("{index} {} {:?}", exchange.method, ["name", "uri"].map(|key| fields.string(key)))
+    };
+    let mut call = match take_parked(exchange, index, fields.present("requestState"), identity)? {
+        Some(Parked { call, question }) => {
+            match fields.get("inputResponses").and_then(|answers| answers.get(QUESTION_KEY)) {
+                Some(answer) => {
+                    call.set_parked(false);
+                    question.answer(Ok(answer));
+                    call
+                }
+                None => return park(exchange, identity(), call, question),
             }
-            None => return park(exchange, index, call, question),
-        },
+        }
         None => start(params.clone()).await?,
     };
     let (mut rounds, mut sent, mut may_resend) = (Rounds::default(), params.clone(), true);
@@ -88,7 +95,7 @@ pub(super) async fn relay(exchange: &Exchange, index: usize, params: Option<Json
                 session.put_to_host(request, Some(&exchange.out)).await
             }
             CallEvent::Request(request) if allows_rounds(&exchange.method, &request.method) => {
-                return park(exchange, index, call, request);
+                return park(exchange, identity(), call, request);
             }
             CallEvent::Request(_) => {}
             // In these two cases the server refused the request without running it.
@@ -167,13 +174,8 @@ async fn ask_all(
     try_join_all(questions.into_iter().map(ask)).await
 }
 
-/// What a retry has to repeat for its state to fit.
-fn identity_of(exchange: &Exchange, server: usize) -> String {
-    let named = ["name", "uri"].map(|key| exchange.fields.string(key));
-    format!("{server} {} {named:?}", exchange.method)
-}
-
-fn park(exchange: &Exchange, server: usize, call: Call, question: ServerRequest) -> Outcome {
+/// `identity` is what a retry has to repeat for its state to fit.
+fn park(exchange: &Exchange, identity: String, call: Call, question: ServerRequest) -> Outcome {
     let state = text::unguessable();
     let interim = bridge::input_required(
         [(QUESTION_KEY, question.method.as_str(), question.params.clone())],
@@ -182,7 +184,7 @@ fn park(exchange: &Exchange, server: usize, call: Call, question: ServerRequest)
     call.set_parked(true);
     exchange.session.parking.lock().park(
         state,
-        identity_of(exchange, server),
+        identity,
         Parked { call, question },
         Instant::now(),
     )?;
@@ -190,20 +192,22 @@ fn park(exchange: &Exchange, server: usize, call: Call, question: ServerRequest)
 }
 
 /// State for a modern server is that server's own, and passes untouched.
-fn take_parked(exchange: &Exchange, server: usize) -> Result<Option<Parked>, RpcError> {
+fn take_parked(
+    exchange: &Exchange,
+    server: usize,
+    state: Option<&Json>,
+    identity: impl Fn() -> String,
+) -> Result<Option<Parked>, RpcError> {
     let session = &exchange.session;
     let is_ours = || {
-        session.era() == Era::Modern
-            && session.servers[server]
-                .catalog()
-                .is_some_and(|catalog| catalog.identity.era == Era::Legacy)
+        session.servers[server].catalog().is_some_and(|catalog| catalog.identity.era == Era::Legacy)
     };
     let resume = |state: &Json| {
         session.parking.lock().resume(
             &state.as_string().unwrap_or_default(),
-            &identity_of(exchange, server),
+            &identity(),
             Instant::now(),
         )
     };
-    exchange.fields.present("requestState").filter(|_| is_ours()).map(resume).transpose()
+    state.filter(|_| is_ours()).map(resume).transpose()
 }

@@ -83,8 +83,7 @@ async fn get_prompt(exchange: &Exchange) -> Outcome {
         CallKind::Prompt,
         own_name.as_deref().unwrap_or(Target::UNLISTED),
     );
-    let metered =
-        exchange.begin_metering(target, exchange.fields.present("arguments").cloned()).await;
+    let metered = exchange.begin_metering(target, exchange.arguments()).await;
     let renamed =
         own_name.filter(|own| *own != served).map(|own| exchange.params_with("name", &own));
     relay_metered(exchange, server, renamed.or_else(|| exchange.params.clone()), metered).await

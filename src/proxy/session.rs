@@ -8,20 +8,24 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
+use super::Proxy;
+use super::approval::Approval;
 use super::audience::Audience;
 use super::lists::ListWatch;
 use super::questions::Questions;
 use super::relay::Parked;
+use super::reload::Settings;
 use super::resources::Owners;
-use crate::catalog::names;
-use crate::config::Config;
+use crate::catalog::{ListKind, names};
+use crate::config::Mode;
+use crate::embeddings::Embedder;
 use crate::protocol::Era;
 use crate::servers::bridge::Parking;
-use crate::servers::{ClientProfile, Context, Event, Events, Server};
-use crate::surface::{Instructions, Offer, Surface};
+use crate::servers::{ClientProfile, Event, Events, Server};
+use crate::surface::{Instructions, Offer, Surface, View};
 
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -29,7 +33,12 @@ pub(super) struct Session {
     pub profile: Arc<ClientProfile>,
     pub servers: Vec<Arc<Server>>,
     prefixes: Vec<Option<String>>,
-    surface: Mutex<Option<Arc<Surface>>>,
+    settings: watch::Receiver<Arc<Settings>>,
+    forced_mode: Option<Mode>,
+    /// With the settings that it was built from.
+    surface: Mutex<Option<(Arc<Settings>, Arc<Surface>)>>,
+    pub embedder: Option<Arc<Embedder>>,
+    pub approvals: Mutex<Parking<Approval>>,
     /// What `initialize` answered, which no later change can amend.
     pub given_instructions: OnceLock<Arc<Instructions>>,
     pub audience: Audience,
@@ -47,12 +56,13 @@ pub(super) struct Session {
 pub(super) struct Activity(Arc<Mutex<Instant>>);
 
 impl Session {
+    /// `forced_mode` overrides the settings, for `/mcp/<mode>`.
     pub(super) fn start(
-        config: &Config,
-        context: &Arc<Context>,
+        proxy: &Proxy,
         profile: ClientProfile,
-        closed: CancellationToken,
+        forced_mode: Option<Mode>,
     ) -> Arc<Self> {
+        let Proxy { config, context, .. } = proxy;
         let profile = Arc::new(profile);
         let (events, receiver) = Events::channel();
         let start = |(index, server): (usize, &Arc<_>)| {
@@ -74,7 +84,11 @@ impl Session {
             parking: Mutex::default(),
             is_in_use: AtomicBool::new(false),
             activity: Arc::new(Mutex::new(Instant::now())),
-            closed,
+            closed: proxy.stopping.child_token(),
+            settings: proxy.settings.subscribe(),
+            forced_mode,
+            embedder: proxy.embedder.clone(),
+            approvals: Mutex::default(),
             profile,
         });
         context.tasks.spawn(session.clone().run(receiver));
@@ -83,11 +97,16 @@ impl Session {
 
     async fn run(self: Arc<Self>, mut events: mpsc::Receiver<(Event, oneshot::Sender<()>)>) {
         let mut housekeeping = tokio::time::interval(HOUSEKEEPING_INTERVAL);
+        let mut settings = self.settings.clone();
         let serve = async {
             loop {
                 tokio::select! {
                     Some((event, _handled)) = events.recv() => self.handle_event(event).await,
-                    _ = housekeeping.tick() => self.parking.lock().handle_timeout(Instant::now()),
+                    Ok(()) = settings.changed() => self.handle_event(Event::Changed { kind: ListKind::Tools, announced: false }).await,
+                    _ = housekeeping.tick() => {
+                        self.parking.lock().handle_timeout(Instant::now());
+                        self.approvals.lock().handle_timeout(Instant::now());
+                    }
                 }
             }
         };
@@ -126,37 +145,54 @@ impl Session {
         self.prefixes.iter().position(|own| own.is_none() || own.as_deref() == prefix)
     }
 
-    /// Rebuilt only when a catalogue has changed.
+    /// Rebuilt only when a catalogue or the settings have changed.
     pub(super) fn surface(&self) -> Arc<Surface> {
-        let mut cached = self.surface.lock();
-        let is_current = |surface: &Arc<Surface>| {
-            let mut pairs = surface.offers.iter().zip(&self.servers);
-            pairs.all(|(offer, server)| {
-                offer.catalog.as_ref().map(Arc::as_ptr)
-                    == server.catalog().as_ref().map(Arc::as_ptr)
-            })
+        let (mut cached, settings) = (self.surface.lock(), self.settings.borrow().clone());
+        let is_current = |(offer, server): (&Offer, &Arc<Server>)| {
+            offer.catalog.as_ref().map(Arc::as_ptr) == server.catalog().as_ref().map(Arc::as_ptr)
         };
-        let offer = |(server, prefix): (&Arc<Server>, &Option<String>)| Offer {
-            name: server.name().to_owned(),
-            prefix: prefix.clone(),
-            policy: server.policy.clone(),
-            catalog: server.catalog(),
+        if let Some((built_from, surface)) = &*cached
+            && Arc::ptr_eq(built_from, &settings)
+            && surface.offers.iter().zip(&self.servers).all(is_current)
+        {
+            return surface.clone();
+        }
+        let servers =
+            self.servers.iter().zip(&settings.policies).map(|(server, policy)| {
+                (server.name().to_owned(), policy.clone(), server.catalog())
+            });
+        let surface = Arc::new(Surface::new(Offer::all(servers.collect()), self.view(&settings)));
+        *cached = Some((settings, surface.clone()));
+        surface
+    }
+
+    fn view(&self, settings: &Settings) -> View {
+        let mut view = View {
+            presentation: settings.presentation,
+            is_forced: false,
+            host: self.era(),
+            tokenizer: settings.tokenizer,
         };
-        let rebuild = || {
-            Arc::new(Surface::new(
-                self.servers.iter().zip(&self.prefixes).map(offer).collect(),
-                self.era(),
-            ))
-        };
-        let surface = cached.take().filter(is_current).unwrap_or_else(rebuild);
-        cached.insert(surface).clone()
+        if self.era() == Era::Legacy {
+            view.presentation.apps = self
+                .profile
+                .capabilities
+                .at(&["extensions", "io.modelcontextprotocol/ui"])
+                .is_some();
+        }
+        self.forced_mode.map_or(view, |mode| view.forcing(mode))
+    }
+
+    /// Whether the instructions depend on the tool lists, as they do when `auto` decides.
+    pub(super) fn is_automatic(&self) -> bool {
+        self.surface().reason.is_some()
     }
 
     pub(super) fn instructions(&self) -> Arc<Instructions> {
         self.given_instructions
             .get()
             .cloned()
-            .unwrap_or_else(|| Arc::new(Instructions::of(&self.surface().offers)))
+            .unwrap_or_else(|| Arc::new(Instructions::of(&self.surface())))
     }
 
     pub(super) fn activity(&self) -> Activity {

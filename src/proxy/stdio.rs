@@ -19,7 +19,7 @@ pub async fn serve(proxy: Arc<Proxy>, stop: impl Future<Output = ()>) {
     let (input, output) = stdio::open();
     let (out, mut outgoing) = Outbox::new();
     let mut writer = tokio::spawn(async move { Outbox::write_all(&mut outgoing, output).await });
-    let host = Host::connected(&proxy);
+    let host = Host::connected(&proxy, None);
     let read_and_drain = async {
         read(&proxy, &host, input, out).await;
         host.end_streams();

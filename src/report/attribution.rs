@@ -72,10 +72,10 @@ impl Attribution {
         let mut servers: BTreeMap<String, ServerShare> = BTreeMap::new();
         for (surface, turns) in self.surfaces.values() {
             for tool in surface.tools.iter().filter(|tool| tool.tokens > 0) {
-                tools
-                    .entry(Target::new(&tool.server, CallKind::Tool, &tool.name))
-                    .or_default()
-                    .0 += tool.tokens * turns;
+                let kind =
+                    if tool.server == Target::PROXY { CallKind::Discovery } else { CallKind::Tool };
+                tools.entry(Target::new(&tool.server, kind, &tool.name)).or_default().0 +=
+                    tool.tokens * turns;
             }
             for server in &surface.servers {
                 servers.entry(server.name.clone()).or_default().instructions +=

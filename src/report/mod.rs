@@ -13,7 +13,7 @@ pub use render::View;
 
 use crate::catalog::ToolCount;
 use crate::store::History;
-use crate::tax::{SurfaceCost, Timestamp, Turn, TurnSource};
+use crate::tax::{SurfaceCost, Target, Timestamp, Turn, TurnSource, WhatIf};
 use crate::tokens::Tokenizer;
 use attribution::{Attribution, ServerShare, ToolShare};
 
@@ -35,6 +35,9 @@ pub struct Report {
     pub tools: ToolCount,
     pub turns: u64,
     pub cumulative: u64,
+    /// What always-on would have cost (modelled), and that less `cumulative`.
+    pub always_on: u64,
+    pub saving: i64,
     /// Calls whose tokens were estimated from their size.
     pub estimated_calls: u64,
     /// Oldest first.
@@ -56,7 +59,13 @@ pub struct ConversationReport {
     pub tools: ToolCount,
     pub calls: u64,
     pub estimated_calls: u64,
+    pub mode: String,
     pub cumulative: u64,
+    pub always_on: u64,
+    pub saving: i64,
+    /// Of an always-on conversation: its cumulative tax in the other modes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub modelled: Option<WhatIf>,
     pub turns: Vec<Turn>,
 }
 
@@ -90,7 +99,20 @@ impl Report {
         for group in conversations::split(&mut calls, &history, selection) {
             let (conversation, turns) = group.turns(&history, selection);
             attribution.add(&conversation, &turns, group.calls);
+            let (cumulative, always_on): (u64, u64) = (
+                turns.iter().map(|turn| turn.tax).sum(),
+                turns.iter().map(|turn| turn.always_on).sum(),
+            );
+            let modes: BTreeSet<_> = turns
+                .iter()
+                .flat_map(|turn| &turn.surfaces)
+                .map(|surface| surface.mode.as_str())
+                .collect();
             conversations.push(ConversationReport {
+                mode: modes.first().filter(|_| modes.len() == 1).unwrap_or(&"mixed").to_string(),
+                modelled: group.what_if(&conversation, &turns, &history),
+                always_on,
+                saving: always_on.cast_signed() - cumulative.cast_signed(),
                 started: group.calls[0].started.to_rfc3339(),
                 ended: group.ended.to_rfc3339(),
                 id: group.id,
@@ -101,7 +123,7 @@ impl Report {
                 ),
                 calls: group.calls.len() as u64,
                 estimated_calls: group.calls.iter().filter(|call| call.estimated).count() as u64,
-                cumulative: turns.iter().map(|turn| turn.tax).sum(),
+                cumulative,
                 turns,
             });
         }
@@ -119,8 +141,14 @@ impl Report {
                 .iter()
                 .map(|conversation| conversation.estimated_calls)
                 .sum(),
+            always_on: conversations.iter().map(|conversation| conversation.always_on).sum(),
+            saving: conversations.iter().map(|conversation| conversation.saving).sum(),
             by_host: by_host(&conversations),
-            never_called: by_tool.iter().filter(|tool| tool.calls == 0).cloned().collect(),
+            never_called: by_tool
+                .iter()
+                .filter(|tool| tool.calls == 0 && tool.server != Target::PROXY)
+                .cloned()
+                .collect(),
             conversations,
             by_server,
             by_tool,
@@ -143,6 +171,7 @@ fn count_tools<'a>(surfaces: impl Iterator<Item = &'a SurfaceCost>) -> ToolCount
             servers.insert(&tools[0].server, tools.iter().map(|tool| tool.enabled).collect());
         }
     }
+    servers.remove(Target::PROXY);
     servers.into_values().flatten().collect()
 }
 

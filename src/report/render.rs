@@ -70,6 +70,8 @@ impl Report {
                     "calls",
                     "estimated calls",
                     "cumulative",
+                    "mode",
+                    "always on",
                 ],
                 self.conversations.iter().map(|it| {
                     [
@@ -81,6 +83,8 @@ impl Report {
                         it.calls.into(),
                         it.estimated_calls.into(),
                         it.cumulative.into(),
+                        Cell::from(&it.mode),
+                        it.always_on.into(),
                     ]
                 }),
             ),
@@ -160,6 +164,27 @@ impl Report {
             .any(|conversation| conversation.turn_source == TurnSource::Inferred)
         {
             lines += "Inferred turns are an estimate: they miss turns without calls, and cannot see compaction.\n";
+        }
+        if self.saving != 0 {
+            let (verb, amount) =
+                (if self.saving > 0 { "Saved" } else { "Lost" }, self.saving.unsigned_abs());
+            lines += &format!(
+                "{verb} against always-on, net of lookups and their turns: {} tokens ({}, modelled).\n",
+                grouped(amount),
+                percent(amount, self.always_on)
+            );
+        }
+        let modelled = self
+            .conversations
+            .iter()
+            .filter_map(|it| Some([it.cumulative, it.modelled?.deferred, it.modelled?.search]));
+        if let Some(sums) =
+            modelled.reduce(|sums, more| [0, 1, 2].map(|mode| sums[mode] + more[mode]))
+        {
+            let [paid, deferred, search] = sums.map(grouped);
+            lines += &format!(
+                "Of always-on's {paid}, deferred would have cost {deferred} and search {search} (modelled).\n"
+            );
         }
         if self.estimated_calls > 0 {
             lines += &format!(
@@ -247,8 +272,9 @@ impl Display for ConversationReport {
         let (id, host) = (printable(&self.id), printable(&self.host));
         writeln!(
             out,
-            "Conversation {id} ({host}, {}, turns {})",
+            "Conversation {id} ({host}, {}, {}, turns {})",
             self.started,
+            printable(&self.mode),
             self.turn_source.name()
         )?;
         let highest = self.turns.iter().map(|turn| turn.tax).max().unwrap_or(0);

@@ -13,7 +13,7 @@ use super::connection::Connection;
 use super::lists::Fetch;
 use super::wire::StderrTail;
 use super::{Call, Caller, ClientProfile, Context, Events, Failure, Topic, bridge};
-use crate::catalog::{Catalog, ListKind, Policy};
+use crate::catalog::{Catalog, ListKind};
 use crate::config::{Launch, ServerConfig};
 use crate::oauth::Authorizer;
 use crate::protocol::{Era, Json, Message, Notification, RpcError, headers, method};
@@ -35,7 +35,6 @@ pub(super) struct Setup {
 }
 
 pub struct Server {
-    pub policy: Arc<Policy>,
     pub(super) setup: Arc<Setup>,
     pub(super) state: watch::Sender<State>,
     /// Until then, hosts wait for a server that has no cached catalogue.
@@ -96,10 +95,9 @@ impl Server {
             Launch::Endpoint(endpoint) => Authorizer::for_endpoint(endpoint),
             _ => None,
         };
-        let policy = Arc::new(Policy::of(&config));
+
         let (stderr, announced) = Default::default();
         let server = Arc::new(Self {
-            policy,
             setup: Arc::new(Setup {
                 config,
                 context: context.clone(),

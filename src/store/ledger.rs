@@ -8,7 +8,8 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 use crate::files;
 
 /// The schema's version is the number of these that have run. Never edit a released one.
-const MIGRATIONS: [&str; 1] = [include_str!("migrations/0001_usage.sql")];
+const MIGRATIONS: [&str; 2] =
+    [include_str!("migrations/0001_usage.sql"), include_str!("migrations/0002_modes.sql")];
 /// "ctxt": tells a ledger from another program's database.
 const APPLICATION_ID: i64 = 0x6374_7874;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(1);

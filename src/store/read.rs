@@ -81,7 +81,7 @@ impl Ledger {
 }
 
 fn calls(snapshot: &Connection, since: Timestamp) -> rusqlite::Result<Vec<Call>> {
-    let sql = "SELECT source, target, conversation, turn, started, ended, arguments, raw, delivered, failed, estimated
+    let sql = "SELECT source, target, conversation, turn, started, ended, arguments, raw, delivered, failed, estimated, overhead
                FROM calls
                WHERE ended >= $1 OR coalesce(conversation, source) IN
                    (SELECT coalesce(conversation, source) FROM calls WHERE ended >= $1)";
@@ -99,6 +99,7 @@ fn calls(snapshot: &Connection, since: Timestamp) -> rusqlite::Result<Vec<Call>>
             delivered: count(row, 8)?,
             failed: row.get(9)?,
             estimated: row.get(10)?,
+            overhead: count(row, 11)?,
         });
         Ok(())
     })?;
@@ -107,10 +108,15 @@ fn calls(snapshot: &Connection, since: Timestamp) -> rusqlite::Result<Vec<Call>>
 
 fn surfaces(snapshot: &Connection) -> rusqlite::Result<HashMap<Key, Arc<SurfaceCost>>> {
     let mut surfaces: HashMap<Key, SurfaceCost> = HashMap::new();
-    each(snapshot, "SELECT id, mode, definitions, instructions FROM surfaces", [], |row| {
+    let sql = "SELECT id, mode, definitions, instructions,
+                      coalesce(always_on, definitions + instructions), coalesce(deferred, 0), coalesce(search, 0)
+               FROM surfaces";
+    each(snapshot, sql, [], |row| {
         let surface = surfaces.entry(key(row, 0)?).or_default();
         (surface.key, surface.mode) = (key(row, 0)?, row.get(1)?);
         (surface.definitions, surface.instructions) = (count(row, 2)?, count(row, 3)?);
+        (surface.always_on, surface.deferred, surface.search) =
+            (count(row, 4)?, count(row, 5)?, count(row, 6)?);
         Ok(())
     })?;
     each(snapshot, "SELECT surface, server, instructions FROM surface_servers", [], |row| {

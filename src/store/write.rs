@@ -73,7 +73,7 @@ impl Batch<'_> {
     fn add_call(&self, entry: &Entry, call: &Call) -> rusqlite::Result<bool> {
         self.insert(
             "calls (writer, sequence, source, target, conversation, turn, started, ended, \
-                    arguments, raw, delivered, failed, estimated)",
+                    arguments, raw, delivered, failed, estimated, overhead)",
             (
                 entry.writer.0,
                 entry.sequence,
@@ -88,6 +88,7 @@ impl Batch<'_> {
                 call.delivered as i64,
                 call.failed,
                 call.estimated,
+                call.overhead as i64,
             ),
         )
     }
@@ -106,8 +107,19 @@ impl Batch<'_> {
 
     fn add_surface(&self, surface: &SurfaceCost) -> rusqlite::Result<()> {
         let id = surface.key.0;
-        let row = (id, &surface.mode, surface.definitions as i64, surface.instructions as i64);
-        if !self.insert("surfaces (id, mode, definitions, instructions)", row)? {
+        let [definitions, instructions, always_on, deferred, search] = [
+            surface.definitions,
+            surface.instructions,
+            surface.always_on,
+            surface.deferred,
+            surface.search,
+        ]
+        .map(u64::cast_signed);
+        let row = (id, &surface.mode, definitions, instructions, always_on, deferred, search);
+        if !self.insert(
+            "surfaces (id, mode, definitions, instructions, always_on, deferred, search)",
+            row,
+        )? {
             return Ok(());
         }
         for server in &surface.servers {

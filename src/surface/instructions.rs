@@ -1,6 +1,7 @@
 //! The servers' instructions as one text.
 
-use super::Offer;
+use super::{Offer, Surface};
+use crate::config::Mode;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Instructions {
@@ -10,13 +11,20 @@ pub struct Instructions {
 
 impl Instructions {
     /// With several servers, each section is headed by the prefix of its tools.
-    pub fn of(offers: &[Offer]) -> Self {
+    /// Those of a deferred server come with its tools' descriptions instead.
+    pub fn of(surface: &Surface) -> Self {
+        let offers = surface
+            .offers
+            .iter()
+            .zip(&surface.modes)
+            .filter(|(_, mode)| **mode == Mode::AlwaysOn)
+            .map(|(offer, _)| offer);
         let section = |offer: &Offer| {
             let text = offer.catalog.as_ref()?.identity.instructions()?;
             let heading = offer.prefix.as_ref().map(|prefix| format!("# {prefix}\n"));
             Some((offer.name.clone(), heading.unwrap_or_default() + &text))
         };
-        Self { sections: offers.iter().filter_map(section).collect() }
+        Self { sections: offers.filter_map(section).collect() }
     }
 
     pub fn text(&self) -> Option<String> {

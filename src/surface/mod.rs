@@ -1,17 +1,28 @@
-//! What a host is shown: the servers' offers, merged under distinct names.
+//! What a host is shown: the servers' offers, merged under distinct names, in the chosen mode.
 
+mod arguments;
+mod auto;
+mod directory;
+mod discovery;
 mod instructions;
 mod lists;
+mod meta_tools;
+mod tool;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+pub use discovery::Answer;
 pub use instructions::Instructions;
 pub use lists::{merge, resolve_alias};
+pub use meta_tools::MetaTool;
+pub use tool::{Exposure, Tool};
 
+use crate::catalog::search::Index;
 use crate::catalog::{Catalog, ListKind, Policy, names};
+use crate::config::{Mode, Presentation};
 use crate::protocol::{Era, Json};
-use crate::servers::bridge;
+use crate::tokens::Tokenizer;
 
 /// One server's part, as of now.
 #[derive(Clone, Debug)]
@@ -23,68 +34,121 @@ pub struct Offer {
     pub catalog: Option<Arc<Catalog>>,
 }
 
-/// The tool list, and the way back from each name in it.
+/// All else that a surface depends on. Nothing that a model does is among it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct View {
+    pub presentation: Presentation,
+    /// The mode holds for every server, whatever their own settings.
+    pub is_forced: bool,
+    pub host: Era,
+    pub tokenizer: Tokenizer,
+}
+
+/// The tool list, and the way back from each name.
 #[derive(Debug)]
 pub struct Surface {
     pub offers: Vec<Offer>,
+    pub view: View,
+    /// Each server's, with `auto` resolved.
+    pub modes: Vec<Mode>,
+    /// Why `auto` chose them.
+    pub reason: Option<String>,
     /// Disabled ones too.
     pub tools: Vec<Tool>,
+    pub meta_tools: Vec<(MetaTool, Json)>,
     /// The array that `tools/list` answers with.
     pub listed: Json,
     enabled_by_name: HashMap<String, usize>,
-}
-
-#[derive(Debug)]
-pub struct Tool {
-    /// An index into the offers.
-    pub server: usize,
-    /// The server's own name for it.
-    pub name: String,
-    pub enabled: bool,
-    /// Under its served name.
-    pub definition: Json,
+    index: OnceLock<Index>,
 }
 
 impl Offer {
+    /// Offers under the names that a proxy would give them.
+    pub fn all(servers: Vec<(String, Arc<Policy>, Option<Arc<Catalog>>)>) -> Vec<Self> {
+        let prefixes = names::prefixes(servers.iter().map(|(name, ..)| name.as_str()));
+        let is_merged = servers.len() > 1;
+        servers
+            .into_iter()
+            .zip(prefixes)
+            .map(|((name, policy, catalog), prefix)| Self {
+                name,
+                prefix: is_merged.then_some(prefix),
+                policy,
+                catalog,
+            })
+            .collect()
+    }
+
     pub fn served_name(&self, name: &str) -> String {
         self.prefix
             .as_ref()
             .map_or_else(|| name.to_owned(), |prefix| names::qualified(prefix, name))
     }
 
-    fn renamed(&self, item: &Json, name: &str) -> Json {
-        if self.prefix.is_some() {
-            item.with_string("name", &self.served_name(name))
-        } else {
-            item.clone()
-        }
+    /// What the model calls this server.
+    fn label(&self) -> &str {
+        self.prefix.as_ref().unwrap_or(&self.name)
+    }
+}
+
+impl View {
+    /// The same, with every server in one mode.
+    #[must_use]
+    pub fn forcing(self, mode: Mode) -> Self {
+        Self { presentation: Presentation { mode, ..self.presentation }, is_forced: true, ..self }
     }
 }
 
 impl Surface {
-    pub fn new(offers: Vec<Offer>, host: Era) -> Self {
+    pub fn new(offers: Vec<Offer>, view: View) -> Self {
+        let wanted: Vec<_> = offers
+            .iter()
+            .map(|offer| {
+                offer.policy.mode.filter(|_| !view.is_forced).unwrap_or(view.presentation.mode)
+            })
+            .collect();
+        if wanted.contains(&Mode::Auto) {
+            auto::choose(&offers, view, &wanted)
+        } else {
+            Self::in_modes(offers, view, wanted)
+        }
+    }
+
+    fn in_modes(offers: Vec<Offer>, view: View, modes: Vec<Mode>) -> Self {
         let (mut tools, mut enabled_by_name) = (Vec::new(), HashMap::new());
         for (server, offer) in offers.iter().enumerate() {
             let Some(catalog) = &offer.catalog else { continue };
             for item in catalog.items(ListKind::Tools) {
+                let mut tool =
+                    Tool::new(server, offer, item, catalog.identity.era, modes[server], &view);
                 // A server can take a name twice only by imitating the digest in a shortened one.
-                let served_name = offer.served_name(&item.key);
-                let enabled =
-                    offer.policy.enables(&item.key) && !enabled_by_name.contains_key(&served_name);
-                if enabled {
-                    enabled_by_name.insert(served_name, tools.len());
+                if enabled_by_name.contains_key(&tool.served_name) {
+                    tool.exposure = Exposure::Disabled;
                 }
-                let definition = bridge::tool_for_host(
-                    &offer.renamed(&item.raw, &item.key),
-                    catalog.identity.era,
-                    host,
-                );
-                tools.push(Tool { server, name: item.key.clone(), enabled, definition });
+                if tool.is_enabled() {
+                    enabled_by_name.insert(tool.served_name.clone(), tools.len());
+                }
+                tools.push(tool);
             }
         }
+        let meta_tools = meta_tools::definitions(&offers, &modes, &tools);
+        let in_full = tools
+            .iter()
+            .filter(|tool| tool.exposure == Exposure::Listed)
+            .map(|tool| &tool.definition);
         let listed =
-            Json::array(tools.iter().filter(|tool| tool.enabled).map(|tool| &tool.definition));
-        Self { offers, tools, listed, enabled_by_name }
+            Json::array(meta_tools.iter().map(|(_, definition)| definition).chain(in_full));
+        Self {
+            offers,
+            view,
+            modes,
+            reason: None,
+            tools,
+            meta_tools,
+            listed,
+            enabled_by_name,
+            index: OnceLock::new(),
+        }
     }
 
     /// The enabled tool of that served name. Every route to a tool goes through here.
@@ -97,19 +161,40 @@ impl Surface {
         let has_app = |server| {
             self.tools.iter().any(|tool| tool.server == server && tool.app_uri().is_some())
         };
-        let mut candidates = self
-            .tools
-            .iter()
-            .filter(|tool| tool.enabled && tool.name == own_name && has_app(tool.server));
+        self.only_tool(|tool| tool.name == own_name && has_app(tool.server))
+    }
+
+    fn only_tool(&self, matches: impl Fn(&Tool) -> bool) -> Option<&Tool> {
+        let mut candidates = self.tools.iter().filter(|tool| tool.is_enabled() && matches(tool));
         candidates.next().filter(|_| candidates.next().is_none())
     }
-}
 
-impl Tool {
-    /// The resource that shows this tool's results, if it feeds an MCP App.
-    pub fn app_uri(&self) -> Option<String> {
-        let meta =
-            self.definition.mentions("resourceUri").then(|| self.definition.get("_meta"))??;
-        meta.at(&["ui", "resourceUri"]).or_else(|| meta.get("ui/resourceUri"))?.as_string()
+    pub fn meta_tool(&self, name: &str) -> Option<MetaTool> {
+        self.meta_tools.iter().map(|(tool, _)| *tool).find(|tool| tool.name() == name)
+    }
+
+    /// What every turn pays: the definitions, and the instructions.
+    pub fn cost(&self) -> (u64, u64) {
+        let tokenizer = self.view.tokenizer;
+        let definitions = self
+            .listed
+            .elements()
+            .iter()
+            .map(|definition| tokenizer.count_definition(definition))
+            .sum();
+        (definitions, Instructions::of(self).text().map_or(0, |text| tokenizer.count(&text)))
+    }
+
+    pub fn per_turn(&self) -> u64 {
+        let (definitions, instructions) = self.cost();
+        definitions + instructions
+    }
+
+    /// One mode's name, or `mixed`.
+    pub fn mode_name(&self) -> &'static str {
+        match self.modes.split_first() {
+            Some((first, rest)) if rest.iter().all(|mode| mode == first) => first.name(),
+            _ => "mixed",
+        }
     }
 }

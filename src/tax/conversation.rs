@@ -44,6 +44,8 @@ struct Step {
     calls: u64,
     arguments: u64,
     results: u64,
+    overhead: u64,
+    is_only_discovery: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -55,6 +57,10 @@ pub struct Turn {
     pub results: u64,
     /// The sum of those four.
     pub tax: u64,
+    /// The part of the carried tokens that the mode caused.
+    pub discovery: u64,
+    /// What always-on would have paid instead: nothing, if the turn only looked tools up.
+    pub always_on: u64,
     /// How many calls this turn made.
     pub calls: u64,
     #[serde(skip)]
@@ -78,6 +84,8 @@ impl Step {
             calls: 1,
             arguments: call.arguments,
             results: call.delivered,
+            overhead: call.overhead,
+            is_only_discovery: call.is_discovery(),
         }
     }
 
@@ -87,6 +95,8 @@ impl Step {
         self.calls += other.calls;
         self.arguments += other.arguments;
         self.results += other.results;
+        self.overhead += other.overhead;
+        self.is_only_discovery &= other.is_only_discovery;
     }
 }
 
@@ -168,31 +178,46 @@ impl Conversation {
     pub fn turns(&self, timeline: &Timeline) -> Vec<Turn> {
         let steps = self.steps();
         let mut turns = Vec::new();
-        let (mut arguments, mut results) = (0, 0);
+        let (mut arguments, mut results, mut overhead) = (0, 0, 0);
         for (&index, step) in &steps {
             let surfaces = timeline.held(&self.sources, step.started, step.started);
-            let turn = Turn::new(surfaces, arguments, results);
+            let turn = Turn::new(surfaces, arguments, results, overhead);
             // Skipped numbers are turns without calls.
             turns.resize(index, turn.clone());
-            turns.push(Turn { calls: step.calls, ..turn });
+            let always_on = if step.is_only_discovery { 0 } else { turn.always_on };
+            turns.push(Turn { calls: step.calls, always_on, ..turn });
             arguments += step.arguments;
             results += step.results;
+            overhead += step.overhead;
         }
         if let Some(last) = steps.values().next_back() {
             let surfaces =
                 timeline.held(&self.sources, last.started, last.ended.plus(RELIST_GRACE));
-            turns.push(Turn::new(surfaces, arguments, results));
+            turns.push(Turn::new(surfaces, arguments, results, overhead));
         }
         turns
     }
 }
 
 impl Turn {
-    fn new(surfaces: Vec<Arc<SurfaceCost>>, arguments: u64, results: u64) -> Self {
+    fn new(surfaces: Vec<Arc<SurfaceCost>>, arguments: u64, results: u64, discovery: u64) -> Self {
+        let always_on =
+            (surfaces.iter().map(|surface| surface.always_on).sum::<u64>() + arguments + results)
+                .saturating_sub(discovery);
         let definitions = surfaces.iter().map(|surface| surface.definitions).sum();
         let instructions = surfaces.iter().map(|surface| surface.instructions).sum();
         let tax = definitions + instructions + arguments + results;
-        Self { definitions, instructions, arguments, results, tax, calls: 0, surfaces }
+        Self {
+            definitions,
+            instructions,
+            arguments,
+            results,
+            tax,
+            discovery,
+            always_on,
+            calls: 0,
+            surfaces,
+        }
     }
 }
 

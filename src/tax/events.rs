@@ -50,6 +50,10 @@ pub struct SurfaceCost {
     pub mode: String,
     pub definitions: u64,
     pub instructions: u64,
+    /// What a turn would pay for the same catalogue in each mode.
+    pub always_on: u64,
+    pub deferred: u64,
+    pub search: u64,
     pub servers: Vec<ServerCost>,
     pub tools: Vec<ToolCost>,
 }
@@ -75,6 +79,8 @@ pub enum CallKind {
     Tool,
     Resource,
     Prompt,
+    /// A meta-tool call that reached no server.
+    Discovery,
 }
 
 /// What was called.
@@ -100,9 +106,24 @@ pub struct Call {
     /// The result as the server sent it, and as the host got it.
     pub raw: u64,
     pub delivered: u64,
+    /// The part of those that always-on would not have had: a lookup, or `call_tool`'s wrapping.
+    pub overhead: u64,
     pub failed: bool,
     /// The meter's queue was full, so the tokens were estimated from the size.
     pub estimated: bool,
+}
+
+impl SurfaceCost {
+    /// The servers' own tools, without the meta-tools.
+    pub fn offered_tools(&self) -> impl Iterator<Item = &ToolCost> + Clone {
+        self.tools.iter().filter(|tool| tool.server != Target::PROXY)
+    }
+}
+
+impl Call {
+    pub fn is_discovery(&self) -> bool {
+        self.overhead > 0 && self.overhead == self.arguments + self.delivered
+    }
 }
 
 impl Source {
@@ -150,13 +171,14 @@ impl Key {
 }
 
 impl CallKind {
-    const ALL: [Self; 3] = [Self::Tool, Self::Resource, Self::Prompt];
+    const ALL: [Self; 4] = [Self::Tool, Self::Resource, Self::Prompt, Self::Discovery];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Tool => "tool",
             Self::Resource => "resource",
             Self::Prompt => "prompt",
+            Self::Discovery => "discovery",
         }
     }
 
@@ -168,6 +190,8 @@ impl CallKind {
 impl Target {
     /// Stands for a name that no server lists.
     pub const UNLISTED: &str = "(unlisted)";
+    /// Stands for the server of the meta-tools.
+    pub const PROXY: &str = "(ctxtax)";
 
     pub fn new(server: &str, kind: CallKind, name: &str) -> Self {
         Self { server: server.to_owned(), kind, name: name.to_owned() }
@@ -180,7 +204,7 @@ impl Target {
     /// The name in a column or label that tools share with prompts and resources.
     pub fn label(&self) -> String {
         match self.kind {
-            CallKind::Tool => self.name.clone(),
+            CallKind::Tool | CallKind::Discovery => self.name.clone(),
             CallKind::Resource => "(resources)".to_owned(),
             CallKind::Prompt => format!("(prompt) {}", self.name),
         }

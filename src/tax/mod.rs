@@ -3,6 +3,7 @@
 mod conversation;
 mod events;
 mod timeline;
+mod what_if;
 
 pub use conversation::{Conversation, MAX_TURN, Turn, TurnSource};
 pub use events::{
@@ -10,3 +11,4 @@ pub use events::{
     ToolCost,
 };
 pub use timeline::Timeline;
+pub use what_if::WhatIf;

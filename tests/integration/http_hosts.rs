@@ -18,7 +18,7 @@ pub fn stateless(proxy: &Proxy, method: &str, params: Value) -> Response {
     post_modern(&format!("{}/mcp", proxy.origin()), method, params)
 }
 
-fn post_modern(url: &str, method: &str, mut params: Value) -> Response {
+pub fn post_modern(url: &str, method: &str, mut params: Value) -> Response {
     params["_meta"] = modern_meta(json!({"elicitation": {}}));
     params["_meta"]["progressToken"] = json!("same");
     let name = params["name"].as_str().unwrap_or("none").to_owned();

@@ -1,16 +1,10 @@
-use std::path::PathBuf;
-
 use serde_json::json;
 
 use crate::support::*;
 
 #[test]
 fn the_real_catalogues_cost_what_their_source_says() {
-    let Some(folder) = std::env::var_os("CTXTAX_CORPUS")
-        .map(|corpus| PathBuf::from(corpus).join("catalogs").canonicalize().unwrap())
-    else {
-        return eprintln!("skipped: CTXTAX_CORPUS is not set");
-    };
+    let Some(folder) = real_catalogs() else { return };
     let source = std::fs::read_to_string(folder.join("SOURCE.md")).unwrap();
     for (tokenizer, column, total) in [("o200k_base", 5, 137_016), ("cl100k_base", 6, 133_452)] {
         let measured =
@@ -163,6 +157,9 @@ fn the_demo_shows_56_of_96_and_leaves_the_home_alone() {
     assert!(text.contains("56/96") && text.contains("synthetic"), "{text}");
     let report = home.json(&["demo"]);
     let average = report["conversations"][0]["turns"][0]["definitions"].as_u64().unwrap() / 56;
+    let cumulative = |mode: usize| report["modes"][mode]["cumulative"].as_u64().unwrap();
+    assert!(cumulative(1) < cumulative(0) && cumulative(2) < cumulative(0));
+    assert_eq!(report["modes"][1]["always_on"], cumulative(0));
     assert!((235..=265).contains(&average), "{average}");
     assert_eq!(std::fs::read_dir(home.path("")).unwrap().count(), 0);
 }

@@ -16,6 +16,7 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 
 use super::host::Host;
 use super::{Proxy, modern};
+use crate::config::Mode;
 use crate::meter::Account;
 use crate::protocol::{self, Era, Json, Message, Revision, RpcError, code, headers, meta, method};
 use crate::transport::Outbox;
@@ -26,7 +27,9 @@ use reply::refuse;
 /// Kinds of stateless host whose accounts are kept at hand. One that is dropped is made again.
 const MAX_ACCOUNTS: usize = 1024;
 
+/// `/mcp`, or one `/mcp/<mode>`.
 struct Endpoint {
+    mode: Option<Mode>,
     proxy: Arc<Proxy>,
     /// Legacy hosts by `Mcp-Session-Id`.
     hosts: DashMap<String, Arc<Host>>,
@@ -45,20 +48,28 @@ pub fn metrics_routes(proxy: &Arc<Proxy>) -> Router {
 
 /// Serves until `stop` completes, then shuts the proxy down.
 pub async fn serve(proxy: Arc<Proxy>, listener: Listener, stop: impl Future<Output = ()>) {
-    let endpoint = Arc::new(Endpoint {
-        proxy: proxy.clone(),
-        hosts: DashMap::new(),
-        accounts: DashMap::new(),
+    let endpoint = |mode| {
+        Arc::new(Endpoint {
+            mode,
+            proxy: proxy.clone(),
+            hosts: DashMap::new(),
+            accounts: DashMap::new(),
+        })
+    };
+    let endpoints: Vec<_> = Mode::ALL.map(Some).into_iter().chain([None]).map(endpoint).collect();
+    let routes = endpoints.iter().fold(metrics_routes(&proxy), |routes, endpoint| {
+        let path = endpoint.mode.map_or("/mcp".to_owned(), |mode| format!("/mcp/{}", mode.name()));
+        routes.route(
+            &path,
+            post(handle_post).get(handle_get).delete(handle_delete).with_state(endpoint.clone()),
+        )
     });
-    let mcp = post(handle_post).get(handle_get).delete(handle_delete);
-    let routes =
-        Router::new().route("/mcp", mcp).with_state(endpoint.clone()).merge(metrics_routes(&proxy));
     tokio::select! {
         () = listener.serve(routes, proxy.config.limits) => {}
-        () = endpoint.close_idle_sessions() => {}
+        _ = futures_util::future::join_all(endpoints.iter().map(|endpoint| endpoint.close_idle_sessions())) => {}
         () = stop => {}
     }
-    endpoint.hosts.clear();
+    endpoints.iter().for_each(|endpoint| endpoint.hosts.clear());
     proxy.shut_down().await;
 }
 
@@ -105,7 +116,7 @@ impl Endpoint {
     }
 
     async fn initialize(&self, request: protocol::Request) -> Response {
-        let (host, (out, outgoing)) = (Host::connected(&self.proxy), Outbox::new());
+        let (host, (out, outgoing)) = (Host::connected(&self.proxy, self.mode), Outbox::new());
         host.handle(Ok(Message::Request(request)), &out).await;
         drop(out);
         let id = text::unguessable();
@@ -126,8 +137,10 @@ impl Endpoint {
             Ok(profile) => profile,
             Err(error) => return refuse(StatusCode::BAD_REQUEST, Some(request.id), error),
         };
-        let (host, (out, outgoing)) =
-            (Host::stateless(&self.proxy, headers, self.account(&profile.info)), Outbox::new());
+        let (host, (out, outgoing)) = (
+            Host::stateless(&self.proxy, self.mode, headers, self.account(&profile.info)),
+            Outbox::new(),
+        );
         host.handle(Ok(Message::Request(request)), &out).await;
         drop(out);
         // Here, closing the response is how a host cancels.
@@ -137,7 +150,7 @@ impl Endpoint {
     fn account(&self, client_info: &Json) -> Arc<Account> {
         let [name, version] = ["name", "version"]
             .map(|key| text::clip(&client_info.string(key).unwrap_or_default(), 100));
-        let likeness = format!("{name}\n{version}");
+        let likeness = format!("{name}\n{version}\n{}", self.mode.map_or("", Mode::name));
         if self.accounts.len() > MAX_ACCOUNTS {
             self.accounts.clear();
         }

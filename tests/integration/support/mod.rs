@@ -19,14 +19,31 @@ pub use server::{Offer, Server, text_result, tool};
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
 pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let (deadline, mut pause) = (Instant::now() + PATIENCE, Duration::from_micros(200));
     loop {
         if let Some(found) = check() {
             return found;
         }
         assert!(Instant::now() < deadline, "gave up waiting for {what}");
-        std::thread::sleep(Duration::from_millis(20));
+        std::thread::sleep(pause);
+        pause = (pause * 2).min(Duration::from_millis(20));
     }
+}
+
+pub fn real_catalogs() -> Option<PathBuf> {
+    let folder = std::env::var_os("CTXTAX_CORPUS")
+        .map(|corpus| PathBuf::from(corpus).join("catalogs").canonicalize().unwrap());
+    if folder.is_none() {
+        eprintln!("skipped: CTXTAX_CORPUS is not set");
+    }
+    folder
+}
+
+/// The first text of a `tools/call` response.
+pub fn text_of(response: &Value) -> &str {
+    response["result"]["content"][0]["text"]
+        .as_str()
+        .unwrap_or_else(|| panic!("no text: {response}"))
 }
 
 /// The reference count.

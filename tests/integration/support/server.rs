@@ -22,6 +22,8 @@ pub struct Offer {
     pub instructions: Option<&'static str>,
     pub tools: Vec<Value>,
     pub resources: Vec<Value>,
+    /// Every call is answered with its tool's name.
+    pub names_what_it_ran: bool,
     /// Methods that are left to the test all the same.
     pub manual: Vec<&'static str>,
 }
@@ -41,6 +43,7 @@ impl Offer {
             instructions: None,
             tools: tools.iter().copied().map(tool).collect(),
             resources: Vec::new(),
+            names_what_it_ran: false,
             manual: Vec::new(),
         }
     }
@@ -74,6 +77,7 @@ impl Offer {
             ("resources/list", _) => json!({"resources": self.resources}),
             ("resources/templates/list", _) => json!({"resourceTemplates": []}),
             ("logging/setLevel" | "ping", _) => json!({}),
+            ("tools/call", _) if self.names_what_it_ran => text_result(params["name"].as_str()?),
             ("tools/call", _) if params["name"] == "echo" => {
                 text_result(params["arguments"]["text"].as_str().unwrap_or_default())
             }

@@ -1,0 +1,52 @@
+//! `ctxtax demo`.
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::{Shared, Verdict, output};
+use crate::config::Mode;
+use crate::demo;
+use crate::report::{ConversationReport, Report};
+use crate::table::{Cell, Table, bar};
+use crate::text::percent;
+
+#[derive(Serialize)]
+struct Demo<'a> {
+    synthetic: bool,
+    #[serde(flatten)]
+    always_on: &'a Report,
+    /// The same conversation in each mode.
+    modes: Vec<&'a ConversationReport>,
+}
+
+pub(super) fn run(shared: &Shared) -> Result<Verdict> {
+    let run = |mode| demo::run(mode, shared.tokenizer.unwrap_or_default());
+    let reports = [run(Mode::AlwaysOn)?, run(Mode::Deferred)?, run(Mode::Search)?];
+    let demo = Demo {
+        synthetic: true,
+        always_on: &reports[0],
+        modes: reports.iter().flat_map(|report| &report.conversations).collect(),
+    };
+    if shared.json {
+        return output::json(&demo).map(|()| Verdict::Done);
+    }
+    let full = demo.always_on.cumulative;
+    let rows = demo.modes.iter().map(|it| {
+        let share = Cell::Figure(percent(it.cumulative, full));
+        [
+            Cell::from(&it.mode),
+            it.turns[0].tax.into(),
+            (it.turns.len() as u64).into(),
+            it.cumulative.into(),
+            share,
+            bar(&[('█', it.cumulative)], full),
+        ]
+    });
+    let modes = Table::new(["mode", "first turn", "turns", "cumulative", "of always-on", ""], rows);
+    output::text(format_args!("{}\n\n{}\n", demo::STORY, demo.always_on))?;
+    output::text(format_args!(
+        "The same work in each mode, lookups and their turns included\n{modes}\n"
+    ))?;
+    output::text("Now try your own: ctxtax measure path/to/.mcp.json\n")?;
+    Ok(Verdict::Done)
+}

@@ -1,0 +1,70 @@
+//! How tools are shown to the model. These settings can change while the proxy runs.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mode {
+    /// Every enabled definition
+    #[default]
+    AlwaysOn,
+    /// Tool names by server, and the meta-tools
+    Deferred,
+    /// One line a server, and the meta-tools
+    Search,
+    /// Chosen by server, to fit a token budget
+    Auto,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Presentation {
+    pub mode: Mode,
+    pub compact: bool,
+    /// What `auto` lets a turn pay.
+    pub auto_budget: u64,
+    /// Whether modern hosts show MCP Apps. Their list may not depend on what a request declares.
+    pub apps: bool,
+}
+
+/// One server's globs over its own tool names.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ToolRules {
+    pub mode: Option<Mode>,
+    pub enabled: Option<Vec<String>>,
+    pub disabled: Vec<String>,
+    pub pinned: Vec<String>,
+    pub readonly: Vec<String>,
+    pub confirm: Vec<String>,
+    /// Its `readOnlyHint` annotations are believed.
+    pub trusted: bool,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct EmbeddingSettings {
+    pub url: String,
+    pub model: String,
+    pub api_key: Option<String>,
+}
+
+impl Mode {
+    pub const ALL: [Self; 4] = [Self::AlwaysOn, Self::Deferred, Self::Search, Self::Auto];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::AlwaysOn => "always-on",
+            Self::Deferred => "deferred",
+            Self::Search => "search",
+            Self::Auto => "auto",
+        }
+    }
+}
+
+impl Default for Presentation {
+    fn default() -> Self {
+        // 2.5% of a 200,000-token window; MCP's client guide suggests deferring from 1 to 5%.
+        Self { mode: Mode::AlwaysOn, compact: false, auto_budget: 5000, apps: false }
+    }
+}

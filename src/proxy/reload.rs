@@ -1,0 +1,69 @@
+//! The settings that follow the config file while the proxy runs: modes and tool lists.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Proxy;
+use crate::catalog::Policy;
+use crate::config::{Config, Presentation};
+use crate::tokens::Tokenizer;
+
+const POLL: Duration = Duration::from_millis(500);
+
+pub(super) struct Settings {
+    pub presentation: Presentation,
+    pub tokenizer: Tokenizer,
+    /// One per running server.
+    pub policies: Vec<Arc<Policy>>,
+}
+
+impl Settings {
+    /// A running server that `current` no longer has is left without tools.
+    pub(super) fn new(running: &Config, current: &Config, tokenizer: Tokenizer) -> Arc<Self> {
+        let policy =
+            |name: &String| match current.servers.iter().find(|server| server.name == *name) {
+                Some(server) => Policy::of(&server.tools),
+                None => Policy::disabling(&["*".to_owned()]),
+            };
+        let policies =
+            running.servers.iter().map(|server| Arc::new(policy(&server.name))).collect();
+        Arc::new(Self { presentation: current.presentation, tokenizer, policies })
+    }
+}
+
+impl Proxy {
+    /// Calls `load` whenever the file changes. If that fails, the settings stay as they are.
+    pub async fn follow(&self, path: &Path, load: impl Fn() -> anyhow::Result<Config>) {
+        let version =
+            || path.metadata().ok().map(|metadata| (metadata.modified().ok(), metadata.len()));
+        let (mut applied, mut seen) = (version(), version());
+        loop {
+            tokio::time::sleep(POLL).await;
+            // A file that has just changed may be half written.
+            if std::mem::replace(&mut seen, version()) != seen || seen == applied {
+                continue;
+            }
+            applied = seen;
+            match load() {
+                Ok(config) => {
+                    let launches = |config: &Config| {
+                        config.servers.iter().map(|server| server.fingerprint()).collect::<Vec<_>>()
+                    };
+                    let note = if launches(&config) == launches(&self.config) {
+                        ""
+                    } else {
+                        "; restart to add or change servers"
+                    };
+                    let tokenizer = self.settings.borrow().tokenizer;
+                    self.settings.send_replace(Settings::new(&self.config, &config, tokenizer));
+                    tracing::info!("reloaded modes and tool lists from {}{note}", path.display());
+                }
+                Err(error) => tracing::warn!(
+                    "keeping the previous settings: {}",
+                    crate::text::printable(&format!("{error:#}"))
+                ),
+            }
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Checking the arguments of a call that the host could not check, having never seen the schema.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::Tool;
+use crate::catalog::Detail;
+use crate::protocol::Json;
+use crate::text;
+
+/// A schema can take exponential time. The server gets to judge such a call itself.
+const PATIENCE: Duration = Duration::from_secs(2);
+const MISTAKES_SHOWN: usize = 5;
+
+impl Tool {
+    /// The arguments to send, or what is wrong with them. Models often send them as a JSON string.
+    pub async fn checked_arguments(&self, given: Option<&Json>) -> Result<Json, String> {
+        let arguments = match given.map(|given| (given, given.as_string())) {
+            None => Json::EMPTY_OBJECT,
+            Some((_, Some(text))) if text.trim().is_empty() => Json::EMPTY_OBJECT,
+            Some((given, Some(text))) => Json::parse(text).unwrap_or_else(|_| given.clone()),
+            Some((given, None)) => given.clone(),
+        };
+        let mistakes = if arguments.is_object() {
+            self.mistakes_in(arguments.clone()).await
+        } else {
+            vec!["`arguments` must be a JSON object".to_owned()]
+        };
+        if mistakes.is_empty() {
+            return Ok(arguments);
+        }
+        Err(format!(
+            "Invalid arguments; the tool did not run.\n{}\n{}",
+            mistakes.join("\n"),
+            self.signature(Detail::Full)
+        ))
+    }
+
+    /// None if the schema cannot be compiled. No `$ref` is ever fetched.
+    async fn mistakes_in(&self, arguments: Json) -> Vec<String> {
+        let (validator, definition) = (self.validator.clone(), self.definition.clone());
+        let checking = tokio::task::spawn_blocking(move || {
+            let compile = || {
+                jsonschema::options()
+                    .offline()
+                    .should_validate_formats(false)
+                    .build(&definition.get("inputSchema")?.decode()?)
+                    .ok()
+            };
+            let (validator, arguments) =
+                (validator.get_or_init(compile).as_ref()?, arguments.decode::<Value>()?);
+            let describe = |error: jsonschema::ValidationError| {
+                format!(
+                    "arguments{}: {}",
+                    error.instance_path(),
+                    text::clip(&error.masked().to_string(), 300)
+                )
+            };
+            Some(validator.iter_errors(&arguments).take(MISTAKES_SHOWN).map(describe).collect())
+        });
+        tokio::time::timeout(PATIENCE, checking)
+            .await
+            .ok()
+            .and_then(Result::ok)
+            .flatten()
+            .unwrap_or_default()
+    }
+}

@@ -1,0 +1,211 @@
+//! What `search_tools` and `describe_tools` answer.
+
+use indexmap::IndexSet;
+use serde_json::json;
+
+use super::{Surface, Tool};
+use crate::catalog::search::{Document, Index};
+use crate::catalog::{self, Detail};
+use crate::config::Mode;
+use crate::protocol::{Json, Members, meta};
+use crate::text;
+
+const DEFAULT_RESULTS: usize = 5;
+const MAX_RESULTS: usize = 50;
+const MAX_NAMES: usize = 100;
+const LONGEST_QUERY: usize = 2000;
+const SUGGESTIONS: usize = 3;
+
+/// A result for the model. An error is one too, so that the model can correct itself.
+pub struct Answer;
+
+impl Answer {
+    pub fn text(text: &str) -> Json {
+        json!({"content": [{"type": "text", "text": text}]}).into()
+    }
+
+    pub fn error(text: &str) -> Json {
+        Self::text(text).with("isError", &Json::of(&true))
+    }
+}
+
+pub struct Query {
+    pub text: String,
+    server: Option<usize>,
+    limit: usize,
+}
+
+impl Surface {
+    fn discoverable(&self) -> impl Iterator<Item = &Tool> {
+        self.tools.iter().filter(|tool| tool.is_discoverable())
+    }
+
+    /// Built on first use, which can take a moment.
+    pub fn index(&self) -> &Index {
+        self.index.get_or_init(|| {
+            Index::new(
+                self.discoverable()
+                    .map(|tool| Document::new(&tool.served_name, &tool.definition))
+                    .collect(),
+            )
+        })
+    }
+
+    fn server_named(&self, name: &str) -> Option<usize> {
+        self.offers
+            .iter()
+            .position(|offer| offer.label() == name)
+            .or_else(|| self.offers.iter().position(|offer| offer.name.eq_ignore_ascii_case(name)))
+    }
+
+    fn server_labels(&self) -> String {
+        self.offers.iter().map(|offer| offer.label()).collect::<Vec<_>>().join(" ")
+    }
+
+    pub fn query(&self, arguments: &Members) -> Result<Query, String> {
+        let text = arguments
+            .string("query")
+            .filter(|text| !text.trim().is_empty())
+            .ok_or("search_tools needs a `query` string that says what the tool should do")?;
+        let server = |name: String| {
+            self.server_named(&name).ok_or_else(|| {
+                format!("No server is named {name:.100}. Servers: {}", self.server_labels())
+            })
+        };
+        let limit = arguments
+            .present("limit")
+            .and_then(|limit| limit.as_text().trim_matches('"').parse::<f64>().ok());
+        Ok(Query {
+            text: text::clip(&text, LONGEST_QUERY),
+            server: arguments
+                .string("server")
+                .filter(|name| !name.is_empty())
+                .map(server)
+                .transpose()?,
+            limit: limit.map_or(DEFAULT_RESULTS, |limit| (limit as usize).clamp(1, MAX_RESULTS)),
+        })
+    }
+
+    pub fn search(&self, query: &Query, similarities: Option<&[f32]>) -> Json {
+        let tools: Vec<_> = self.discoverable().collect();
+        let admits = |index: usize| query.server.is_none_or(|server| tools[index].server == server);
+        let found: Vec<_> = self
+            .index()
+            .rank(&query.text, similarities, query.limit, admits)
+            .into_iter()
+            .map(|index| tools[index])
+            .collect();
+        let lines: Vec<_> = found
+            .iter()
+            .enumerate()
+            .map(|(place, tool)| {
+                tool.signature(if place == 0 { Detail::Full } else { Detail::Brief })
+            })
+            .collect();
+        let text = match lines.is_empty() {
+            true => format!(
+                "No tool matches. Try other words, or describe_tools with a server's name: {}",
+                text::clip(&self.server_labels(), 1000)
+            ),
+            false => lines.join("\n"),
+        };
+        let names: Vec<_> = found.iter().map(|tool| &tool.served_name).collect();
+        Answer::text(&text).with_at(&[meta::KEY, meta::MATCHES], &Json::of(&names))
+    }
+
+    pub fn describe(&self, arguments: &Members) -> Json {
+        let names = arguments.get("names").and_then(|names| match names.as_string() {
+            Some(text) => serde_json::from_str(&text).ok().or_else(|| Some(IndexSet::from([text]))),
+            None => names.decode::<IndexSet<String>>(),
+        });
+        let Some(names) = names.filter(|names| (1..=MAX_NAMES).contains(&names.len())) else {
+            return Answer::error(&format!(
+                "describe_tools needs `names`, a list of 1 to {MAX_NAMES} tool or server names"
+            ));
+        };
+        let (mut parts, mut servers, mut unknown) = (Vec::new(), IndexSet::new(), 0);
+        for name in &names {
+            parts.push(match (self.find(name), self.server_named(name)) {
+                (Ok(tool), _) => {
+                    servers.insert(tool.server);
+                    tool.description()
+                }
+                (_, Some(server)) => {
+                    let tools: Vec<_> = self
+                        .discoverable()
+                        .filter(|tool| tool.server == server)
+                        .map(|tool| tool.served_name.as_str())
+                        .collect();
+                    format!("Tools of {name}: {}", tools.join(" "))
+                }
+                _ if name == "*" => format!("Servers: {}", self.server_labels()),
+                (Err(advice), None) => {
+                    unknown += 1;
+                    advice
+                }
+            });
+        }
+        // An always-on server's instructions are in the context already.
+        for offer in servers
+            .into_iter()
+            .filter(|&server| self.modes[server] != Mode::AlwaysOn)
+            .map(|server| &self.offers[server])
+        {
+            let instructions =
+                offer.catalog.as_ref().and_then(|catalog| catalog.identity.instructions());
+            parts.extend(
+                instructions.map(|text| format!("Instructions of {}:\n{text}", offer.label())),
+            );
+        }
+        if unknown == names.len() {
+            Answer::error(&parts.join("\n"))
+        } else {
+            Answer::text(&parts.join("\n"))
+        }
+    }
+
+    /// The tool that a model means: by its served name, or its own if no other has that. Otherwise
+    /// the nearest names.
+    pub fn find(&self, name: &str) -> Result<&Tool, String> {
+        let found = self.tool(name).or_else(|| self.only_tool(|tool| tool.name == name));
+        found.filter(|tool| tool.is_discoverable()).ok_or_else(|| {
+            let name = text::clip(name, 100);
+            let likeness = |tool: &Tool| {
+                strsim::sorensen_dice(&name, &tool.served_name)
+                    .max(strsim::sorensen_dice(&name, &tool.name))
+            };
+            let mut nearest: Vec<_> = self
+                .discoverable()
+                .map(|tool| (likeness(tool), tool.served_name.as_str()))
+                .collect();
+            nearest.sort_by(|first, second| second.0.total_cmp(&first.0));
+            let nearest: Vec<_> = nearest.iter().take(SUGGESTIONS).map(|(_, name)| *name).collect();
+            format!(
+                "No tool is named {name}. Nearest: {}. Or use search_tools.",
+                nearest.join(", ")
+            )
+        })
+    }
+}
+
+impl Tool {
+    fn mark(&self) -> &'static str {
+        if self.is_read_only { "[read-only] " } else { "" }
+    }
+
+    pub(super) fn signature(&self, detail: Detail) -> String {
+        format!(
+            "{}{}",
+            self.mark(),
+            catalog::signature(&self.served_name, &self.definition, detail)
+        )
+    }
+
+    fn description(&self) -> String {
+        let members = catalog::compacted(&self.definition).members();
+        let shown = ["name", "description", "inputSchema"]
+            .into_iter()
+            .filter_map(|key| Some((key, members.present(key)?.clone())));
+        format!("{}{}", self.mark(), Json::object(shown).compact())
+    }
+}
