@@ -14,8 +14,10 @@ pub enum Detail {
 }
 
 const NESTING_SHOWN: usize = 2;
+const LONGEST_PARAMETERS: usize = 2000;
 const MEMBERS_SHOWN: usize = 40;
 const CHOICES_SHOWN: usize = 20;
+const MAX_INDIRECTIONS: usize = 8;
 
 /// Like `name(path: string, limit?: integer)`, then what it does.
 pub fn signature(name: &str, definition: &Json, detail: Detail) -> String {
@@ -37,7 +39,7 @@ pub fn signature(name: &str, definition: &Json, detail: Detail) -> String {
     });
     format!(
         "{name}({}) {}{}",
-        members(&root, &root, NESTING_SHOWN),
+        text::clip(&members(&root, &root, NESTING_SHOWN), LONGEST_PARAMETERS),
         opening(&description, 240),
         notes.collect::<String>()
     )
@@ -53,28 +55,48 @@ fn opening(text: &str, limit: usize) -> String {
     }
 }
 
+/// Follows references, and the one-element `allOf` that some generators wrap them in.
 fn resolved<'a>(schema: &'a Value, root: &'a Value) -> &'a Value {
-    schema["$ref"]
-        .as_str()
-        .and_then(|reference| root.pointer(reference.strip_prefix('#')?))
-        .unwrap_or(schema)
+    let step = |schema: &&'a Value| match (
+        schema["$ref"].as_str(),
+        schema["allOf"].as_array().map(Vec::as_slice),
+    ) {
+        (Some(reference), _) => root.pointer(reference.strip_prefix('#')?),
+        (_, Some([only])) if schema.get("properties").is_none() => Some(only),
+        _ => None,
+    };
+    std::iter::successors(Some(schema), step).take(MAX_INDIRECTIONS).last().unwrap_or(schema)
 }
 
+/// Name, schema, and whether it is required. Those of alternatives count as optional.
 fn properties<'a>(
     schema: &'a Value,
     root: &'a Value,
 ) -> impl Iterator<Item = (&'a str, &'a Value, bool)> {
     let schema = resolved(schema, root);
-    let is_required = |name: &str| {
-        schema["required"]
+    let parts = |keyword: &str, binds| {
+        schema[keyword]
             .as_array()
-            .is_some_and(|names| names.iter().any(|required| required == name))
+            .into_iter()
+            .flatten()
+            .map(move |part| (resolved(part, root), binds))
     };
-    schema["properties"]
-        .as_object()
+    let mut all = indexmap::IndexMap::new();
+    for (part, binds) in [(schema, true)]
         .into_iter()
-        .flatten()
-        .map(move |(name, property)| (name.as_str(), property, is_required(name)))
+        .chain(parts("allOf", true))
+        .chain(parts("oneOf", false))
+        .chain(parts("anyOf", false))
+    {
+        for (name, property) in part["properties"].as_object().into_iter().flatten() {
+            let is_required = binds
+                && part["required"]
+                    .as_array()
+                    .is_some_and(|names| names.iter().any(|required| required == name));
+            all.entry(name.as_str()).or_insert((name.as_str(), property, is_required));
+        }
+    }
+    all.into_values()
 }
 
 fn members(schema: &Value, root: &Value, depth: usize) -> String {
@@ -91,6 +113,7 @@ fn members(schema: &Value, root: &Value, depth: usize) -> String {
         .join(", ")
 }
 
+/// Alternatives cost no depth, except those inside alternatives.
 fn type_of(schema: &Value, root: &Value, depth: usize) -> String {
     let schema = resolved(schema, root);
     let either = |all: &[Value], show: &dyn Fn(&Value) -> String| {
@@ -102,12 +125,20 @@ fn type_of(schema: &Value, root: &Value, depth: usize) -> String {
             .collect();
         Vec::from_iter(shown).join("|")
     };
-    let variants = schema["anyOf"].as_array().or(schema["oneOf"].as_array());
+    let variants_of = |schema: &Value| {
+        ["anyOf", "oneOf"]
+            .into_iter()
+            .find(|keyword| schema[keyword].is_array() && schema.get("properties").is_none())
+    };
+    let variants = variants_of(schema).and_then(|keyword| schema[keyword].as_array());
+    let depth_of = |variant: &Value| {
+        depth.saturating_sub(variants_of(resolved(variant, root)).is_some().into())
+    };
     match (&schema["enum"], variants, &schema["type"]) {
         (Value::Array(choices), ..) => either(choices, &Value::to_string),
         _ if schema.get("const").is_some() => schema["const"].to_string(),
         (_, Some(variants), _) if depth > 0 => {
-            either(variants, &|variant| type_of(variant, root, depth - 1))
+            either(variants, &|variant| type_of(variant, root, depth_of(variant)))
         }
         _ if depth > 0 && schema["items"].is_object() => {
             format!("[{}]", type_of(&schema["items"], root, depth - 1))
@@ -120,5 +151,29 @@ fn type_of(schema: &Value, root: &Value, depth: usize) -> String {
             either(names, &|name| name.as_str().unwrap_or("any").to_owned())
         }
         _ => "any".to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn references_and_alternatives_are_spelled_out() {
+        let parent =
+            json!({"anyOf": [{"properties": {"page_id": {"type": "string"}}}, {"type": "string"}]});
+        let part = json!({"properties": {"colour": {"allOf": [{"$ref": "#/$defs/colour"}]}, "parent": parent}, "required": ["parent"]});
+        let schema = json!({"allOf": [part, {}], "$defs": {"colour": {"enum": ["red", 1]}}});
+        let expected = r#"t(parent: {page_id?: string}|string, colour?: "red"|1) Does it."#;
+        assert_eq!(
+            signature(
+                "t",
+                &json!({"description": "Does\n it.", "inputSchema": schema}).into(),
+                Detail::Full
+            ),
+            expected
+        );
     }
 }

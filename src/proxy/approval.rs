@@ -13,7 +13,7 @@ use crate::surface::{Answer, Tool};
 use crate::text;
 
 const QUESTION_KEY: &str = "ctxtax/confirm";
-const ARGUMENTS_SHOWN: usize = 2000;
+const VALUE_SHOWN: usize = 1000;
 const ROUND_KEYS: [&str; 2] = ["requestState", "inputResponses"];
 
 /// What a `requestState` of ours stands for.
@@ -76,7 +76,9 @@ pub(super) async fn relay_approved(
             }
         }
     };
-    match verdict {
+    // The config may have been reloaded while the user was deciding.
+    let is_still_enabled = exchange.session.surface().tool(&tool.served_name).is_some();
+    match if is_still_enabled { verdict } else { refusal(tool, "has been disabled") } {
         Verdict::Answer(refusal) => {
             let outcome = exchange.own_result(refusal);
             metered.finish(&outcome);
@@ -103,11 +105,16 @@ fn can_ask(exchange: &Exchange) -> bool {
 }
 
 fn question(tool: &Tool, arguments: &Json) -> Json {
-    let shown = text::printable(&text::clip(&arguments.compact(), ARGUMENTS_SHOWN));
-    let message = format!(
-        "Allow {} to run with these arguments?\n{shown}",
-        text::printable(&tool.served_name)
-    );
+    // Each value is shortened by itself, so that a long one cannot hide the next.
+    let line = |(name, value): (&str, &Json)| {
+        format!(
+            "\n{}",
+            text::printable(&format!("{name}: {}", text::clip(&value.compact(), VALUE_SHOWN)))
+        )
+    };
+    let shown: String = arguments.members().iter().map(line).collect();
+    let message =
+        format!("Allow {} to run with these arguments?{shown}", text::printable(&tool.served_name));
     json!({"message": message, "requestedSchema": {"type": "object", "properties": {}}}).into()
 }
 

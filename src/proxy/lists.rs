@@ -1,5 +1,6 @@
 //! The four lists, and deciding when a host needs to hear that one has changed.
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures_util::future::join_all;
@@ -18,8 +19,7 @@ pub(super) struct ListWatch {
     in_progress: [AtomicUsize; 4],
     /// Each list as hosts last got it, or were last told to get it.
     known: [Mutex<Option<Json>>; 4],
-    /// The choice of `auto` that was last logged.
-    explained: Mutex<Option<String>>,
+    logged: Mutex<HashSet<String>>,
 }
 
 struct InProgress<'a>(&'a AtomicUsize);
@@ -49,14 +49,24 @@ pub(super) async fn list(exchange: &Exchange, kind: ListKind) -> Outcome {
     let items = items_of(&surface, kind);
     *session.lists.known[kind as usize].lock() = Some(items.clone());
     if kind == ListKind::Tools {
-        if let Some(reason) = surface.reason.as_ref().filter(|reason| {
-            session.lists.explained.lock().replace((*reason).clone()).as_ref() != Some(reason)
-        }) {
-            tracing::info!("auto: {}", crate::text::printable(reason));
+        for remark in
+            remarks(&surface).filter(|remark| session.lists.logged.lock().insert(remark.clone()))
+        {
+            tracing::info!("{}", crate::text::printable(&remark));
         }
         exchange.account.served(surface, session.instructions());
     }
     exchange.own_result(session.envelope(kind).with(kind.field(), &items))
+}
+
+/// What an operator should know of a surface: why `auto` chose it, and rules that have no effect.
+fn remarks(surface: &surface::Surface) -> impl Iterator<Item = String> {
+    let unmatched = surface.offers.iter().flat_map(|offer| {
+        let tools = offer.catalog.as_ref().and_then(|catalog| catalog.list(ListKind::Tools));
+        let globs = tools.map(|tools| offer.policy.unmatched(tools.items.iter().map(|tool| tool.key.as_str())));
+        globs.into_iter().flatten().map(|glob| format!("server {:?}: {glob:?} matches no tool; tool lists take the server's own names, without a prefix", offer.name))
+    });
+    surface.reason.iter().map(|reason| format!("auto: {reason}")).chain(unmatched)
 }
 
 fn items_of(surface: &surface::Surface, kind: ListKind) -> Json {

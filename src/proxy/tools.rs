@@ -96,6 +96,15 @@ async fn call_meta_tool(exchange: &Exchange, meta_tool: MetaTool) -> Outcome {
     if !exchange.account.has_listed() {
         session.wait_for_tools().await;
     }
+    let called = arguments.string("name").filter(|name| session.surface().tool(name).is_none());
+    let server = called
+        .and_then(|name| session.server_by_prefix(&name))
+        .map(|index| &session.servers[index]);
+    if let Some(server) = server
+        && let Err(failure) = server.refresh(ListKind::Tools).await
+    {
+        return Err(server.error(failure));
+    }
     let surface = session.surface();
     let answer = match meta_tool {
         MetaTool::Search => search(exchange, surface, &arguments).await,
@@ -129,10 +138,8 @@ async fn admit<'a>(
     if meta_tool == MetaTool::CallReadOnly && !tool.is_read_only {
         return Err(format!("{} is not known to be read-only; use call_tool.", tool.served_name));
     }
-    if let Some((stray, _)) = arguments
-        .iter()
-        .find(|(key, _)| !matches!(*key, "name" | "arguments"))
-        .filter(|_| arguments.present("arguments").is_none())
+    if let Some((stray, _)) =
+        arguments.iter().find(|(key, _)| !matches!(*key, "name" | "arguments"))
     {
         return Err(format!(
             "The tool did not run: put `{stray:.100}` and its other arguments inside `arguments`."

@@ -169,7 +169,7 @@ impl Report {
             let (verb, amount) =
                 (if self.saving > 0 { "Saved" } else { "Lost" }, self.saving.unsigned_abs());
             lines += &format!(
-                "{verb} against always-on, net of lookups and their turns: {} tokens ({}, modelled).\n",
+                "{verb} against plain always-on, net of any lookups and their turns: {} tokens ({}, modelled).\n",
                 grouped(amount),
                 percent(amount, self.always_on)
             );
@@ -183,7 +183,7 @@ impl Report {
         {
             let [paid, deferred, search] = sums.map(grouped);
             lines += &format!(
-                "Of always-on's {paid}, deferred would have cost {deferred} and search {search} (modelled).\n"
+                "Where always-on conversations paid {paid}, deferred would have cost {deferred} and search {search} (modelled).\n"
             );
         }
         if self.estimated_calls > 0 {

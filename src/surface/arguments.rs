@@ -1,5 +1,6 @@
 //! Checking the arguments of a call that the host could not check, having never seen the schema.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use serde_json::Value;
@@ -31,7 +32,7 @@ impl Tool {
             return Ok(arguments);
         }
         Err(format!(
-            "Invalid arguments; the tool did not run.\n{}\n{}",
+            "Invalid arguments; the tool did not run.\n{}\n{}\ndescribe_tools gives the full schema.",
             mistakes.join("\n"),
             self.signature(Detail::Full)
         ))
@@ -39,7 +40,12 @@ impl Tool {
 
     /// None if the schema cannot be compiled. No `$ref` is ever fetched.
     async fn mistakes_in(&self, arguments: Json) -> Vec<String> {
+        if self.is_slow_to_check.load(Ordering::Relaxed) {
+            return Vec::new();
+        }
         let (validator, definition) = (self.validator.clone(), self.definition.clone());
+        // OpenAPI's keyword, which servers honour and JSON Schema does not.
+        let allows_null = definition.mentions("\"nullable\"");
         let checking = tokio::task::spawn_blocking(move || {
             let compile = || {
                 jsonschema::options()
@@ -57,13 +63,17 @@ impl Tool {
                     text::clip(&error.masked().to_string(), 300)
                 )
             };
-            Some(validator.iter_errors(&arguments).take(MISTAKES_SHOWN).map(describe).collect())
+            Some(
+                validator
+                    .iter_errors(&arguments)
+                    .filter(|error| !(allows_null && error.instance().is_null()))
+                    .take(MISTAKES_SHOWN)
+                    .map(describe)
+                    .collect(),
+            )
         });
-        tokio::time::timeout(PATIENCE, checking)
-            .await
-            .ok()
-            .and_then(Result::ok)
-            .flatten()
-            .unwrap_or_default()
+        let checked = tokio::time::timeout(PATIENCE, checking).await;
+        self.is_slow_to_check.fetch_or(checked.is_err(), Ordering::Relaxed);
+        checked.ok().and_then(Result::ok).flatten().unwrap_or_default()
     }
 }

@@ -83,6 +83,7 @@ fn topics(offer: &Offer, names: &[String]) -> String {
     let mut counts: IndexMap<String, usize> = IndexMap::new();
     let is_telling = |word: &String| {
         (3..20).contains(&word.len())
+            && !word.starts_with(char::is_numeric)
             && terms::stem(word).is_some()
             && !COMMON_WORDS.contains(&word.as_str())
             && word != offer.label()

@@ -107,6 +107,10 @@ impl Surface {
                 "No tool matches. Try other words, or describe_tools with a server's name: {}",
                 text::clip(&self.server_labels(), 1000)
             ),
+            false if self.instructions_of(found[0].server).is_some() => {
+                lines.join("\n")
+                    + "\nThe first one's server has instructions; describe_tools gives them."
+            }
             false => lines.join("\n"),
         };
         let names: Vec<_> = found.iter().map(|tool| &tool.served_name).collect();
@@ -125,43 +129,49 @@ impl Surface {
         };
         let (mut parts, mut servers, mut unknown) = (Vec::new(), IndexSet::new(), 0);
         for name in &names {
-            parts.push(match (self.find(name), self.server_named(name)) {
-                (Ok(tool), _) => {
-                    servers.insert(tool.server);
-                    tool.description()
-                }
-                (_, Some(server)) => {
-                    let tools: Vec<_> = self
-                        .discoverable()
-                        .filter(|tool| tool.server == server)
-                        .map(|tool| tool.served_name.as_str())
-                        .collect();
-                    format!("Tools of {name}: {}", tools.join(" "))
-                }
-                _ if name == "*" => format!("Servers: {}", self.server_labels()),
-                (Err(advice), None) => {
-                    unknown += 1;
-                    advice
-                }
-            });
-        }
-        // An always-on server's instructions are in the context already.
-        for offer in servers
-            .into_iter()
-            .filter(|&server| self.modes[server] != Mode::AlwaysOn)
-            .map(|server| &self.offers[server])
-        {
-            let instructions =
-                offer.catalog.as_ref().and_then(|catalog| catalog.identity.instructions());
-            parts.extend(
-                instructions.map(|text| format!("Instructions of {}:\n{text}", offer.label())),
+            parts.push(
+                match (
+                    self.find(name),
+                    self.server_named(name).filter(|_| self.tool(name).is_none()),
+                ) {
+                    (Ok(tool), None) => {
+                        servers.insert(tool.server);
+                        tool.description()
+                    }
+                    (_, Some(server)) => {
+                        servers.insert(server);
+                        let tools: Vec<_> = self
+                            .discoverable()
+                            .filter(|tool| tool.server == server)
+                            .map(|tool| tool.served_name.as_str())
+                            .collect();
+                        format!("Tools of {name}: {}", tools.join(" "))
+                    }
+                    _ if name == "*" => format!("Servers: {}", self.server_labels()),
+
+                    (Err(advice), None) => {
+                        unknown += 1;
+                        advice
+                    }
+                },
             );
         }
+        parts.extend(servers.into_iter().filter_map(|server| self.instructions_of(server)));
         if unknown == names.len() {
             Answer::error(&parts.join("\n"))
         } else {
             Answer::text(&parts.join("\n"))
         }
+    }
+
+    /// An always-on server's are in the context already.
+    fn instructions_of(&self, server: usize) -> Option<String> {
+        let offer = Some(&self.offers[server]).filter(|_| self.modes[server] != Mode::AlwaysOn)?;
+        Some(format!(
+            "Instructions of {}:\n{}",
+            offer.label(),
+            offer.catalog.as_ref()?.identity.instructions()?
+        ))
     }
 
     /// The tool that a model means: by its served name, or its own if no other has that. Otherwise

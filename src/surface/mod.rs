@@ -164,9 +164,10 @@ impl Surface {
         self.only_tool(|tool| tool.name == own_name && has_app(tool.server))
     }
 
+    /// A disabled tool still makes a name ambiguous, or disabling it would redirect its calls.
     fn only_tool(&self, matches: impl Fn(&Tool) -> bool) -> Option<&Tool> {
-        let mut candidates = self.tools.iter().filter(|tool| tool.is_enabled() && matches(tool));
-        candidates.next().filter(|_| candidates.next().is_none())
+        let mut candidates = self.tools.iter().filter(|tool| matches(tool));
+        candidates.next().filter(|tool| tool.is_enabled() && candidates.next().is_none())
     }
 
     pub fn meta_tool(&self, name: &str) -> Option<MetaTool> {

@@ -1,5 +1,6 @@
 //! One tool as it is served.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use super::{MetaTool, Offer, View};
@@ -32,6 +33,7 @@ pub struct Tool {
     pub is_for_model: bool,
     pub is_read_only: bool,
     pub needs_confirmation: bool,
+    pub(super) is_slow_to_check: AtomicBool,
     /// Compiled on first use; `None` if that fails.
     pub(super) validator: Arc<OnceLock<Option<jsonschema::Validator>>>,
 }
@@ -78,6 +80,7 @@ impl Tool {
             } else {
                 definition.clone()
             },
+            is_slow_to_check: AtomicBool::new(false),
             validator: Arc::default(),
             served_name,
         };

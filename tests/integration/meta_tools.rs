@@ -169,7 +169,7 @@ fn confirmation_is_asked_on_every_route_or_the_call_is_refused() {
         {
             let id = asking.host.start("tools/call", params.clone());
             let question = asking.host.expect("elicitation/create");
-            assert!(question["params"]["message"].as_str().unwrap().contains(r#"{"text":"ran"}"#));
+            assert!(question["params"]["message"].as_str().unwrap().contains("\ntext: \"ran\""));
             asking.host.answer(&question, json!({"action": action}));
             assert_eq!(text_of(&asking.host.response(&id)), expected);
         }
@@ -242,4 +242,18 @@ fn embeddings_are_fused_cached_and_optional() {
     is_down.store(true, Ordering::SeqCst);
     assert_eq!(best(&second, "echo"), json!(["echo"]));
     second.logged("searching by words alone");
+}
+
+#[test]
+fn disabling_a_tool_does_not_hand_its_name_to_another_server() {
+    let (home, server) = (Home::new(), Server::legacy(&["echo"]));
+    let config = server.entry("a")
+        + "disabled_tools = ['echo']\nconfirm_tools = ['a__typo']\n"
+        + &server.entry("b");
+    let proxy = home.proxy(&config, &["--mode", "deferred"]).greeted();
+    proxy.tool_names();
+    assert!(
+        error_of(&proxy.call("call_tool", json!({"name": "echo"}))).contains("Nearest: b__echo.")
+    );
+    proxy.logged(r#""a__typo" matches no tool"#);
 }

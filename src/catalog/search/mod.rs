@@ -57,26 +57,24 @@ impl Document {
             .flatten()
             .map(parameter)
             .collect();
-        let description = format!("{} {}", text_at(&tool, "description"), text_at(&tool, "title"));
+        // All of a server's tools share its name, so that is no stronger a sign than a description.
+        let (server, own_name) = super::names::split(name).unwrap_or(("", name));
+        let description =
+            format!("{} {} {server}", text_at(&tool, "title"), text_at(&tool, "description"));
         Self {
-            name: name.to_lowercase(),
-            fields: [name.to_owned(), description, parameters]
+            name: name.to_owned(),
+            fields: [own_name.to_owned(), description, parameters]
                 .map(|field| text::clip(&field, LONGEST_FIELD)),
         }
     }
 
     /// What an embedding model is given. Small models take few tokens.
     pub fn summary(&self) -> String {
-        text::clip(
-            &format!("{}: {}", self.fields[0].replace(['_', '-'], " "), self.fields[1].trim()),
-            600,
-        )
+        text::clip(&format!("{}: {}", terms::spaced(&self.name), self.fields[1].trim()), 600)
     }
 
     fn is_named(&self, query: &str) -> bool {
-        self.name
-            .strip_suffix(query)
-            .is_some_and(|prefix| prefix.is_empty() || prefix.ends_with("__"))
+        self.name.eq_ignore_ascii_case(query) || self.fields[0].eq_ignore_ascii_case(query)
     }
 }
 
@@ -142,9 +140,12 @@ impl Index {
                     + f32::EPSILON;
             }
         }
-        let name = query.trim().to_lowercase();
+
         let scored = |index: usize| {
-            (if self.documents[index].is_named(&name) { f32::MAX } else { scores[index] }, index)
+            (
+                if self.documents[index].is_named(query.trim()) { f32::MAX } else { scores[index] },
+                index,
+            )
         };
         let mut ranked: Vec<_> = (0..scores.len())
             .map(scored)

@@ -58,6 +58,11 @@ pub fn words(text: &str) -> Vec<String> {
     words
 }
 
+/// A name as words, for a model that reads prose.
+pub(super) fn spaced(name: &str) -> String {
+    if name.is_ascii() { words(name).join(" ") } else { name.to_owned() }
+}
+
 /// `None` for a word that says nothing.
 pub fn stem(word: &str) -> Option<String> {
     let is_stop_word = word.len() <= 6 && STOP_WORDS.split(' ').any(|stop| stop == word);
