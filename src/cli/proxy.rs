@@ -57,12 +57,7 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
         arguments.config.clone().unwrap_or_default().display()
     );
     let (mode, compact) = (arguments.mode, arguments.compact);
-    let apply_flags = move |mut config: Config| {
-        config.presentation.mode = mode.unwrap_or(config.presentation.mode);
-        config.presentation.compact |= compact;
-        config
-    };
-    config = apply_flags(config);
+    config = with_flags(config, mode, compact);
     let embedder = config
         .embeddings
         .clone()
@@ -96,7 +91,12 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
         if let Some(path) = arguments.config.clone() {
             let proxy = proxy.clone();
             tokio::spawn(async move {
-                proxy.follow(&path, || Config::load(&path, &environment).map(apply_flags)).await
+                proxy
+                    .follow(&path, || {
+                        Config::load(&path, &environment)
+                            .map(|config| with_flags(config, mode, compact))
+                    })
+                    .await
             });
         }
         if let Some(listener) = metrics {
@@ -108,4 +108,11 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
         }
         Ok(Verdict::Done)
     })
+}
+
+/// Flags override the file, also when it is reloaded.
+fn with_flags(mut config: Config, mode: Option<Mode>, compact: bool) -> Config {
+    config.presentation.mode = mode.unwrap_or(config.presentation.mode);
+    config.presentation.compact |= compact;
+    config
 }

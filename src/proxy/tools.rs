@@ -16,6 +16,10 @@ const NO_SERVER: &str = "(none)";
 
 pub(super) async fn call(exchange: &Exchange) -> Outcome {
     let name = exchange.required("name")?;
+    // Which meta-tools exist depends on the lists, and a stateless host may call before they are in.
+    if MetaTool::ALL.iter().any(|tool| tool.name() == name) {
+        exchange.session.wait_for_tools().await;
+    }
     let surface = exchange.session.surface();
     match surface.meta_tool(&name) {
         Some(tool) => call_meta_tool(exchange, tool).await,
@@ -93,9 +97,7 @@ async fn run(exchange: &Exchange, tool: &Tool, params: Json, unwrapped: Option<J
 async fn call_meta_tool(exchange: &Exchange, meta_tool: MetaTool) -> Outcome {
     let session = &exchange.session;
     let arguments = exchange.arguments().map(|arguments| arguments.members()).unwrap_or_default();
-    if !exchange.account.has_listed() {
-        session.wait_for_tools().await;
-    }
+
     let called = arguments.string("name").filter(|name| session.surface().tool(name).is_none());
     let server = called
         .and_then(|name| session.server_by_prefix(&name))

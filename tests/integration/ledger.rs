@@ -108,19 +108,23 @@ fn a_full_disk_does_not_stop_forwarding() {
     proxy.finish();
 }
 
-/// The worked example in format 1, which must open in every later release.
+/// The worked example in each format, which must open in every later release.
 #[test]
-fn a_ledger_of_format_1_opens_whole() {
-    let home = Home::new();
-    Connection::open(home.path("ledger"))
-        .unwrap()
-        .execute_batch(include_str!("fixtures/ledger-format-1.sql"))
-        .unwrap();
-    let report = home.json(&["report", "--ledger", "ledger"]);
-    assert_eq!(
-        (&report["cumulative"], &report["tools"]),
-        (&json!(4350), &json!({"enabled": 1, "total": 2}))
-    );
+fn ledgers_of_every_format_open_whole() {
+    let formats = [
+        include_str!("fixtures/ledger-format-1.sql"),
+        include_str!("fixtures/ledger-format-2.sql"),
+    ];
+    for (version, saving) in [(1, 0), (2, 3 * 2000 - 15)] {
+        let home = Home::new();
+        Connection::open(home.path("ledger"))
+            .unwrap()
+            .execute_batch(&formats[..version].concat())
+            .unwrap();
+        let report = home.json(&["report", "--ledger", "ledger"]);
+        assert_eq!((&report["cumulative"], &report["saving"]), (&json!(4350), &json!(saving)));
+        assert_eq!(report["tools"], json!({"enabled": 1, "total": 2}));
+    }
 }
 
 #[test]
