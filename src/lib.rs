@@ -15,6 +15,8 @@ mod protocol;
 
 mod tokens;
 
+mod results;
+
 // Settings.
 mod host_files;
 
@@ -31,11 +33,13 @@ mod transport;
 
 mod embeddings;
 mod oauth;
+mod sandbox;
 
 // Running servers, what hosts are shown of them, and the count of it.
 mod servers;
 mod surface;
 
+mod filter;
 mod meter;
 
 // The data path.
@@ -44,6 +48,8 @@ mod proxy;
 // What people read.
 mod measure;
 mod report;
+
+mod driver;
 
 mod demo;
 
@@ -56,6 +62,7 @@ pub use cli::main;
 pub mod for_benches {
     pub use crate::catalog::search::{Document, Index};
     pub use crate::config::EmbeddingSettings;
+    pub use crate::driver::Driver;
     pub use crate::embeddings::Embedder;
     pub use crate::protocol::Json;
 }

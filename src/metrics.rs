@@ -22,6 +22,8 @@ pub struct Metrics {
     pub argument_tokens: IntCounterVec,
     pub result_tokens: IntCounterVec,
     pub estimated_calls: IntCounter,
+    pub sandbox_runs: IntCounterVec,
+    pub held_results: IntCounterVec,
     pub ledger_up: IntGauge,
     pub ledger_dropped: IntCounter,
     pub server_up: IntGaugeVec,
@@ -87,6 +89,16 @@ impl Default for Metrics {
             estimated_calls: counter(
                 "ctxtax_estimated_calls_total",
                 "Calls estimated from their size because the meter's queue was full.",
+            ),
+            sandbox_runs: counters(
+                "ctxtax_sandbox_runs_total",
+                "Filters, queries and scripts, by how they ended.",
+                &["language", "outcome"],
+            ),
+            held_results: counters(
+                "ctxtax_held_results_total",
+                "Results stored under a handle, or delivered whole because storing failed.",
+                &["outcome"],
             ),
             ledger_up: registered(
                 &registry,

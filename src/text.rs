@@ -26,6 +26,12 @@ pub fn clip(text: &str, limit: usize) -> String {
     }
 }
 
+/// Whether jq and JavaScript take `name` after a dot.
+pub fn is_identifier(name: &str) -> bool {
+    name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.chars().all(|character| character.is_ascii_alphanumeric() || character == '_')
+}
+
 /// `1234567` as `1,234,567`.
 pub fn grouped(number: u64) -> String {
     indicatif::HumanCount(number).to_string()
@@ -47,9 +53,13 @@ pub fn digest(text: impl AsRef<[u8]>) -> String {
 
 /// 128 random bits in hexadecimal.
 pub fn unguessable() -> String {
+    format!("{:032x}", random_bits())
+}
+
+pub fn random_bits() -> u128 {
     let mut bytes = [0; 16];
     getrandom::fill(&mut bytes).expect("the operating system provides randomness");
-    hex(&bytes)
+    u128::from_le_bytes(bytes)
 }
 
 fn hex(bytes: &[u8]) -> String {

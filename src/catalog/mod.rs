@@ -6,6 +6,7 @@ mod policy;
 mod saved;
 pub mod search;
 mod signature;
+mod typescript;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -16,6 +17,7 @@ pub use compact::compacted;
 pub use policy::{Policy, ToolCount};
 pub use saved::SavedCatalog;
 pub use signature::{Detail, signature};
+pub use typescript::declaration;
 
 use crate::protocol::{Era, Json};
 

@@ -2,7 +2,7 @@
 
 use wildmatch::WildMatch;
 
-use crate::config::{Mode, ToolRules};
+use crate::config::{Mode, ResultRule, ToolRules};
 
 /// Globs over the server's own tool names: `*` is any text and `?` one character.
 #[derive(Clone, Debug, Default)]
@@ -13,6 +13,7 @@ pub struct Policy {
     readonly: Globs,
     confirm: Globs,
     is_trusted: bool,
+    results: Vec<(WildMatch, ResultRule)>,
     pub mode: Option<Mode>,
 }
 
@@ -54,8 +55,23 @@ impl Policy {
             readonly: Globs::new(&rules.readonly),
             confirm: Globs::new(&rules.confirm),
             is_trusted: rules.trusted,
+            results: rules
+                .results
+                .iter()
+                .map(|(glob, rule)| (WildMatch::new(glob), rule.clone()))
+                .collect(),
             mode: rules.mode,
         }
+    }
+
+    /// The rule under the tool's exact name, or else the first that matches.
+    pub fn result_rule(&self, tool: &str) -> Option<&ResultRule> {
+        let matching = self.results.iter().filter(|(glob, _)| glob.matches(tool));
+        matching.min_by_key(|(glob, _)| glob.pattern() != tool).map(|(_, rule)| rule)
+    }
+
+    pub fn cuts_results(&self) -> bool {
+        self.results.iter().any(|(_, rule)| *rule != ResultRule::Whole)
     }
 
     pub fn pins(&self, tool: &str) -> bool {
@@ -87,7 +103,8 @@ impl Policy {
             .enabled
             .iter()
             .chain([&self.disabled, &self.pinned, &self.readonly, &self.confirm])
-            .flat_map(|globs| &globs.0);
+            .flat_map(|globs| &globs.0)
+            .chain(self.results.iter().map(|(glob, _)| glob));
         globs
             .filter(|glob| !tools.clone().any(|tool| glob.matches(tool)))
             .map(WildMatch::pattern)

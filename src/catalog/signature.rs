@@ -19,8 +19,9 @@ const MEMBERS_SHOWN: usize = 40;
 const CHOICES_SHOWN: usize = 20;
 const MAX_INDIRECTIONS: usize = 8;
 
-/// Like `name(path: string, limit?: integer)`, then what it does.
-pub fn signature(name: &str, definition: &Json, detail: Detail) -> String {
+/// Like `name(path: string, limit?: integer)`, then what it does. For code, the parameters are in braces.
+pub fn signature(name: &str, definition: &Json, detail: Detail, is_for_code: bool) -> String {
+    let [open, close] = if is_for_code { ["({", "})"] } else { ["(", ")"] };
     let root: Value =
         definition.get("inputSchema").and_then(|schema| schema.decode()).unwrap_or_default();
     let description = definition.string("description").unwrap_or_default();
@@ -30,7 +31,7 @@ pub fn signature(name: &str, definition: &Json, detail: Detail) -> String {
         let required = required.iter().take(MEMBERS_SHOWN).map(|(name, ..)| (*name).to_owned());
         let shown: Vec<_> =
             required.chain((!optional.is_empty()).then(|| "…".to_owned())).collect();
-        return format!("{name}({}) {}", shown.join(", "), opening(&description, 100));
+        return format!("{name}{open}{}{close} {}", shown.join(", "), opening(&description, 100));
     }
     let explained =
         properties(&root, &root).filter(|(.., is_required)| *is_required).take(MEMBERS_SHOWN);
@@ -38,7 +39,7 @@ pub fn signature(name: &str, definition: &Json, detail: Detail) -> String {
         Some(format!("\n  {name}: {}", opening(schema["description"].as_str()?, 90)))
     });
     format!(
-        "{name}({}) {}{}",
+        "{name}{open}{}{close} {}{}",
         text::clip(&members(&root, &root, NESTING_SHOWN), LONGEST_PARAMETERS),
         opening(&description, 240),
         notes.collect::<String>()
@@ -56,7 +57,7 @@ fn opening(text: &str, limit: usize) -> String {
 }
 
 /// Follows references, and the one-element `allOf` that some generators wrap them in.
-fn resolved<'a>(schema: &'a Value, root: &'a Value) -> &'a Value {
+pub(super) fn resolved<'a>(schema: &'a Value, root: &'a Value) -> &'a Value {
     let step = |schema: &&'a Value| match (
         schema["$ref"].as_str(),
         schema["allOf"].as_array().map(Vec::as_slice),
@@ -69,7 +70,7 @@ fn resolved<'a>(schema: &'a Value, root: &'a Value) -> &'a Value {
 }
 
 /// Name, schema, and whether it is required. Those of alternatives count as optional.
-fn properties<'a>(
+pub(super) fn properties<'a>(
     schema: &'a Value,
     root: &'a Value,
 ) -> impl Iterator<Item = (&'a str, &'a Value, bool)> {
@@ -171,7 +172,8 @@ mod tests {
             signature(
                 "t",
                 &json!({"description": "Does\n it.", "inputSchema": schema}).into(),
-                Detail::Full
+                Detail::Full,
+                false
             ),
             expected
         );

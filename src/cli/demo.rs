@@ -17,13 +17,18 @@ struct Demo<'a> {
     always_on: &'a Report,
     /// The same conversation in each mode.
     modes: Vec<&'a ConversationReport>,
+    filter: demo::Answered,
+    code: demo::Answered,
 }
 
 pub(super) fn run(shared: &Shared) -> Result<Verdict> {
-    let run = |mode| demo::run(mode, shared.tokenizer.unwrap_or_default());
+    let tokenizer = shared.tokenizer.unwrap_or_default();
+    let run = |mode| demo::run(mode, tokenizer);
     let reports = [run(Mode::AlwaysOn)?, run(Mode::Deferred)?, run(Mode::Search)?];
     let demo = Demo {
         synthetic: true,
+        filter: demo::query_held_result(tokenizer)?,
+        code: demo::join_two_servers(tokenizer)?,
         always_on: &reports[0],
         modes: reports.iter().flat_map(|report| &report.conversations).collect(),
     };
@@ -47,6 +52,11 @@ pub(super) fn run(shared: &Shared) -> Result<Verdict> {
     output::text(format_args!(
         "The same work in each mode, lookups and their turns included\n{modes}\n"
     ))?;
+    output::text(format_args!(
+        "With --filter, a large result is held and queried. {}\n",
+        demo.filter
+    ))?;
+    output::text(format_args!("With --mode code, a script joins two servers. {}\n", demo.code))?;
     output::text("Now try your own: ctxtax measure path/to/.mcp.json\n")?;
     Ok(Verdict::Done)
 }

@@ -67,6 +67,8 @@ enum Command {
     Login(login::Arguments),
     #[command(hide = true)]
     DemoServer { name: String },
+    #[command(hide = true, name = crate::sandbox::WORKER_COMMAND)]
+    SandboxWorker { memory: usize },
 }
 
 /// How a command that could do its job ends.
@@ -77,13 +79,15 @@ enum Verdict {
 
 pub fn main() -> ExitCode {
     let Cli { command, shared } = Cli::parse();
-    let logs = process::start_logging();
+    // A worker has no log, nor a thread for one.
+    let logs = (!matches!(command, Command::SandboxWorker { .. })).then(process::start_logging);
     let outcome = match command {
         Command::Demo => demo::run(&shared),
         Command::Measure(arguments) => measure::run(arguments, &shared),
         Command::Proxy(arguments) => proxy::run(arguments, &shared),
         Command::Report(arguments) => report::run(arguments, &shared),
         Command::Login(arguments) => login::run(&arguments),
+        Command::SandboxWorker { memory } => crate::sandbox::serve(memory).map(|()| Verdict::Done),
         Command::DemoServer { name } => crate::demo::serve(&name).map(|()| Verdict::Done),
     };
     drop(logs);

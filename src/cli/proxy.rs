@@ -1,5 +1,6 @@
 //! `ctxtax proxy`.
 
+use std::num::NonZeroU64;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
@@ -21,12 +22,11 @@ pub(super) struct Arguments {
     config: Option<PathBuf>,
     #[command(flatten)]
     server: super::one_server::OneServer,
-    /// How tools are shown to the model [default: always-on]
-    #[arg(long)]
-    mode: Option<Mode>,
-    /// Remove from schemas what cannot affect them
-    #[arg(long)]
-    compact: bool,
+    #[command(flatten)]
+    presentation: PresentationFlags,
+    /// The SQLite file of held results [default: in the user's data folder]
+    #[arg(long, env = "CTXTAX_HELD", hide_env_values = true, value_name = "PATH")]
+    held: Option<PathBuf>,
     /// Serve /mcp, /metrics and /healthz over HTTP instead of stdio (HOST:PORT, or a loopback PORT)
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
@@ -44,6 +44,35 @@ pub(super) struct Arguments {
     no_cache: bool,
 }
 
+/// These override the file, also when it is reloaded.
+#[derive(Args, Clone, Copy)]
+struct PresentationFlags {
+    /// How tools are shown to the model [default: always-on]
+    #[arg(long)]
+    mode: Option<Mode>,
+    /// Remove from schemas what cannot affect them
+    #[arg(long)]
+    compact: bool,
+    /// Hold large results, and let the model query them with jq or JavaScript
+    #[arg(long)]
+    filter: bool,
+    /// With --filter, hold a result that has more tokens than this [default: 2000]
+    #[arg(long, value_name = "TOKENS")]
+    result_budget: Option<NonZeroU64>,
+}
+
+impl PresentationFlags {
+    fn apply(self, mut config: Config) -> Config {
+        let presentation = &mut config.presentation;
+        presentation.mode = self.mode.unwrap_or(presentation.mode);
+        presentation.compact |= self.compact;
+        presentation.filter |= self.filter;
+        presentation.result_budget =
+            self.result_budget.map_or(presentation.result_budget, Into::into);
+        config
+    }
+}
+
 pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
     let environment = Environment::of_process();
     let mut config = match (&arguments.config, arguments.server.resolve(&environment)?) {
@@ -56,8 +85,9 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
         "{} enables no server; add one",
         arguments.config.clone().unwrap_or_default().display()
     );
-    let (mode, compact) = (arguments.mode, arguments.compact);
-    config = with_flags(config, mode, compact);
+    let flags = arguments.presentation;
+    config = flags.apply(config);
+    config.results.store = arguments.held.clone().or(config.results.store);
     let embedder = config
         .embeddings
         .clone()
@@ -93,8 +123,7 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
             tokio::spawn(async move {
                 proxy
                     .follow(&path, || {
-                        Config::load(&path, &environment)
-                            .map(|config| with_flags(config, mode, compact))
+                        Config::load(&path, &environment).map(|config| flags.apply(config))
                     })
                     .await
             });
@@ -108,11 +137,4 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
         }
         Ok(Verdict::Done)
     })
-}
-
-/// Flags override the file, also when it is reloaded.
-fn with_flags(mut config: Config, mode: Option<Mode>, compact: bool) -> Config {
-    config.presentation.mode = mode.unwrap_or(config.presentation.mode);
-    config.presentation.compact |= compact;
-    config
 }

@@ -11,7 +11,8 @@ use serde::Deserialize;
 use super::server::{Secrets, names_a_secret, parse_url, url_secrets};
 use super::{
     Config, EmbeddingSettings, Endpoint, HttpTransport, Launch, Limits, ListenerSettings, Mode,
-    OAuthSettings, Presentation, Program, ServerConfig, Span, ToolRules, TurnSettings,
+    OAuthSettings, Presentation, Program, ResultRule, ResultSettings, SandboxLimits, ServerConfig,
+    Span, ToolRules, TurnSettings,
 };
 use crate::host_files::{Environment, Expansion, HostServer};
 use crate::protocol::Era;
@@ -24,6 +25,7 @@ const MAX_SERVERS: usize = 500;
 struct File {
     mode: Mode,
     compact: bool,
+    filter: bool,
     auto_budget: Option<u64>,
     apps: bool,
     embeddings: Option<EmbeddingSettings>,
@@ -32,6 +34,8 @@ struct File {
     turns: TurnSettings,
     limits: Limits,
     listener: ListenerSettings,
+    results: ResultSettings,
+    sandbox: SandboxLimits,
     servers: IndexMap<String, Entry>,
 }
 
@@ -56,6 +60,7 @@ struct Entry {
     readonly_tools: Vec<String>,
     confirm_tools: Vec<String>,
     trusted: bool,
+    tools: IndexMap<String, ResultRule>,
     call_timeout: Option<Span>,
 }
 
@@ -133,6 +138,8 @@ impl File {
         self.listener.token = self.listener.token.map(|token| expansion.expand(&token));
         let ledger = self.ledger.map(|ledger| expansion.expand(&ledger));
         let ledger = ledger.map(|ledger| dialect.path(&ledger, environment).display().to_string());
+        let store = self.results.store.map(|store| expansion.expand(&store.to_string_lossy()));
+        self.results.store = store.map(|store| dialect.path(&store, environment));
         if let Some(EmbeddingSettings { url, api_key, .. }) = &mut self.embeddings {
             api_key.iter_mut().chain([url]).for_each(|value| *value = expansion.expand(value));
         }
@@ -140,13 +147,15 @@ impl File {
         if !mistakes.is_empty() {
             bail!("{}", mistakes.join("\n"));
         }
-        let auto_budget = self.auto_budget.unwrap_or(Presentation::default().auto_budget);
+        let defaults = Presentation::default();
         Ok(Config {
             servers,
             presentation: Presentation {
                 mode: self.mode,
                 compact: self.compact,
-                auto_budget,
+                filter: self.filter,
+                result_budget: self.results.budget.map_or(defaults.result_budget, Into::into),
+                auto_budget: self.auto_budget.unwrap_or(defaults.auto_budget),
                 apps: self.apps,
             },
             embeddings: self.embeddings,
@@ -155,6 +164,8 @@ impl File {
             turns: self.turns,
             limits: self.limits,
             listener: self.listener,
+            results: self.results,
+            sandbox: self.sandbox,
         })
     }
 }
@@ -205,6 +216,7 @@ impl Entry {
                 readonly: self.readonly_tools,
                 confirm: self.confirm_tools,
                 trusted: self.trusted,
+                results: self.tools,
             },
             call_timeout: self.call_timeout,
             secrets: Secrets::new(secrets),

@@ -3,6 +3,7 @@
 mod file;
 mod limits;
 mod presentation;
+mod results;
 mod server;
 mod server_name;
 mod units;
@@ -15,6 +16,7 @@ use serde::Deserialize;
 
 pub use limits::Limits;
 pub use presentation::{EmbeddingSettings, Mode, Presentation, ToolRules};
+pub use results::{Filter, ResultRule, ResultSettings, SandboxLimits};
 pub use server::{Endpoint, HttpTransport, Launch, OAuthSettings, Program, ServerConfig};
 pub use units::{Size, Span};
 
@@ -34,6 +36,8 @@ pub struct Config {
     pub turns: TurnSettings,
     pub limits: Limits,
     pub listener: ListenerSettings,
+    pub results: ResultSettings,
+    pub sandbox: SandboxLimits,
 }
 
 /// How calls are grouped when the host does not say.

@@ -1,6 +1,9 @@
 //! How tools are shown to the model. These settings can change while the proxy runs.
 
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
+
+use super::results::{DEFAULT_BUDGET, ResultRule};
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum,
@@ -14,6 +17,8 @@ pub enum Mode {
     Deferred,
     /// One line a server, and the meta-tools
     Search,
+    /// One line a server, and tools are called from JavaScript
+    Code,
     /// Chosen by server, to fit a token budget
     Auto,
 }
@@ -22,6 +27,9 @@ pub enum Mode {
 pub struct Presentation {
     pub mode: Mode,
     pub compact: bool,
+    /// Results over `result_budget` tokens are held, and the model may pass filters.
+    pub filter: bool,
+    pub result_budget: u64,
     /// What `auto` lets a turn pay.
     pub auto_budget: u64,
     /// Whether modern hosts show MCP Apps. Their list may not depend on what a request declares.
@@ -39,6 +47,7 @@ pub struct ToolRules {
     pub confirm: Vec<String>,
     /// Its `readOnlyHint` annotations are believed.
     pub trusted: bool,
+    pub results: IndexMap<String, ResultRule>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -50,13 +59,15 @@ pub struct EmbeddingSettings {
 }
 
 impl Mode {
-    pub const ALL: [Self; 4] = [Self::AlwaysOn, Self::Deferred, Self::Search, Self::Auto];
+    pub const ALL: [Self; 5] =
+        [Self::AlwaysOn, Self::Deferred, Self::Search, Self::Code, Self::Auto];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::AlwaysOn => "always-on",
             Self::Deferred => "deferred",
             Self::Search => "search",
+            Self::Code => "code",
             Self::Auto => "auto",
         }
     }
@@ -65,6 +76,13 @@ impl Mode {
 impl Default for Presentation {
     fn default() -> Self {
         // 2.5% of a 200,000-token window; MCP's client guide suggests deferring from 1 to 5%.
-        Self { mode: Mode::AlwaysOn, compact: false, auto_budget: 5000, apps: false }
+        Self {
+            mode: Mode::AlwaysOn,
+            compact: false,
+            filter: false,
+            result_budget: DEFAULT_BUDGET,
+            auto_budget: 5000,
+            apps: false,
+        }
     }
 }

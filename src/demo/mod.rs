@@ -1,22 +1,21 @@
 //! `ctxtax demo`: the main job on a built-in set-up, through the real proxy and real child servers.
 
+mod sandbox;
 mod server;
 mod setup;
 
-use std::io::{BufRead, BufReader, Write};
-use std::path::Path;
-use std::process::{Command, Stdio};
-
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, anyhow, ensure};
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
+pub use sandbox::{Answered, join_two_servers, query_held_result};
 pub use server::serve;
 
 use crate::config::Mode;
-use crate::protocol::{Message, Revision, meta, method};
-use crate::report::{Report, Selection};
-use crate::store::Ledger;
+use crate::driver::Driver;
+use crate::protocol::Json;
+use crate::report::Report;
+use crate::results;
 use crate::tokens::Tokenizer;
 
 pub const STORY: &str = "An operations assistant chases late deliveries, using six servers. The set-up and its data are synthetic.";
@@ -73,79 +72,29 @@ fn conversation_in(mode: Mode) -> Vec<(u32, &'static str, Value)> {
     calls
 }
 
-/// Everything is kept in a temporary folder, so the user's ledger and cache stay as they are.
 pub fn run(mode: Mode, tokenizer: Tokenizer) -> Result<Report> {
-    let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
-    let (config, ledger) =
-        (folder.path().join("servers.json"), folder.path().join("ledger.sqlite"));
+    let mut driver = start(&["--mode", mode.name()], tokenizer)?;
+    for (turn, name, arguments) in conversation_in(mode) {
+        call(&mut driver, turn, name, arguments)?;
+    }
+    driver.finish()
+}
+
+fn start(flags: &[&str], tokenizer: Tokenizer) -> Result<Driver> {
     let program = std::env::current_exe()?;
     let entry = |server: setup::DemoServer| {
         let entry = json!({"command": program.to_string_lossy(), "args": ["demo-server", server.name], "disabled_tools": server.disabled_tools});
         (server.name, entry)
     };
     let servers: IndexMap<_, _> = setup::servers().into_iter().map(entry).collect();
-    std::fs::write(&config, json!({"mcpServers": servers}).to_string())?;
-    converse(&program, &config, &ledger, mode, tokenizer)?;
-    let history = Ledger::open(&ledger)?.history(Default::default())?;
-    Ok(Report::new(history, &Selection::default()))
+    let flags = [flags, &["--tokenizer", tokenizer.name()]].concat();
+    Driver::start(&program, &json!({"mcpServers": servers}).to_string(), &flags, "late-deliveries")
 }
 
-fn converse(
-    program: &Path,
-    config: &Path,
-    ledger: &Path,
-    mode: Mode,
-    tokenizer: Tokenizer,
-) -> Result<()> {
-    let mut command = Command::new(program);
-    command
-        .args([
-            "proxy",
-            "--no-cache",
-            "--mode",
-            mode.name(),
-            "--tokenizer",
-            tokenizer.name(),
-            "--config",
-        ])
-        .arg(config)
-        .arg("--ledger")
-        .arg(ledger);
-    let mut proxy = command
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .spawn()
-        .context("cannot start the proxy")?;
-    let (mut input, output) =
-        proxy.stdin.take().zip(proxy.stdout.take()).context("the proxy has no pipes")?;
-    let mut lines = BufReader::new(output).lines();
-    let mut send = |message: Message| -> Result<()> {
-        input.write_all(&message.to_line())?;
-        if !matches!(message, Message::Request(_)) {
-            return Ok(());
-        }
-        loop {
-            if let Ok(Message::Response(response)) =
-                Message::parse(&lines.next().context("the proxy hung up")??.into(), 64)
-            {
-                let result = response
-                    .outcome
-                    .or_else(|error| bail!("the demo's request failed: {error}"))?;
-                ensure!(result.get("isError").is_none(), "the demo's call failed: {result:?}");
-                return Ok(());
-            }
-        }
-    };
-    let host = json!({"name": "ctxtax-demo", "version": env!("CARGO_PKG_VERSION")});
-    let greeting = json!({"protocolVersion": Revision::LATEST_LEGACY.name(), "capabilities": {}, "clientInfo": host});
-    send(Message::request(1, method::INITIALIZE, Some(greeting.into())))?;
-    send(Message::notification(method::INITIALIZED, None))?;
-    send(Message::request(2, "tools/list", None))?;
-    for (id, (turn, name, arguments)) in (3..).zip(conversation_in(mode)) {
-        let params = json!({"name": name, "arguments": arguments, meta::KEY: {meta::TURN: turn, meta::CONVERSATION: "late-deliveries"}});
-        send(Message::request(id, method::CALL_TOOL, Some(params.into())))?;
-    }
-    drop(input);
-    ensure!(proxy.wait()?.success(), "the proxy failed");
-    Ok(())
+fn call(driver: &mut Driver, turn: u32, name: &str, arguments: Value) -> Result<Json> {
+    let result = driver
+        .call(turn, name, arguments)?
+        .map_err(|error| anyhow!("the demo's request failed: {error}"))?;
+    ensure!(!results::is_error(&result), "the demo's call failed: {result:?}");
+    Ok(result)
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::setup::{self, DemoServer, Field, Record};
 use crate::protocol::{Message, Outcome, Request, Revision, RpcError, method};
 
-const MAX_ROWS: u64 = 200;
+const MAX_ROWS: u64 = 5000;
 
 pub fn serve(name: &str) -> Result<()> {
     let server = setup::servers()

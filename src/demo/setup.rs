@@ -68,7 +68,7 @@ impl Record {
             self.fields.iter().map(|field| (field.name().to_owned(), field.schema())).collect(),
         );
         let paging = json!({
-            "limit": {"type": "integer", "minimum": 1, "maximum": 200, "default": 25, "description": "The most entries to return"},
+            "limit": {"type": "integer", "minimum": 1, "maximum": 5000, "default": 25, "description": "The most entries to return"},
             "sort": text("A field to sort by; put a minus sign before it for descending order"),
             "include_archived": {"type": "boolean", "default": false, "description": "Also return entries that were archived"},
             "cursor": text("The next_cursor of the previous page"),

@@ -100,9 +100,10 @@ fn modes(gathered: &[Gathered], options: Options) -> Vec<MeasuredMode> {
     );
     let measure = |(mode, compact)| {
         let presentation = Presentation { mode, compact, ..options.presentation };
+        let view = View::new(presentation, Era::Legacy, options.tokenizer);
         let surface = Surface::new(
             offers.clone(),
-            View { presentation, is_forced: true, host: Era::Legacy, tokenizer: options.tokenizer },
+            if mode == Mode::AlwaysOn && !compact { view.baseline() } else { view.forcing(mode) },
         );
         let ((definitions, instructions), listed) =
             (surface.cost(), surface.listed.elements().len() as u64);
@@ -123,6 +124,7 @@ fn modes(gathered: &[Gathered], options: Options) -> Vec<MeasuredMode> {
         (Mode::Deferred, compact),
         (Mode::Search, compact),
         (Mode::Auto, compact),
+        (Mode::Code, compact),
     ]
     .map(measure)
     .into()

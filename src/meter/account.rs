@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
-use super::queue::{CallWork, Held, Queue, Work};
+use super::queue::{CallWork, Delivery, Held, Queue, Work};
 use crate::protocol::{Json, Members, Outcome, RpcError, meta};
 use crate::surface::{Instructions, Surface};
 use crate::tax::{Call, Key, MAX_TURN, Source, Target, Timestamp};
@@ -16,6 +16,7 @@ const LONGEST_CONVERSATION_NAME: usize = 256;
 pub struct Account {
     queue: Arc<Queue>,
     source: Arc<Source>,
+    caller: Key,
     server_set: Key,
     ends_when_dropped: bool,
     held: Mutex<Option<Held>>,
@@ -44,12 +45,18 @@ impl Account {
     ) -> Self {
         Self {
             queue,
+            caller: Key::of(&source.host),
             source: Arc::new(source),
             server_set,
             ends_when_dropped,
             held: Mutex::default(),
             has_listed: AtomicBool::new(false),
         }
+    }
+
+    /// Whose held results and workers this host may use. It is the same after a restart.
+    pub fn caller(&self) -> Key {
+        self.caller
     }
 
     pub fn has_been_served(&self) -> bool {
@@ -107,6 +114,7 @@ impl Account {
             arguments,
             unwrapped: None,
             result: None,
+            delivery: Delivery::Whole,
         };
         MeteredCall { queue: self.queue.clone(), work: Some(Box::new(work)) }
     }
@@ -148,11 +156,27 @@ impl Declared {
 impl MeteredCall {
     /// Notes the tool's own arguments, where a meta-tool wrapped them.
     #[must_use]
-    pub fn unwrapping(mut self, arguments: Option<Json>) -> Self {
+    pub fn unwrapping(mut self, arguments: Json) -> Self {
         if let Some(work) = &mut self.work {
-            work.unwrapped = arguments;
+            work.unwrapped = Some(arguments);
         }
         self
+    }
+
+    /// For a script's call, which the model neither writes nor reads.
+    #[must_use]
+    pub fn outside_context(mut self) -> Self {
+        if let Some(work) = &mut self.work {
+            (work.arguments, work.delivery) = (None, Delivery::Withheld);
+        }
+        self
+    }
+
+    pub fn finish_cut(mut self, raw: &Json, delivered: &Json) {
+        if let Some(work) = &mut self.work {
+            work.delivery = Delivery::Cut(delivered.clone());
+        }
+        self.book(Some(raw.clone()), false);
     }
 
     pub fn finish(mut self, outcome: &Outcome) {

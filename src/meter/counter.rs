@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use super::ledger_writer::LedgerWriter;
 use super::live::Live;
-use super::queue::{Backlog, CallWork, Held, Work};
+use super::queue::{Backlog, CallWork, Delivery, Held, Work};
 use crate::config::Mode;
 use crate::metrics::Metrics;
+use crate::results;
 use crate::surface::{Exposure, Surface, Tool};
 use crate::tax::{CallKind, Event, Key, Served, ServerCost, SurfaceCost, Target, ToolCost};
 use crate::tokens::Tokenizer;
@@ -77,16 +78,27 @@ impl Counter {
         if !work.call.estimated && self.backlog.is_hurried.load(Ordering::Relaxed) {
             work.estimate();
         }
-        let CallWork { source, target, conversation, mut call, arguments, unwrapped, result } =
-            work;
+        let CallWork {
+            source,
+            target,
+            conversation,
+            mut call,
+            arguments,
+            unwrapped,
+            result,
+            delivery,
+        } = work;
         if let Some(arguments) = arguments {
             call.arguments = self.tokenizer.count_json(&arguments);
         }
         if let Some(result) = result {
             call.raw = self.tokenizer.count_result(&result);
-            call.delivered = call.raw;
-            call.failed |= result.mentions("isError")
-                && result.get("isError").is_some_and(|flag| flag.is_true());
+            call.delivered = match delivery {
+                Delivery::Whole => call.raw,
+                Delivery::Cut(delivered) => self.tokenizer.count_result(&delivered),
+                Delivery::Withheld => 0,
+            };
+            call.failed |= results::is_error(&result);
         }
         if target.kind == CallKind::Discovery {
             call.overhead = call.arguments + call.delivered;
@@ -147,11 +159,14 @@ impl Counter {
         }
         let definitions: u64 = tools.iter().map(|tool| tool.tokens).sum();
         let cost_in = |mode: Mode| {
-            let mut view = surface.view.forcing(mode);
-            // The baseline is what a host gets without ctxtax's help.
-            view.presentation.compact &= mode != Mode::AlwaysOn;
-            let is_as_served = surface.mode_name() == mode.name()
-                && view.presentation.compact == surface.view.presentation.compact;
+            let view = if mode == Mode::AlwaysOn {
+                surface.view.baseline()
+            } else {
+                surface.view.forcing(mode)
+            };
+            let is_plain = surface.meta_tools.is_empty() && !surface.view.presentation.compact;
+            let is_as_served =
+                surface.mode_name() == mode.name() && (mode != Mode::AlwaysOn || is_plain);
             if is_as_served {
                 definitions + total
             } else {

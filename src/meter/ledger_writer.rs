@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use parking_lot::Mutex;
 
 use crate::metrics::Metrics;
-use crate::store::{Entry, Ledger, LedgerError};
+use crate::store::{Entry, Ledger, StoreError};
 use crate::tax::{Event, Key};
 
 const WRITE_INTERVAL: Duration = Duration::from_millis(200);
@@ -94,7 +94,7 @@ impl Shared {
         &self,
         ledger: &mut Option<Ledger>,
         held: &mut IndexMap<Key, Entry>,
-    ) -> Result<(), LedgerError> {
+    ) -> Result<(), StoreError> {
         let kept_open = ledger.take().filter(|open| open.is_still_at(&self.path));
         let mut entries: Vec<_> = held.values().filter(|_| kept_open.is_none()).cloned().collect();
         let repeated = entries.len();

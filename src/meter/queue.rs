@@ -42,6 +42,15 @@ pub(super) struct CallWork {
     /// The tool's own arguments, where a meta-tool wrapped them.
     pub unwrapped: Option<Json>,
     pub result: Option<Json>,
+    pub delivery: Delivery,
+}
+
+/// What became of a result.
+pub(super) enum Delivery {
+    Whole,
+    Cut(Json),
+    /// A script got it.
+    Withheld,
 }
 
 pub(super) struct Queue {
@@ -126,7 +135,11 @@ impl CallWork {
         };
         self.call.arguments = guess(self.arguments.take());
         self.call.raw = guess(self.result.take());
-        self.call.delivered = self.call.raw;
+        self.call.delivered = match std::mem::replace(&mut self.delivery, Delivery::Whole) {
+            Delivery::Whole => self.call.raw,
+            Delivery::Cut(delivered) => guess(Some(delivered)),
+            Delivery::Withheld => 0,
+        };
         self.call.overhead = self
             .unwrapped
             .take()

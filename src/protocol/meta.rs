@@ -15,3 +15,5 @@ pub const TURN: &str = "ctxtax/turn";
 pub const CONVERSATION: &str = "ctxtax/conversation";
 /// The ranked names in a result of `search_tools`.
 pub const MATCHES: &str = "ctxtax/matches";
+/// Where a cut result is held whole.
+pub const HANDLE: &str = "ctxtax/handle";

@@ -5,8 +5,7 @@ use std::time::Instant;
 use serde_json::json;
 
 use super::exchange::Exchange;
-use super::relay::relay_metered;
-use crate::meter::MeteredCall;
+use super::relay::relay;
 use crate::protocol::{Era, Json, Outcome, RpcError, method};
 use crate::servers::bridge;
 use crate::surface::{Answer, Tool};
@@ -28,12 +27,7 @@ enum Verdict {
     Answer(Json),
 }
 
-pub(super) async fn relay_approved(
-    exchange: &Exchange,
-    tool: &Tool,
-    params: Json,
-    metered: MeteredCall,
-) -> Outcome {
+pub(super) async fn relay_approved(exchange: &Exchange, tool: &Tool, params: Json) -> Outcome {
     let arguments = params.get("arguments").unwrap_or(Json::EMPTY_OBJECT);
     // An approval holds for these very arguments, so the server must not read others.
     let params = params.with("arguments", &arguments);
@@ -60,7 +54,6 @@ pub(super) async fn relay_approved(
             judge(tool, asked.answer().await.ok(), params)
         }
         (Era::Modern, None) => {
-            metered.discard();
             let asking = [(QUESTION_KEY, method::ELICIT, Some(question(tool, &arguments)))];
             return Ok(bridge::input_required(asking, Some(&remember(Approval::Asked)?)));
         }
@@ -79,13 +72,9 @@ pub(super) async fn relay_approved(
     // The config may have been reloaded while the user was deciding.
     let is_still_enabled = exchange.session.surface().tool(&tool.served_name).is_some();
     match if is_still_enabled { verdict } else { refusal(tool, "has been disabled") } {
-        Verdict::Answer(refusal) => {
-            let outcome = exchange.own_result(refusal);
-            metered.finish(&outcome);
-            outcome
-        }
+        Verdict::Answer(refusal) => exchange.own_result(refusal),
         Verdict::Run(params) => {
-            let result = relay_metered(exchange, tool.server, Some(params), metered).await?;
+            let result = relay(exchange, tool.server, Some(params)).await?;
             if !bridge::is_interim(&result) {
                 return Ok(result);
             }

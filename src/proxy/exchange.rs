@@ -71,6 +71,37 @@ impl Exchange {
         self.account.begin(target, arguments, Declared::from_meta(&self.meta))
     }
 
+    /// An interim result is not booked: the host repeats the call, and its model sees only the last.
+    pub(super) fn finish_metering(&self, metered: MeteredCall, outcome: &Outcome) {
+        match outcome {
+            Ok(result) if self.session.era() == Era::Modern && bridge::is_interim(result) => {
+                metered.discard()
+            }
+            outcome => metered.finish(outcome),
+        }
+    }
+
+    /// A call that a script makes on behalf of this request. Its progress is not this request's.
+    pub(super) fn inner(&self, params: Json) -> Self {
+        let kept = self.meta.iter().filter(|(key, _)| *key != meta::PROGRESS_TOKEN);
+        let meta = Json::object(kept.map(|(key, value)| (key, value.clone())));
+        let params =
+            if meta == Json::EMPTY_OBJECT { params } else { params.with(meta::KEY, &meta) };
+        Self {
+            id: self.id.clone(),
+            method: method::CALL_TOOL.to_owned(),
+            fields: params.members(),
+            params: Some(params),
+            meta: meta.members(),
+            session: self.session.clone(),
+            account: self.account.clone(),
+            caller: Caller { headers: HeaderMap::new(), ..self.caller.clone() },
+            out: self.out.clone(),
+            headers: None,
+            answered: parking_lot::Mutex::default(),
+        }
+    }
+
     /// Passes on what a server said about this request.
     pub(super) async fn notify(&self, Notification { method, mut params }: Notification) {
         match method.as_str() {

@@ -12,12 +12,14 @@ mod host;
 pub mod http;
 mod listen;
 mod lists;
+mod meta_tools;
 mod modern;
 mod questions;
 mod relay;
 mod reload;
 mod resources;
 mod router;
+mod script;
 mod session;
 pub mod stdio;
 mod tools;
@@ -32,6 +34,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::config::{Config, Mode};
 use crate::embeddings::Embedder;
+use crate::filter::Filters;
 use crate::meter::Meter;
 use crate::protocol::RpcError;
 use crate::servers::{ClientProfile, Context};
@@ -42,6 +45,7 @@ pub struct Proxy {
     config: Config,
     context: Arc<Context>,
     meter: Meter,
+    filters: Arc<Filters>,
     settings: tokio::sync::watch::Sender<Arc<reload::Settings>>,
     embedder: Option<Arc<Embedder>>,
     sessions: Mutex<Vec<Weak<Session>>>,
@@ -63,11 +67,17 @@ impl Proxy {
         let settings =
             tokio::sync::watch::Sender::new(reload::Settings::new(&config, &config, tokenizer));
         let meter = Meter::start(&config, tokenizer, ledger, context.metrics.clone());
+        let filters = Arc::new(Filters::new(&config, tokenizer, context.metrics.clone()));
+        tokio::spawn({
+            let filters = filters.clone();
+            async move { filters.keep_sweeping().await }
+        });
         let (sessions, stateless, requests, stopping) = Default::default();
         Arc::new(Self {
             config,
             context: Arc::new(context),
             meter,
+            filters,
             settings,
             embedder,
             sessions,

@@ -28,12 +28,7 @@ pub(super) async fn relay_metered(
     metered: MeteredCall,
 ) -> Outcome {
     let outcome = relay(exchange, server, params).await;
-    match &outcome {
-        Ok(result) if exchange.session.era() == Era::Modern && bridge::is_interim(result) => {
-            metered.discard()
-        }
-        outcome => metered.finish(outcome),
-    }
+    exchange.finish_metering(metered, &outcome);
     outcome
 }
 

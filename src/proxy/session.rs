@@ -19,9 +19,11 @@ use super::questions::Questions;
 use super::relay::Parked;
 use super::reload::Settings;
 use super::resources::Owners;
+use super::script::Script;
 use crate::catalog::{ListKind, names};
 use crate::config::Mode;
 use crate::embeddings::Embedder;
+use crate::filter::Filters;
 use crate::protocol::Era;
 use crate::servers::bridge::Parking;
 use crate::servers::{ClientProfile, Event, Events, Server};
@@ -38,6 +40,8 @@ pub(super) struct Session {
     /// With the settings that it was built from.
     surface: Mutex<Option<(Arc<Settings>, Arc<Surface>)>>,
     pub embedder: Option<Arc<Embedder>>,
+    pub filters: Arc<Filters>,
+    pub scripts: Mutex<Parking<Script>>,
     pub approvals: Mutex<Parking<Approval>>,
     /// What `initialize` answered, which no later change can amend.
     pub given_instructions: OnceLock<Arc<Instructions>>,
@@ -88,6 +92,8 @@ impl Session {
             settings: proxy.settings.subscribe(),
             forced_mode,
             embedder: proxy.embedder.clone(),
+            filters: proxy.filters.clone(),
+            scripts: Mutex::default(),
             approvals: Mutex::default(),
             profile,
         });
@@ -106,11 +112,13 @@ impl Session {
                     _ = housekeeping.tick() => {
                         self.parking.lock().handle_timeout(Instant::now());
                         self.approvals.lock().handle_timeout(Instant::now());
+                        self.scripts.lock().handle_timeout(Instant::now());
                     }
                 }
             }
         };
         self.closed.run_until_cancelled(serve).await;
+        self.scripts.lock().clear();
         self.parking.lock().clear();
         self.audience.dismiss();
         self.servers.iter().for_each(|server| server.stop());
@@ -167,12 +175,7 @@ impl Session {
     }
 
     fn view(&self, settings: &Settings) -> View {
-        let mut view = View {
-            presentation: settings.presentation,
-            is_forced: false,
-            host: self.era(),
-            tokenizer: settings.tokenizer,
-        };
+        let mut view = View::new(settings.presentation, self.era(), settings.tokenizer);
         if self.era() == Era::Legacy {
             view.presentation.apps = self
                 .profile

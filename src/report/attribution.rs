@@ -27,6 +27,8 @@ pub struct Usage {
     /// Counted once, when they were new.
     pub argument_tokens: u64,
     pub result_tokens: u64,
+    /// The results before any filter or script.
+    pub raw_result_tokens: u64,
     /// Arguments and results, over all the later turns that carried them.
     pub carried: u64,
 }
@@ -61,6 +63,7 @@ impl Attribution {
             usage.errors += u64::from(call.failed);
             usage.argument_tokens += call.arguments;
             usage.result_tokens += call.delivered;
+            usage.raw_result_tokens += call.raw;
             usage.carried +=
                 (call.arguments + call.delivered) * (turns.len() - 1 - turn_of(call)) as u64;
         }

@@ -165,6 +165,20 @@ impl Report {
         {
             lines += "Inferred turns are an estimate: they miss turns without calls, and cannot see compaction.\n";
         }
+        let cut = self
+            .by_tool
+            .iter()
+            .map(|tool| tool.usage)
+            .filter(|it| it.raw_result_tokens != it.result_tokens);
+        let (raw, delivered) =
+            cut.fold((0, 0), |sums, it| (sums.0 + it.raw_result_tokens, sums.1 + it.result_tokens));
+        if raw > 0 {
+            lines += &format!(
+                "Of {} tokens from filtered or scripted tools, {} were delivered.\n",
+                grouped(raw),
+                grouped(delivered)
+            );
+        }
         if self.saving != 0 {
             let (verb, amount) =
                 (if self.saving > 0 { "Saved" } else { "Lost" }, self.saving.unsigned_abs());

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rusqlite::{Connection, Params, Row};
 
-use super::{Ledger, LedgerError};
+use super::{Ledger, StoreError};
 use crate::tax::{
     Call, CallKind, Key, Served, ServerCost, Source, SurfaceCost, Target, Timeline, Timestamp,
     ToolCost,
@@ -26,8 +26,8 @@ pub struct History {
 impl Ledger {
     /// The calls of every source and conversation that was active at or after `since`. Their
     /// earlier calls come too, because later turns still pay for them.
-    pub fn history(&mut self, since: Timestamp) -> Result<History, LedgerError> {
-        let snapshot = self.connection.transaction()?;
+    pub fn history(&mut self, since: Timestamp) -> Result<History, StoreError> {
+        let snapshot = self.0.connection.transaction()?;
         let mut history = History::default();
         each(
             &snapshot,

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use rusqlite::{Params, Transaction, TransactionBehavior};
 
-use super::{Ledger, LedgerError};
+use super::{Ledger, StoreError};
 use crate::tax::{Call, Event, Key, Source, SurfaceCost};
 
 /// An event, with the place that its writer gave it.
@@ -23,9 +23,9 @@ struct Batch<'a> {
 
 impl Ledger {
     /// Writes all of `entries` or none.
-    pub fn append(&mut self, entries: &[Entry]) -> Result<(), LedgerError> {
+    pub fn append(&mut self, entries: &[Entry]) -> Result<(), StoreError> {
         let transaction =
-            self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            self.0.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let mut batch = Batch { transaction, described: HashSet::new() };
         for entry in entries {
             batch.add(entry)?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::Tool;
-use crate::catalog::Detail;
+use crate::catalog::{self, Detail};
 use crate::protocol::Json;
 use crate::text;
 
@@ -34,7 +34,7 @@ impl Tool {
         Err(format!(
             "Invalid arguments; the tool did not run.\n{}\n{}\ndescribe_tools gives the full schema.",
             mistakes.join("\n"),
-            self.signature(Detail::Full)
+            catalog::signature(&self.served_name, &self.definition, Detail::Full, false)
         ))
     }
 

@@ -99,7 +99,7 @@ impl Surface {
             .iter()
             .enumerate()
             .map(|(place, tool)| {
-                tool.signature(if place == 0 { Detail::Full } else { Detail::Brief })
+                self.signature(tool, if place == 0 { Detail::Full } else { Detail::Brief })
             })
             .collect();
         let text = match lines.is_empty() {
@@ -136,14 +136,14 @@ impl Surface {
                 ) {
                     (Ok(tool), None) => {
                         servers.insert(tool.server);
-                        tool.description()
+                        self.description(tool)
                     }
                     (_, Some(server)) => {
                         servers.insert(server);
                         let tools: Vec<_> = self
                             .discoverable()
                             .filter(|tool| tool.server == server)
-                            .map(|tool| tool.served_name.as_str())
+                            .map(|tool| self.name_to_call(tool))
                             .collect();
                         format!("Tools of {name}: {}", tools.join(" "))
                     }
@@ -178,44 +178,60 @@ impl Surface {
     /// the nearest names.
     pub fn find(&self, name: &str) -> Result<&Tool, String> {
         let found = self.tool(name).or_else(|| self.only_tool(|tool| tool.name == name));
-        found.filter(|tool| tool.is_discoverable()).ok_or_else(|| {
-            let name = text::clip(name, 100);
-            let likeness = |tool: &Tool| {
-                strsim::sorensen_dice(&name, &tool.served_name)
-                    .max(strsim::sorensen_dice(&name, &tool.name))
-            };
-            let mut nearest: Vec<_> = self
-                .discoverable()
-                .map(|tool| (likeness(tool), tool.served_name.as_str()))
-                .collect();
-            nearest.sort_by(|first, second| second.0.total_cmp(&first.0));
-            let nearest: Vec<_> = nearest.iter().take(SUGGESTIONS).map(|(_, name)| *name).collect();
-            format!(
-                "No tool is named {name}. Nearest: {}. Or use search_tools.",
-                nearest.join(", ")
-            )
-        })
-    }
-}
-
-impl Tool {
-    fn mark(&self) -> &'static str {
-        if self.is_read_only { "[read-only] " } else { "" }
-    }
-
-    pub(super) fn signature(&self, detail: Detail) -> String {
-        format!(
-            "{}{}",
-            self.mark(),
-            catalog::signature(&self.served_name, &self.definition, detail)
+        found.filter(|tool| tool.is_discoverable()).or_else(|| self.find_by_path(name)).ok_or_else(
+            || {
+                let nearest: Vec<_> =
+                    self.nearest(name).map(|tool| self.name_to_call(tool)).collect();
+                format!(
+                    "No tool is named {}. Nearest: {}. Or use search_tools.",
+                    text::clip(name, 100),
+                    nearest.join(", ")
+                )
+            },
         )
     }
 
-    fn description(&self) -> String {
-        let members = catalog::compacted(&self.definition).members();
+    pub(super) fn nearest(&self, name: &str) -> impl Iterator<Item = &Tool> {
+        let name = text::clip(name, 100);
+        let likeness = |tool: &Tool| {
+            strsim::sorensen_dice(&name, &tool.served_name)
+                .max(strsim::sorensen_dice(&name, &tool.name))
+        };
+        let mut nearest: Vec<_> = self.discoverable().map(|tool| (likeness(tool), tool)).collect();
+        nearest.sort_by(|first, second| second.0.total_cmp(&first.0));
+        nearest.into_iter().take(SUGGESTIONS).map(|(_, tool)| tool)
+    }
+
+    fn is_for_code(&self, tool: &Tool) -> bool {
+        self.modes[tool.server] == Mode::Code
+    }
+
+    fn name_to_call(&self, tool: &Tool) -> String {
+        if self.is_for_code(tool) { self.script_path(tool) } else { tool.served_name.clone() }
+    }
+
+    fn mark(&self, tool: &Tool) -> &'static str {
+        if tool.is_read_only && !self.is_for_code(tool) { "[read-only] " } else { "" }
+    }
+
+    fn signature(&self, tool: &Tool, detail: Detail) -> String {
+        let signature = catalog::signature(
+            &self.name_to_call(tool),
+            &tool.definition,
+            detail,
+            self.is_for_code(tool),
+        );
+        format!("{}{signature}", self.mark(tool))
+    }
+
+    fn description(&self, tool: &Tool) -> String {
+        if self.is_for_code(tool) {
+            return catalog::declaration(&self.script_path(tool), &tool.definition);
+        }
+        let members = catalog::compacted(&tool.definition).members();
         let shown = ["name", "description", "inputSchema"]
             .into_iter()
             .filter_map(|key| Some((key, members.present(key)?.clone())));
-        format!("{}{}", self.mark(), Json::object(shown).compact())
+        format!("{}{}", self.mark(tool), Json::object(shown).compact())
     }
 }

@@ -1,8 +1,8 @@
 //! The definitions of the meta-tools. Every word here is paid for on every turn.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{Exposure, Offer, Tool, directory};
+use super::{Exposure, Offer, Tool, View, directory};
 use crate::config::Mode;
 use crate::protocol::Json;
 
@@ -12,10 +12,19 @@ pub enum MetaTool {
     Describe,
     Call,
     CallReadOnly,
+    RunCode,
+    QueryResult,
 }
 
 impl MetaTool {
-    pub const ALL: [Self; 4] = [Self::Search, Self::Describe, Self::Call, Self::CallReadOnly];
+    pub const ALL: [Self; 6] = [
+        Self::Search,
+        Self::Describe,
+        Self::Call,
+        Self::CallReadOnly,
+        Self::RunCode,
+        Self::QueryResult,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -23,62 +32,89 @@ impl MetaTool {
             Self::Describe => "describe_tools",
             Self::Call => "call_tool",
             Self::CallReadOnly => "call_readonly_tool",
+            Self::RunCode => "run_code",
+            Self::QueryResult => "query_result",
         }
+    }
+
+    /// Those that the settings call for. The servers' tools have to do without their names.
+    pub(super) fn in_use(offers: &[Offer], modes: &[Mode], view: &View) -> Vec<Self> {
+        let is_in_use = |tool: &Self| match tool {
+            Self::Search | Self::Describe => modes.iter().any(|mode| *mode != Mode::AlwaysOn),
+            Self::Call | Self::CallReadOnly => {
+                modes.iter().any(|mode| matches!(mode, Mode::Deferred | Mode::Search))
+            }
+            Self::RunCode => modes.contains(&Mode::Code),
+            Self::QueryResult => {
+                !view.is_baseline
+                    && (view.presentation.filter
+                        || offers.iter().any(|offer| offer.policy.cuts_results()))
+            }
+        };
+        Self::ALL.into_iter().filter(is_in_use).collect()
+    }
+
+    fn define(self, description: &str, properties: Value, required: &str) -> Json {
+        let schema = json!({"type": "object", "properties": properties, "required": [required]});
+        let annotations = json!({"readOnlyHint": !matches!(self, Self::Call | Self::RunCode)});
+        json!({"name": self.name(), "description": description, "inputSchema": schema, "annotations": annotations}).into()
     }
 }
 
-/// None while every server is always-on.
 pub(super) fn definitions(
+    in_use: &[MetaTool],
     offers: &[Offer],
     modes: &[Mode],
     tools: &[Tool],
+    view: &View,
 ) -> Vec<(MetaTool, Json)> {
-    if modes.iter().all(|mode| *mode == Mode::AlwaysOn) {
-        return Vec::new();
-    }
-    let pages = directory::pages(offers, modes, tools, 3);
+    let calls_by_name = in_use.contains(&MetaTool::Call);
+    let pages = directory::pages(offers, modes, tools, if calls_by_name { 3 } else { 2 });
     let continued =
         |page: &String| if page.is_empty() { String::new() } else { format!(" More tools:{page}") };
-    let naming = if offers.len() > 1 { ", named server__tool" } else { "" };
-    let call = json!({"name": {"type": "string"}, "arguments": {"type": "object", "additionalProperties": true}});
-    let define = |tool: MetaTool, description: String, properties, required: &str| {
-        let schema = json!({"type": "object", "properties": properties, "required": [required]});
-        let annotations = json!({"readOnlyHint": tool != MetaTool::Call});
-        (tool, json!({"name": tool.name(), "description": description, "inputSchema": schema, "annotations": annotations}).into())
-    };
-    let mut definitions = vec![
-        define(
-            MetaTool::Search,
-            format!(
-                "Find tools by what they do; returns signatures for call_tool. Tools{naming}:{}",
-                pages[0]
-            ),
-            json!({"query": {"type": "string"}, "server": {"type": "string"}, "limit": {"type": "integer"}}),
-            "query",
-        ),
-        define(
-            MetaTool::Describe,
-            format!(
-                "Get tools' full schemas. A server's name lists its tools.{}",
-                continued(&pages[1])
-            ),
-            json!({"names": {"type": "array", "items": {"type": "string"}}}),
+    let text = json!({"type": "string"});
+    let mut call =
+        json!({"name": text, "arguments": {"type": "object", "additionalProperties": true}});
+    let mut filtering = "";
+    if view.presentation.filter {
+        (call["jq"], call["js"]) = (text.clone(), text.clone());
+        filtering =
+            " To get only part of a large result, add a `jq` or `js` filter as in query_result.";
+    }
+    let define = |tool: MetaTool| {
+        match tool {
+        MetaTool::Search => {
+            let (runner, naming) = match calls_by_name {
+                true => ("call_tool", if offers.len() > 1 { ", named server__tool" } else { "" }),
+                false => ("run_code", ""),
+            };
+            tool.define(
+                &format!("Find tools by what they do; returns signatures for {runner}. Tools{naming}:{}", pages[0]),
+                json!({"query": text, "server": text, "limit": {"type": "integer"}}),
+                "query",
+            )
+        }
+        MetaTool::Describe => tool.define(
+            &format!("Get tools' full schemas. A server's name lists its tools.{}", continued(&pages[1])),
+            json!({"names": {"type": "array", "items": text}}),
             "names",
         ),
-        define(
-            MetaTool::Call,
-            format!("Call a tool by name.{}", continued(&pages[2])),
-            call.clone(),
-            "name",
+        MetaTool::Call => tool.define(&format!("Call a tool by name.{filtering}{}", continued(&pages[2])), call.clone(), "name"),
+        MetaTool::CallReadOnly => tool.define("Like call_tool; prefer it for tools marked read-only.", call.clone(), "name"),
+        MetaTool::RunCode => tool.define(
+            "Run async JavaScript. `await tools.<server>.<tool>(args)` gives the result, parsed if JSON or CSV, or throws; Promise.all runs calls in parallel. Only what you return or console.log comes back. No files, network, timers or state.",
+            json!({"code": text}),
+            "code",
         ),
-    ];
-    if tools.iter().any(|tool| tool.exposure == Exposure::Deferred && tool.is_read_only) {
-        definitions.push(define(
-            MetaTool::CallReadOnly,
-            "Like call_tool; prefer it for tools marked read-only.".to_owned(),
-            call,
-            "name",
-        ));
+        MetaTool::QueryResult => tool.define(
+            "Query a held result by its handle. Give one of: jq; js (an expression or body over the parsed `data` or raw `text`); grep (regex); lines (\"1-40\").",
+            json!({"handle": text, "jq": text, "js": text, "grep": text, "lines": text}),
+            "handle",
+        ),
     }
-    definitions
+    };
+    let has_read_only =
+        tools.iter().any(|tool| tool.exposure == Exposure::Deferred && tool.is_read_only);
+    let listed = in_use.iter().filter(|&&tool| tool != MetaTool::CallReadOnly || has_read_only);
+    listed.map(|&tool| (tool, define(tool))).collect()
 }

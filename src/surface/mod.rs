@@ -7,6 +7,7 @@ mod discovery;
 mod instructions;
 mod lists;
 mod meta_tools;
+mod script_names;
 mod tool;
 
 use std::collections::HashMap;
@@ -16,7 +17,7 @@ pub use discovery::Answer;
 pub use instructions::Instructions;
 pub use lists::{merge, resolve_alias};
 pub use meta_tools::MetaTool;
-pub use tool::{Exposure, Tool};
+pub use tool::{Cut, Exposure, Tool};
 
 use crate::catalog::search::Index;
 use crate::catalog::{Catalog, ListKind, Policy, names};
@@ -40,6 +41,8 @@ pub struct View {
     pub presentation: Presentation,
     /// The mode holds for every server, whatever their own settings.
     pub is_forced: bool,
+    /// What the host would get without ctxtax: not even standing filters apply.
+    pub is_baseline: bool,
     pub host: Era,
     pub tokenizer: Tokenizer,
 }
@@ -92,6 +95,23 @@ impl Offer {
 }
 
 impl View {
+    pub fn new(presentation: Presentation, host: Era, tokenizer: Tokenizer) -> Self {
+        Self { presentation, is_forced: false, is_baseline: false, host, tokenizer }
+    }
+
+    #[must_use]
+    pub fn baseline(self) -> Self {
+        let presentation = Presentation { compact: false, filter: false, ..self.presentation };
+        Self { presentation, is_baseline: true, ..self }.forcing(Mode::AlwaysOn)
+    }
+
+    /// For a result that no rule speaks of.
+    pub fn default_cut(&self) -> Option<Cut> {
+        self.presentation
+            .filter
+            .then_some(Cut { budget: self.presentation.result_budget, filter: None })
+    }
+
     /// The same, with every server in one mode.
     #[must_use]
     pub fn forcing(self, mode: Mode) -> Self {
@@ -116,11 +136,19 @@ impl Surface {
 
     fn in_modes(offers: Vec<Offer>, view: View, modes: Vec<Mode>) -> Self {
         let (mut tools, mut enabled_by_name) = (Vec::new(), HashMap::new());
+        let in_use = MetaTool::in_use(&offers, &modes, &view);
         for (server, offer) in offers.iter().enumerate() {
             let Some(catalog) = &offer.catalog else { continue };
             for item in catalog.items(ListKind::Tools) {
-                let mut tool =
-                    Tool::new(server, offer, item, catalog.identity.era, modes[server], &view);
+                let mut tool = Tool::new(
+                    server,
+                    offer,
+                    item,
+                    catalog.identity.era,
+                    modes[server],
+                    &view,
+                    &in_use,
+                );
                 // A server can take a name twice only by imitating the digest in a shortened one.
                 if enabled_by_name.contains_key(&tool.served_name) {
                     tool.exposure = Exposure::Disabled;
@@ -131,7 +159,7 @@ impl Surface {
                 tools.push(tool);
             }
         }
-        let meta_tools = meta_tools::definitions(&offers, &modes, &tools);
+        let meta_tools = meta_tools::definitions(&in_use, &offers, &modes, &tools, &view);
         let in_full = tools
             .iter()
             .filter(|tool| tool.exposure == Exposure::Listed)

@@ -4,8 +4,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use super::{MetaTool, Offer, View};
-use crate::catalog::{self, Item};
-use crate::config::Mode;
+use crate::catalog::{self, Item, names};
+use crate::config::{Filter, Mode, ResultRule};
 use crate::protocol::{Era, Json};
 use crate::servers::bridge;
 
@@ -17,6 +17,13 @@ pub enum Exposure {
     /// Only an MCP App may use it, and this host shows none.
     Unlisted,
     Disabled,
+}
+
+/// What is done to a result on its way to the model.
+#[derive(Clone, Debug)]
+pub struct Cut {
+    pub budget: u64,
+    pub filter: Option<Filter>,
 }
 
 #[derive(Debug)]
@@ -33,6 +40,8 @@ pub struct Tool {
     pub is_for_model: bool,
     pub is_read_only: bool,
     pub needs_confirmation: bool,
+    /// `None` if its results pass whole.
+    pub cut: Option<Cut>,
     pub(super) is_slow_to_check: AtomicBool,
     /// Compiled on first use; `None` if that fails.
     pub(super) validator: Arc<OnceLock<Option<jsonschema::Validator>>>,
@@ -46,9 +55,16 @@ impl Tool {
         era: Era,
         mode: Mode,
         view: &View,
+        meta_tools: &[MetaTool],
     ) -> Self {
-        let (policy, served_name) = (&offer.policy, offer.served_name(&item.key));
-        let renamed = if offer.prefix.is_some() {
+        let (policy, mut served_name) = (&offer.policy, offer.served_name(&item.key));
+        let is_name_free = meta_tools.iter().all(|meta| meta.name() != served_name);
+        // With no `call_tool` to reach it by, it needs another name.
+        if !is_name_free && mode == Mode::AlwaysOn {
+            served_name =
+                names::qualified(&names::prefixes([offer.name.as_str()].into_iter())[0], &item.key);
+        }
+        let renamed = if served_name != item.key {
             item.raw.with_string("name", &served_name)
         } else {
             item.raw.clone()
@@ -80,12 +96,14 @@ impl Tool {
             } else {
                 definition.clone()
             },
+            cut: None,
             is_slow_to_check: AtomicBool::new(false),
             validator: Arc::default(),
             served_name,
         };
-        let serves_app = view.presentation.apps && (!tool.is_for_model || tool.app_uri().is_some());
-        let is_name_free = MetaTool::ALL.iter().all(|meta| meta.name() != tool.served_name);
+        let feeds_app = !tool.is_for_model || tool.app_uri().is_some();
+        let serves_app = view.presentation.apps && feeds_app;
+
         tool.exposure = match mode {
             _ if !policy.enables(&item.key) => Exposure::Disabled,
             Mode::AlwaysOn => Exposure::Listed,
@@ -95,6 +113,19 @@ impl Tool {
             _ if tool.is_for_model => Exposure::Deferred,
             _ => Exposure::Unlisted,
         };
+        tool.cut = match policy.result_rule(&item.key) {
+            _ if feeds_app || view.is_baseline => None,
+            Some(ResultRule::Whole) => None,
+            Some(ResultRule::Cut { budget, filter }) => Some(Cut {
+                budget: budget.unwrap_or(view.presentation.result_budget),
+                filter: filter.clone(),
+            }),
+            None => view.default_cut(),
+        };
+        // A host refuses a result that lacks the structured content which this promises.
+        if tool.cut.is_some() && tool.exposure == Exposure::Listed {
+            tool.definition = tool.definition.without(&["outputSchema"]);
+        }
         tool
     }
 

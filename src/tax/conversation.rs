@@ -42,10 +42,27 @@ struct Step {
     started: Timestamp,
     ended: Timestamp,
     calls: u64,
+    carried: Carried,
+    is_only_discovery: bool,
+}
+
+/// What calls add to every later turn.
+#[derive(Clone, Copy, Debug, Default)]
+struct Carried {
     arguments: u64,
     results: u64,
     overhead: u64,
-    is_only_discovery: bool,
+    /// What always-on would carry instead.
+    baseline: u64,
+}
+
+impl std::ops::AddAssign for Carried {
+    fn add_assign(&mut self, more: Self) {
+        self.arguments += more.arguments;
+        self.results += more.results;
+        self.overhead += more.overhead;
+        self.baseline += more.baseline;
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -59,7 +76,7 @@ pub struct Turn {
     pub tax: u64,
     /// The part of the carried tokens that the mode caused.
     pub discovery: u64,
-    /// What always-on would have paid instead: nothing, if the turn only looked tools up.
+    /// What always-on would have paid instead: nothing, if the turn only used meta-tools.
     pub always_on: u64,
     /// How many calls this turn made.
     pub calls: u64,
@@ -82,9 +99,12 @@ impl Step {
             started: call.started,
             ended: call.ended,
             calls: 1,
-            arguments: call.arguments,
-            results: call.delivered,
-            overhead: call.overhead,
+            carried: Carried {
+                arguments: call.arguments,
+                results: call.delivered,
+                overhead: call.overhead,
+                baseline: (call.arguments + call.raw).saturating_sub(call.overhead),
+            },
             is_only_discovery: call.is_discovery(),
         }
     }
@@ -93,9 +113,7 @@ impl Step {
         self.started = self.started.min(other.started);
         self.ended = self.ended.max(other.ended);
         self.calls += other.calls;
-        self.arguments += other.arguments;
-        self.results += other.results;
-        self.overhead += other.overhead;
+        self.carried += other.carried;
         self.is_only_discovery &= other.is_only_discovery;
     }
 }
@@ -178,32 +196,29 @@ impl Conversation {
     pub fn turns(&self, timeline: &Timeline) -> Vec<Turn> {
         let steps = self.steps();
         let mut turns = Vec::new();
-        let (mut arguments, mut results, mut overhead) = (0, 0, 0);
+        let mut carried = Carried::default();
         for (&index, step) in &steps {
             let surfaces = timeline.held(&self.sources, step.started, step.started);
-            let turn = Turn::new(surfaces, arguments, results, overhead);
+            let turn = Turn::new(surfaces, carried);
             // Skipped numbers are turns without calls.
             turns.resize(index, turn.clone());
             let always_on = if step.is_only_discovery { 0 } else { turn.always_on };
             turns.push(Turn { calls: step.calls, always_on, ..turn });
-            arguments += step.arguments;
-            results += step.results;
-            overhead += step.overhead;
+            carried += step.carried;
         }
         if let Some(last) = steps.values().next_back() {
             let surfaces =
                 timeline.held(&self.sources, last.started, last.ended.plus(RELIST_GRACE));
-            turns.push(Turn::new(surfaces, arguments, results, overhead));
+            turns.push(Turn::new(surfaces, carried));
         }
         turns
     }
 }
 
 impl Turn {
-    fn new(surfaces: Vec<Arc<SurfaceCost>>, arguments: u64, results: u64, discovery: u64) -> Self {
-        let always_on =
-            (surfaces.iter().map(|surface| surface.always_on).sum::<u64>() + arguments + results)
-                .saturating_sub(discovery);
+    fn new(surfaces: Vec<Arc<SurfaceCost>>, carried: Carried) -> Self {
+        let Carried { arguments, results, overhead: discovery, baseline } = carried;
+        let always_on = surfaces.iter().map(|surface| surface.always_on).sum::<u64>() + baseline;
         let definitions = surfaces.iter().map(|surface| surface.definitions).sum();
         let instructions = surfaces.iter().map(|surface| surface.instructions).sum();
         let tax = definitions + instructions + arguments + results;

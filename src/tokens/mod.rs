@@ -1,6 +1,7 @@
 //! Counting tokens: the vocabularies, and what a definition, arguments and a result cost.
 
 mod content;
+mod fitting;
 mod image;
 mod tokenizer;
 

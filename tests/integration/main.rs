@@ -6,7 +6,10 @@
 
 mod architecture;
 mod bridging;
+mod code_mode;
 mod fidelity;
+mod filters;
+mod held;
 mod http_hosts;
 mod http_servers;
 mod ledger;
@@ -15,7 +18,9 @@ mod meta_tools;
 mod modes;
 mod oauth;
 mod real_catalogs;
+mod real_results;
 mod report;
 mod routing;
+mod sandbox;
 mod supervision;
 mod support;

@@ -13,11 +13,6 @@ fn deferred(home: &Home, server: &Server, rules: &str, capabilities: Value) -> P
     proxy
 }
 
-fn error_of(response: &Value) -> &str {
-    assert_eq!(response["result"]["isError"], true, "{response}");
-    text_of(response)
-}
-
 #[test]
 fn a_wrapped_call_keeps_all_that_a_direct_one_has() {
     let (home, server) = (Home::new(), Server::legacy(&["t"]));

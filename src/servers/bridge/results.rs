@@ -1,10 +1,9 @@
 //! Results and errors in the form that a host's revision can read.
 
-use serde_json::json;
-
 use super::without_meta;
 use crate::catalog::ListKind;
 use crate::protocol::{Era, Json, Outcome, Revision, RpcError, code, meta, method};
+use crate::results::text_block;
 
 /// A server's answer for a host. Between equal revisions it is returned untouched.
 pub fn for_host(
@@ -123,12 +122,10 @@ fn with_older_content(result: &Json, host: Revision) -> Json {
         .unwrap_or_else(|| result.clone())
 }
 
-fn text_block(text: &str) -> Json {
-    json!({"type": "text", "text": text}).into()
-}
-
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     fn bridged(result: serde_json::Value, server: Revision, host: Revision) -> serde_json::Value {

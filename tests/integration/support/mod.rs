@@ -31,8 +31,12 @@ pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
 }
 
 pub fn real_catalogs() -> Option<PathBuf> {
+    corpus("catalogs")
+}
+
+pub fn corpus(part: &str) -> Option<PathBuf> {
     let folder = std::env::var_os("CTXTAX_CORPUS")
-        .map(|corpus| PathBuf::from(corpus).join("catalogs").canonicalize().unwrap());
+        .map(|corpus| PathBuf::from(corpus).join(part).canonicalize().unwrap());
     if folder.is_none() {
         eprintln!("skipped: CTXTAX_CORPUS is not set");
     }
@@ -44,6 +48,24 @@ pub fn text_of(response: &Value) -> &str {
     response["result"]["content"][0]["text"]
         .as_str()
         .unwrap_or_else(|| panic!("no text: {response}"))
+}
+
+pub fn error_of(response: &Value) -> &str {
+    assert_eq!(response["result"]["isError"], true, "{response}");
+    text_of(response)
+}
+
+/// The second text of a `tools/call` response.
+pub fn note_of(response: &Value) -> &str {
+    response["result"]["content"][1]["text"]
+        .as_str()
+        .unwrap_or_else(|| panic!("no note: {response}"))
+}
+
+pub fn handle_of(response: &Value) -> &str {
+    response["result"]["_meta"]["ctxtax/handle"]
+        .as_str()
+        .unwrap_or_else(|| panic!("no handle: {response:.500}"))
 }
 
 /// The reference count.
@@ -180,6 +202,17 @@ impl Proxy {
     /// The whole response.
     pub fn call(&self, name: &str, arguments: Value) -> Value {
         self.host.request("tools/call", json!({"name": name, "arguments": arguments}))
+    }
+
+    /// A call that `server` answers with `result`.
+    pub fn answered(&self, server: &Server, name: &str, arguments: Value, result: Value) -> Value {
+        let id = self.host.start("tools/call", json!({"name": name, "arguments": arguments}));
+        server.peer().answer(&server.peer().expect("tools/call"), result);
+        self.host.response(&id)
+    }
+
+    pub fn query(&self, handle: &str, language: &str, code: &str) -> Value {
+        self.call("query_result", json!({"handle": handle, language: code}))
     }
 
     /// The log, once it holds `text`.

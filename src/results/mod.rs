@@ -1,0 +1,70 @@
+//! Reading a tool's result: its text, the format of that text, and a preview of it. No I/O.
+
+mod data;
+mod preview;
+mod shape;
+
+pub use data::{Data, Table, has_long_integer};
+pub use preview::Preview;
+
+use crate::protocol::Json;
+
+/// A few links are worth more to a host as links. More than this are a listing, and so are text.
+const LINKS_PASSED: usize = 10;
+
+/// A tool's result, divided into what can be held back and what cannot.
+pub struct Parts {
+    /// Its text blocks and embedded text, a line apart.
+    pub text: Option<String>,
+    pub structured: Option<Json>,
+    /// Images and the like.
+    pub passing: Vec<Json>,
+}
+
+impl Parts {
+    pub fn of(result: &Json) -> Self {
+        let members = result.members();
+        let (mut texts, mut links, mut passing) = (Vec::new(), Vec::new(), Vec::new());
+        for block in members.get("content").map(Json::elements).unwrap_or_default() {
+            let fields = block.members();
+            let kind = fields.string("type").unwrap_or_default();
+            let text = match kind.as_str() {
+                "text" => fields.string("text"),
+                "resource" => fields.get("resource").and_then(|resource| resource.string("text")),
+                _ => None,
+            };
+            match text {
+                Some(text) => texts.push(text),
+                None if kind == "resource_link" => links.push(block),
+                None => passing.push(block),
+            }
+        }
+        if links.len() > LINKS_PASSED {
+            texts.extend(links.drain(..).map(|link| link.compact()));
+        }
+        passing.append(&mut links);
+        let text = texts
+            .into_iter()
+            .filter(|text| !text.is_empty())
+            .reduce(|all, next| all + "\n" + &next);
+        Self { text, structured: members.present("structuredContent").cloned(), passing }
+    }
+
+    /// What a filter reads: the text, or the structured content where there is none.
+    pub fn input(&self) -> &str {
+        self.text.as_deref().or(self.structured.as_ref().map(Json::as_text)).unwrap_or_default()
+    }
+
+    /// The structured content, where it is not the input.
+    pub fn beside_text(&self) -> Option<&Json> {
+        self.structured.as_ref().filter(|_| self.text.is_some())
+    }
+}
+
+pub fn is_error(result: &Json) -> bool {
+    result.mentions("isError") && result.get("isError").is_some_and(|flag| flag.is_true())
+}
+
+pub fn text_block(text: &str) -> Json {
+    Json::object([("type", Json::of("text")), ("text", Json::of(text))])
+}

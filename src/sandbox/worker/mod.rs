@@ -1,0 +1,94 @@
+//! The worker process: it confines itself, then runs one job after another.
+
+mod confine;
+mod jq;
+mod js;
+mod lines;
+
+use std::io::{self, BufWriter};
+use std::sync::mpsc;
+
+use anyhow::{Context, Result};
+
+use super::frames::{self, Order, Report};
+use super::{Output, Program};
+
+/// Both engines recurse, on nested data as well as in code.
+const STACK_BYTES: usize = 32 << 20;
+
+const PIECE_BYTES: usize = 64 << 10;
+
+/// An answer, or the message of an error in the code.
+type Evaluation = Result<Output, String>;
+type Orders = mpsc::Receiver<(Order, String)>;
+
+/// Serves until the proxy closes the pipe. This thread only reads, so it notices that even while a
+/// script spins, and no worker outlives a killed proxy.
+pub fn serve(memory: usize) -> Result<()> {
+    let (sender, orders) = mpsc::channel();
+    let (started, has_started) = mpsc::channel();
+    std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
+        started.send(()).ok();
+        // A panic in an engine has been printed by now, and the proxy reads it as the cause.
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(&orders, memory))).ok();
+        std::process::exit(1);
+    })?;
+    has_started.recv()?;
+    confine::confine(memory + STACK_BYTES).context("cannot confine the worker")?;
+    while let Ok(order) = frames::read(&mut io::stdin().lock()) {
+        sender.send(order)?;
+    }
+    Ok(())
+}
+
+fn work(orders: &Orders, memory: usize) {
+    let (library, mut next_engine) = (std::cell::LazyCell::new(jq::Library::parse), None);
+    while let Ok((Order::Run { program, structured }, input)) = orders.recv() {
+        let mut used_engine = None;
+        let evaluation = match &program {
+            Program::Jq(code) => library.run(code, &input, structured.as_ref()),
+            Program::Grep(pattern) => lines::grep(pattern, &input),
+            Program::Lines(range) => lines::select(range, &input),
+            Program::Js(code) | Program::Script(code) => {
+                let engine = next_engine.take().unwrap_or_else(|| js::Engine::new(memory));
+                let tools = matches!(program, Program::Script(_)).then_some(orders);
+                used_engine.insert(engine).run(code, &input, structured.as_ref(), tools)
+            }
+        };
+        match evaluation {
+            Ok(Output { answer, note }) => {
+                report(
+                    &Report::Done { has_answer: answer.is_some(), note },
+                    &answer.unwrap_or_default(),
+                );
+            }
+            Err(message) => report(&Report::Thrown, &message),
+        }
+        // The next script's engine is made while nobody waits for it.
+        if used_engine.take().is_some() {
+            next_engine = Some(js::Engine::new(memory));
+        }
+    }
+}
+
+fn report(report: &Report, body: &str) {
+    if frames::write(&mut BufWriter::new(unbuffered_stdout()), report, body).is_err() {
+        std::process::exit(0);
+    }
+}
+
+/// Standard output would otherwise split a frame at its last line break.
+#[cfg(unix)]
+fn unbuffered_stdout() -> &'static std::fs::File {
+    use std::os::fd::FromRawFd;
+
+    // SAFETY: descriptor 1 is open for the life of the process, and a static is never dropped.
+    static STDOUT: std::sync::LazyLock<std::fs::File> =
+        std::sync::LazyLock::new(|| unsafe { std::fs::File::from_raw_fd(1) });
+    &STDOUT
+}
+
+#[cfg(not(unix))]
+fn unbuffered_stdout() -> io::Stdout {
+    io::stdout()
+}
