@@ -1,4 +1,10 @@
 import js from "@eslint/js";
 import globals from "globals";
 
-export default [{ ignores: [".tools/"] }, js.configs.recommended, { languageOptions: { globals: globals.node } }];
+// Run from the repository's root, so that it reaches the JavaScript in src.
+export default [
+  { ignores: ["**/.tools/"] },
+  js.configs.recommended,
+  { files: ["tests/**"], languageOptions: { globals: globals.node } },
+  { files: ["src/sandbox/**"], languageOptions: { sourceType: "script" } },
+];

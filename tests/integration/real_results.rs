@@ -32,17 +32,13 @@ const QUESTIONS: [(&str, &[&str], &str, &str, Expected); 9] = [
     }),
     (
         "kubernetes-pods",
-        &["containerStatuses", "restartCount"],
+        &["containerStatuses", "qosClass"],
         "jq",
-        r#"[.items[] | select(any(.status.containerStatuses[]; .restartCount > 0)).metadata.name]"#,
+        r#"[.items[] | select(.status.qosClass == "Burstable").metadata.name]"#,
         |text| {
-            let pods = parsed(text, "/items").into_iter().filter(|pod| {
-                pod["status"]["containerStatuses"]
-                    .as_array()
-                    .unwrap()
-                    .iter()
-                    .any(|it| it["restartCount"] != 0)
-            });
+            let pods = parsed(text, "/items")
+                .into_iter()
+                .filter(|pod| pod["status"]["qosClass"] == "Burstable");
             pods.map(|pod| pod["metadata"]["name"].clone()).collect()
         },
     ),
