@@ -12,7 +12,7 @@ use std::time::Duration;
 pub use query::chosen_filter;
 pub use wording::spelled_out;
 
-use crate::config::Config;
+use crate::config::{Config, ResultRule, ServerConfig};
 use crate::metrics::Metrics;
 use crate::protocol::{Json, meta};
 use crate::results::{self, Parts, text_block};
@@ -53,6 +53,33 @@ impl Filters {
             tokenizer,
             metrics,
             has_warned: AtomicBool::new(false),
+        }
+    }
+
+    /// Warns of a standing filter that cannot be compiled, before it costs a call.
+    pub async fn check(&self, servers: &[Arc<ServerConfig>]) {
+        for server in servers {
+            for (tool, rule) in &server.tools.results {
+                let ResultRule::Cut { filter: Some(filter), .. } = rule else { continue };
+                let job = Job { program: filter.clone().into(), input: "null", structured: None };
+                let failure = self
+                    .sandbox
+                    .run(Key::default(), job)
+                    .await
+                    .outcome
+                    .err()
+                    .map(|it| it.to_string());
+                let openings = ["jq: syntax", "jq: undefined", "SyntaxError"];
+                if let Some(mistake) =
+                    failure.filter(|it| openings.iter().any(|opening| it.starts_with(opening)))
+                {
+                    tracing::warn!(
+                        "server {:?}: mend the filter of {tool:?}: {}",
+                        server.name,
+                        text::printable(&mistake)
+                    );
+                }
+            }
         }
     }
 
@@ -145,7 +172,7 @@ impl Filters {
         let run = self.sandbox.run(caller, job).await;
         let (parts, tokenizer) = (parts.clone(), self.tokenizer);
         let (Output { answer, note }, mut console) = match run.outcome {
-            Ok(output) => (output, Some(run.console).filter(|console| !console.is_empty())),
+            Ok(output) => (output, Some(run.trace.console).filter(|console| !console.is_empty())),
             Err(failure) => {
                 let text =
                     blocking(move || wording::failure(&failure, &parts, budget, tokenizer)).await;

@@ -28,10 +28,7 @@ pub(super) fn in_place_of(
         .map_or_else(|| compact().unwrap_or_default().into(), std::borrow::Cow::from);
     let mut reply = Reply { handle: Some(handle.clone()), ..Reply::default() };
     if !tokenizer.fits(&text, budget) {
-        let other = parts.beside_text().map_or(
-            "",
-            |_| " Its structuredContent is `$structured` in jq and `structured` in js.",
-        );
+        let other = other_parts(parts, budget.clamp(FEWEST_TOKENS, MOST_TOKENS) / 6, tokenizer);
         let usage = format!(
             "Query it, without calling the tool again: query_result {{\"handle\":\"{handle}\"}} plus one of `jq`, `js` (an expression or body over `data`, or the raw `text`), `grep` (a regex) or `lines` (\"1-40\").{other}"
         );
@@ -55,6 +52,15 @@ pub(super) fn in_place_of(
     Some(reply)
 }
 
+fn other_parts(parts: &Parts, tokens: u64, tokenizer: Tokenizer) -> String {
+    let structured = parts.beside_text().map(|_| {
+        " Its structuredContent is `$structured` in jq and `structured` in js.".to_owned()
+    });
+    let embedded =
+        parts.embedded.iter().take(50).map(|(uri, line)| format!(" From line {line}: {uri:.200}"));
+    tokenizer.clip(&structured.into_iter().chain(embedded).collect::<String>(), tokens)
+}
+
 fn preview(opening: &str, text: &str, usage: &str, budget: u64, tokenizer: Tokenizer) -> String {
     let preview = Preview::new(text, tokenizer);
     let opening = format!("{opening}: {}.", preview.size());
@@ -73,8 +79,9 @@ pub(super) fn failure(
 ) -> String {
     let room = budget.clamp(FEWEST_TOKENS, MOST_TOKENS) - NOTE_TOKENS;
     let message = tokenizer.clip(&failure.to_string(), room / 3);
-    let shape = Preview::new(parts.input(), tokenizer).shape(room * 2 / 3);
-    format!("{message}\nThe input is {shape}")
+    let shape = Preview::new(parts.input(), tokenizer).shape(room / 2);
+    let other = other_parts(parts, room / 6, tokenizer);
+    format!("{message}\nThe input is {shape}{other}")
 }
 
 pub(super) fn whole_is_held(handle: &str, has_failed: bool) -> String {

@@ -33,7 +33,7 @@ fn push_string(compact: &mut String, literal: &str) {
 }
 
 /// The index just past the string that opens at `start`.
-fn string_end(text: &[u8], start: usize) -> usize {
+pub fn string_end(text: &[u8], start: usize) -> usize {
     let body = start + 1;
     let is_unescaped = |&quote: &usize| {
         let before = text[body..body + quote].iter().rev();

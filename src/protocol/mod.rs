@@ -9,6 +9,7 @@ pub mod meta;
 pub mod method;
 mod revision;
 
+pub use compact::string_end;
 pub use error::{RpcError, code};
 pub use json::{Json, Members};
 pub use message::{Id, Malformed, Message, Notification, Outcome, Request, Response};

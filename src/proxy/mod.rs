@@ -69,8 +69,8 @@ impl Proxy {
         let meter = Meter::start(&config, tokenizer, ledger, context.metrics.clone());
         let filters = Arc::new(Filters::new(&config, tokenizer, context.metrics.clone()));
         tokio::spawn({
-            let filters = filters.clone();
-            async move { filters.keep_sweeping().await }
+            let (filters, servers) = (filters.clone(), config.servers.clone());
+            async move { tokio::join!(filters.check(&servers), filters.keep_sweeping()) }
         });
         let (sessions, stateless, requests, stopping) = Default::default();
         Arc::new(Self {

@@ -4,6 +4,7 @@
 //! can be parked meanwhile, and each inner call repeats itself as such a host would.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -44,6 +45,7 @@ struct Calls {
     questions: mpsc::Sender<Question>,
     /// Each call that was sent, and how it ended.
     started: Mutex<Vec<(String, Option<&'static str>)>>,
+    has_left_out: AtomicBool,
 }
 
 pub(super) async fn run_code(exchange: &Exchange, arguments: &Members) -> Outcome {
@@ -74,6 +76,7 @@ impl Script {
             outer: exchange.inner(Json::EMPTY_OBJECT),
             questions: sender,
             started: Mutex::default(),
+            has_left_out: AtomicBool::new(false),
         });
         let task = tokio::spawn(async move {
             let job = Job { program: Program::Script(code), input: "", structured: None };
@@ -133,7 +136,11 @@ impl Calls {
         let outcome = match self.run_rounds(tool, arguments).await {
             Ok(result) if results::is_error(&result) => Err(Parts::of(&result).input().to_owned()),
             Ok(result) if is_raw => Ok(result.as_text().to_owned()),
-            Ok(result) => Ok(Parts::of(&result).input().to_owned()),
+            Ok(result) => {
+                let parts = Parts::of(&result);
+                self.has_left_out.fetch_or(!parts.passing.is_empty(), Ordering::Relaxed);
+                Ok(parts.input().to_owned())
+            }
             Err(message) => Err(message),
         };
         self.started.lock()[place].1 = Some(if outcome.is_ok() { "done" } else { "failed" });
@@ -166,33 +173,55 @@ impl Calls {
         Err(format!("it still needs input after {MAX_ROUNDS} rounds"))
     }
 
-    async fn conclude(&self, Run { outcome, console }: Run) -> Json {
+    async fn conclude(&self, Run { outcome, trace }: Run) -> Json {
         let is_error = outcome.is_err();
-        let mut console = Some(console.trim_end().to_owned()).filter(|console| !console.is_empty());
+        let mut console =
+            Some(trace.console.trim_end().to_owned()).filter(|console| !console.is_empty());
         let (answer, note) = match outcome {
             Ok(output) => (spelled_out(output.answer.or_else(|| console.take())), output.note),
             Err(failure) => (format!("{failure}\n{}", self.list_calls()), None),
         };
-        let mut reply = Reply { is_error, ..self.within_budget(answer).await };
+        let Exchange { session, account, .. } = &self.outer;
+        let view = session.surface().view;
+        let budget = view.default_cut().map_or(u64::MAX, |cut| cut.budget);
+        let mut reply =
+            Reply { is_error, ..session.filters.within(account.caller(), answer, budget).await };
         if let Some(console) = console {
             // After a flood, the beginning says enough.
             let console = if is_error { text::clip(&console, 2000) } else { console };
-            reply.notes.push(format!("Console:\n{}", self.within_budget(console).await.text));
+            let left = view
+                .default_cut()
+                .map_or(budget, |_| budget.saturating_sub(view.tokenizer.count(&reply.text)));
+            let shown = session.filters.within(account.caller(), console, left).await;
+            reply.notes.push(format!("Console:\n{}", shown.text));
         }
         reply.notes.extend(note);
-        if !is_error && self.started.lock().iter().any(|(_, end)| end.is_none()) {
-            reply.notes.push(format!(
-                "The script ended without awaiting every call. {}",
-                self.list_calls()
-            ));
+        if !is_error {
+            reply.notes.extend(self.remarks(trace.unsettled));
         }
         reply.to_result()
     }
 
-    async fn within_budget(&self, text: String) -> Reply {
-        let Exchange { session, account, .. } = &self.outer;
-        let budget = session.surface().view.default_cut().map_or(u64::MAX, |cut| cut.budget);
-        session.filters.within(account.caller(), text, budget).await
+    /// What the value of a script that succeeded does not show.
+    fn remarks(&self, unsettled: u64) -> impl Iterator<Item = String> {
+        let failed = self.started.lock().iter().filter(|(_, end)| *end == Some("failed")).count();
+        let unawaited = || {
+            format!(
+                "The script ended without awaiting {}. Any not listed here was never sent. {}",
+                counted(unsettled, "call"),
+                self.list_calls()
+            )
+        };
+        let left_out = || {
+            "Results had images, links or other blocks that only tools.<server>.<tool>.raw(args) gives.".to_owned()
+        };
+        let remarks = [
+            (unsettled > 0).then(unawaited),
+            (unsettled == 0 && failed > 0)
+                .then(|| format!("{} failed.", counted(failed as u64, "call"))),
+            self.has_left_out.load(Ordering::Relaxed).then(left_out),
+        ];
+        remarks.into_iter().flatten()
     }
 
     /// So that the model does not repeat what has had an effect.

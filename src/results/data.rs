@@ -24,6 +24,8 @@ pub struct Table<'a> {
     /// Distinct, and one for each cell of the widest row.
     pub columns: Vec<String>,
     pub row_count: usize,
+    /// Rows with more or fewer cells than the header.
+    pub ragged: usize,
 }
 
 impl<'a> Data<'a> {
@@ -31,6 +33,10 @@ impl<'a> Data<'a> {
         let text = text.trim_start_matches('\u{feff}');
         let values = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
         match values.map(|value| value.map(RawValue::get)).collect::<Result<Vec<_>, _>>() {
+            // `1.10` is more likely a version than a number.
+            Ok(values) if matches!(values[..], [only] if only.contains('.') && only.ends_with('0')) => {
+                Self::Text
+            }
             Ok(values) if values.len() == 1 => Self::Json(values[0]),
             Ok(values) if values.first().is_some_and(|first| first.starts_with(['{', '['])) => {
                 Self::JsonLines(values)
@@ -44,7 +50,10 @@ impl<'a> Data<'a> {
 }
 
 impl<'a> Table<'a> {
-    fn detect(text: &'a str, delimiter: u8) -> Option<Self> {
+    fn detect(mut text: &'a str, delimiter: u8) -> Option<Self> {
+        while text.starts_with("# ") {
+            text = text.split_once('\n')?.1;
+        }
         // Broken JSON, and logs that open with a time, have commas at regular places too.
         if text.starts_with(|first: char| first.is_ascii_digit() || "{[<".contains(first)) {
             return None;
@@ -53,7 +62,7 @@ impl<'a> Table<'a> {
         let mut row = csv::StringRecord::new();
         reader.read_record(&mut row).ok()?;
         let header = row.clone();
-        if !is_header(&header) {
+        if !is_header(&header, is_spaced(text, delimiter)) {
             return None;
         }
         let (mut row_count, mut ragged, mut widest) = (0, 0, header.len());
@@ -67,6 +76,7 @@ impl<'a> Table<'a> {
             delimiter,
             columns: column_names(&header, widest),
             row_count,
+            ragged,
         })
     }
 
@@ -81,19 +91,37 @@ fn reader(text: &str, delimiter: u8) -> csv::Reader<&[u8]> {
         && text.split(['\t', '\n']).any(|cell| {
             cell.starts_with('"') && cell[1..].contains('"') && !cell.trim_end().ends_with('"')
         });
+    let has_open_quote =
+        memchr::memchr_iter(b'"', text.as_bytes()).count() % 2 == 1 && delimiter == b'\t';
+
     csv::ReaderBuilder::new()
+        .trim(if is_spaced(text, delimiter) { csv::Trim::All } else { csv::Trim::None })
         .delimiter(delimiter)
         .has_headers(false)
         .flexible(true)
-        .quoting(!quotes_are_text)
+        .quoting(!quotes_are_text && !has_open_quote)
         .from_reader(text.as_bytes())
 }
 
-fn is_header(cells: &csv::StringRecord) -> bool {
+fn is_spaced(text: &str, delimiter: u8) -> bool {
+    let header = text.lines().next().unwrap_or_default();
+    header.split(char::from(delimiter)).skip(1).all(|cell| cell.starts_with(' '))
+}
+
+fn is_header(cells: &csv::StringRecord, is_spaced: bool) -> bool {
     let named = cells.iter().filter(|cell| !cell.trim().is_empty()).count();
     // Prose puts a space after each comma, and has few of them.
-    let is_prose = cells.len() < 4 && cells.iter().skip(1).all(|cell| cell.starts_with(' '));
-    named >= 2 && !is_prose && cells.iter().all(|cell| cell.len() <= LONGEST_COLUMN_NAME)
+    let is_prose = cells.len() < 4 && is_spaced;
+    named >= 2 && !is_prose && cells.iter().all(is_column_name)
+}
+
+/// Rules out what logs and listings have: times, places in files, paths, and `key=value`.
+fn is_column_name(cell: &str) -> bool {
+    let has_time =
+        cell.split(':').skip(1).any(|after| after.starts_with(|it: char| it.is_ascii_digit()));
+    let is_path = cell.contains('/') && cell.contains('.') && !cell.contains(' ');
+    let is_balanced = cell.matches('(').count() == cell.matches(')').count();
+    cell.len() <= LONGEST_COLUMN_NAME && is_balanced && !has_time && !is_path && !cell.contains('=')
 }
 
 fn column_names(header: &csv::StringRecord, width: usize) -> Vec<String> {
@@ -144,6 +172,11 @@ mod tests {
             ("2026-01-01 10:00:00,123 up\n2026-01-01 10:00:01,456 down\n", "text"),
             ("{\"a\":1,\"b\":2}\n{\"a\":1,\"b\":", "text"),
             ("1 2 3", "text"),
+            ("1.10", "text"),
+            ("M\tsrc/a.rs\nA\tsrc/b.rs\n", "text"),
+            ("INFO 10:00:00,120 up\nINFO 10:00:01,130 down\n", "text"),
+            ("app: user=a,action=b\napp: user=c,action=d\n", "text"),
+            ("# exported, by hand\nid\ttitle\n1\t\"Open\n2\tb\n", "2 of id|title"),
             ("", "text"),
         ] {
             assert_eq!(format_of(text), expected, "{text}");

@@ -16,6 +16,8 @@ const LINKS_PASSED: usize = 10;
 pub struct Parts {
     /// Its text blocks and embedded text, a line apart.
     pub text: Option<String>,
+    /// The URI of each embedded text, and its first line in `text`.
+    pub embedded: Vec<(String, usize)>,
     pub structured: Option<Json>,
     /// Images and the like.
     pub passing: Vec<Json>,
@@ -24,7 +26,8 @@ pub struct Parts {
 impl Parts {
     pub fn of(result: &Json) -> Self {
         let members = result.members();
-        let (mut texts, mut links, mut passing) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut texts, mut links, mut passing) = (Vec::<String>::new(), Vec::new(), Vec::new());
+        let mut uris = Vec::new();
         for block in members.get("content").map(Json::elements).unwrap_or_default() {
             let fields = block.members();
             let kind = fields.string("type").unwrap_or_default();
@@ -34,7 +37,11 @@ impl Parts {
                 _ => None,
             };
             match text {
-                Some(text) => texts.push(text),
+                Some(text) if text.is_empty() => {}
+                Some(text) => {
+                    uris.push(fields.get("resource").and_then(|resource| resource.string("uri")));
+                    texts.push(text);
+                }
                 None if kind == "resource_link" => links.push(block),
                 None => passing.push(block),
             }
@@ -43,11 +50,16 @@ impl Parts {
             texts.extend(links.drain(..).map(|link| link.compact()));
         }
         passing.append(&mut links);
-        let text = texts
+        let first_lines = texts.iter().scan(1, |next, text| {
+            Some(std::mem::replace(next, *next + text.matches('\n').count() + 1))
+        });
+        let embedded = uris
             .into_iter()
-            .filter(|text| !text.is_empty())
-            .reduce(|all, next| all + "\n" + &next);
-        Self { text, structured: members.present("structuredContent").cloned(), passing }
+            .zip(first_lines)
+            .filter_map(|(uri, line)| Some((uri?, line)))
+            .collect();
+        let text = texts.into_iter().reduce(|all, next| all + "\n" + &next);
+        Self { text, embedded, structured: members.present("structuredContent").cloned(), passing }
     }
 
     /// What a filter reads: the text, or the structured content where there is none.

@@ -1,5 +1,7 @@
 //! What a model is told of a result that it is not given.
 
+use serde_json::value::RawValue;
+
 use super::shape::{self, Detail, Shape};
 use super::{Data, Table, has_long_integer};
 use crate::protocol::Json;
@@ -40,7 +42,7 @@ impl<'a> Preview<'a> {
             Data::Json(_) => "JSON",
             Data::JsonLines(_) => "JSON Lines, read as one array",
             Data::Table(table) => return self.tokenizer.clip(&columns(table), tokens),
-            Data::Text => return "Plain text, read as one string.".to_owned(),
+            Data::Text => return self.shape_of_text(tokens),
         };
         let note = if has_long_integer(self.text) {
             " (in js, integers past 2^53 are BigInt)"
@@ -60,6 +62,30 @@ impl<'a> Preview<'a> {
         let renderings =
             by_depth.chain(by_width).map(|it| format!("{opening}{note}: {}", shape.render(it)));
         self.first_that_fits(renderings, tokens)
+    }
+
+    /// Servers often put a sentence or a code fence around their JSON.
+    fn shape_of_text(&self, tokens: u64) -> String {
+        const LINES_TRIED: usize = 20;
+        let starts = self.text.match_indices('\n').take(LINES_TRIED).map(|(end, _)| end + 1);
+        let inner =
+            starts.filter(|start| self.text[*start..].starts_with(['{', '['])).find_map(|start| {
+                let mut values = serde_json::Deserializer::from_str(&self.text[start..])
+                    .into_iter::<&RawValue>();
+                let json = values.next()?.ok()?.get();
+                (2 * json.len() > self.text.len()).then_some((start, json))
+            });
+        let Some((start, json)) = inner else {
+            return "Plain text, read as one string.".to_owned();
+        };
+        let (first, count) = (self.text[..start].lines().count(), json.lines().count());
+        let opening = format!(
+            r#"Plain text, read as one string. In jq, split("\n")[{first}:{}] | add | fromjson gives its "#,
+            first + count
+        );
+        let shape = Preview::new(json, self.tokenizer)
+            .shape(tokens.saturating_sub(self.tokenizer.count(&opening) + 2));
+        self.tokenizer.clip(&(opening + &shape), tokens)
     }
 
     /// The beginning of the data, shortened to at most `tokens`.
@@ -100,9 +126,13 @@ impl<'a> Preview<'a> {
 }
 
 fn columns(table: &Table) -> String {
+    let ragged = match table.ragged {
+        0 => String::new(),
+        count => format!(" ({count} with too few or too many cells)"),
+    };
     let names: Vec<_> = table.columns.iter().map(|name| shape::field_name(name)).collect();
     format!(
-        "{}, read as an array of {} whose values are all strings: {{{}}}",
+        "{}, read as an array of {} whose values are all strings{ragged}: {{{}}}",
         if table.delimiter == b'\t' { "TSV" } else { "CSV" },
         counted(table.row_count as u64, "row object"),
         names.join(", ")

@@ -113,9 +113,7 @@ impl Shape {
     fn render_object(&self, detail: Detail) -> String {
         let Some(depth) = detail.depth.checked_sub(1) else { return "{…}".to_owned() };
         let inner = Detail { depth, ..detail };
-        if let Some(others) =
-            self.others.as_ref().filter(|others| others.count > MAX_FIELDS * self.objects)
-        {
+        if let Some(others) = self.others.as_ref().filter(|others| others.count > self.objects) {
             let examples: Vec<_> = self.fields.keys().take(3).map(|key| field_name(key)).collect();
             return format!("{{keys like {}: {}}}", examples.join(", "), others.render(inner));
         }

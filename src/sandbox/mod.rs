@@ -50,7 +50,15 @@ pub type InnerOutcome = Result<String, String>;
 
 pub struct Run {
     pub outcome: Result<Output, Failure>,
+    pub trace: Trace,
+}
+
+/// What is known of a run however it ends.
+#[derive(Default)]
+pub struct Trace {
     pub console: String,
+    /// Calls that the script made and never saw the end of.
+    pub unsettled: u64,
 }
 
 pub struct Output {

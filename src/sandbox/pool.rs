@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 use tokio_util::codec::FramedRead;
 
 use super::frames::Reports;
-use super::{Failure, InnerCall, InnerOutcome, Job, Run, WORKER_COMMAND};
+use super::{Failure, InnerCall, InnerOutcome, Job, Run, Trace, WORKER_COMMAND};
 use crate::config::SandboxLimits;
 use crate::metrics::Metrics;
 use crate::tax::Key;
@@ -56,7 +56,7 @@ impl Sandbox {
         job: Job<'_>,
         call: impl Fn(InnerCall) -> Calling,
     ) -> Run {
-        let (language, mut console) = (job.program.language(), String::new());
+        let (language, mut trace) = (job.program.language(), Trace::default());
         let attempt = async {
             if job.program.code().len() > LONGEST_CODE {
                 return Err(Failure::Thrown("The code is longer than the limit of 1 MiB.".into()));
@@ -67,7 +67,7 @@ impl Sandbox {
             let mut worker = self
                 .take(caller)
                 .map_err(|error| Failure::Broken(format!("cannot start a worker: {error}")))?;
-            let outcome = worker.run(job, &self.limits, &mut console, call).await;
+            let outcome = worker.run(job, &self.limits, &mut trace, call).await;
             if matches!(outcome, Ok(_) | Err(Failure::Thrown(_)))
                 && worker.bytes_given < RETIRING_INPUT
             {
@@ -78,7 +78,7 @@ impl Sandbox {
         let outcome = attempt.await;
         let label = outcome.as_ref().map_or_else(Failure::label, |_| "ok");
         self.metrics.sandbox_runs.with_label_values(&[language, label]).inc();
-        Run { outcome, console }
+        Run { outcome, trace }
     }
 
     fn take(&self, caller: Key) -> io::Result<Worker> {

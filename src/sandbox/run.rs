@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::frames::{self, Order, Report};
 use super::pool::Worker;
-use super::{Failure, InnerCall, InnerOutcome, Job, Output};
+use super::{Failure, InnerCall, InnerOutcome, Job, Output, Trace};
 use crate::config::SandboxLimits;
 use crate::protocol::Json;
 use crate::text;
@@ -31,7 +31,7 @@ impl Worker {
         &mut self,
         Job { program, input, structured }: Job<'_>,
         limits: &SandboxLimits,
-        console: &mut String,
+        trace: &mut Trace,
         start_call: impl Fn(InnerCall) -> Calling,
     ) -> Result<Output, Failure> {
         (self.bytes_given, self.reports.decoder_mut().allowance) = (0, limits.output.0);
@@ -53,6 +53,7 @@ impl Worker {
                 Clock::Waiting { left } => match finished.pop_front() {
                     Some((call, outcome)) => {
                         let (Ok(body) | Err(body)): &InnerOutcome = &outcome;
+                        trace.unsettled -= 1;
                         let reply = Order::Reply { call, is_error: outcome.is_err() };
                         clock = self.order(&reply, body, left, limits).await?;
                         continue;
@@ -74,13 +75,14 @@ impl Worker {
                 }
             };
             match report {
-                Some(Ok((Report::Console, line))) => *console += &(line + "\n"),
+                Some(Ok((Report::Console, line))) => trace.console += &(line + "\n"),
                 Some(Ok((Report::Call { call, server, tool, is_raw }, arguments))) => {
                     calls += 1;
                     if calls > limits.calls.get() {
                         return Err(Failure::Calls(limits.calls.get()));
                     }
                     let arguments = Json::parse(arguments).unwrap_or(Json::NULL);
+                    trace.unsettled += 1;
                     queued.push_back((call, InnerCall { server, tool, arguments, is_raw }));
                 }
                 Some(Ok((Report::Piece, piece))) => pieces += &piece,

@@ -11,6 +11,9 @@ impl Surface {
 
     /// The tool that a script means. `get-item` may also be written `get_item`, if no other tool is.
     pub fn find_for_script(&self, server: &str, name: &str) -> Result<&Tool, String> {
+        if server.is_empty() {
+            return self.find(name);
+        }
         let names = |tool: &Tool, same: fn(&str, &str) -> bool| {
             let offer = &self.offers[tool.server];
             same(&tool.name, name) && (same(offer.label(), server) || same(&offer.name, server))

@@ -108,6 +108,9 @@ fn calls_are_cancelled_with_their_script() {
     proxy.host.notify("notifications/cancelled", json!({"requestId": id}));
     assert_eq!(server.peer().expect("notifications/cancelled")["params"]["requestId"], call["id"]);
 
+    let forgotten = proxy.host.request("tools/call", script("tools.echo(); return 1"));
+    assert!(note_of(&forgotten).contains("without awaiting 1 call"));
+
     let id =
         proxy.host.start("tools/call", script("Promise.race([tools.s.slow(), tools.s.quick()])"));
     let [slow, quick] = ["slow", "quick"].map(|name| {

@@ -29,6 +29,37 @@ fn the_answer_comes_alone_and_the_handle_after_it() {
         ),
         ("jq", "$text | length", "49"),
         ("jq", "empty", "(no output)"),
+        (
+            "jq",
+            r#"["", "1,2", "2024-01-02", " 007", "1.5"] | map(try tonumber catch "no")"#,
+            r#"["no","no","no",7,1.5]"#,
+        ),
+        (
+            "jq",
+            r#"reduce .[] as $row ({}; .["k"].sum += $row.n) | setpath(["a", "b"]; 1)"#,
+            r#"{"k":{"sum":6},"a":{"b":1}}"#,
+        ),
+        (
+            "jq",
+            "[range(5)] | del(.[0, 2]), del(.[] | select(. > 1)), del(.[1:]), .[(length - 1) / 2]",
+            "[1,3,4]\n[0,1]\n[0]\n2",
+        ),
+        (
+            "jq",
+            r#"{b: 1, a: 2, c: 3, d: 4} | del(.b, .x.y) | with_entries(.value |= . > 2) | to_entries | sort | from_entries"#,
+            r#"{"a":false,"c":true,"d":true}"#,
+        ),
+        (
+            "jq",
+            r#"([{Key: "a", Value: 1}] | from_entries), {(1): 2}, ([1, null, "a"] | join(","))"#,
+            "{\"a\":1}\n{\"1\":2}\n1,,a",
+        ),
+        (
+            "jq",
+            r#""中文 École" | [scan("\\w+")], test("école"; "i"), sub("(?<c>\\p{Han})"; "<\(.c)>"), match("c").offset"#,
+            "[\"中文\",\"École\"]\ntrue\n<中>文 École\n4",
+        ),
+        ("js", "const a = 1, b = 2;\n{a, b}", r#"{"a":1,"b":2}"#),
         ("js", "data.length; ", "2"),
         ("js", "{first: data[0].n} // why", r#"{"first":2}"#),
         ("js", "const data2 = await data;\nreturn new Set(data2.map(row => row.n))", "[2,4]"),
@@ -101,9 +132,17 @@ fn large_integers_are_exact_or_flagged() {
     ] {
         assert_eq!(text_of(&filtered(&proxy, data, language, code)), expected);
     }
-    assert!(
-        note_of(&filtered(&proxy, data, "js", "Number(data.ids[0])")).contains("may be rounded")
-    );
+    for (language, code) in [
+        ("js", "`${Number(data.ids[0])}`"),
+        ("js", "data.ids[0] == 9007199254740993"),
+        ("js", "2 ** 60"),
+        ("jq", ".ids[0] / 1"),
+    ] {
+        assert!(
+            note_of(&filtered(&proxy, data, language, code)).contains("may be rounded"),
+            "{code}"
+        );
+    }
     assert!(error_of(&filtered(&proxy, data, "js", "data.ids[0] + 1")).contains("BigInt"));
 }
 
@@ -137,6 +176,8 @@ fn a_standing_filter_works_without_any_flag() {
             .starts_with("Held")
     );
 
+    home.proxy(&(server.entry("s") + "tools.echo.jq = 'map({id'"), &[])
+        .logged("mend the filter of \"echo\"");
     home.write("bad.toml", server.entry("s") + "[servers.s.tools.echo]\njq = '.'\njs = '1'\n");
     let refused = home.run(&["proxy", "--config", "bad.toml"]);
     assert!(

@@ -243,3 +243,18 @@ fn a_servers_own_query_result_stays_callable() {
     assert_eq!(proxy.tool_names(), ["query_result", "s__query_result"]);
     assert_eq!(text_of(&proxy.call("s__query_result", json!({}))), "query_result");
 }
+
+#[test]
+fn a_preview_names_embedded_resources_and_the_way_to_json_inside_text() {
+    let (home, server) = (Home::new(), Server::legacy(&["t"]));
+    let content = json!([{"type": "text", "text": "Found:"}, {"type": "resource", "resource": {"uri": "file:///rows", "text": rows(900)}}]);
+    let proxy = filtering(&home, &server, "");
+    let preview = proxy.answered(&server, "t", json!({}), json!({"content": content}));
+    let way = r#"split("\n")[1:2] | add | fromjson"#;
+    assert!(
+        text_of(&preview).contains(&format!("{way} gives its JSON: [900×"))
+            && text_of(&preview).contains("From line 2: file:///rows"),
+        "{preview}"
+    );
+    assert_eq!(text_of(&proxy.query(handle_of(&preview), "jq", &format!("{way} | length"))), "900");
+}

@@ -17,6 +17,8 @@ const STACK_BYTES: usize = 4 << 20;
 /// The name that `eval` gives its code, by which the prelude finds a line number.
 const SCRIPT_NAME: &str = "<input>";
 
+const ROUNDING_NOTE: &str = "A Number past 2^53 may be rounded. Such integers are BigInt in the data; write them like 9007199254740993n.";
+
 /// A fresh runtime, good for one script.
 pub(super) struct Engine {
     // Dropped in this order.
@@ -34,6 +36,8 @@ impl Engine {
         let start = || {
             let runtime = Runtime::new()?;
             runtime.set_memory_limit(memory);
+            // Collecting cycles while the input is read would find none, and take half the time.
+            runtime.set_gc_threshold(memory / 16);
             runtime.set_max_stack_size(STACK_BYTES);
             let context = Context::full(&runtime)?;
             let prelude = context.with(|ctx| install(&ctx).map(|it| Persistent::save(&ctx, it)))?;
@@ -81,6 +85,14 @@ fn install<'js>(ctx: &Ctx<'js>) -> Result<Object<'js>> {
     ctx.eval::<Function, _>(concat!("(", include_str!("prelude.js"), ")"))?.call((host,))
 }
 
+/// Whether the code has a long literal, or turns the input's long integers into Numbers.
+fn may_round(code: &str, input: &str) -> bool {
+    let mut words = code.split(|it: char| !it.is_ascii_alphanumeric() && !"._\"'".contains(it));
+    let converts = ["Number(", "parseInt(", "parseFloat("].iter().any(|name| code.contains(name));
+    words.any(|word| word.parse::<u128>().is_ok_and(|number| number > 1 << 53))
+        || (converts && has_long_integer(input))
+}
+
 impl<'js> Prelude<'js> {
     fn call<T: FromJs<'js>>(&self, name: &str, arguments: impl IntoArgs<'js>) -> Result<T> {
         self.functions.get::<_, Function>(name)?.call(arguments)
@@ -118,7 +130,13 @@ impl<'js> Prelude<'js> {
         };
         Ok(match conclusion.get("error")? {
             Some(error) => Err(error),
-            None => Ok(Output { answer: conclusion.get("answer")?, note: conclusion.get("note")? }),
+            None => {
+                let note = conclusion.get::<_, bool>("mayBeRounded")? || may_round(code, input);
+                Ok(Output {
+                    answer: conclusion.get("answer")?,
+                    note: note.then(|| ROUNDING_NOTE.to_owned()),
+                })
+            }
         })
     }
 
@@ -131,7 +149,10 @@ impl<'js> Prelude<'js> {
         let mut options = EvalOptions::default();
         (options.strict, options.promise, options.filename) =
             (false, true, Some(SCRIPT_NAME.to_owned()));
-        match self.ctx.eval_with_options::<Promise, _>(code, options) {
+        match self.ctx.eval_with_options::<Promise, _>(
+            self.call::<String>("withLastObject", (code,))?,
+            options,
+        ) {
             Ok(script) => self.call("lastValue", (script,)),
             Err(_) => {
                 self.ctx.catch();

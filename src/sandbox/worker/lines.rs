@@ -48,7 +48,8 @@ pub(super) fn grep(pattern: &str, input: &str) -> Evaluation {
             }
         }
     }
-    let note = format!("{} of {} match.", grouped(matching), counted(total, "line"));
+    let hint = if matching == 0 { " Alternatives are a|b, and (?i) ignores case." } else { "" };
+    let note = format!("{} of {} match.{hint}", grouped(matching), counted(total, "line"));
     Ok(Output { answer: shown.pop().map(|_| shown), note: Some(note) })
 }
 

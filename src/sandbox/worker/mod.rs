@@ -16,10 +16,10 @@ use super::{Output, Program};
 /// Both engines recurse, on nested data as well as in code.
 const STACK_BYTES: usize = 32 << 20;
 
-const PIECE_BYTES: usize = 64 << 10;
-
 /// An answer, or the message of an error in the code.
 type Evaluation = Result<Output, String>;
+/// Large values that are freed only after the answer has been sent.
+type Leftovers = Vec<Box<dyn std::any::Any>>;
 type Orders = mpsc::Receiver<(Order, String)>;
 
 /// Serves until the proxy closes the pipe. This thread only reads, so it notices that even while a
@@ -44,9 +44,9 @@ pub fn serve(memory: usize) -> Result<()> {
 fn work(orders: &Orders, memory: usize) {
     let (library, mut next_engine) = (std::cell::LazyCell::new(jq::Library::parse), None);
     while let Ok((Order::Run { program, structured }, input)) = orders.recv() {
-        let mut used_engine = None;
+        let (mut used_engine, mut leftovers) = (None, Leftovers::new());
         let evaluation = match &program {
-            Program::Jq(code) => library.run(code, &input, structured.as_ref()),
+            Program::Jq(code) => library.run(code, &input, structured.as_ref(), &mut leftovers),
             Program::Grep(pattern) => lines::grep(pattern, &input),
             Program::Lines(range) => lines::select(range, &input),
             Program::Js(code) | Program::Script(code) => {

@@ -6,7 +6,7 @@
  * @property {(json: string) => boolean} hasLongInteger
  * @property {(call: number, server: string, tool: string, json: string, isRaw: boolean) => void} call
  *
- * @typedef {{ answer?: string, note?: string, error?: string }} Conclusion
+ * @typedef {{ answer?: string, mayBeRounded?: boolean, error?: string }} Conclusion
  */
 
 // eslint-disable-next-line no-unused-vars -- the worker calls it
@@ -20,7 +20,8 @@ function install(/** @type {Host} */ host) {
   const calls = new Map();
   let lastCall = 0;
 
-  const isRounded = (/** @type {unknown} */ value) => Number.isInteger(value) && !Number.isSafeInteger(value);
+  const isRounded = (/** @type {unknown} */ value) =>
+    Number.isInteger(value) && !Number.isSafeInteger(value) && !String(value).includes("e");
 
   // A double would round long integers, so JSON reads and writes them as BigInt.
   world.JSON.parse = (/** @type {unknown} */ json, /** @type {Function | undefined} */ reviver) => {
@@ -57,7 +58,7 @@ function install(/** @type {Host} */ host) {
 
   /** @type {(value: unknown, onRounded?: () => void) => string} */
   const show = (value, onRounded = () => {}) => {
-    const isPlain = typeof value === "string" || value instanceof Error || Number.isNaN(value);
+    const isPlain = typeof value === "string" || value instanceof Error || (typeof value === "number" && !Number.isFinite(value));
     return ((isPlain ? undefined : toJson(value, onRounded)) ?? String(value)).toWellFormed();
   };
 
@@ -76,8 +77,8 @@ function install(/** @type {Host} */ host) {
   };
 
   /** The proxy resolves the names. `then` and `toJSON` are what `await` and JSON look for. */
-  const byName = (/** @type {(name: string) => unknown} */ make) =>
-    new Proxy({}, {
+  const byName = (/** @type {object} */ target, /** @type {(name: string) => unknown} */ make) =>
+    new Proxy(target, {
       get: (_, name) => (typeof name === "string" && name !== "then" && name !== "toJSON" ? make(name) : undefined),
       ownKeys() {
         throw new TypeError("tools cannot be listed here; use search_tools or describe_tools");
@@ -88,9 +89,10 @@ function install(/** @type {Host} */ host) {
     parse: world.JSON.parse,
 
     offerTools() {
-      world.tools = byName((server) =>
-        byName((tool) => Object.assign(caller(server, tool, false), { raw: caller(server, tool, true) })),
-      );
+      const tool = (/** @type {string} */ server, /** @type {string} */ name) =>
+        Object.assign(caller(server, name, false), { raw: caller(server, name, true) });
+      // `tools.name(…)` works too, where one tool has that name.
+      world.tools = byName({}, (server) => byName(caller("", server, false), (name) => tool(server, name)));
     },
 
     isWaiting: () => calls.size > 0,
@@ -113,6 +115,16 @@ function install(/** @type {Host} */ host) {
       return run().then((/** @type {unknown} */ value) => (typeof value === "function" ? value(world.data, world.text) : value));
     },
 
+    /** `{a, b}` as the last statement would be read as a block. */
+    withLastObject(/** @type {string} */ code) {
+      const [, before, last] = /^([^]*[;}]\s*)(?<=^|\n|; ?)(\{[^]*\});?\s*$/.exec(code) ?? [];
+      try {
+        return last && evaluate(`async () => (${last})`) ? `${before};(${last})` : code;
+      } catch {
+        return code;
+      }
+    },
+
     /** A script that may await ends in an object that holds its last value. */
     lastValue: async (/** @type {Promise<{ value: unknown }>} */ script) => (await script).value,
 
@@ -122,12 +134,9 @@ function install(/** @type {Host} */ host) {
     async conclude(running) {
       try {
         const value = await running;
-        /** @type {string | undefined} */
-        let note;
-        const warn = () => {
-          note = "The answer has a Number past 2^53, which may be rounded; BigInt is exact.";
-        };
-        return { answer: value === undefined ? undefined : show(value, warn), note };
+        let mayBeRounded = false;
+        const answer = value === undefined ? undefined : show(value, () => (mayBeRounded = true));
+        return { answer, mayBeRounded };
       } catch (error) {
         // With no memory left for an Error, the engine throws null.
         if (error === null) return { error: "InternalError: out of memory" };
