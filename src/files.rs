@@ -8,9 +8,21 @@ use anyhow::{Context, Result, bail};
 use etcetera::BaseStrategy;
 
 const MAX_INPUT_BYTES: u64 = 64 << 20;
+const MARK: &str = "\u{feff}";
+
+/// How a text file was saved.
+#[derive(Clone, Copy)]
+pub enum Encoding {
+    Utf8 { marks: usize },
+    Utf16 { is_big_endian: bool },
+}
 
 /// Reads UTF-8 or, given a byte order mark, UTF-16 (what Windows PowerShell writes).
 pub fn read_text(path: &Path) -> Result<String> {
+    decode(path, &read_bytes(path)?).map(|(text, _)| text)
+}
+
+pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_INPUT_BYTES + 1).read_to_end(&mut bytes))
@@ -18,20 +30,63 @@ pub fn read_text(path: &Path) -> Result<String> {
     if bytes.len() as u64 > MAX_INPUT_BYTES {
         bail!("{} is larger than the limit of 64 MiB; is it the right file?", path.display());
     }
-    decode(&bytes)
-        .with_context(|| format!("{} is not UTF-8 text; save it as UTF-8", path.display()))
+    Ok(bytes)
 }
 
-fn decode(bytes: &[u8]) -> Result<String> {
-    let utf16 = |units: &[u8], unit: fn([u8; 2]) -> u16| {
+pub fn decode(path: &Path, bytes: &[u8]) -> Result<(String, Encoding)> {
+    let utf16 = |units: &[u8], is_big_endian| {
+        let unit = if is_big_endian { u16::from_be_bytes } else { u16::from_le_bytes };
         let units: Vec<u16> = units.as_chunks().0.iter().map(|pair| unit(*pair)).collect();
-        String::from_utf16(&units)
+        String::from_utf16(&units).ok().map(|text| (text, Encoding::Utf16 { is_big_endian }))
     };
-    Ok(match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-        _ => std::str::from_utf8(bytes)?.trim_start_matches('\u{feff}').to_owned(),
-    })
+    let decoded = match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, false),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, true),
+        _ => str::from_utf8(bytes).ok().map(|marked| {
+            let text = marked.trim_start_matches(MARK);
+            (text.to_owned(), Encoding::Utf8 { marks: (marked.len() - text.len()) / MARK.len() })
+        }),
+    };
+    decoded.with_context(|| format!("{} is not UTF-8 text; save it as UTF-8", path.display()))
+}
+
+impl Encoding {
+    pub fn encode(self, text: &str) -> Vec<u8> {
+        match self {
+            Self::Utf8 { marks } => (MARK.repeat(marks) + text).into_bytes(),
+            Self::Utf16 { is_big_endian } => {
+                let bytes = if is_big_endian { u16::to_be_bytes } else { u16::to_le_bytes };
+                MARK.encode_utf16().chain(text.encode_utf16()).flat_map(bytes).collect()
+            }
+        }
+    }
+}
+
+/// Replaces someone else's file in one step, through any symbolic link, with its permissions and
+/// owner. Gives false, and leaves it, unless `may_replace` still holds at the last moment.
+pub fn replace(path: &Path, contents: &[u8], may_replace: impl Fn() -> bool) -> io::Result<bool> {
+    let path = path.canonicalize()?;
+    let metadata = path.metadata()?;
+    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
+    file.write_all(contents)?;
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::{MetadataExt, fchown};
+        // Only root can give a file away, and others own theirs already.
+        fchown(file.as_file(), Some(metadata.uid()), Some(metadata.gid())).ok();
+    }
+    file.as_file().set_permissions(metadata.permissions())?;
+    file.as_file().sync_all()?;
+    if !may_replace() {
+        return Ok(false);
+    }
+    file.persist(path)?;
+    Ok(true)
+}
+
+/// Where the user's own settings live.
+pub fn config_dir() -> Result<PathBuf> {
+    Ok(user_dirs()?.config_dir().join("ctxtax"))
 }
 
 /// Where the ledger and credentials live.

@@ -24,6 +24,7 @@ mod config;
 
 // What servers offer, and the arithmetic. No I/O.
 mod catalog;
+mod profiles;
 mod tax;
 
 // Adapters to the outside.
@@ -42,12 +43,14 @@ mod surface;
 mod filter;
 mod meter;
 
-// The data path.
+// The two data paths.
 mod proxy;
+mod tap;
 
 // What people read.
 mod measure;
 mod report;
+mod wrap;
 
 mod driver;
 

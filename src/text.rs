@@ -26,6 +26,11 @@ pub fn clip(text: &str, limit: usize) -> String {
     }
 }
 
+/// As hosts fit a name to what model APIs allow.
+pub fn plain_name(name: &str) -> String {
+    name.chars().map(|it| if it.is_ascii_alphanumeric() || it == '-' { it } else { '_' }).collect()
+}
+
 /// Whether jq and JavaScript take `name` after a dot.
 pub fn is_identifier(name: &str) -> bool {
     name.starts_with(|first: char| !first.is_ascii_digit())
@@ -40,6 +45,11 @@ pub fn grouped(number: u64) -> String {
 /// `2 turns`, `1 turn`.
 pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
+}
+
+/// With enough places to show a small amount.
+pub fn dollars(amount: f64) -> String {
+    format!("${amount:.*}", if amount < 1.0 { 4 } else { 2 })
 }
 
 pub fn percent(part: u64, whole: u64) -> String {

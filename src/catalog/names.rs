@@ -14,7 +14,7 @@ const MAX_PREFIX_LENGTH: usize = 32;
 /// name, and a served name does not depend on which other servers are up.
 pub fn prefixes<'a>(servers: impl Iterator<Item = &'a str> + Clone) -> Vec<String> {
     let plain = |server: &str| {
-        let fitted = fit(server);
+        let fitted = text::plain_name(server);
         let words: Vec<_> = fitted.split('_').filter(|word| !word.is_empty()).collect();
         words.join("_")
     };
@@ -36,7 +36,7 @@ pub fn prefixes<'a>(servers: impl Iterator<Item = &'a str> + Clone) -> Vec<Strin
 /// `prefix__name`. Where that had to be altered to fit, a digest of the original keeps it
 /// distinct, whatever else the server lists now or later.
 pub fn qualified(prefix: &str, name: &str) -> String {
-    let candidate = format!("{prefix}{SEPARATOR}{}", fit(name));
+    let candidate = format!("{prefix}{SEPARATOR}{}", text::plain_name(name));
     if candidate.len() <= MAX_LENGTH && candidate.ends_with(name) {
         candidate
     } else {
@@ -47,16 +47,6 @@ pub fn qualified(prefix: &str, name: &str) -> String {
 /// The prefix and the rest of a served name.
 pub fn split(served: &str) -> Option<(&str, &str)> {
     served.split_once(SEPARATOR)
-}
-
-fn fit(name: &str) -> String {
-    name.chars()
-        .map(
-            |character| {
-                if character.is_ascii_alphanumeric() || character == '-' { character } else { '_' }
-            },
-        )
-        .collect()
 }
 
 fn with_digest(ascii: &str, original: &str, max_length: usize, joiner: char) -> String {
@@ -91,7 +81,7 @@ mod tests {
             for prefix in prefixes(servers.iter().map(String::as_str)) {
                 for tool in &tools {
                     let name = qualified(&prefix, tool);
-                    prop_assert!(name.len() <= 64 && fit(&name) == name, "{name}");
+                    prop_assert!(name.len() <= 64 && text::plain_name(&name) == name, "{name}");
                     prop_assert_eq!(split(&name).unwrap().0, &prefix);
                     prop_assert!(seen.insert(name));
                 }

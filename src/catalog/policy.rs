@@ -13,6 +13,10 @@ pub struct Policy {
     readonly: Globs,
     confirm: Globs,
     is_trusted: bool,
+    shown_by_host: Option<Globs>,
+    hidden_by_host: Globs,
+    /// A host that defers tools leaves these alone.
+    pub is_always_loaded: bool,
     results: Vec<(WildMatch, ResultRule)>,
     pub mode: Option<Mode>,
 }
@@ -55,6 +59,9 @@ impl Policy {
             readonly: Globs::new(&rules.readonly),
             confirm: Globs::new(&rules.confirm),
             is_trusted: rules.trusted,
+            shown_by_host: rules.of_host.enabled.as_deref().map(Globs::new),
+            hidden_by_host: Globs::new(&rules.of_host.disabled),
+            is_always_loaded: rules.of_host.is_always_loaded,
             results: rules
                 .results
                 .iter()
@@ -79,7 +86,7 @@ impl Policy {
     }
 
     pub fn confirms(&self, tool: &str) -> bool {
-        self.confirm.matches(tool)
+        self.confirm.matches_any_spelling(tool)
     }
 
     /// A server's own claim counts only if the server is trusted.
@@ -90,7 +97,12 @@ impl Policy {
     /// `disabled_tools` wins over `enabled_tools`.
     pub fn enables(&self, tool: &str) -> bool {
         self.enabled.as_ref().is_none_or(|globs| globs.matches(tool))
-            && !self.disabled.matches(tool)
+            && !self.disabled.matches_any_spelling(tool)
+    }
+
+    pub fn is_hidden_by_host(&self, tool: &str) -> bool {
+        self.hidden_by_host.matches_any_spelling(tool)
+            || self.shown_by_host.as_ref().is_some_and(|shown| !shown.matches_any_spelling(tool))
     }
 
     pub fn restricts(&self) -> bool {
@@ -115,6 +127,11 @@ impl Policy {
 impl Globs {
     fn new(patterns: &[String]) -> Self {
         Self(patterns.iter().map(|pattern| WildMatch::new(pattern)).collect())
+    }
+
+    /// A rule that came from a host may have `a_b` for the tool `a.b`.
+    fn matches_any_spelling(&self, tool: &str) -> bool {
+        !self.0.is_empty() && (self.matches(tool) || self.matches(&crate::text::plain_name(tool)))
     }
 
     fn matches(&self, tool: &str) -> bool {

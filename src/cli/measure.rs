@@ -6,15 +6,20 @@ use anyhow::{Result, bail, ensure};
 use clap::{Args, value_parser};
 
 use super::one_server::OneServer;
-use super::{Shared, Verdict, output, process};
+use super::{Shared, Verdict, found_hosts, output, process};
 use crate::config::{Config, Presentation, Span};
-use crate::host_files::Environment;
-use crate::measure::{self, Growth, Inputs, Measurement, Options};
+use crate::host_files::{Environment, HostKind};
+use crate::measure::{self, CountApi, Growth, InModelTokens, Inputs, Measurement, Options};
+use crate::protocol::Json;
+use crate::store::Ledger;
 use crate::text::grouped;
+
+/// For `--count-api` without `--model`.
+const USUAL_MODEL: &str = "claude-sonnet-4-5";
 
 #[derive(Args)]
 pub(super) struct Arguments {
-    /// ctxtax.toml, a host's `mcpServers` file, a saved catalogue, or a folder of those catalogues
+    /// ctxtax.toml, a host's file, a saved catalogue, or a folder of those [default: every host's own files]
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The same as FILE
@@ -22,6 +27,18 @@ pub(super) struct Arguments {
     config: Vec<PathBuf>,
     #[command(flatten)]
     server: OneServer,
+    /// Count what this host sends to its model
+    #[arg(long)]
+    host: Option<HostKind>,
+    /// Start the servers of a project's file that was found, without asking
+    #[arg(long, short)]
+    yes: bool,
+    /// Also give the figure in this model's tokens, by the ratio that the tap has learned
+    #[arg(long, value_name = "NAME")]
+    model: Option<String>,
+    /// Send the definitions to the model's provider to be counted; needs its key in the environment
+    #[arg(long)]
+    count_api: bool,
     /// Count schemas as `proxy --compact` serves them
     #[arg(long)]
     compact: bool,
@@ -50,55 +67,128 @@ pub(super) struct Arguments {
 
 pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
     let environment = Environment::of_process();
-    let server = arguments.server.resolve(&environment)?;
-    let paths: Vec<_> = arguments.files.iter().chain(&arguments.config).collect();
+    let model = arguments.model.as_deref().unwrap_or(USUAL_MODEL);
+    let count_api = arguments.count_api.then(|| CountApi::new(model, &environment)).transpose()?;
+    let all = arguments.inputs(&environment)?;
     ensure!(
-        server.is_some() || !paths.is_empty(),
-        "name what to measure: a config or catalogue FILE, --url URL, or -- COMMAND"
+        all.len() == 1 || (arguments.save.is_none() && arguments.baseline.is_none()),
+        "--save and --baseline take one host; choose it with --host"
     );
-    let mut inputs = Inputs::new(arguments.timeout);
-    paths.iter().try_for_each(|path| inputs.add_path(path, &environment))?;
-    server.into_iter().for_each(|server| inputs.add_config(Config::single(server), None));
-    // Read first: it may be the folder that is about to be saved to.
-    let baseline = arguments.baseline.as_deref().map(Growth::read_baseline).transpose()?;
+    let measure = |inputs| arguments.measure(inputs, count_api.as_ref(), shared);
+    let measurements: Vec<_> = all.into_iter().map(measure).collect::<Result<_>>()?;
+    let heaviest = measurements.iter().max_by_key(|it| it.per_turn).expect("there is at least one");
+    match (shared.json, heaviest.files.is_empty()) {
+        (true, true) => output::json(heaviest),
+        (true, false) => output::json(
+            &Json::of(heaviest)
+                .with("hosts", &Json::of(&measurements))
+                .decode::<serde_json::Value>(),
+        ),
+        (false, _) => output::text(
+            measurements.iter().map(Measurement::to_string).collect::<Vec<_>>().join("\n"),
+        ),
+    }?;
 
-    let tokenizer = shared.tokenizer.or(inputs.tokenizer).unwrap_or_default();
-    let presentation = Presentation {
-        compact: arguments.compact || inputs.presentation.compact,
-        ..inputs.presentation
-    };
-    let gathered = process::block_on(false, inputs.gather())?;
-    let options = Options {
-        presentation,
-        tokenizer,
-        turns: arguments.turns,
-        context_window: arguments.context_window,
-        top: arguments.top,
-    };
-    let mut measurement = Measurement::new(&gathered, options);
-    measurement.baseline = baseline.map(|baseline| Growth::between(&baseline, &measurement));
-    if shared.json { output::json(&measurement) } else { output::text(&measurement) }?;
-
-    if gathered.iter().all(|server| server.catalog.is_none()) {
-        let first = &gathered[0];
+    let mut servers = measurements.iter().flat_map(|it| &it.servers);
+    if let Some(first) =
+        servers.clone().next().filter(|_| servers.all(|server| !server.has_catalog))
+    {
         bail!(
             "no server could be measured; server {:?}: {}",
             first.name,
             first.error.as_deref().unwrap_or_default()
         );
     }
-    arguments.save.map_or(Ok(()), |folder| measure::save(&gathered, &folder))?;
-    if let Some(budget) = arguments.max_tokens.filter(|budget| measurement.per_turn > *budget) {
+    if let Some(budget) = arguments.max_tokens.filter(|budget| heaviest.per_turn > *budget) {
         eprintln!(
             "over budget: {} tokens per turn, and --max-tokens is {}",
-            grouped(measurement.per_turn),
+            grouped(heaviest.per_turn),
             grouped(budget)
         );
         return Ok(Verdict::CheckFailed);
     }
-    if measurement.partial {
+    if measurements.iter().any(|it| it.partial) {
         eprintln!("the total is partial: not every server could be measured in full");
         return Ok(Verdict::CheckFailed);
     }
     Ok(Verdict::Done)
+}
+
+impl Arguments {
+    /// What was named, or else one set for each host that is found. Never empty.
+    fn inputs(&self, environment: &Environment) -> Result<Vec<Inputs>> {
+        let server = self.server.resolve(environment)?;
+        if server.is_none() && self.files.is_empty() && self.config.is_empty() {
+            return found_hosts::inputs(self.host, self.yes, self.timeout, environment);
+        }
+        let mut inputs = Inputs::new(self.timeout, self.host, environment);
+        self.files
+            .iter()
+            .chain(&self.config)
+            .try_for_each(|path| inputs.add_path(path, environment))?;
+        server.into_iter().for_each(|server| inputs.add_config(Config::single(server), None));
+        Ok(vec![inputs])
+    }
+
+    fn measure(
+        &self,
+        mut inputs: Inputs,
+        count_api: Option<&CountApi>,
+        shared: &Shared,
+    ) -> Result<Measurement> {
+        // Read first: it may be the folder that is about to be saved to.
+        let baseline = self.baseline.as_deref().map(Growth::read_baseline).transpose()?;
+        let options = Options {
+            presentation: Presentation {
+                compact: self.compact || inputs.presentation.compact,
+                ..inputs.presentation
+            },
+            tokenizer: shared.tokenizer.or(inputs.tokenizer).unwrap_or_default(),
+            profile: inputs.profile,
+            turns: self.turns,
+            context_window: self.context_window,
+            top: self.top,
+        };
+        let files = std::mem::take(&mut inputs.found_in);
+        let gathered = process::block_on(false, inputs.gather())?;
+        let mut measurement = Measurement::new(&gathered, options);
+        measurement.files = files;
+        measurement.baseline = baseline.map(|baseline| Growth::between(&baseline, &measurement));
+        measurement.model = match count_api {
+            Some(endpoint) => {
+                let tools = measure::definitions(&gathered, options);
+                Some(process::block_on(
+                    false,
+                    InModelTokens::counted(
+                        endpoint,
+                        &tools,
+                        options.tokenizer,
+                        measurement.per_turn,
+                    ),
+                )?)
+            }
+            None => self.learned(&measurement, shared),
+        };
+        self.save.iter().try_for_each(|folder| measure::save(&gathered, folder))?;
+        Ok(measurement)
+    }
+
+    /// For the model that was named, or else the one that the host last used.
+    fn learned(&self, measurement: &Measurement, shared: &Shared) -> Option<InModelTokens> {
+        let host = measurement.profile.as_ref().map(|profile| profile.name);
+        self.model.as_deref().or(host)?;
+        let ledger =
+            Ledger::locate(shared.ledger.as_deref()).ok().and_then(|path| Ledger::open(&path).ok());
+        let ratios = ledger
+            .and_then(|ledger| ledger.ratios(measurement.tokenizer.name()).ok())
+            .unwrap_or_default();
+        let ratio = ratios.iter().find(|it| {
+            self.model.as_ref().map_or(Some(it.host.as_str()) == host, |model| it.model == *model)
+        });
+        let family = host.and_then(|host| {
+            ["Claude", "Gemini"].into_iter().find(|family| host.starts_with(&family.to_lowercase()))
+        });
+        let name = self.model.as_deref().or(ratio.map(|it| it.model.as_str())).or(family)?;
+        Some(InModelTokens::learned(name, ratio, measurement.per_turn))
+    }
 }

@@ -1,6 +1,8 @@
 //! Arguments, and the wiring behind each command.
 
 mod demo;
+mod found_hosts;
+mod host_settings;
 mod login;
 mod measure;
 mod one_server;
@@ -8,6 +10,8 @@ mod output;
 mod process;
 mod proxy;
 mod report;
+mod tap;
+mod wrap;
 
 use std::process::ExitCode;
 
@@ -47,7 +51,7 @@ enum Command {
     Demo,
     /// Count what servers add to every turn
     #[command(
-        after_help = "Examples:\n  ctxtax measure .mcp.json --max-tokens 20000\n  ctxtax measure -- npx -y @playwright/mcp"
+        after_help = "Examples:\n  ctxtax measure\n  ctxtax measure .mcp.json --max-tokens 20000\n  ctxtax measure -- npx -y @playwright/mcp"
     )]
     Measure(measure::Arguments),
     /// Stand between a host and its servers, and keep the ledger
@@ -55,6 +59,24 @@ enum Command {
         after_help = "Examples:\n  ctxtax proxy -- npx -y @playwright/mcp\n  ctxtax proxy --config ctxtax.toml --listen 8080"
     )]
     Proxy(proxy::Arguments),
+    /// Route a host's servers through the proxy, by editing its config
+    #[command(
+        after_help = "Examples:\n  ctxtax wrap claude-code\n  ctxtax wrap gemini-cli --mode deferred --filter"
+    )]
+    Wrap(wrap::Arguments),
+    /// Undo `wrap`
+    #[command(after_help = "Example: ctxtax unwrap claude-code")]
+    Unwrap(wrap::Target),
+    /// Run a host with its model traffic observed, and print its tax
+    #[command(
+        after_help = "Examples:\n  ctxtax run -- claude\n  ctxtax run -- codex exec \"fix the build\""
+    )]
+    Run(tap::RunArguments),
+    /// Pass a model API through, and book each turn
+    #[command(
+        after_help = "Example: ctxtax tap --listen 8787 --upstream https://api.anthropic.com"
+    )]
+    Tap(tap::Arguments),
     /// Show per-turn and cumulative tax from the ledger
     #[command(
         after_help = "Examples:\n  ctxtax report --since 7d\n  ctxtax report --by tool --csv"
@@ -75,6 +97,8 @@ enum Command {
 enum Verdict {
     Done,
     CheckFailed,
+    /// That of a program that it ran.
+    Status(u8),
 }
 
 pub fn main() -> ExitCode {
@@ -85,6 +109,10 @@ pub fn main() -> ExitCode {
         Command::Demo => demo::run(&shared),
         Command::Measure(arguments) => measure::run(arguments, &shared),
         Command::Proxy(arguments) => proxy::run(arguments, &shared),
+        Command::Wrap(arguments) => wrap::wrap(arguments, &shared),
+        Command::Unwrap(target) => wrap::unwrap(&target, &shared),
+        Command::Run(arguments) => tap::run_host(&arguments, &shared),
+        Command::Tap(arguments) => tap::serve(&arguments, &shared),
         Command::Report(arguments) => report::run(arguments, &shared),
         Command::Login(arguments) => login::run(&arguments),
         Command::SandboxWorker { memory } => crate::sandbox::serve(memory).map(|()| Verdict::Done),
@@ -94,6 +122,7 @@ pub fn main() -> ExitCode {
     match outcome {
         Ok(Verdict::Done) => ExitCode::SUCCESS,
         Ok(Verdict::CheckFailed) => ExitCode::from(1),
+        Ok(Verdict::Status(status)) => ExitCode::from(status),
         Err(error) => {
             format!("error: {error:#}")
                 .lines()

@@ -3,8 +3,8 @@
 use anyhow::{Context, Result};
 use clap::Args;
 
-use crate::config::ServerConfig;
-use crate::host_files::Environment;
+use crate::config::{Config, ServerConfig};
+use crate::host_files::{Environment, Variables, wrapped};
 use crate::protocol::Era;
 
 #[derive(Args)]
@@ -24,6 +24,23 @@ pub(super) struct OneServer {
 }
 
 impl OneServer {
+    /// The remote server of a wrapped entry, whose host has expanded its values already.
+    pub(super) fn wrapped_remote(&self, environment: &Environment) -> Result<Config> {
+        let remote = wrapped::remote(environment.0.iter());
+        let mut remote = remote.with_context(|| {
+            format!("--wrapped needs -- COMMAND, or {} set", wrapped::URL_VARIABLE)
+        })?;
+        Variables::none().translate(&mut remote);
+        Config::of_host(
+            [(self.name.clone().unwrap_or_else(|| "server".to_owned()), remote)],
+            environment,
+        )
+    }
+
+    pub(super) fn is_named(&self) -> bool {
+        self.url.is_some() || !self.command.is_empty()
+    }
+
     pub(super) fn resolve(&self, environment: &Environment) -> Result<Option<ServerConfig>> {
         let mut server = match (&self.url, self.command.split_first()) {
             (Some(url), _) => ServerConfig::from_url(url).context("--url")?,

@@ -1,6 +1,9 @@
 //! What belongs to the process as a whole: its log, runtime and signals.
 
+use std::process::ExitStatus;
+
 use anyhow::Result;
+use tokio::process::Command;
 use tokio::runtime::Builder;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::EnvFilter;
@@ -58,4 +61,48 @@ pub(super) fn stop_signal() -> Result<impl Future<Output = ()>> {
 #[cfg(not(unix))]
 pub(super) fn stop_signal() -> Result<impl Future<Output = ()>> {
     Ok(async { tokio::signal::ctrl_c().await.unwrap_or_default() })
+}
+
+/// `None` if the input has ended, as it has in a script.
+pub(super) fn ask(question: &str) -> Option<bool> {
+    eprint!("{question} [y/N] ");
+    let mut answer = String::new();
+    if std::io::stdin().read_line(&mut answer).unwrap_or(0) == 0 {
+        eprintln!();
+        return None;
+    }
+    Some(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+}
+
+/// Runs a program to its end. A terminal sends Ctrl-C to both, and what that means is the program's
+/// to say; other signals are passed on.
+#[cfg(unix)]
+pub(super) async fn supervise(mut command: Command) -> std::io::Result<ExitStatus> {
+    use std::io::IsTerminal;
+
+    use tokio::signal::unix::{SignalKind, signal};
+
+    let [interrupt, terminate, hangup] =
+        [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()].map(signal);
+    let (mut interrupt, mut terminate, mut hangup, mut child) =
+        (interrupt?, terminate?, hangup?, command.spawn()?);
+    let has_terminal = std::io::stdin().is_terminal() || std::io::stderr().is_terminal();
+    loop {
+        let received = tokio::select! {
+            status = child.wait() => return status,
+            _ = interrupt.recv() => libc::SIGINT,
+            _ = terminate.recv() => libc::SIGTERM,
+            _ = hangup.recv() => libc::SIGHUP,
+        };
+        if let Some(id) = child.id().filter(|_| !(received == libc::SIGINT && has_terminal)) {
+            // SAFETY: `kill` takes plain integers, and the child has not been reaped.
+            unsafe { libc::kill(id.cast_signed(), received) };
+        }
+    }
+}
+
+#[cfg(not(unix))]
+pub(super) async fn supervise(mut command: Command) -> std::io::Result<ExitStatus> {
+    tokio::spawn(async { while tokio::signal::ctrl_c().await.is_ok() {} });
+    command.status().await
 }

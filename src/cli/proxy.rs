@@ -24,6 +24,8 @@ pub(super) struct Arguments {
     server: super::one_server::OneServer,
     #[command(flatten)]
     presentation: PresentationFlags,
+    #[command(flatten)]
+    host: super::host_settings::HostFlags,
     /// The SQLite file of held results [default: in the user's data folder]
     #[arg(long, env = "CTXTAX_HELD", hide_env_values = true, value_name = "PATH")]
     held: Option<PathBuf>,
@@ -75,11 +77,23 @@ impl PresentationFlags {
 
 pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
     let environment = Environment::of_process();
-    let mut config = match (&arguments.config, arguments.server.resolve(&environment)?) {
-        (Some(path), _) => Config::load(path, &environment)?,
-        (None, Some(server)) => Config::single(server),
-        (None, None) => anyhow::bail!("name the servers: --config FILE, --url URL, or -- COMMAND"),
+    let mut config = match &arguments.config {
+        None if arguments.host.wrapped && !arguments.server.is_named() => {
+            arguments.server.wrapped_remote(&environment)?
+        }
+        path => match (path, arguments.server.resolve(&environment)?) {
+            (Some(path), _) => Config::load(path, &environment)?,
+            (None, Some(server)) => Config::single(server),
+            (None, None) => {
+                anyhow::bail!("name the servers: --config FILE, --url URL, or -- COMMAND")
+            }
+        },
     };
+    let mut host = arguments.host.apply(&mut config, arguments.config.is_none(), &environment);
+    if arguments.listen.is_some() {
+        // Hosts that connect are not this process's parent.
+        (host.process, host.environment) = Default::default();
+    }
     ensure!(
         !config.servers.is_empty(),
         "{} enables no server; add one",
@@ -117,7 +131,7 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
         let (hosts, metrics) =
             (bind(&arguments.listen, "/mcp").await?, bind(&arguments.metrics, "/metrics").await?);
         let limits = config.limits;
-        let proxy = Proxy::new(config, context, tokenizer, ledger, embedder);
+        let proxy = Proxy::new(config, host, context, tokenizer, ledger, embedder);
         if let Some(path) = arguments.config.clone() {
             let proxy = proxy.clone();
             tokio::spawn(async move {

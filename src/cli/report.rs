@@ -8,10 +8,11 @@ use clap::Args;
 
 use super::{Shared, Verdict, output};
 use crate::config::{Config, Span};
-use crate::host_files::Environment;
+use crate::files;
+use crate::host_files::{Environment, parse_toml};
 use crate::report::{Report, Selection, View};
 use crate::store::{History, Ledger};
-use crate::tax::Timestamp;
+use crate::tax::{Prices, Timestamp};
 
 #[derive(Args)]
 pub(super) struct Arguments {
@@ -33,6 +34,35 @@ pub(super) struct Arguments {
     /// Read the ledger that this ctxtax.toml names
     #[arg(long, short, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Price turns that were not observed as this model's
+    #[arg(long, value_name = "NAME")]
+    model: Option<String>,
+    #[command(flatten)]
+    prices: PriceFlags,
+}
+
+#[derive(Args)]
+pub(super) struct PriceFlags {
+    /// Prices that add to or replace the built-in ones [default: prices.toml in the user's config folder]
+    #[arg(long, env = "CTXTAX_PRICES", hide_env_values = true, value_name = "FILE")]
+    prices: Option<PathBuf>,
+}
+
+impl PriceFlags {
+    /// Everything, at these prices.
+    pub(super) fn selection(&self) -> Result<Selection> {
+        let usual = || {
+            files::config_dir()
+                .ok()
+                .map(|folder| folder.join("prices.toml"))
+                .filter(|path| path.exists())
+        };
+        let mut prices = Prices::default();
+        if let Some(path) = self.prices.clone().or_else(usual) {
+            prices = prices.overridden_by(parse_toml(&path, &files::read_text(&path)?)?);
+        }
+        Ok(Selection { prices, ..Selection::default() })
+    }
 }
 
 fn parse_since(text: &str) -> Result<Timestamp, String> {
@@ -71,11 +101,18 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
     let history = history.with_context(|| format!("cannot read the ledger {}", path.display()))?;
 
     let turn_gap = arguments.turn_gap.map(|gap| gap.0);
+    let ratio = |model: &str| {
+        let ratios = Ledger::open(&path)
+            .and_then(|ledger| ledger.ratios(shared.tokenizer.unwrap_or_default().name()));
+        ratios.ok()?.into_iter().find(|learned| learned.model == model).map(|learned| learned.ratio)
+    };
     let selection = Selection {
         since,
         tokenizer: shared.tokenizer,
         conversation: arguments.conversation,
         turn_gap,
+        model: arguments.model.map(|model| (model.clone(), ratio(&model))),
+        ..arguments.prices.selection()?
     };
     let report = Report::new(history, &selection);
     if let Some(id) = &selection.conversation {

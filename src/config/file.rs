@@ -3,18 +3,18 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use indexmap::IndexMap;
 use serde::Deserialize;
 
 use super::server::{Secrets, names_a_secret, parse_url, url_secrets};
 use super::{
-    Config, EmbeddingSettings, Endpoint, HttpTransport, Launch, Limits, ListenerSettings, Mode,
-    OAuthSettings, Presentation, Program, ResultRule, ResultSettings, SandboxLimits, ServerConfig,
-    Span, ToolRules, TurnSettings,
+    Config, EmbeddingSettings, Endpoint, HostLists, HttpTransport, Launch, Limits,
+    ListenerSettings, Mode, OAuthSettings, Presentation, Program, ResultRule, ResultSettings,
+    SandboxLimits, ServerConfig, Span, ToolRules, TurnSettings,
 };
-use crate::host_files::{Environment, Expansion, HostServer};
+use crate::host_files::{Environment, Expansion, HostServer, parse_toml};
 use crate::protocol::Era;
 use crate::tokens::Tokenizer;
 
@@ -62,6 +62,10 @@ struct Entry {
     trusted: bool,
     tools: IndexMap<String, ResultRule>,
     call_timeout: Option<Span>,
+    #[serde(skip)]
+    is_always_loaded: bool,
+    #[serde(skip)]
+    obstacle: Option<String>,
 }
 
 /// Where the dialects differ.
@@ -74,26 +78,10 @@ enum Dialect<'a> {
 }
 
 pub(super) fn from_toml(path: &Path, text: &str, environment: &Environment) -> Result<Config> {
-    let file: File = toml::from_str(text).map_err(|error| {
-        // The parser's own rendering quotes the line, which may hold a secret.
-        let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
-        let line = before.matches('\n').count() + 1;
-        let column = before.chars().rev().take_while(|&character| character != '\n').count() + 1;
-        anyhow!("{}:{line}:{column}: {}", path.display(), without_quoted_value(error.message()))
-    })?;
+    let file: File = parse_toml(path, text)?;
     let absolute = std::path::absolute(path)?;
     let folder = absolute.parent().unwrap_or(Path::new("/"));
     file.resolve(Dialect::Ours { folder }, environment).with_context(|| path.display().to_string())
-}
-
-fn without_quoted_value(message: &str) -> String {
-    match message
-        .strip_prefix("invalid type: string ")
-        .and_then(|rest| rest.rsplit_once(", expected "))
-    {
-        Some((_, expected)) => format!("found a string, expected {expected}"),
-        None => message.trim_end().to_owned(),
-    }
 }
 
 pub(super) fn from_host_servers(
@@ -111,6 +99,9 @@ pub(super) fn from_host_servers(
         enabled: Some(server.enabled),
         enabled_tools: server.enabled_tools,
         disabled_tools: server.disabled_tools,
+        confirm_tools: server.confirm_tools,
+        is_always_loaded: server.is_always_loaded,
+        obstacle: server.obstacle,
         ..Entry::default()
     };
     let servers = servers.into_iter().map(|(name, server)| (name, entry(server))).collect();
@@ -187,6 +178,9 @@ impl Entry {
         secrets.retain(|value| !Path::new(value).is_absolute());
         secrets.extend(self.secrets());
         let launch = match (unset, &self.command, &self.url) {
+            _ if self.obstacle.is_some() => {
+                Launch::Unusable(self.obstacle.clone().unwrap_or_default())
+            }
             (_, Some(_), Some(_)) => bail!("it has both `command` and `url`; keep one"),
             (_, None, None) => bail!("it needs a `command` or a `url`"),
             (Some(reason), _, url) if url.is_some() || matches!(dialect, Dialect::Ours { .. }) => {
@@ -217,6 +211,10 @@ impl Entry {
                 confirm: self.confirm_tools,
                 trusted: self.trusted,
                 results: self.tools,
+                of_host: HostLists {
+                    is_always_loaded: self.is_always_loaded,
+                    ..HostLists::default()
+                },
             },
             call_timeout: self.call_timeout,
             secrets: Secrets::new(secrets),

@@ -15,13 +15,16 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 
 pub use limits::Limits;
-pub use presentation::{EmbeddingSettings, Mode, Presentation, ToolRules};
+pub use presentation::{EmbeddingSettings, HostLists, Mode, Presentation, ToolRules};
 pub use results::{Filter, ResultRule, ResultSettings, SandboxLimits};
-pub use server::{Endpoint, HttpTransport, Launch, OAuthSettings, Program, ServerConfig};
+pub use server::{
+    Endpoint, HttpTransport, Launch, OAuthSettings, Program, Secrets, ServerConfig, names_a_secret,
+    url_secrets,
+};
 pub use units::{Size, Span};
 
 use crate::files;
-use crate::host_files::{self, Environment};
+use crate::host_files::{Environment, HostFile, HostServer, Setup};
 use crate::protocol::Json;
 use crate::tokens::Tokenizer;
 
@@ -83,6 +86,14 @@ impl Config {
         }
     }
 
+    /// Entries whose variables have been translated.
+    pub fn of_host(
+        servers: impl IntoIterator<Item = (String, HostServer)>,
+        environment: &Environment,
+    ) -> Result<Self> {
+        file::from_host_servers(servers.into_iter().collect(), environment)
+    }
+
     /// One server, given on the command line.
     pub fn single(server: ServerConfig) -> Self {
         Self { servers: vec![Arc::new(server)], ..Self::default() }
@@ -92,20 +103,17 @@ impl Config {
 impl Loaded {
     pub fn read(path: &Path, environment: &Environment) -> Result<Self> {
         let text = files::read_text(path)?;
-        let has_extension =
-            |wanted: &str| path.extension().is_some_and(|found| found.eq_ignore_ascii_case(wanted));
-        let looks_like_json = has_extension("json")
-            || has_extension("jsonc")
-            || text.trim_start().starts_with(['{', '/']);
-        let config = if looks_like_json && !has_extension("toml") {
-            let json = host_files::parse_json(path, &text)?;
-            let Some(servers) = host_files::read_servers(path, &json)? else {
-                return Ok(Self::OtherJson(json));
-            };
-            file::from_host_servers(servers, environment)
-                .with_context(|| path.display().to_string())?
-        } else {
-            file::from_toml(path, &text, environment)?
+        let file = HostFile::parse(path, &text, None)?;
+        let config = match (file.lists().is_empty(), file.is_toml) {
+            (true, true) if !path.ends_with(".codex/config.toml") => {
+                file::from_toml(path, &text, environment)?
+            }
+            (true, _) => return Ok(Self::OtherJson(file.json)),
+            (false, _) => {
+                let servers = Setup::of_file(file, environment)?.servers()?.into_iter();
+                Config::of_host(servers.map(|(name, (server, _))| (name, server)), environment)
+                    .with_context(|| path.display().to_string())?
+            }
         };
         Ok(Self::Config(Box::new(config)))
     }

@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::results::{DEFAULT_BUDGET, ResultRule};
+use crate::host_files::HostServer;
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum,
@@ -48,6 +49,25 @@ pub struct ToolRules {
     /// Its `readOnlyHint` annotations are believed.
     pub trusted: bool,
     pub results: IndexMap<String, ResultRule>,
+    pub of_host: HostLists,
+}
+
+/// What the host does with a wrapped server's tools. The proxy only counts by it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct HostLists {
+    pub enabled: Option<Vec<String>>,
+    pub disabled: Vec<String>,
+    pub is_always_loaded: bool,
+}
+
+impl HostLists {
+    pub fn of(entry: &HostServer) -> Self {
+        Self {
+            enabled: entry.enabled_tools.clone(),
+            disabled: entry.disabled_tools.clone(),
+            is_always_loaded: entry.is_always_loaded,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -72,7 +72,7 @@ pub struct OAuthSettings {
 
 /// Values that must not appear in a log or an error, longest first.
 #[derive(Clone, Default)]
-pub(super) struct Secrets(Vec<String>);
+pub struct Secrets(Vec<String>);
 
 impl ServerConfig {
     pub fn new(name: String, launch: Launch) -> Self {
@@ -128,10 +128,7 @@ impl ServerConfig {
 
     /// `text` without this server's secrets, which servers like to print when they fail.
     pub fn redact(&self, text: &str) -> String {
-        self.secrets
-            .0
-            .iter()
-            .fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"))
+        self.secrets.redact(text)
     }
 }
 
@@ -142,7 +139,7 @@ pub(super) fn parse_url(text: &str) -> anyhow::Result<Url> {
     })
 }
 
-pub(super) fn names_a_secret(variable: &str) -> bool {
+pub fn names_a_secret(variable: &str) -> bool {
     let variable = variable.to_ascii_uppercase();
     let marks = [
         "TOKEN",
@@ -159,13 +156,17 @@ pub(super) fn names_a_secret(variable: &str) -> bool {
     marks.iter().any(|mark| variable.contains(mark)) && !variable.ends_with("PATH")
 }
 
-pub(super) fn url_secrets(url: &Url) -> Vec<String> {
+pub fn url_secrets(url: &Url) -> Vec<String> {
     let query = url.query_pairs().map(|(_, value)| value.into_owned());
     query.chain(url.password().map(str::to_owned)).collect()
 }
 
 impl Secrets {
-    pub(super) fn new(values: impl IntoIterator<Item = String>) -> Self {
+    pub fn redact(&self, text: &str) -> String {
+        self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"))
+    }
+
+    pub fn new(values: impl IntoIterator<Item = String>) -> Self {
         let mut values: Vec<_> =
             values.into_iter().filter(|value| value.len() >= SHORTEST_SECRET).collect();
         values.sort_by_key(|value| std::cmp::Reverse(value.len()));

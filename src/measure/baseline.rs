@@ -46,10 +46,8 @@ impl Growth {
             .filter(|server| server.error.is_some())
             .map(|server| &server.name)
             .collect();
-        let before: Vec<_> = baseline
-            .iter()
-            .map(|server| MeasuredServer::new(server, now.tokenizer, now.compact))
-            .collect();
+        let before: Vec<_> =
+            baseline.iter().map(|server| MeasuredServer::new(server, now.options)).collect();
         let mut costs: BTreeMap<_, [u64; 2]> = BTreeMap::new();
         for (side, servers) in [&before, &now.servers].into_iter().enumerate() {
             for server in servers.iter().filter(|server| !failed.contains(&server.name)) {

@@ -11,7 +11,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::catalog::{Catalog, ListKind, Policy, SavedCatalog};
 use crate::config::{Config, Loaded, Presentation, ServerConfig, Span};
-use crate::host_files::Environment;
+use crate::host_files::{Environment, HostFile, HostKind, Setup};
+use crate::profiles::Profile;
 use crate::servers::{ClientProfile, Context, Events, Server};
 use crate::text;
 use crate::tokens::Tokenizer;
@@ -39,13 +40,17 @@ pub struct Inputs {
     pub tokenizer: Option<Tokenizer>,
     /// That of the last config file.
     pub presentation: Presentation,
+    pub profile: Option<Profile>,
+    /// The files of a host that was found.
+    pub found_in: Vec<PathBuf>,
     /// Overrides each file's `limits.start_timeout`.
     timeout: Option<Span>,
 }
 
 impl Inputs {
-    pub fn new(timeout: Option<Span>) -> Self {
-        Self { timeout, ..Self::default() }
+    pub fn new(timeout: Option<Span>, host: Option<HostKind>, environment: &Environment) -> Self {
+        let profile = host.map(|host| Profile::of_setup(host, &Setup::without_files(environment)));
+        Self { timeout, profile, ..Self::default() }
     }
 
     /// A config, a saved catalogue, or a folder of saved catalogues.
@@ -54,8 +59,17 @@ impl Inputs {
             self.inputs.extend(read_folder(path)?.into_iter().map(Input::Saved));
             return Ok(());
         }
+        let host = self.profile.map(|profile| profile.host);
         match Loaded::read(path, environment)? {
-            Loaded::Config(config) => self.add_config(*config, Some(path)),
+            Loaded::Config(config) => {
+                let file = HostFile::read(path, None)?;
+                // The host's own file also says which model it uses.
+                if let Some(host) = host.filter(|host| file.host == Some(*host)) {
+                    self.profile =
+                        Some(Profile::of_setup(host, &Setup::of_file(file, environment)?));
+                }
+                self.add_config(*config, Some(path));
+            }
             Loaded::OtherJson(json) => self.inputs.push(Input::Saved(saved(path, &json)?)),
         }
         Ok(())

@@ -2,26 +2,30 @@
 
 mod baseline;
 mod gather;
+mod model;
 mod render;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde::Serialize;
 
 pub use baseline::Growth;
 pub use gather::{Gathered, Inputs};
+pub use model::{CountApi, InModelTokens};
 
 use crate::catalog::{ListKind, SavedCatalog, ToolCount, names};
 use crate::config::{Mode, Presentation};
-use crate::protocol::Era;
-use crate::surface::{Offer, Surface, View};
+use crate::profiles::{Profile, Summary};
+use crate::protocol::{Era, Json};
+use crate::surface::{ENTRY_NAME, Offer, Surface, Tool, View};
 use crate::tokens::{DefinitionCost, Tokenizer};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
     pub presentation: Presentation,
     pub tokenizer: Tokenizer,
+    pub profile: Option<Profile>,
     pub turns: u64,
     pub context_window: u64,
     /// How many of the heaviest tools to show.
@@ -31,6 +35,14 @@ pub struct Options {
 #[derive(Debug, Serialize)]
 pub struct Measurement {
     pub tokenizer: Tokenizer,
+    /// The host that the figures are for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub profile: Option<Summary>,
+    /// Where that host's servers were found.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<PathBuf>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<InModelTokens>,
     pub tools: ToolCount,
     /// Whether the figures are of compacted schemas.
     pub compact: bool,
@@ -50,7 +62,7 @@ pub struct Measurement {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub baseline: Option<Growth>,
     #[serde(skip)]
-    top: usize,
+    options: Options,
 }
 
 #[derive(Debug, Serialize)]
@@ -59,6 +71,8 @@ pub struct MeasuredServer {
     pub definitions: u64,
     pub instructions: u64,
     pub tools: Vec<MeasuredTool>,
+    #[serde(skip)]
+    pub has_catalog: bool,
     /// Why it is missing or incomplete.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
@@ -75,6 +89,9 @@ pub struct MeasuredTool {
     pub enabled: bool,
     #[serde(flatten)]
     pub cost: DefinitionCost,
+    /// What it adds once a host that defers has loaded it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub loaded: Option<u64>,
 }
 
 #[derive(Debug, Serialize)]
@@ -91,16 +108,41 @@ pub struct MeasuredMode {
     pub reason: Option<String>,
 }
 
-fn modes(gathered: &[Gathered], options: Options) -> Vec<MeasuredMode> {
-    let offers = Offer::all(
+fn offers(gathered: &[Gathered]) -> Vec<Offer> {
+    Offer::all(
         gathered
             .iter()
             .map(|server| (server.name.clone(), server.policy.clone(), server.catalog.clone()))
             .collect(),
+    )
+}
+
+/// Every enabled definition as a model would get it, under names that are distinct and valid.
+pub fn definitions(gathered: &[Gathered], options: Options) -> Vec<Json> {
+    let view = View::new(
+        Presentation { filter: false, ..options.presentation },
+        Era::Legacy,
+        options.tokenizer,
     );
+    let surface = Surface::new(offers(gathered), view.forcing(Mode::AlwaysOn));
+    let rendered = |tool: &Tool| {
+        let definition =
+            tool.definition.with_string("name", &crate::text::plain_name(&tool.served_name));
+        options
+            .profile
+            .map_or(Some(definition.clone()), |profile| profile.definition(ENTRY_NAME, &definition))
+    };
+    surface.tools.iter().filter(|tool| tool.is_enabled()).filter_map(rendered).collect()
+}
+
+fn modes(gathered: &[Gathered], options: Options) -> Vec<MeasuredMode> {
+    let offers = offers(gathered);
     let measure = |(mode, compact)| {
         let presentation = Presentation { mode, compact, ..options.presentation };
-        let view = View::new(presentation, Era::Legacy, options.tokenizer);
+        let view = View {
+            profile: options.profile,
+            ..View::new(presentation, Era::Legacy, options.tokenizer)
+        };
         let surface = Surface::new(
             offers.clone(),
             if mode == Mode::AlwaysOn && !compact { view.baseline() } else { view.forcing(mode) },
@@ -132,17 +174,16 @@ fn modes(gathered: &[Gathered], options: Options) -> Vec<MeasuredMode> {
 
 impl Measurement {
     pub fn new(gathered: &[Gathered], options: Options) -> Self {
-        let servers: Vec<_> = gathered
-            .iter()
-            .map(|server| {
-                MeasuredServer::new(server, options.tokenizer, options.presentation.compact)
-            })
-            .collect();
+        let servers: Vec<_> =
+            gathered.iter().map(|server| MeasuredServer::new(server, options)).collect();
         let definitions = servers.iter().map(|server| server.definitions).sum();
         let instructions = servers.iter().map(|server| server.instructions).sum();
         let per_turn: u64 = definitions + instructions;
         Self {
             tokenizer: options.tokenizer,
+            profile: options.profile.map(Profile::summary),
+            files: Vec::new(),
+            model: None,
             compact: options.presentation.compact,
             tools: servers
                 .iter()
@@ -159,27 +200,47 @@ impl Measurement {
             servers,
             modes: modes(gathered, options),
             baseline: None,
-            top: options.top,
+            options,
         }
     }
 }
 
 impl MeasuredServer {
-    fn new(gathered: &Gathered, tokenizer: Tokenizer, compact: bool) -> Self {
+    fn new(gathered: &Gathered, Options { tokenizer, profile, presentation, .. }: Options) -> Self {
         let items =
             gathered.catalog.as_ref().map_or(&[][..], |catalog| catalog.items(ListKind::Tools));
-        let measure = |item: &crate::catalog::Item| MeasuredTool {
-            name: item.key.clone(),
-            enabled: gathered.policy.enables(&item.key),
-            cost: tokenizer.split_definition(&if compact {
+        let measure = |item: &crate::catalog::Item| {
+            let listed = if presentation.compact {
                 crate::catalog::compacted(&item.raw)
             } else {
                 item.raw.clone()
-            }),
+            };
+            let rendered = profile.map_or(Some(listed.clone()), |profile| {
+                profile.definition(&gathered.name, &listed)
+            });
+            let parts = rendered
+                .map(|definition| tokenizer.split_definition(&definition))
+                .unwrap_or_default();
+            let by_host = profile.map(|it| {
+                it.cost(tokenizer, &gathered.name, &listed, gathered.policy.is_always_loaded)
+            });
+            MeasuredTool {
+                name: item.key.clone(),
+                enabled: gathered.policy.enables(&item.key),
+                cost: DefinitionCost {
+                    tokens: by_host.map_or(parts.tokens, |cost| cost.idle),
+                    ..parts
+                },
+                loaded: by_host.map(|cost| cost.loaded).filter(|loaded| *loaded > 0),
+            }
         };
         let tools: Vec<_> = items.iter().map(measure).collect();
         let instructions =
             gathered.catalog.as_ref().and_then(|catalog| catalog.identity.instructions());
+        let instructions = match profile.filter(|_| !items.is_empty()) {
+            Some(profile) => profile.instructions(&gathered.name, instructions.as_deref()),
+            None => instructions,
+        };
         let unmatched_globs = gathered.policy.unmatched(items.iter().map(|item| item.key.as_str()));
         Self {
             name: gathered.name.clone(),
@@ -190,6 +251,7 @@ impl MeasuredServer {
                 .sum(),
             instructions: instructions.map_or(0, |text| tokenizer.count(&text)),
             tools,
+            has_catalog: gathered.catalog.is_some(),
             error: gathered.error.clone(),
             stderr: gathered.stderr.clone(),
             unmatched_globs: if gathered.error.is_none() { unmatched_globs } else { Vec::new() },
@@ -199,6 +261,9 @@ impl MeasuredServer {
 
 /// Writes one file per server. That of a server that failed is left as it was.
 pub fn save(gathered: &[Gathered], folder: &Path) -> Result<()> {
+    if gathered.iter().all(|server| server.catalog.is_none()) {
+        return Ok(());
+    }
     std::fs::create_dir_all(folder)
         .with_context(|| format!("cannot make the folder {}", folder.display()))?;
     for (server, stem) in

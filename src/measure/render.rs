@@ -10,9 +10,13 @@ use crate::text::{counted, grouped, percent, printable};
 impl Display for Measurement {
     fn fmt(&self, out: &mut Formatter) -> Result {
         let partial = if self.partial { " (partial)" } else { "" };
+        self.profile.iter().try_for_each(|profile| writeln!(out, "Host: {profile}"))?;
+        self.files.iter().try_for_each(|file| {
+            writeln!(out, "From {}", printable(&file.display().to_string()))
+        })?;
         writeln!(out, "{} tools enabled{partial}, counted with {}\n", self.tools, self.tokenizer)?;
         writeln!(out, "{}", self.servers_table())?;
-        if self.tools.enabled > 0 && self.top > 0 {
+        if self.tools.enabled > 0 && self.options.top > 0 {
             writeln!(out, "Heaviest tools\n{}", self.heaviest_table())?;
         }
         write!(out, "Through the proxy, before any lookup\n{}", self.modes_table())?;
@@ -32,9 +36,19 @@ impl Display for Measurement {
             "Every turn pays {} tokens{partial}: {definitions} of definitions, {instructions} of instructions.",
             grouped(self.per_turn)
         )?;
+        let tools =
+            self.servers.iter().flat_map(|server| &server.tools).filter(|tool| tool.enabled);
+        if let Some(loaded) = tools.filter_map(|tool| tool.loaded).reduce(|sum, more| sum + more) {
+            writeln!(
+                out,
+                "The host defers: a definition is added once it is used, {} tokens for all.",
+                grouped(loaded)
+            )?;
+        }
+        self.model.iter().try_for_each(|model| writeln!(out, "{model}"))?;
         writeln!(
             out,
-            "That is {} of a {}-token context window.",
+            "A turn takes {} of a {}-token context window.",
             percent(self.per_turn, self.context_window),
             grouped(self.context_window)
         )?;
@@ -97,12 +111,12 @@ impl Measurement {
             .iter()
             .flat_map(|server| server.tools.iter().map(move |tool| (server, tool)));
         let mut tools: Vec<_> = all.filter(|(_, tool)| tool.enabled).collect();
-        tools.sort_by_key(|(_, tool)| std::cmp::Reverse(tool.cost.tokens));
-        let rows = tools.into_iter().take(self.top).map(|(server, tool)| {
+        tools.sort_by_key(|(_, tool)| std::cmp::Reverse(tool.loaded.unwrap_or(tool.cost.tokens)));
+        let rows = tools.into_iter().take(self.options.top).map(|(server, tool)| {
             [
                 Cell::from(&server.name),
                 Cell::from(&tool.name),
-                tool.cost.tokens.into(),
+                tool.loaded.unwrap_or(tool.cost.tokens).into(),
                 tool.cost.description.into(),
                 tool.cost.schema.into(),
             ]

@@ -79,8 +79,22 @@ impl Account {
         if !held.as_ref().is_some_and(|held| {
             Arc::ptr_eq(&held.surface, &surface) && held.instructions == instructions
         }) {
-            *held = Some(Held { surface, instructions });
+            let loaded = held.take().map(|earlier| earlier.loaded).unwrap_or_default();
+            *held = Some(Held { surface, instructions, loaded });
             self.book(held.clone());
+        }
+    }
+
+    /// A host that defers has loaded this tool by the time that it is called, and keeps it loaded.
+    pub fn note_use(&self, served_name: &str) {
+        let mut held = self.held.lock();
+        if let Some(held) = held.as_mut()
+            && held.surface.view.profile.is_some_and(|profile| profile.defers)
+            && (held.surface.tool(served_name).is_some()
+                || held.surface.meta_tool(served_name).is_some())
+            && held.loaded.insert(served_name.to_owned())
+        {
+            self.book(Some(held.clone()));
         }
     }
 
@@ -115,6 +129,7 @@ impl Account {
             unwrapped: None,
             result: None,
             delivery: Delivery::Whole,
+            profile: self.held.lock().as_ref().and_then(|held| held.surface.view.profile),
         };
         MeteredCall { queue: self.queue.clone(), work: Some(Box::new(work)) }
     }
@@ -129,6 +144,14 @@ impl Drop for Account {
 }
 
 impl Declared {
+    /// Falls back on the host's own id for the conversation.
+    #[must_use]
+    pub fn or_in(self, conversation: Option<String>) -> Self {
+        let valid =
+            conversation.filter(|name| (1..=LONGEST_CONVERSATION_NAME).contains(&name.len()));
+        Self { conversation: self.conversation.or(valid), ..self }
+    }
+
     /// A mistake here must not fail the call, so it is logged and the value is ignored.
     pub fn from_meta(meta: &Members) -> Self {
         let text = |value: &Json| {

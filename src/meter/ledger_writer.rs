@@ -19,7 +19,7 @@ const MAX_HELD: usize = 10_000;
 /// At exit, another process may be in the middle of its own last write.
 const FINAL_ATTEMPTS: usize = 2;
 
-pub(super) struct LedgerWriter {
+pub struct LedgerWriter {
     shared: Arc<Shared>,
     writer: Key,
     sequence: i64,
@@ -34,7 +34,7 @@ struct Shared {
 }
 
 impl LedgerWriter {
-    pub(super) fn start(path: PathBuf, metrics: Arc<Metrics>) -> Self {
+    pub fn start(path: PathBuf, metrics: Arc<Metrics>) -> Self {
         let shared = Arc::new(Shared { path, unwritten: Mutex::default(), metrics });
         let (wake, woken) = mpsc::sync_channel(1);
         let thread = std::thread::spawn({
@@ -44,7 +44,7 @@ impl LedgerWriter {
         Self { shared, writer: Key::random(), sequence: 0, wake, thread }
     }
 
-    pub(super) fn append(&mut self, event: Event) {
+    pub fn append(&mut self, event: Event) {
         let mut unwritten = self.shared.unwritten.lock();
         if unwritten.len() >= MAX_UNWRITTEN {
             return self.shared.metrics.ledger_dropped.inc();
@@ -54,7 +54,7 @@ impl LedgerWriter {
         self.wake.try_send(()).ok();
     }
 
-    pub(super) fn finish(self) {
+    pub fn finish(self) {
         drop(self.wake);
         self.thread.join().ok();
     }

@@ -48,6 +48,7 @@ impl Live {
     pub(super) fn record(&mut self, event: &Event) {
         match event {
             Event::Served { served, .. } => self.record_served(served),
+            Event::Observed { .. } => {}
             Event::Call { source, target, call, .. } => {
                 self.count_call(target, call);
                 self.place_call(source, call);

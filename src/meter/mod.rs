@@ -9,6 +9,7 @@ mod counter;
 mod ledger_writer;
 mod live;
 mod queue;
+mod surfaces;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 pub use account::{Account, Declared, MeteredCall};
+pub use ledger_writer::LedgerWriter;
 
 use crate::config::Config;
 use crate::metrics::Metrics;
@@ -61,8 +63,14 @@ impl Meter {
     }
 
     /// An account that ends with the host's connection.
-    pub fn connection_account(&self, host: &str) -> Account {
-        Account::new(self.queue.clone(), self.source(Key::random(), host), self.server_set, true)
+    ///
+    /// The proxies of one host `process` come to the same source, and so add up.
+    pub fn connection_account(&self, host: &str, process: Option<&str>) -> Account {
+        let Source { tokenizer, turn_gap, conversation_idle, .. } = &self.settings;
+        let key = process.map_or_else(Key::random, |process| {
+            Key::of(&(process, tokenizer, turn_gap, conversation_idle))
+        });
+        Account::new(self.queue.clone(), self.source(key, host), self.server_set, true)
     }
 
     /// The account of stateless requests that look alike. Other processes come to the same one.

@@ -1,6 +1,6 @@
 //! Work for the counting thread, bounded in bytes.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 
@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use crate::config::Size;
+use crate::profiles::Profile;
 use crate::protocol::Json;
 use crate::surface::{Instructions, Surface};
 use crate::tax::{Call, Key, Source, Target, Timestamp};
@@ -30,6 +31,8 @@ pub(super) enum Work {
 pub(super) struct Held {
     pub surface: Arc<Surface>,
     pub instructions: Arc<Instructions>,
+    /// The served names that a host which defers has had to load.
+    pub loaded: BTreeSet<String>,
 }
 
 pub(super) struct CallWork {
@@ -43,6 +46,7 @@ pub(super) struct CallWork {
     pub unwrapped: Option<Json>,
     pub result: Option<Json>,
     pub delivery: Delivery,
+    pub profile: Option<Profile>,
 }
 
 /// What became of a result.
@@ -135,6 +139,7 @@ impl CallWork {
         };
         self.call.arguments = guess(self.arguments.take());
         self.call.raw = guess(self.result.take());
+        self.call.unfiltered = self.call.raw;
         self.call.delivered = match std::mem::replace(&mut self.delivery, Delivery::Whole) {
             Delivery::Whole => self.call.raw,
             Delivery::Cut(delivered) => guess(Some(delivered)),

@@ -55,6 +55,12 @@ pub(super) struct TokenResponse {
 #[derive(Clone, Debug)]
 pub(super) struct CredentialFile(PathBuf);
 
+/// Whether `ctxtax login` has been run for this address.
+pub fn is_logged_in(url: &str) -> bool {
+    let file = Url::parse(url).ok().and_then(|url| CredentialFile::for_server(&url).ok());
+    file.and_then(|file| file.load().ok()?).is_some_and(|credentials| credentials.tokens.is_some())
+}
+
 fn now() -> u64 {
     std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }

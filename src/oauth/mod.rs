@@ -5,5 +5,6 @@ mod login;
 mod redirect;
 mod refresh;
 
+pub use credentials::is_logged_in;
 pub use login::{Interaction, login};
 pub use refresh::Authorizer;

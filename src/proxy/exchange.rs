@@ -6,6 +6,7 @@ use futures_util::future::join_all;
 use http::HeaderMap;
 
 use super::session::Session;
+use crate::host_files::HostKind;
 use crate::meter::{Account, Declared, MeteredCall};
 use crate::protocol::{
     Era, Id, Json, Members, Message, Notification, Outcome, RpcError, meta, method,
@@ -50,10 +51,18 @@ impl Exchange {
 
     /// A result that the proxy made itself, in the host's era.
     pub(super) fn own_result(&self, result: Json) -> Outcome {
+        let result = self.acceptable(result);
         Ok(match self.session.era() {
             Era::Legacy => result,
             Era::Modern => bridge::complete(&self.method, &result, &self.session.server_info()),
         })
+    }
+
+    pub(super) fn acceptable(&self, result: Json) -> Json {
+        match self.session.host_profile {
+            Some(profile) => profile.acceptable(result),
+            None => result,
+        }
     }
 
     /// Books this request as a call. A host that never listed is taken to hold the current list.
@@ -68,7 +77,19 @@ impl Exchange {
             }
             self.account.assume(self.session.surface(), self.session.instructions());
         }
-        self.account.begin(target, arguments, Declared::from_meta(&self.meta))
+        if self.session.host_profile.is_some_and(|profile| profile.defers) {
+            let surface = self.session.surface();
+            let called = surface.tools.iter().find(|tool| {
+                tool.name == target.name && surface.offers[tool.server].name == target.server
+            });
+            let names = [self.fields.string("name"), called.map(|tool| tool.served_name.clone())];
+            names.iter().flatten().for_each(|name| self.account.note_use(name));
+        }
+        let is_codex =
+            self.session.host_profile.is_some_and(|profile| profile.host == HostKind::Codex);
+        let own_id =
+            if is_codex { self.meta.string("threadId") } else { self.session.conversation.clone() };
+        self.account.begin(target, arguments, Declared::from_meta(&self.meta).or_in(own_id))
     }
 
     /// An interim result is not booked: the host repeats the call, and its model sees only the last.

@@ -235,11 +235,10 @@ impl Host {
         }
         let session = self.session_for(&method, params.as_ref(), &meta)?;
         let account = self.account.get_or_init(|| {
-            Arc::new(
-                self.proxy
-                    .meter
-                    .connection_account(&session.profile.info.string("name").unwrap_or_default()),
-            )
+            Arc::new(self.proxy.meter.connection_account(
+                &session.profile.info.string("name").unwrap_or_default(),
+                self.proxy.host.process.as_deref(),
+            ))
         });
         let forwarded = self
             .headers

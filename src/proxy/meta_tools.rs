@@ -63,7 +63,8 @@ async fn admit<'a>(
     }
     for (key, _) in arguments.iter() {
         match key {
-            "name" | "arguments" => {}
+            // Gemini CLI adds the last to every tool, and passes it on.
+            "name" | "arguments" | "wait_for_previous" => {}
             "jq" | "js" if surface.view.presentation.filter => {}
             "jq" | "js" => {
                 return Err(format!(

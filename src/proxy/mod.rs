@@ -10,6 +10,7 @@ mod exchange;
 mod greeting;
 mod host;
 pub mod http;
+mod known_host;
 mod listen;
 mod lists;
 mod meta_tools;
@@ -32,6 +33,8 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use known_host::KnownHost;
+
 use crate::config::{Config, Mode};
 use crate::embeddings::Embedder;
 use crate::filter::Filters;
@@ -43,6 +46,7 @@ use session::Session;
 
 pub struct Proxy {
     config: Config,
+    host: KnownHost,
     context: Arc<Context>,
     meter: Meter,
     filters: Arc<Filters>,
@@ -59,6 +63,7 @@ pub struct Proxy {
 impl Proxy {
     pub fn new(
         config: Config,
+        host: KnownHost,
         context: Context,
         tokenizer: Tokenizer,
         ledger: Option<PathBuf>,
@@ -75,6 +80,7 @@ impl Proxy {
         let (sessions, stateless, requests, stopping) = Default::default();
         Arc::new(Self {
             config,
+            host,
             context: Arc::new(context),
             meter,
             filters,

@@ -8,11 +8,12 @@ use serde_json::{Value, json};
 use super::Proxy;
 use super::session::Session;
 use crate::config::Mode;
+use crate::profiles::Profile;
 use crate::protocol::{Json, Members, Revision, RpcError, code, meta};
 use crate::servers::ClientProfile;
 
-/// The host that owns a session, if one does, and the capabilities and mode that it was started for.
-pub(super) type SessionKey = (Option<u64>, String, Option<Mode>);
+/// The host that owns a session, if one does, and the capabilities, mode and profile that it was started for.
+pub(super) type SessionKey = (Option<u64>, String, Option<Mode>, Option<Profile>);
 
 /// Whether a request's `_meta` has any of the keys that only the modern era defines.
 pub(super) fn is_modern(meta: &Members) -> bool {
@@ -57,7 +58,7 @@ impl Proxy {
     ) -> Result<Arc<Session>, RpcError> {
         let mut capabilities: Value = profile.capabilities.decode().unwrap_or_default();
         capabilities.sort_all_objects();
-        let key = (owner, capabilities.to_string(), mode);
+        let key = (owner, capabilities.to_string(), mode, self.host.profile_for(&profile.info));
         let mut sessions = self.stateless.lock();
         if let Some(session) = sessions.get(&key).filter(|session| !session.closed.is_cancelled()) {
             return Ok(session.clone());

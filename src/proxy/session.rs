@@ -24,6 +24,8 @@ use crate::catalog::{ListKind, names};
 use crate::config::Mode;
 use crate::embeddings::Embedder;
 use crate::filter::Filters;
+use crate::host_files::HostKind;
+use crate::profiles::Profile;
 use crate::protocol::Era;
 use crate::servers::bridge::Parking;
 use crate::servers::{ClientProfile, Event, Events, Server};
@@ -37,6 +39,10 @@ pub(super) struct Session {
     prefixes: Vec<Option<String>>,
     settings: watch::Receiver<Arc<Settings>>,
     forced_mode: Option<Mode>,
+    pub host_profile: Option<Profile>,
+    has_own_key: bool,
+    /// The id that a stdio host gives its conversation in the environment.
+    pub conversation: Option<String>,
     /// With the settings that it was built from.
     surface: Mutex<Option<(Arc<Settings>, Arc<Surface>)>>,
     pub embedder: Option<Arc<Embedder>>,
@@ -73,7 +79,18 @@ impl Session {
             Server::start(Arc::clone(server), context, profile.clone(), events.for_server(index))
         };
         let prefixes = names::prefixes(config.servers.iter().map(|server| server.name.as_str()));
+        let is_claude_code =
+            profile.info.string("name").as_deref() == Some(HostKind::ClaudeCode.name());
         let session = Arc::new(Self {
+            host_profile: proxy.host.profile_for(&profile.info),
+            has_own_key: proxy.host.has_own_key,
+            conversation: proxy
+                .host
+                .environment
+                .0
+                .get("CLAUDE_CODE_SESSION_ID")
+                .filter(|_| is_claude_code)
+                .cloned(),
             servers: config.servers.iter().enumerate().map(start).collect(),
             prefixes: prefixes
                 .into_iter()
@@ -176,6 +193,7 @@ impl Session {
 
     fn view(&self, settings: &Settings) -> View {
         let mut view = View::new(settings.presentation, self.era(), settings.tokenizer);
+        (view.profile, view.has_own_key) = (self.host_profile, self.has_own_key);
         if self.era() == Era::Legacy {
             view.presentation.apps = self
                 .profile

@@ -127,7 +127,7 @@ async fn deliver(
             exchange.session.filters.cut(exchange.account.caller(), result, &cut).await
         {
             metered.finish_cut(result, &delivered);
-            return Ok(delivered);
+            return Ok(exchange.acceptable(delivered));
         }
     }
     exchange.finish_metering(metered, &outcome);

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::tax::{Call, CallKind, Conversation, Key, SurfaceCost, Target, Turn};
+use crate::tax::{
+    Call, CallKind, Conversation, Key, Observed, SurfaceCost, Target, ToolCost, Turn,
+};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct ToolShare {
@@ -15,20 +17,20 @@ pub struct ToolShare {
     pub kind: CallKind,
     #[serde(flatten)]
     pub usage: Usage,
-    /// Its definition, over all the turns that sent it.
-    pub definitions: u64,
-    pub calls: u64,
     pub cumulative: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Usage {
+    pub calls: u64,
     pub errors: u64,
     /// Counted once, when they were new.
     pub argument_tokens: u64,
     pub result_tokens: u64,
-    /// The results before any filter or script.
+    /// The results before any filter, script or cut by the host.
     pub raw_result_tokens: u64,
+    /// Its definition, over all the turns that sent it.
+    pub definitions: u64,
     /// Arguments and results, over all the later turns that carried them.
     pub carried: u64,
 }
@@ -47,8 +49,18 @@ pub struct ServerShare {
 pub(super) struct Attribution {
     /// How many turns sent each surface.
     surfaces: HashMap<Key, (Arc<SurfaceCost>, u64)>,
-    /// Calls and usage by target.
-    targets: HashMap<Key, (u64, Usage)>,
+    /// The proxy's calls, by the key of their target.
+    called: HashMap<Key, Usage>,
+    tools: BTreeMap<Target, Usage>,
+    instructions: BTreeMap<String, u64>,
+}
+
+fn target_of(tool: &ToolCost) -> Target {
+    Target::new(
+        &tool.server,
+        if tool.server == Target::PROXY { CallKind::Discovery } else { CallKind::Tool },
+        &tool.name,
+    )
 }
 
 impl Attribution {
@@ -58,8 +70,8 @@ impl Attribution {
         }
         let turn_of = conversation.turn_finder();
         for call in calls {
-            let (count, usage) = self.targets.entry(call.target).or_default();
-            *count += 1;
+            let usage = self.called.entry(call.target).or_default();
+            usage.calls += 1;
             usage.errors += u64::from(call.failed);
             usage.argument_tokens += call.arguments;
             usage.result_tokens += call.delivered;
@@ -69,44 +81,102 @@ impl Attribution {
         }
     }
 
+    /// Gives the turn's tax, with each part scaled.
+    pub(super) fn add_observed(
+        &mut self,
+        seen: &Observed,
+        scaled: &mut dyn FnMut(u64) -> u64,
+    ) -> Turn {
+        let mut turn = Turn::default();
+        for tool in seen.surface.tools.iter().filter(|tool| tool.tokens > 0) {
+            let tokens = scaled(tool.tokens);
+            self.tools.entry(target_of(tool)).or_default().definitions += tokens;
+            turn.definitions += tokens;
+        }
+        for server in &seen.surface.servers {
+            let tokens = scaled(server.instructions);
+            *self.instructions.entry(server.name.clone()).or_default() += tokens;
+            turn.instructions += tokens;
+        }
+        for carried in &seen.carried {
+            let (arguments, results) = (scaled(carried.arguments), scaled(carried.results));
+            self.tools.entry(carried.target.clone()).or_default().carried += arguments + results;
+            (turn.arguments, turn.results) = (turn.arguments + arguments, turn.results + results);
+        }
+        Turn { tax: turn.definitions + turn.instructions + turn.arguments + turn.results, ..turn }
+    }
+
+    /// Books what the next request carries that this one did not, and gives the number of those calls.
+    pub(super) fn add_new_calls(&mut self, seen: &Observed, next: &Observed) -> u64 {
+        let mut made = 0;
+        for after in &next.carried {
+            let before = seen.carried.iter().find(|before| before.target == after.target);
+            let [calls, arguments, results] =
+                before.map_or([0; 3], |it| [it.calls, it.arguments, it.results]);
+            let usage = self.tools.entry(after.target.clone()).or_default();
+            usage.calls += after.calls.saturating_sub(calls);
+            usage.argument_tokens += after.arguments.saturating_sub(arguments);
+            usage.result_tokens += after.results.saturating_sub(results);
+            usage.raw_result_tokens += after.results.saturating_sub(results);
+            made += after.calls.saturating_sub(calls);
+        }
+        made
+    }
+
+    /// What the proxy knows of an observed conversation's call that the tap cannot.
+    pub(super) fn add_hidden(&mut self, call: &Call, was_seen: bool) {
+        let is_in_script = call.arguments + call.delivered == 0;
+        if was_seen || is_in_script {
+            let usage = self.called.entry(call.target).or_default();
+            usage.calls += u64::from(is_in_script);
+            usage.errors += u64::from(call.failed);
+            usage.raw_result_tokens += call.raw.saturating_sub(call.delivered);
+        }
+    }
+
     /// Heaviest first.
-    pub(super) fn finish(self, names: &HashMap<Key, Target>) -> (Vec<ServerShare>, Vec<ToolShare>) {
-        let mut tools: BTreeMap<Target, (u64, u64, Usage)> = BTreeMap::new();
-        let mut servers: BTreeMap<String, ServerShare> = BTreeMap::new();
+    pub(super) fn finish(
+        mut self,
+        names: &HashMap<Key, Target>,
+    ) -> (Vec<ServerShare>, Vec<ToolShare>) {
         for (surface, turns) in self.surfaces.values() {
             for tool in surface.tools.iter().filter(|tool| tool.tokens > 0) {
-                let kind =
-                    if tool.server == Target::PROXY { CallKind::Discovery } else { CallKind::Tool };
-                tools.entry(Target::new(&tool.server, kind, &tool.name)).or_default().0 +=
-                    tool.tokens * turns;
+                self.tools.entry(target_of(tool)).or_default().definitions += tool.tokens * turns;
             }
             for server in &surface.servers {
-                servers.entry(server.name.clone()).or_default().instructions +=
+                *self.instructions.entry(server.name.clone()).or_default() +=
                     server.instructions * turns;
             }
         }
-        for (target, (calls, usage)) in
-            self.targets.into_iter().filter_map(|(key, used)| Some((names.get(&key)?, used)))
+        for (target, more) in
+            self.called.iter().filter_map(|(key, used)| Some((names.get(key)?, used)))
         {
-            let tool = tools.entry(target.clone()).or_default();
-            (tool.1, tool.2) = (calls, usage);
+            let usage = self.tools.entry(target.clone()).or_default();
+            usage.calls += more.calls;
+            usage.errors += more.errors;
+            usage.argument_tokens += more.argument_tokens;
+            usage.result_tokens += more.result_tokens;
+            usage.raw_result_tokens += more.raw_result_tokens;
+            usage.carried += more.carried;
         }
-        let share = |(target, (definitions, calls, usage)): (Target, (u64, u64, Usage))| {
+        let with_instructions =
+            |(name, instructions)| (name, ServerShare { instructions, ..ServerShare::default() });
+        let mut servers: BTreeMap<_, _> =
+            self.instructions.into_iter().map(with_instructions).collect();
+        let share = |(target, usage): (Target, Usage)| {
             let server = servers.entry(target.server.clone()).or_default();
-            server.calls += calls;
-            server.definitions += definitions;
+            server.calls += usage.calls;
+            server.definitions += usage.definitions;
             server.carried += usage.carried;
             ToolShare {
                 name: target.label(),
                 server: target.server,
                 kind: target.kind,
                 usage,
-                definitions,
-                calls,
-                cumulative: definitions + usage.carried,
+                cumulative: usage.definitions + usage.carried,
             }
         };
-        let mut tools: Vec<_> = tools.into_iter().map(share).collect();
+        let mut tools: Vec<_> = self.tools.into_iter().map(share).collect();
         let total = |(name, server): (String, ServerShare)| ServerShare {
             name,
             cumulative: server.definitions + server.instructions + server.carried,

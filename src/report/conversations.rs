@@ -16,7 +16,7 @@ pub(super) struct Group<'a> {
     pub ended: Timestamp,
 }
 
-/// The selected conversations, oldest first. Every call's source must be in `history`.
+/// The selected conversations. Every call's source must be in `history`.
 pub(super) fn split<'a>(
     calls: &'a mut [Call],
     history: &'a History,
@@ -40,14 +40,12 @@ pub(super) fn split<'a>(
         let id = declared.unwrap_or_else(|| {
             text::digest(format!("{} {}", first.source.0, first.started.0))[..12].to_owned()
         });
-        if ended >= selection.since
-            && selection.conversation.as_ref().is_none_or(|wanted| *wanted == id)
-        {
+        if selection.admits(&id, ended) {
             groups.push(Group { id, source, calls, ended });
         }
         rest = later;
     }
-    groups.sort_by_key(|group| group.calls[0].started);
+
     groups
 }
 

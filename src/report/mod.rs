@@ -2,6 +2,8 @@
 
 mod attribution;
 mod conversations;
+mod headline;
+mod observed;
 mod render;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -13,7 +15,10 @@ pub use render::View;
 
 use crate::catalog::ToolCount;
 use crate::store::History;
-use crate::tax::{SurfaceCost, Target, Timestamp, Turn, TurnSource, WhatIf};
+use crate::tax::{
+    ConversationKind, Cost, Key, Prices, SurfaceCost, Target, Timestamp, Turn, TurnSource, WhatIf,
+    has_other_tokenizer,
+};
 use crate::tokens::Tokenizer;
 use attribution::{Attribution, ServerShare, ToolShare};
 
@@ -25,6 +30,11 @@ pub struct Selection {
     pub conversation: Option<String>,
     /// Infers turns with this gap, instead of the one that each proxy ran with.
     pub turn_gap: Option<Duration>,
+    /// Only what these sources of a tap observed.
+    pub tap: Option<Vec<Key>>,
+    pub prices: Prices,
+    /// For pricing turns that were not observed, with the ratio of its tokens to ours if that is known.
+    pub model: Option<(String, Option<f64>)>,
 }
 
 #[derive(Debug, Serialize)]
@@ -38,6 +48,8 @@ pub struct Report {
     /// What always-on would have cost (modelled), and that less `cumulative`.
     pub always_on: u64,
     pub saving: i64,
+    pub cost: Cost,
+    pub prices_date: Option<String>,
     /// Calls whose tokens were estimated from their size.
     pub estimated_calls: u64,
     /// Oldest first.
@@ -55,6 +67,10 @@ pub struct ConversationReport {
     pub host: String,
     pub started: String,
     pub ended: String,
+    pub kind: ConversationKind,
+    pub model: Option<String>,
+    pub profile: Option<String>,
+    pub token_counts: TokenCounts,
     pub turn_source: TurnSource,
     pub tools: ToolCount,
     pub calls: u64,
@@ -63,10 +79,24 @@ pub struct ConversationReport {
     pub cumulative: u64,
     pub always_on: u64,
     pub saving: i64,
+    pub cost: Cost,
+    #[serde(skip)]
+    start: Timestamp,
     /// Of an always-on conversation: its cumulative tax in the other modes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub modelled: Option<WhatIf>,
     pub turns: Vec<Turn>,
+}
+
+/// How a conversation's counts relate to its model's own tokens.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TokenCounts {
+    Counted,
+    /// The model is known to have another tokenizer.
+    Estimated,
+    /// The same, and the shares were brought to the provider's total.
+    Scaled,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -96,37 +126,48 @@ impl Report {
 
         let mut attribution = Attribution::default();
         let mut conversations = Vec::new();
+        for group in observed::split(&history, &mut calls) {
+            let (first, last) = (group.turns[0], group.turns[group.turns.len() - 1]);
+            let id = history.conversations.get(&first.conversation).cloned().unwrap_or_default();
+            if selection.admits(&id, last.ended)
+                && selection.tap.as_ref().is_none_or(|tap| tap.contains(&last.source))
+            {
+                let (host, turns) = (
+                    &history.sources[&first.source].host,
+                    group.account(&history, &mut attribution),
+                );
+                let report = ConversationReport::new(
+                    id,
+                    host,
+                    [first.started, last.ended],
+                    turns,
+                    selection,
+                );
+                conversations.push(ConversationReport {
+                    kind: first.kind,
+                    profile: None,
+                    ..report
+                });
+            }
+        }
+        calls.retain(|_| selection.tap.is_none());
         for group in conversations::split(&mut calls, &history, selection) {
             let (conversation, turns) = group.turns(&history, selection);
             attribution.add(&conversation, &turns, group.calls);
-            let (cumulative, always_on): (u64, u64) = (
-                turns.iter().map(|turn| turn.tax).sum(),
-                turns.iter().map(|turn| turn.always_on).sum(),
-            );
-            let modes: BTreeSet<_> = turns
-                .iter()
-                .flat_map(|turn| &turn.surfaces)
-                .map(|surface| surface.mode.as_str())
-                .collect();
             conversations.push(ConversationReport {
-                mode: modes.first().filter(|_| modes.len() == 1).unwrap_or(&"mixed").to_string(),
                 modelled: group.what_if(&conversation, &turns, &history),
-                always_on,
-                saving: always_on.cast_signed() - cumulative.cast_signed(),
-                started: group.calls[0].started.to_rfc3339(),
-                ended: group.ended.to_rfc3339(),
-                id: group.id,
-                host: group.source.host.clone(),
                 turn_source: conversation.turn_source(),
-                tools: count_tools(
-                    turns.last().iter().flat_map(|turn| &turn.surfaces).map(AsRef::as_ref),
-                ),
-                calls: group.calls.len() as u64,
                 estimated_calls: group.calls.iter().filter(|call| call.estimated).count() as u64,
-                cumulative,
-                turns,
+                ..ConversationReport::new(
+                    group.id,
+                    &group.source.host,
+                    [group.calls[0].started, group.ended],
+                    turns,
+                    selection,
+                )
             });
         }
+        conversations.sort_by_key(|conversation| conversation.start);
         let (by_server, by_tool) = attribution.finish(&history.targets);
         Self {
             tokenizer,
@@ -143,10 +184,12 @@ impl Report {
                 .sum(),
             always_on: conversations.iter().map(|conversation| conversation.always_on).sum(),
             saving: conversations.iter().map(|conversation| conversation.saving).sum(),
+            cost: conversations.iter().map(|conversation| conversation.cost).sum(),
+            prices_date: selection.prices.date.clone(),
             by_host: by_host(&conversations),
             never_called: by_tool
                 .iter()
-                .filter(|tool| tool.calls == 0 && tool.server != Target::PROXY)
+                .filter(|tool| tool.usage.calls == 0 && tool.server != Target::PROXY)
                 .cloned()
                 .collect(),
             conversations,
@@ -156,9 +199,69 @@ impl Report {
     }
 }
 
+impl Selection {
+    fn admits(&self, id: &str, ended: Timestamp) -> bool {
+        ended >= self.since && self.conversation.as_ref().is_none_or(|wanted| wanted == id)
+    }
+}
+
+impl ConversationReport {
+    /// All that follows from its turns.
+    fn new(
+        id: String,
+        host: &str,
+        [start, end]: [Timestamp; 2],
+        turns: Vec<Turn>,
+        selection: &Selection,
+    ) -> Self {
+        let cumulative: u64 = turns.iter().map(|turn| turn.tax).sum();
+        let always_on: u64 = turns.iter().map(|turn| turn.always_on).sum();
+        let surfaces = || turns.iter().flat_map(|turn| &turn.surfaces);
+        let mut modes: BTreeSet<_> = surfaces().map(|surface| surface.mode.as_str()).collect();
+        // A proxy may have started after the first observed turn.
+        if modes.len() > 1 {
+            modes.remove("observed");
+        }
+        let last = turns.last().and_then(|turn| turn.observed.as_ref());
+        let (chosen, ratio) =
+            selection.model.as_ref().map(|(model, ratio)| (model.as_str(), *ratio)).unzip();
+        let model = last.map(|last| last.model.as_str()).or(chosen);
+        Self {
+            id,
+            host: host.to_owned(),
+            started: start.to_rfc3339(),
+            ended: end.to_rfc3339(),
+            start,
+            kind: ConversationKind::Main,
+            model: model.map(str::to_owned),
+            profile: surfaces().find_map(|surface| surface.profile.clone()),
+            token_counts: match last.and_then(|last| last.scale()) {
+                Some(_) => TokenCounts::Scaled,
+                None if has_other_tokenizer(model.unwrap_or(host)) => TokenCounts::Estimated,
+                None => TokenCounts::Counted,
+            },
+            turn_source: TurnSource::Observed,
+            tools: count_tools(
+                turns.last().iter().flat_map(|turn| &turn.surfaces).map(AsRef::as_ref),
+            ),
+            calls: turns.iter().map(|turn| turn.calls).sum(),
+            estimated_calls: 0,
+            mode: modes.first().filter(|_| modes.len() == 1).unwrap_or(&"mixed").to_string(),
+            cumulative,
+            always_on,
+            saving: always_on.cast_signed() - cumulative.cast_signed(),
+            cost: selection.prices.cost(&turns, chosen, ratio.flatten().unwrap_or(1.0)),
+            modelled: None,
+            turns,
+        }
+    }
+}
+
 fn last_tokenizer(history: &History) -> Option<String> {
     let last_served = |source: &&crate::tax::Source| {
-        history.timeline.of_source(source.key).last().map(|served| served.at)
+        let observed =
+            history.observed.last().filter(|turn| turn.source == source.key).map(|turn| turn.ended);
+        history.timeline.of_source(source.key).last().map(|served| served.at).max(observed)
     };
     history.sources.values().max_by_key(last_served).map(|source| source.tokenizer.clone())
 }

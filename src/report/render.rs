@@ -5,7 +5,7 @@ use std::fmt::{Display, Formatter, Result};
 use super::attribution::ToolShare;
 use super::{ConversationReport, Report};
 use crate::table::{Cell, Table, bar};
-use crate::tax::{Turn, TurnSource};
+use crate::tax::{ConversationKind, Turn};
 use crate::text::{counted, grouped, percent, printable};
 
 /// What the overview shows before it points to `--by`.
@@ -72,6 +72,10 @@ impl Report {
                     "cumulative",
                     "mode",
                     "always on",
+                    "kind",
+                    "model",
+                    "weighted",
+                    "usd",
                 ],
                 self.conversations.iter().map(|it| {
                     [
@@ -85,6 +89,12 @@ impl Report {
                         it.cumulative.into(),
                         Cell::from(&it.mode),
                         it.always_on.into(),
+                        it.kind.name().into(),
+                        it.model.as_deref().unwrap_or_default().into(),
+                        it.cost.weighted.into(),
+                        Cell::Figure(
+                            it.cost.usd.map(|usd| format!("{usd:.4}")).unwrap_or_default(),
+                        ),
                     ]
                 }),
             ),
@@ -131,8 +141,8 @@ impl Report {
             [
                 Cell::from(&it.server),
                 Cell::from(&it.name),
-                it.calls.into(),
-                it.definitions.into(),
+                it.usage.calls.into(),
+                it.usage.definitions.into(),
                 it.usage.carried.into(),
                 it.cumulative.into(),
                 self.share(it.cumulative),
@@ -146,71 +156,6 @@ impl Report {
 
     fn share(&self, tokens: u64) -> Cell {
         Cell::Figure(percent(tokens, self.cumulative))
-    }
-
-    /// The totals, with all that qualifies them.
-    pub fn headline(&self) -> String {
-        let conversations = counted(self.conversations.len() as u64, "conversation");
-        let mut lines =
-            format!("{} tools enabled, counted with {}\n", self.tools, printable(&self.tokenizer));
-        lines += &format!(
-            "Cumulative tax: {} tokens over {} in {conversations}\n",
-            grouped(self.cumulative),
-            counted(self.turns, "turn")
-        );
-        if self
-            .conversations
-            .iter()
-            .any(|conversation| conversation.turn_source == TurnSource::Inferred)
-        {
-            lines += "Inferred turns are an estimate: they miss turns without calls, and cannot see compaction.\n";
-        }
-        let cut = self
-            .by_tool
-            .iter()
-            .map(|tool| tool.usage)
-            .filter(|it| it.raw_result_tokens != it.result_tokens);
-        let (raw, delivered) =
-            cut.fold((0, 0), |sums, it| (sums.0 + it.raw_result_tokens, sums.1 + it.result_tokens));
-        if raw > 0 {
-            lines += &format!(
-                "Of {} tokens from filtered or scripted tools, {} were delivered.\n",
-                grouped(raw),
-                grouped(delivered)
-            );
-        }
-        if self.saving != 0 {
-            let (verb, amount) =
-                (if self.saving > 0 { "Saved" } else { "Lost" }, self.saving.unsigned_abs());
-            lines += &format!(
-                "{verb} against plain always-on, net of any lookups and their turns: {} tokens ({}, modelled).\n",
-                grouped(amount),
-                percent(amount, self.always_on)
-            );
-        }
-        let modelled = self
-            .conversations
-            .iter()
-            .filter_map(|it| Some([it.cumulative, it.modelled?.deferred, it.modelled?.search]));
-        if let Some(sums) =
-            modelled.reduce(|sums, more| [0, 1, 2].map(|mode| sums[mode] + more[mode]))
-        {
-            let [paid, deferred, search] = sums.map(grouped);
-            lines += &format!(
-                "Where always-on conversations paid {paid}, deferred would have cost {deferred} and search {search} (modelled).\n"
-            );
-        }
-        if self.estimated_calls > 0 {
-            lines += &format!(
-                "Estimated from size, because the meter was behind: {}.\n",
-                counted(self.estimated_calls, "call")
-            );
-        }
-        for other in self.other_tokenizers.iter().map(|other| printable(other)) {
-            lines +=
-                &format!("Counts in {other} are left out; see them with --tokenizer {other}.\n");
-        }
-        lines
     }
 
     fn write_never_called(&self, out: &mut Formatter) -> Result {
@@ -244,16 +189,16 @@ impl Display for Report {
                 "No calls are recorded. Put `ctxtax proxy` between a host and its servers, then look again."
             );
         }
-        let hidden = self.conversations.len().saturating_sub(CONVERSATIONS_SHOWN);
+        let with_tools: Vec<_> =
+            self.conversations.iter().filter(|it| it.kind != ConversationKind::Side).collect();
+        let hidden = with_tools.len().saturating_sub(CONVERSATIONS_SHOWN);
         if hidden > 0 {
             writeln!(
                 out,
                 "\nThe latest {CONVERSATIONS_SHOWN} follow. --by conversation lists all, and --conversation ID shows one."
             )?;
         }
-        self.conversations[hidden..]
-            .iter()
-            .try_for_each(|conversation| write!(out, "\n{conversation}"))?;
+        with_tools[hidden..].iter().try_for_each(|conversation| write!(out, "\n{conversation}"))?;
         writeln!(
             out,
             " █ definitions and instructions   ░ arguments and results of earlier turns"
@@ -311,6 +256,20 @@ impl Display for ConversationReport {
                 bar(&[('█', sent), ('░', carried)], highest),
             ]
         });
-        Table::new(["turn", "definitions", "carried", "tax", "cumulative", ""], rows).fmt(out)
+        Table::new(["turn", "definitions", "carried", "tax", "cumulative", ""], rows).fmt(out)?;
+        for (number, facts) in (1..)
+            .zip(&self.turns)
+            .filter_map(|(number, turn)| Some((number, turn.observed.as_ref()?)))
+        {
+            let events = [
+                (facts.compacted, "the history was shortened"),
+                (facts.cache_voided, "the tool list changed, which voids the cache"),
+            ];
+            events
+                .iter()
+                .filter(|(happened, _)| *happened)
+                .try_for_each(|(_, what)| writeln!(out, " Before turn {number}, {what}."))?;
+        }
+        Ok(())
     }
 }

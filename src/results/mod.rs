@@ -4,6 +4,8 @@ mod data;
 mod preview;
 mod shape;
 
+use serde::Deserialize;
+
 pub use data::{Data, Table, has_long_integer};
 pub use preview::Preview;
 
@@ -25,6 +27,33 @@ pub struct Parts {
 
 impl Parts {
     pub fn of(result: &Json) -> Self {
+        Self::of_one_text(result).unwrap_or_else(|| Self::of_any(result))
+    }
+
+    /// The usual case, in one pass over the text instead of four.
+    fn of_one_text(result: &Json) -> Option<Self> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct OneText {
+            content: [Block; 1],
+            structured_content: Option<Json>,
+        }
+        #[derive(Deserialize)]
+        struct Block {
+            r#type: String,
+            text: String,
+        }
+        let OneText { content: [block], structured_content: structured } = result.decode()?;
+        let text = Some(block.text).filter(|text| !text.is_empty());
+        (block.r#type == "text").then(|| Self {
+            text,
+            embedded: Vec::new(),
+            structured,
+            passing: Vec::new(),
+        })
+    }
+
+    fn of_any(result: &Json) -> Self {
         let members = result.members();
         let (mut texts, mut links, mut passing) = (Vec::<String>::new(), Vec::new(), Vec::new());
         let mut uris = Vec::new();

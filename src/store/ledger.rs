@@ -12,6 +12,7 @@ const SCHEMA: Schema = Schema {
     migrations: &[
         include_str!("migrations/0001_usage.sql"),
         include_str!("migrations/0002_modes.sql"),
+        include_str!("migrations/0003_observed.sql"),
     ],
     flag: "--ledger",
 };

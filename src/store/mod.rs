@@ -3,6 +3,7 @@
 mod catalog_cache;
 mod held;
 mod ledger;
+mod observed;
 mod read;
 mod sqlite;
 mod write;
@@ -10,6 +11,7 @@ mod write;
 pub use catalog_cache::CatalogCache;
 pub use held::{HeldResult, HeldStore};
 pub use ledger::Ledger;
+pub use observed::Ratio;
 pub use read::History;
 pub use sqlite::StoreError;
 pub use write::Entry;

@@ -8,8 +8,8 @@ use rusqlite::{Connection, Params, Row};
 
 use super::{Ledger, StoreError};
 use crate::tax::{
-    Call, CallKind, Key, Served, ServerCost, Source, SurfaceCost, Target, Timeline, Timestamp,
-    ToolCost,
+    Call, CallKind, Key, Observed, Served, ServerCost, Source, SurfaceCost, Target, Timeline,
+    Timestamp, ToolCost,
 };
 
 /// A consistent snapshot of the ledger.
@@ -21,6 +21,8 @@ pub struct History {
     pub conversations: HashMap<Key, String>,
     pub timeline: Timeline,
     pub calls: Vec<Call>,
+    /// In order of time.
+    pub observed: Vec<Observed>,
 }
 
 impl Ledger {
@@ -76,12 +78,14 @@ impl Ledger {
             },
         )?;
         history.calls = calls(&snapshot, since)?;
+        history.observed = super::observed::read(&snapshot, since, &surfaces, &history.targets)?;
         Ok(history)
     }
 }
 
 fn calls(snapshot: &Connection, since: Timestamp) -> rusqlite::Result<Vec<Call>> {
-    let sql = "SELECT source, target, conversation, turn, started, ended, arguments, raw, delivered, failed, estimated, overhead
+    let sql = "SELECT source, target, conversation, turn, started, ended, arguments, raw, delivered, failed, estimated, overhead,
+                      coalesce(unfiltered, raw)
                FROM calls
                WHERE ended >= $1 OR coalesce(conversation, source) IN
                    (SELECT coalesce(conversation, source) FROM calls WHERE ended >= $1)";
@@ -100,6 +104,7 @@ fn calls(snapshot: &Connection, since: Timestamp) -> rusqlite::Result<Vec<Call>>
             failed: row.get(9)?,
             estimated: row.get(10)?,
             overhead: count(row, 11)?,
+            unfiltered: count(row, 12)?,
         });
         Ok(())
     })?;
@@ -109,11 +114,11 @@ fn calls(snapshot: &Connection, since: Timestamp) -> rusqlite::Result<Vec<Call>>
 fn surfaces(snapshot: &Connection) -> rusqlite::Result<HashMap<Key, Arc<SurfaceCost>>> {
     let mut surfaces: HashMap<Key, SurfaceCost> = HashMap::new();
     let sql = "SELECT id, mode, definitions, instructions,
-                      coalesce(always_on, definitions + instructions), coalesce(deferred, 0), coalesce(search, 0)
+                      coalesce(always_on, definitions + instructions), coalesce(deferred, 0), coalesce(search, 0), profile
                FROM surfaces";
     each(snapshot, sql, [], |row| {
         let surface = surfaces.entry(key(row, 0)?).or_default();
-        (surface.key, surface.mode) = (key(row, 0)?, row.get(1)?);
+        (surface.key, surface.mode, surface.profile) = (key(row, 0)?, row.get(1)?, row.get(7)?);
         (surface.definitions, surface.instructions) = (count(row, 2)?, count(row, 3)?);
         (surface.always_on, surface.deferred, surface.search) =
             (count(row, 4)?, count(row, 5)?, count(row, 6)?);
@@ -142,7 +147,7 @@ fn surfaces(snapshot: &Connection) -> rusqlite::Result<HashMap<Key, Arc<SurfaceC
     Ok(surfaces.into_iter().map(|(key, surface)| (key, Arc::new(surface))).collect())
 }
 
-fn each(
+pub(super) fn each(
     connection: &Connection,
     sql: &str,
     params: impl Params,
@@ -156,10 +161,10 @@ fn each(
     Ok(())
 }
 
-fn key(row: &Row, column: usize) -> rusqlite::Result<Key> {
+pub(super) fn key(row: &Row, column: usize) -> rusqlite::Result<Key> {
     row.get(column).map(Key)
 }
 
-fn count(row: &Row, column: usize) -> rusqlite::Result<u64> {
+pub(super) fn count(row: &Row, column: usize) -> rusqlite::Result<u64> {
     row.get(column).map(i64::unsigned_abs)
 }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use rusqlite::{Params, Transaction, TransactionBehavior};
 
 use super::{Ledger, StoreError};
-use crate::tax::{Call, Event, Key, Source, SurfaceCost};
+use crate::tax::{Call, Event, Key, Source, SurfaceCost, Target};
 
 /// An event, with the place that its writer gave it.
 #[derive(Clone, Debug)]
@@ -15,7 +15,7 @@ pub struct Entry {
     pub event: Event,
 }
 
-struct Batch<'a> {
+pub(super) struct Batch<'a> {
     transaction: Transaction<'a>,
     /// Sources, targets and conversations that this batch has written already.
     described: HashSet<Key>,
@@ -57,14 +57,16 @@ impl Batch<'_> {
             }
             Event::Call { source, target, conversation, call } => {
                 self.add_source(source)?;
-                if self.described.insert(call.target) {
-                    let row = (call.target.0, &target.server, target.kind.name(), &target.name);
-                    self.insert("targets (id, server, kind, name)", row)?;
-                }
-                if let Some(key) = call.conversation.filter(|key| self.described.insert(*key)) {
-                    self.insert("conversations (id, name)", (key.0, conversation))?;
+                self.add_target(call.target, target)?;
+                if let Some((key, name)) = call.conversation.zip(conversation.as_ref()) {
+                    self.add_conversation(key, name)?;
                 }
                 self.add_call(entry, call)?;
+            }
+            Event::Observed { source, conversation, turn } => {
+                self.add_source(source)?;
+                self.add_conversation(turn.conversation, conversation)?;
+                self.add_observed(entry, turn)?;
             }
         }
         Ok(())
@@ -73,7 +75,7 @@ impl Batch<'_> {
     fn add_call(&self, entry: &Entry, call: &Call) -> rusqlite::Result<bool> {
         self.insert(
             "calls (writer, sequence, source, target, conversation, turn, started, ended, \
-                    arguments, raw, delivered, failed, estimated, overhead)",
+                    arguments, raw, delivered, failed, estimated, overhead, unfiltered)",
             (
                 entry.writer.0,
                 entry.sequence,
@@ -89,8 +91,26 @@ impl Batch<'_> {
                 call.failed,
                 call.estimated,
                 call.overhead as i64,
+                call.unfiltered as i64,
             ),
         )
+    }
+
+    pub(super) fn add_target(&mut self, key: Key, target: &Target) -> rusqlite::Result<Key> {
+        if self.described.insert(key) {
+            self.insert(
+                "targets (id, server, kind, name)",
+                (key.0, &target.server, target.kind.name(), &target.name),
+            )?;
+        }
+        Ok(key)
+    }
+
+    fn add_conversation(&mut self, key: Key, name: &str) -> rusqlite::Result<()> {
+        if self.described.insert(key) {
+            self.insert("conversations (id, name)", (key.0, name))?;
+        }
+        Ok(())
     }
 
     fn add_source(&mut self, source: &Source) -> rusqlite::Result<()> {
@@ -105,7 +125,7 @@ impl Batch<'_> {
         Ok(())
     }
 
-    fn add_surface(&self, surface: &SurfaceCost) -> rusqlite::Result<()> {
+    pub(super) fn add_surface(&self, surface: &SurfaceCost) -> rusqlite::Result<()> {
         let id = surface.key.0;
         let [definitions, instructions, always_on, deferred, search] = [
             surface.definitions,
@@ -115,9 +135,18 @@ impl Batch<'_> {
             surface.search,
         ]
         .map(u64::cast_signed);
-        let row = (id, &surface.mode, definitions, instructions, always_on, deferred, search);
+        let row = (
+            id,
+            &surface.mode,
+            definitions,
+            instructions,
+            always_on,
+            deferred,
+            search,
+            &surface.profile,
+        );
         if !self.insert(
-            "surfaces (id, mode, definitions, instructions, always_on, deferred, search)",
+            "surfaces (id, mode, definitions, instructions, always_on, deferred, search, profile)",
             row,
         )? {
             return Ok(());
@@ -136,7 +165,11 @@ impl Batch<'_> {
     }
 
     /// Whether the row was new.
-    fn insert(&self, table_and_columns: &'static str, row: impl Params) -> rusqlite::Result<bool> {
+    pub(super) fn insert(
+        &self,
+        table_and_columns: &'static str,
+        row: impl Params,
+    ) -> rusqlite::Result<bool> {
         let more_values = ", ?".repeat(table_and_columns.matches(',').count());
         let sql = format!(
             "INSERT INTO {table_and_columns} VALUES (?{more_values}) ON CONFLICT DO NOTHING"

@@ -1,6 +1,6 @@
 //! `auto`: defer as little as it takes to fit the budget, and nothing if that would not pay.
 
-use super::{Exposure, Offer, Surface, View};
+use super::{Offer, Surface, View};
 use crate::config::Mode;
 use crate::text::grouped;
 
@@ -13,6 +13,11 @@ pub(super) fn choose(offers: &[Offer], view: View, wanted: &[Mode]) -> Surface {
     let mut modes: Vec<_> =
         wanted.iter().map(|&mode| if mode == Mode::Auto { Mode::AlwaysOn } else { mode }).collect();
     let always_on = Surface::in_modes(offers.to_vec(), view, modes.clone());
+    if let Some(profile) = view.profile.filter(|profile| profile.defers) {
+        let reason =
+            format!("{} defers tools itself, so they are not deferred twice", profile.host.name());
+        return Surface { reason: Some(reason), ..always_on };
+    }
     let full_cost = always_on.per_turn();
     let (full, limit) = (grouped(full_cost), grouped(budget));
     if full_cost <= budget {
@@ -24,8 +29,8 @@ pub(super) fn choose(offers: &[Offer], view: View, wanted: &[Mode]) -> Surface {
         };
     }
     let mut weights = vec![0; offers.len()];
-    for tool in always_on.tools.iter().filter(|tool| tool.exposure == Exposure::Listed) {
-        weights[tool.server] += view.tokenizer.count_definition(&tool.definition);
+    for tool in &always_on.tools {
+        weights[tool.server] += always_on.tool_cost(tool).idle;
     }
     let mut heaviest_first: Vec<_> =
         (0..offers.len()).filter(|&server| wanted[server] == Mode::Auto).collect();

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod auto;
+mod cost;
 mod directory;
 mod discovery;
 mod instructions;
@@ -13,6 +14,7 @@ mod tool;
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
+pub use cost::ENTRY_NAME;
 pub use discovery::Answer;
 pub use instructions::Instructions;
 pub use lists::{merge, resolve_alias};
@@ -22,6 +24,7 @@ pub use tool::{Cut, Exposure, Tool};
 use crate::catalog::search::Index;
 use crate::catalog::{Catalog, ListKind, Policy, names};
 use crate::config::{Mode, Presentation};
+use crate::profiles::Profile;
 use crate::protocol::{Era, Json};
 use crate::tokens::Tokenizer;
 
@@ -44,6 +47,9 @@ pub struct View {
     /// What the host would get without ctxtax: not even standing filters apply.
     pub is_baseline: bool,
     pub host: Era,
+    pub profile: Option<Profile>,
+    /// The host knows the one server by the name that it has here.
+    pub has_own_key: bool,
     pub tokenizer: Tokenizer,
 }
 
@@ -96,7 +102,15 @@ impl Offer {
 
 impl View {
     pub fn new(presentation: Presentation, host: Era, tokenizer: Tokenizer) -> Self {
-        Self { presentation, is_forced: false, is_baseline: false, host, tokenizer }
+        Self {
+            presentation,
+            is_forced: false,
+            is_baseline: false,
+            host,
+            profile: None,
+            has_own_key: false,
+            tokenizer,
+        }
     }
 
     #[must_use]
@@ -200,23 +214,6 @@ impl Surface {
 
     pub fn meta_tool(&self, name: &str) -> Option<MetaTool> {
         self.meta_tools.iter().map(|(tool, _)| *tool).find(|tool| tool.name() == name)
-    }
-
-    /// What every turn pays: the definitions, and the instructions.
-    pub fn cost(&self) -> (u64, u64) {
-        let tokenizer = self.view.tokenizer;
-        let definitions = self
-            .listed
-            .elements()
-            .iter()
-            .map(|definition| tokenizer.count_definition(definition))
-            .sum();
-        (definitions, Instructions::of(self).text().map_or(0, |text| tokenizer.count(&text)))
-    }
-
-    pub fn per_turn(&self) -> u64 {
-        let (definitions, instructions) = self.cost();
-        definitions + instructions
     }
 
     /// One mode's name, or `mixed`.

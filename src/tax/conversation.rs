@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Call, Key, SurfaceCost, Timeline, Timestamp};
+use super::{Call, Key, RequestFacts, SurfaceCost, Timeline, Timestamp};
 
 /// The highest turn that a host may declare. Skipped numbers are turns too, so one request could
 /// otherwise ask for billions of them.
@@ -22,6 +22,7 @@ const RELIST_GRACE: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum TurnSource {
+    Observed,
     Declared,
     Inferred,
 }
@@ -80,6 +81,8 @@ pub struct Turn {
     pub always_on: u64,
     /// How many calls this turn made.
     pub calls: u64,
+    #[serde(flatten)]
+    pub observed: Option<RequestFacts>,
     #[serde(skip)]
     pub surfaces: Vec<Arc<SurfaceCost>>,
 }
@@ -87,6 +90,7 @@ pub struct Turn {
 impl TurnSource {
     pub fn name(self) -> &'static str {
         match self {
+            Self::Observed => "observed",
             Self::Declared => "declared",
             Self::Inferred => "inferred",
         }
@@ -103,7 +107,7 @@ impl Step {
                 arguments: call.arguments,
                 results: call.delivered,
                 overhead: call.overhead,
-                baseline: (call.arguments + call.raw).saturating_sub(call.overhead),
+                baseline: call.always_on(),
             },
             is_only_discovery: call.is_discovery(),
         }
@@ -216,6 +220,15 @@ impl Conversation {
 }
 
 impl Turn {
+    /// Equal where a prompt cache holds. A host that defers loads tools without voiding it.
+    pub(super) fn surfaces_key(&self) -> Vec<(usize, u64)> {
+        let defers = |surface: &SurfaceCost| surface.profile.is_some() && surface.deferred == 0;
+        self.surfaces
+            .iter()
+            .map(|it| (it.tools.len(), if defers(it) { 0 } else { it.definitions }))
+            .collect()
+    }
+
     fn new(surfaces: Vec<Arc<SurfaceCost>>, carried: Carried) -> Self {
         let Carried { arguments, results, overhead: discovery, baseline } = carried;
         let always_on = surfaces.iter().map(|surface| surface.always_on).sum::<u64>() + baseline;
@@ -231,6 +244,7 @@ impl Turn {
             discovery,
             always_on,
             calls: 0,
+            observed: None,
             surfaces,
         }
     }

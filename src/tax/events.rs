@@ -18,6 +18,7 @@ pub struct Key(pub i64);
 pub enum Event {
     Served { source: Arc<Source>, served: Served },
     Call { source: Arc<Source>, target: Target, conversation: Option<String>, call: Call },
+    Observed { source: Arc<Source>, conversation: String, turn: Box<super::Observed> },
 }
 
 /// One host as the proxy tells it apart: a connection, or stateless requests that look alike.
@@ -48,6 +49,8 @@ pub struct Served {
 pub struct SurfaceCost {
     pub key: Key,
     pub mode: String,
+    /// The host profile that it was counted with.
+    pub profile: Option<String>,
     pub definitions: u64,
     pub instructions: u64,
     /// What a turn would pay for the same catalogue in each mode.
@@ -106,6 +109,8 @@ pub struct Call {
     /// The result as the server sent it, and as the host got it.
     pub raw: u64,
     pub delivered: u64,
+    /// What the host would have made of the raw result.
+    pub unfiltered: u64,
     /// The part of those that always-on would not have had: a lookup, or `call_tool`'s wrapping.
     pub overhead: u64,
     pub failed: bool,
@@ -121,6 +126,11 @@ impl SurfaceCost {
 }
 
 impl Call {
+    /// What later turns would carry for it without meta-tools and filters.
+    pub fn always_on(&self) -> u64 {
+        (self.arguments + self.unfiltered).saturating_sub(self.overhead)
+    }
+
     pub fn is_discovery(&self) -> bool {
         self.overhead > 0 && self.overhead == self.arguments + self.delivered
     }

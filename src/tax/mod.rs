@@ -2,6 +2,8 @@
 
 mod conversation;
 mod events;
+mod observed;
+mod prices;
 mod timeline;
 mod what_if;
 
@@ -10,5 +12,9 @@ pub use events::{
     Call, CallKind, Event, Key, Served, ServerCost, Source, SurfaceCost, Target, Timestamp,
     ToolCost,
 };
+pub use observed::{
+    CarriedCalls, ConversationKind, Observed, RequestFacts, Usage, has_other_tokenizer,
+};
+pub use prices::{Cost, Prices};
 pub use timeline::Timeline;
 pub use what_if::WhatIf;

@@ -27,7 +27,7 @@ impl Timeline {
 
     /// The newest surface of each set of servers as of `as_of`, over those of `sources` that were
     /// still connected at `connected_at`.
-    pub(super) fn held(
+    pub fn held(
         &self,
         sources: &[Key],
         connected_at: Timestamp,
@@ -36,11 +36,15 @@ impl Timeline {
         let mut newest: Vec<&Served> = Vec::new();
         for &source in sources {
             let history = self.of_source(source);
-            if history.last().is_some_and(|last| last.surface.is_none() && last.at < connected_at) {
-                continue;
-            }
+            let has_ended = |set| {
+                let last = history.iter().rfind(|served| served.server_set == set);
+                last.is_some_and(|last| last.surface.is_none() && last.at < connected_at)
+            };
             let known = &history[..history.partition_point(|served| served.at <= as_of)];
-            for served in known.iter().filter(|served| served.surface.is_some()) {
+            for served in known
+                .iter()
+                .filter(|served| served.surface.is_some() && !has_ended(served.server_set))
+            {
                 match newest.iter_mut().find(|held| held.server_set == served.server_set) {
                     Some(held) if held.at <= served.at => *held = served,
                     Some(_) => {}

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Tokenizer, image};
+use super::{ImageFormula, Tokenizer};
 use crate::protocol::{Json, Members};
 
 /// A rough mean over JSON and prose, used only when there is no time to count.
@@ -45,9 +45,13 @@ impl Tokenizer {
 
     /// The result of a tool call, a resource read or a prompt.
     pub fn count_result(self, result: &Json) -> u64 {
+        self.count_result_with(result, ImageFormula::default())
+    }
+
+    pub fn count_result_with(self, result: &Json, formula: ImageFormula) -> u64 {
         let result = result.members();
         let list = |key| result.get(key).map(Json::elements).unwrap_or_default();
-        let mut cost = ResultCost::default();
+        let mut cost = ResultCost { formula, ..ResultCost::default() };
         for block in list("content") {
             self.add_block(&mut cost, &block);
         }
@@ -67,7 +71,9 @@ impl Tokenizer {
         let block = json.members();
         match block.string("type").as_deref() {
             Some("text") => cost.text += self.count_member(&block, "text"),
-            Some("image") => cost.images += image::cost(&block.string("data").unwrap_or_default()),
+            Some("image") => {
+                cost.images += cost.formula.cost(&block.string("data").unwrap_or_default())
+            }
             Some("resource") => self
                 .add_resource(cost, &block.get("resource").map(Json::members).unwrap_or_default()),
             Some("resource_link") => {
@@ -82,7 +88,7 @@ impl Tokenizer {
         cost.text += self.count_member(resource, "text");
         let is_image = resource.string("mimeType").is_some_and(|kind| kind.starts_with("image/"));
         if is_image && let Some(blob) = resource.string("blob") {
-            cost.images += image::cost(&blob);
+            cost.images += cost.formula.cost(&blob);
         }
     }
 
@@ -93,6 +99,7 @@ impl Tokenizer {
 
 #[derive(Default)]
 struct ResultCost {
+    formula: ImageFormula,
     text: u64,
     images: u64,
 }

@@ -1,6 +1,4 @@
 //! What an image costs: a function of its pixels, never of its Base64 text.
-//!
-//! The formula is OpenAI's for high detail, the provider of the default vocabulary.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
@@ -15,13 +13,29 @@ const ASSUMED_SIDE: usize = 1024;
 /// JPEG metadata can push the size this far into the file. A multiple of 4, as Base64 needs.
 const HEADER_CHARACTERS: usize = 512 * 1024;
 
-pub(super) fn cost(base64: &str) -> u64 {
-    let header: Vec<u8> =
-        base64.bytes().filter(u8::is_ascii_graphic).take(HEADER_CHARACTERS).collect();
-    let bytes = STANDARD_PAD_INDIFFERENT.decode(header).unwrap_or_default();
-    match imagesize::blob_size(&bytes) {
-        Ok(size) => cost_of_size(size.width, size.height),
-        Err(_) => cost_of_size(ASSUMED_SIDE, ASSUMED_SIDE),
+#[derive(Clone, Copy, Debug, Default)]
+pub enum ImageFormula {
+    /// For high detail. OpenAI is the provider of the default vocabulary.
+    #[default]
+    OpenAi,
+    Anthropic,
+}
+
+impl ImageFormula {
+    pub fn cost(self, base64: &str) -> u64 {
+        let header: Vec<u8> =
+            base64.bytes().filter(u8::is_ascii_graphic).take(HEADER_CHARACTERS).collect();
+        let bytes = STANDARD_PAD_INDIFFERENT.decode(header).unwrap_or_default();
+        let (width, height) = imagesize::blob_size(&bytes)
+            .map_or((ASSUMED_SIDE, ASSUMED_SIDE), |size| (size.width, size.height));
+        match self {
+            Self::OpenAi => cost_of_size(width, height),
+            // A token for 750 pixels, after scaling to 1,568 a side and about 1,600 tokens.
+            Self::Anthropic => {
+                let scale = (1568.0 / width.max(height).max(1) as f64).min(1.0);
+                ((width as f64 * height as f64 * scale * scale / 750.0).ceil() as u64).min(1600)
+            }
+        }
     }
 }
 

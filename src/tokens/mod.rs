@@ -6,4 +6,5 @@ mod image;
 mod tokenizer;
 
 pub use content::{DefinitionCost, estimate};
+pub use image::ImageFormula;
 pub use tokenizer::Tokenizer;

@@ -32,6 +32,7 @@ const TOO_MANY_CONNECTIONS: &[u8] =
 pub struct Listener {
     socket: TcpListener,
     guard: Arc<Guard>,
+    is_pass_through: bool,
 }
 
 struct Guard {
@@ -42,15 +43,7 @@ struct Guard {
 impl Listener {
     /// `address` is `HOST:PORT`, or just a port, which means loopback.
     pub async fn bind(address: &str, settings: &ListenerSettings) -> Result<Self> {
-        let resolved = match address.trim_start_matches(':').parse::<u16>() {
-            Ok(port) => Some(SocketAddr::from((Ipv4Addr::LOCALHOST, port))),
-            Err(_) => address
-                .to_socket_addrs()
-                .ok()
-                .and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6)),
-        };
-        let resolved = resolved
-            .with_context(|| format!("{address:?} is no address; write it like 127.0.0.1:8080"))?;
+        let resolved = resolve(address)?;
         let mut settings = settings.clone();
         settings.token = settings
             .token
@@ -62,10 +55,29 @@ impl Listener {
             "{address} can be reached from other machines, so it needs a bearer token; \
              set {TOKEN_VARIABLE} or listener.token, or listen on 127.0.0.1"
         );
-        let socket = TcpListener::bind(resolved).await;
+        Self::open(resolved, Guard { settings, is_loopback }, false).await
+    }
+
+    /// For another service's traffic, whose `Authorization` header is not ours to check.
+    pub async fn bind_pass_through(address: &str) -> Result<Self> {
+        let resolved = resolve(address)?;
+        ensure!(
+            resolved.ip().is_loopback(),
+            "{address} can be reached from other machines, and keys would cross the network in the clear; listen on 127.0.0.1"
+        );
+        Self::open(
+            resolved,
+            Guard { settings: ListenerSettings::default(), is_loopback: true },
+            true,
+        )
+        .await
+    }
+
+    async fn open(address: SocketAddr, guard: Guard, is_pass_through: bool) -> Result<Self> {
+        let socket = TcpListener::bind(address).await;
         let socket = socket
-            .with_context(|| format!("cannot listen on {resolved}; choose another address"))?;
-        Ok(Self { socket, guard: Arc::new(Guard { settings, is_loopback }) })
+            .with_context(|| format!("cannot listen on {address}; choose another address"))?;
+        Ok(Self { socket, guard: Arc::new(guard), is_pass_through })
     }
 
     pub fn address(&self) -> Result<SocketAddr> {
@@ -75,6 +87,7 @@ impl Listener {
     /// Serves until the future is dropped.
     pub async fn serve(self, routes: Router, limits: Limits) {
         let routes = routes.route(HEALTH_PATH, axum::routing::get(async || "ok\n"));
+        let is_pass_through = self.is_pass_through;
         let routes = routes.layer(middleware::from_fn_with_state(self.guard, admit));
         let places = Arc::new(Semaphore::new(limits.max_connections.get() as usize));
         loop {
@@ -93,10 +106,22 @@ impl Listener {
                 stream.set_nodelay(true).ok();
                 let mut http = hyper::server::conn::http1::Builder::new();
                 http.timer(TokioTimer::new()).header_read_timeout(limits.connection_idle.0);
+                http.preserve_header_case(is_pass_through).auto_date_header(!is_pass_through);
                 http.serve_connection(TokioIo::new(stream), service).await.ok();
             });
         }
     }
+}
+
+fn resolve(address: &str) -> Result<SocketAddr> {
+    let resolved = match address.trim_start_matches(':').parse::<u16>() {
+        Ok(port) => Some(SocketAddr::from((Ipv4Addr::LOCALHOST, port))),
+        Err(_) => address
+            .to_socket_addrs()
+            .ok()
+            .and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6)),
+    };
+    resolved.with_context(|| format!("{address:?} is no address; write it like 127.0.0.1:8080"))
 }
 
 async fn admit(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {

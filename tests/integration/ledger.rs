@@ -114,15 +114,21 @@ fn ledgers_of_every_format_open_whole() {
     let formats = [
         include_str!("fixtures/ledger-format-1.sql"),
         include_str!("fixtures/ledger-format-2.sql"),
+        include_str!("fixtures/ledger-format-3.sql"),
     ];
-    for (version, saving) in [(1, 0), (2, 3 * 2000 - 15)] {
+    for (version, cumulative, saving) in
+        [(1, 4350, 0), (2, 4350, 3 * 2000 - 15), (3, 4400, 3 * 2000 + 285)]
+    {
         let home = Home::new();
         Connection::open(home.path("ledger"))
             .unwrap()
             .execute_batch(&formats[..version].concat())
             .unwrap();
         let report = home.json(&["report", "--ledger", "ledger"]);
-        assert_eq!((&report["cumulative"], &report["saving"]), (&json!(4350), &json!(saving)));
+        assert_eq!(
+            (&report["cumulative"], &report["saving"]),
+            (&json!(cumulative), &json!(saving))
+        );
         assert_eq!(report["tools"], json!({"enabled": 1, "total": 2}));
     }
 }

@@ -25,6 +25,7 @@ type Orders = mpsc::Receiver<(Order, String)>;
 /// Serves until the proxy closes the pipe. This thread only reads, so it notices that even while a
 /// script spins, and no worker outlives a killed proxy.
 pub fn serve(memory: usize) -> Result<()> {
+    keep_freed_memory();
     let (sender, orders) = mpsc::channel();
     let (started, has_started) = mpsc::channel();
     std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
@@ -39,6 +40,21 @@ pub fn serve(memory: usize) -> Result<()> {
         sender.send(order)?;
     }
     Ok(())
+}
+
+/// Otherwise each job faults in again the pages that the last one gave back.
+fn keep_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    for (option, value) in [
+        (libc::M_TOP_PAD, 8 << 20),
+        (libc::M_TRIM_THRESHOLD, 48 << 20),
+        (libc::M_MMAP_THRESHOLD, 16 << 20),
+        (libc::M_ARENA_MAX, 1),
+        (libc::M_MXFAST, 0),
+    ] {
+        // SAFETY: `mallopt` takes plain integers, and no other thread runs yet.
+        unsafe { libc::mallopt(option, value) };
+    }
 }
 
 fn work(orders: &Orders, memory: usize) {

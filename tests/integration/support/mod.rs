@@ -111,7 +111,12 @@ impl Home {
     }
 
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         std::fs::write(self.path(name), contents).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap()
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
@@ -237,6 +242,12 @@ impl Proxy {
 
     pub fn wait(&mut self) -> Option<i32> {
         eventually("the proxy to exit", || self.process.try_wait().unwrap()).code()
+    }
+
+    /// Sends SIGTERM, and expects a clean exit.
+    pub fn stop(&mut self) {
+        self.signal(libc::SIGTERM);
+        assert_eq!(self.wait(), Some(0), "{}", self.stderr.lock());
     }
 
     /// Ends the input, and expects a clean exit.

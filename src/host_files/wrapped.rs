@@ -1,0 +1,82 @@
+//! The form of an entry that `wrap` has routed through the proxy. Hosts' files hold it, so it never changes.
+//!
+//! A local server's command follows `--`. A remote one's address and headers may hold secrets, so
+//! they go in the environment.
+
+use indexmap::IndexMap;
+
+use super::{HostKind, HostServer};
+
+pub const FLAG: &str = "--wrapped";
+pub const URL_VARIABLE: &str = "CTXTAX_URL";
+/// Followed by a number. The value is `Name: value`.
+pub const HEADER_VARIABLE: &str = "CTXTAX_HEADER_";
+/// The same, but with variables that the proxy expands, for a host that expands none.
+pub const TEMPLATE_VARIABLE: &str = "CTXTAX_TEMPLATE_";
+pub const TRANSPORT_VARIABLE: &str = "CTXTAX_TRANSPORT";
+
+/// How many of the arguments are the proxy's, `--` included.
+pub fn own_arguments(server: &HostServer) -> Option<usize> {
+    let is_wrapped =
+        matches!(&server.args[..], [proxy, flag, ..] if proxy == "proxy" && flag == FLAG);
+    is_wrapped.then(|| {
+        server.args.iter().position(|it| it == "--").map_or(server.args.len(), |end| end + 1)
+    })
+}
+
+/// The entry as it was before.
+pub fn original(server: &HostServer, host: Option<HostKind>) -> Option<HostServer> {
+    let Some((command, args)) = server.args[own_arguments(server)?..].split_first() else {
+        let remote = remote(server.env.iter())?;
+        let (url, headers, headers_from_variables) =
+            (remote.url, remote.headers, remote.headers_from_variables);
+        let transport = remote.transport.filter(|_| host != Some(HostKind::OpenCode));
+        let (command, args, env) = Default::default();
+        return Some(HostServer {
+            url,
+            headers,
+            headers_from_variables,
+            transport,
+            command,
+            args,
+            env,
+            ..server.clone()
+        });
+    };
+    Some(HostServer { command: Some(command.clone()), args: args.to_vec(), ..server.clone() })
+}
+
+pub fn environment_of(remote: &HostServer) -> IndexMap<String, String> {
+    let numbered = |variable: &str, headers: &IndexMap<String, String>| {
+        let entry =
+            |(number, (name, value))| (format!("{variable}{number}"), format!("{name}: {value}"));
+        (1..).zip(headers).map(entry).collect::<Vec<_>>()
+    };
+    let transport = remote.transport.clone().filter(|transport| transport == "sse");
+    let single = [(URL_VARIABLE, remote.url.clone()), (TRANSPORT_VARIABLE, transport)];
+    let single = single.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
+    single
+        .chain(numbered(HEADER_VARIABLE, &remote.headers))
+        .chain(numbered(TEMPLATE_VARIABLE, &remote.headers_from_variables))
+        .collect()
+}
+
+/// The reverse of [`environment_of`].
+pub fn remote<'a>(variables: impl Iterator<Item = (&'a String, &'a String)>) -> Option<HostServer> {
+    let mut server = HostServer { enabled: true, ..HostServer::default() };
+    for (name, value) in variables {
+        let header = value
+            .split_once(':')
+            .map(|(name, value)| (name.to_owned(), value.trim_start().to_owned()));
+        match name.as_str() {
+            URL_VARIABLE => server.url = Some(value.clone()),
+            TRANSPORT_VARIABLE => server.transport = Some(value.clone()),
+            _ if name.starts_with(HEADER_VARIABLE) => server.headers.extend(header),
+            _ if name.starts_with(TEMPLATE_VARIABLE) => {
+                server.headers_from_variables.extend(header)
+            }
+            _ => {}
+        }
+    }
+    server.url.is_some().then_some(server)
+}

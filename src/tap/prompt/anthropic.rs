@@ -1,0 +1,74 @@
+//! Anthropic Messages.
+
+use super::{Item, Presence, Prompt, objects, plain_content, texts};
+use crate::protocol::{Json, Members};
+
+pub(super) fn read(body: &Members, prompt: &mut Prompt) -> Option<()> {
+    let messages = body.get("messages").filter(|messages| messages.is_array())?;
+    prompt.system.extend(texts(plain_content(body.get("system"), false)));
+    objects(body.get("tools")).for_each(|tool| prompt.define(None, &tool, Presence::UpFront));
+    let user =
+        body.get("metadata").and_then(|metadata| Json::parse(metadata.string("user_id")?).ok());
+    prompt.conversation = user.and_then(|user| user.string("session_id"));
+    for message in objects(Some(messages)) {
+        let (content, is_from_model) =
+            (message.get("content"), message.string("role").as_deref() == Some("assistant"));
+        match content.filter(|content| content.is_array()) {
+            Some(blocks) => {
+                blocks.elements().iter().for_each(|block| read_block(block, is_from_model, prompt))
+            }
+            None => prompt.items.extend(plain_content(content, is_from_model)),
+        }
+    }
+    Some(())
+}
+
+fn read_block(json: &Json, is_from_model: bool, prompt: &mut Prompt) {
+    let block = json.members();
+    let (kind, string) =
+        (block.string("type").unwrap_or_default(), |key| block.string(key).unwrap_or_default());
+    if kind.ends_with("tool_use") {
+        // The provider's own MCP connector names the server apart.
+        let name = block
+            .string("server_name")
+            .map_or_else(|| string("name"), |server| format!("mcp__{server}__{}", string("name")));
+        let arguments = block.get("input").map(Json::compact).unwrap_or_default();
+        prompt.items.push(Item::Call { id: string("id"), name, arguments });
+    } else if kind.ends_with("tool_result") {
+        let content = block.get("content");
+        if json.mentions("tool_reference") {
+            load(content, prompt);
+        }
+        prompt
+            .items
+            .push(Item::Result { id: string("tool_use_id"), parts: plain_content(content, false) });
+    } else if kind == "thinking" {
+        prompt.items.push(Item::Text { text: string("thinking"), is_from_model });
+    } else if kind == "text" {
+        prompt.items.push(Item::Text { text: string("text"), is_from_model });
+    } else {
+        let text = block
+            .get("source")
+            .filter(|source| source.string("type").as_deref() == Some("text"))
+            .and_then(|it| it.string("data"));
+        prompt.items.extend(
+            text.map(Item::text)
+                .into_iter()
+                .chain(plain_content(Some(&Json::array([json])), is_from_model)),
+        );
+    }
+}
+
+/// A deferred definition is in context from where a reference to it stands.
+fn load(content: Option<&Json>, prompt: &mut Prompt) {
+    let of_search = content.and_then(|content| content.get("tool_references"));
+    for name in
+        objects(of_search.as_ref().or(content)).filter_map(|block| block.string("tool_name"))
+    {
+        let deferred = prompt
+            .tools
+            .iter_mut()
+            .filter(|tool| tool.name == name && tool.presence == Presence::Deferred);
+        deferred.for_each(|tool| tool.presence = Presence::Loaded);
+    }
+}

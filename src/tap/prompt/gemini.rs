@@ -1,0 +1,68 @@
+//! Gemini's `generateContent`. Its keys may be written in either of two cases.
+
+use super::{Item, Presence, Prompt, objects};
+use crate::protocol::{Json, Members};
+
+fn either<'a>(members: &'a Members, keys: [&str; 2]) -> Option<&'a Json> {
+    keys.iter().find_map(|key| members.present(key))
+}
+
+pub(super) fn read(body: &Members, path: &str, prompt: &mut Prompt) -> Option<()> {
+    // The Code Assist service puts the request inside another.
+    let inner = body.get("request").map(Json::members);
+    let body = inner.as_ref().unwrap_or(body);
+    let contents = body.get("contents").filter(|contents| contents.is_array())?;
+    let in_path = path.rsplit_once("/models/").and_then(|(_, rest)| rest.split(':').next());
+    prompt.model = in_path.map(str::to_owned).or(prompt.model.take());
+    let system = either(body, ["systemInstruction", "system_instruction"])
+        .and_then(|system| system.get("parts"));
+    prompt.system.extend(objects(system.as_ref()).filter_map(|part| part.string("text")));
+    for group in objects(body.get("tools")) {
+        let declared = objects(either(&group, ["functionDeclarations", "function_declarations"]));
+        declared.for_each(|tool| prompt.define(None, &tool, Presence::UpFront));
+    }
+    for content in objects(Some(contents)) {
+        let is_from_model = content.string("role").as_deref() == Some("model");
+        prompt.items.extend(
+            objects(content.get("parts")).filter_map(|part| read_part(&part, is_from_model)),
+        );
+    }
+    Some(())
+}
+
+/// Ids are optional, and a result names its tool, so the name serves as the id.
+fn read_part(part: &Members, is_from_model: bool) -> Option<Item> {
+    if let Some(call) = either(part, ["functionCall", "function_call"]) {
+        let name = call.string("name")?;
+        return Some(Item::Call {
+            id: name.clone(),
+            name,
+            arguments: call.get("args").map(|it| it.compact()).unwrap_or_default(),
+        });
+    }
+    if let Some(result) = either(part, ["functionResponse", "function_response"]).map(Json::members)
+    {
+        let response = result.get("response")?;
+        let members = response.members();
+        let only_text = members
+            .iter()
+            .next()
+            .filter(|_| members.iter().count() == 1)
+            .and_then(|(_, only)| only.as_string());
+        let images = objects(result.get("parts")).filter_map(|part| image(&part));
+        let parts = [Item::text(only_text.unwrap_or_else(|| response.compact()))]
+            .into_iter()
+            .chain(images)
+            .collect();
+        return Some(Item::Result { id: result.string("name")?, parts });
+    }
+    part.string("text").map(|text| Item::Text { text, is_from_model }).or_else(|| image(part))
+}
+
+fn image(part: &Members) -> Option<Item> {
+    let inline = either(part, ["inlineData", "inline_data"])?.members();
+    either(&inline, ["mimeType", "mime_type"])?
+        .as_string()
+        .filter(|kind| kind.starts_with("image/"))?;
+    inline.string("data").map(Item::Image)
+}

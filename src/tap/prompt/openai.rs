@@ -1,0 +1,125 @@
+//! OpenAI Responses and Chat Completions.
+
+use super::{Definition, Item, Presence, Prompt, objects, plain_content, qualified, texts};
+use crate::protocol::{Json, Members};
+
+/// Opens an MCP tool's section in the description of Codex's `exec`, where it does not defer.
+const SECTION: &str = "\n### `mcp__";
+
+pub(super) fn read_responses(body: &Members, prompt: &mut Prompt) -> Option<()> {
+    let input = body.present("input")?;
+    prompt.system.extend(body.string("instructions"));
+    (prompt.conversation, prompt.continues) =
+        (body.string("prompt_cache_key"), body.string("previous_response_id"));
+    define_all(body.get("tools"), None, Presence::UpFront, prompt);
+    prompt.items.extend(input.as_string().map(Item::text));
+    objects(Some(input)).for_each(|item| read_item(&item, prompt));
+    Some(())
+}
+
+/// What a reply adds to a history that the provider keeps.
+pub(in crate::tap) fn output_items(output: &[Json]) -> Vec<Item> {
+    let mut prompt = Prompt::default();
+    output.iter().for_each(|item| read_item(&item.members(), &mut prompt));
+    prompt.items
+}
+
+fn define_all(
+    tools: Option<&Json>,
+    namespace: Option<&str>,
+    presence: Presence,
+    prompt: &mut Prompt,
+) {
+    for tool in objects(tools) {
+        let (name, description) = (
+            tool.string("name").unwrap_or_default(),
+            tool.string("description").unwrap_or_default(),
+        );
+        if namespace.is_none() && tool.string("type").as_deref() == Some("namespace") {
+            define_all(tool.get("tools"), Some(&name), presence, prompt);
+            prompt.namespaces.push((name, description));
+        } else if name == "exec" && description.contains(SECTION) {
+            let mut sections = description.split("\n### `").enumerate();
+            prompt.tools.extend(sections.by_ref().map(|(index, text)| {
+                let name =
+                    if index == 0 { &name } else { text.split('`').next().unwrap_or_default() };
+                Definition { name: name.to_owned(), text: text.to_owned(), presence }
+            }));
+        } else {
+            prompt.define(
+                namespace,
+                &tool.get("function").map_or_else(|| tool.clone(), Json::members),
+                presence,
+            );
+        }
+    }
+}
+
+fn read_item(item: &Members, prompt: &mut Prompt) {
+    let (kind, id) =
+        (item.string("type").unwrap_or_default(), item.string("call_id").unwrap_or_default());
+    match kind.as_str() {
+        "additional_tools" => define_all(item.get("tools"), None, Presence::UpFront, prompt),
+        "tool_search_output" => define_all(item.get("tools"), None, Presence::Loaded, prompt),
+        "" | "message" => read_message(item, prompt),
+        _ if kind.ends_with("_call_output") => {
+            prompt.items.push(Item::Result { id, parts: plain_content(item.get("output"), false) });
+        }
+        _ if kind.ends_with("_call") => {
+            let name =
+                item.string("name").unwrap_or_else(|| kind.trim_end_matches("_call").to_owned());
+            let name = qualified(item.string("namespace").as_deref(), &name);
+            let arguments =
+                arguments(["arguments", "input", "action"].iter().find_map(|key| item.get(key)));
+            prompt.items.push(Item::Call { id, name, arguments });
+        }
+        _ => prompt.items.extend(plain_content(item.get("summary"), true)),
+    }
+}
+
+/// A string that holds JSON, as a rule.
+fn arguments(given: Option<&Json>) -> String {
+    match given.and_then(Json::as_string) {
+        Some(text) => Json::parse(text.clone()).map_or(text, |json| json.compact()),
+        None => given.map(Json::compact).unwrap_or_default(),
+    }
+}
+
+fn read_message(message: &Members, prompt: &mut Prompt) {
+    let role = message.string("role").unwrap_or_default();
+    let content = plain_content(message.get("content"), role == "assistant");
+    if matches!(role.as_str(), "system" | "developer")
+        && prompt.items.is_empty()
+        && prompt.continues.is_none()
+    {
+        prompt.system.extend(texts(content));
+    } else {
+        prompt.items.extend(content);
+    }
+}
+
+pub(super) fn read_chat(body: &Members, prompt: &mut Prompt) -> Option<()> {
+    let messages = body.get("messages").filter(|messages| messages.is_array())?;
+    define_all(body.get("tools").or(body.get("functions")), None, Presence::UpFront, prompt);
+    for message in objects(Some(messages)) {
+        match message.string("tool_call_id") {
+            Some(id) => prompt
+                .items
+                .push(Item::Result { id, parts: plain_content(message.get("content"), false) }),
+            None => read_message(&message, prompt),
+        }
+        for call in objects(message.get("tool_calls")) {
+            let function = call.get("function").map(Json::members).unwrap_or_default();
+            let (id, name) = (
+                call.string("id").unwrap_or_default(),
+                function.string("name").unwrap_or_default(),
+            );
+            prompt.items.push(Item::Call {
+                id,
+                name,
+                arguments: arguments(function.get("arguments")),
+            });
+        }
+    }
+    Some(())
+}

@@ -1,0 +1,106 @@
+//! The provider's usage figures, from a reply that is one JSON value or a stream of them.
+
+use bytes::Bytes;
+
+use super::Api;
+use crate::protocol::Json;
+use crate::tax::Usage;
+use crate::transport::SseParser;
+
+/// More than any context window. It keeps sums of a provider's mistakes from overflowing.
+const MOST_TOKENS: u64 = 1 << 40;
+
+#[derive(Default)]
+pub(super) struct Reply {
+    pub usage: Option<Usage>,
+    /// Of the Responses API, whose next request may only refer to these.
+    pub id: Option<String>,
+    pub output: Vec<Json>,
+}
+
+impl Reply {
+    pub(super) fn read(api: Api, body: &Bytes) -> Self {
+        let (mut reply, mut figures) = (Self::default(), Json::EMPTY_OBJECT);
+        for event in events(body)
+            .iter()
+            .filter(|event| event.mentions("usage") || event.mentions("output_item.done"))
+        {
+            let inner = event
+                .get("message")
+                .or_else(|| event.get("response"))
+                .filter(Json::is_object)
+                .unwrap_or(event.clone());
+            let usage =
+                inner.get("usage").or_else(|| inner.get("usageMetadata")).unwrap_or(Json::NULL);
+            // Later events give running totals, and may leave out what has not changed.
+            for (key, value) in usage
+                .members()
+                .iter()
+                .filter(|(_, value)| !value.is_null() && value.as_text() != "0")
+            {
+                figures = figures.with(key, value);
+            }
+            if api == Api::Responses {
+                reply.id = inner.string("id").or(reply.id);
+                reply.output.extend(event.get("item"));
+                reply.output = inner
+                    .get("output")
+                    .map(|all| all.elements())
+                    .filter(|all| !all.is_empty())
+                    .unwrap_or(reply.output);
+            }
+        }
+        reply.usage = (figures != Json::EMPTY_OBJECT).then(|| usage(api, &figures));
+        reply
+    }
+}
+
+fn events(body: &Bytes) -> Vec<Json> {
+    match Json::parse(body.clone()) {
+        Ok(whole) if whole.is_array() => whole.elements(),
+        Ok(whole) => vec![whole],
+        Err(_) => {
+            let mut parser = SseParser::default();
+            parser.handle_bytes(body);
+            parser.handle_bytes(b"\n\n");
+            std::iter::from_fn(|| parser.poll_event())
+                .filter_map(|event| Json::parse(event.data).ok())
+                .collect()
+        }
+    }
+}
+
+fn usage(api: Api, figures: &Json) -> Usage {
+    let at = |path: &[&str]| {
+        figures.at(path).and_then(|count| count.decode::<u64>()).unwrap_or(0).min(MOST_TOKENS)
+    };
+    let of_openai = |input: &str, details: &str, output: &str| Usage {
+        input: at(&[input]),
+        cache_read: at(&[details, "cached_tokens"]),
+        cache_write: at(&[details, "cache_write_tokens"]),
+        cache_write_1h: 0,
+        output: at(&[output]),
+    };
+    match api {
+        Api::Anthropic => {
+            let (cache_read, cache_write) =
+                (at(&["cache_read_input_tokens"]), at(&["cache_creation_input_tokens"]));
+            Usage {
+                input: at(&["input_tokens"]) + cache_read + cache_write,
+                cache_read,
+                cache_write,
+                cache_write_1h: at(&["cache_creation", "ephemeral_1h_input_tokens"])
+                    .min(cache_write),
+                output: at(&["output_tokens"]),
+            }
+        }
+        Api::Responses => of_openai("input_tokens", "input_tokens_details", "output_tokens"),
+        Api::Chat => of_openai("prompt_tokens", "prompt_tokens_details", "completion_tokens"),
+        Api::Gemini => Usage {
+            input: at(&["promptTokenCount"]),
+            cache_read: at(&["cachedContentTokenCount"]),
+            output: at(&["candidatesTokenCount"]) + at(&["thoughtsTokenCount"]),
+            ..Usage::default()
+        },
+    }
+}

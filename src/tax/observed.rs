@@ -1,0 +1,100 @@
+//! A turn as the tap saw it: counts and names, and the provider's own totals.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::{Key, SurfaceCost, Target, Timestamp};
+
+#[derive(Clone, Debug)]
+pub struct Observed {
+    pub source: Key,
+    pub conversation: Key,
+    pub kind: ConversationKind,
+    pub started: Timestamp,
+    pub ended: Timestamp,
+    pub surface: Arc<SurfaceCost>,
+    pub carried: Vec<CarriedCalls>,
+    pub request: RequestFacts,
+}
+
+/// The calls of one tool that a request's history holds.
+#[derive(Clone, Debug)]
+pub struct CarriedCalls {
+    pub target: Target,
+    pub calls: u64,
+    pub arguments: u64,
+    pub results: u64,
+}
+
+/// What is known of a request beside its tax.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct RequestFacts {
+    pub model: String,
+    /// The definitions of the host's own tools.
+    pub host_tools: u64,
+    /// The system prompt, messages, and calls of the host's own tools.
+    pub rest: u64,
+    /// The whole prompt by our tokenizer.
+    pub counted: u64,
+    /// `None` if the reply had none.
+    pub usage: Option<Usage>,
+    /// The host has shortened the history since the turn before.
+    pub compacted: bool,
+    /// The tool list differs from that of the turn before.
+    pub cache_voided: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Usage {
+    /// The cached part included.
+    pub input: u64,
+    pub cache_read: u64,
+    pub cache_write: u64,
+    /// The part of that which is kept for an hour, and costs more.
+    #[serde(skip)]
+    pub cache_write_1h: u64,
+    pub output: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ConversationKind {
+    #[default]
+    Main,
+    SubAgent,
+    /// Requests without tools, such as for a title.
+    Side,
+}
+
+impl ConversationKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Main => "main",
+            Self::SubAgent => "sub-agent",
+            Self::Side => "side",
+        }
+    }
+
+    pub fn parse(name: &str) -> Self {
+        [Self::SubAgent, Self::Side]
+            .into_iter()
+            .find(|kind| kind.name() == name)
+            .unwrap_or_default()
+    }
+}
+
+/// Whether our count of a model's tokens can only be an estimate.
+pub fn has_other_tokenizer(model: &str) -> bool {
+    ["claude", "gemini"].iter().any(|family| model.to_ascii_lowercase().contains(family))
+}
+
+impl RequestFacts {
+    /// What brings our counts to the provider's total, where our tokenizer is not the model's.
+    pub fn scale(&self) -> Option<f64> {
+        let usage = self.usage.filter(|usage| {
+            usage.input > 0 && self.counted > 0 && has_other_tokenizer(&self.model)
+        })?;
+        Some(usage.input as f64 / self.counted as f64)
+    }
+}

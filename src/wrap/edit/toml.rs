@@ -1,0 +1,128 @@
+//! Editing TOML.
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use toml_edit::{DocumentMut, InlineTable, Item, TableLike};
+
+use super::Editor;
+
+pub(super) struct TomlEditor {
+    document: DocumentMut,
+    /// `toml_edit` writes LF, and ends the last line.
+    has_crlf: bool,
+    ends_with_break: bool,
+}
+
+impl TomlEditor {
+    pub(super) fn new(text: &str) -> Result<Self> {
+        let document = text.parse().ok().context("it is not valid TOML")?;
+        Ok(Self {
+            document,
+            has_crlf: text.contains("\r\n"),
+            ends_with_break: text.is_empty() || text.ends_with('\n'),
+        })
+    }
+
+    fn table(&mut self, place: &[String]) -> Result<&mut dyn TableLike> {
+        let root: &mut dyn TableLike = self.document.as_table_mut();
+        let table =
+            place.iter().try_fold(root, |table, key| table.get_mut(key)?.as_table_like_mut());
+        table.with_context(|| format!("`{}` is no table", place.join(".")))
+    }
+}
+
+impl Editor for TomlEditor {
+    fn set(&mut self, place: &[String], key: &str, value: &Value) -> Result<()> {
+        let (table, mut value) = (self.table(place)?, converted(value));
+        if let Some(old) = table.get_mut(key).and_then(Item::as_value_mut) {
+            *value.decor_mut() = old.decor().clone();
+            *old = value;
+            return Ok(());
+        }
+        // A server has a table of its own. All else is written inline.
+        let item = match value {
+            toml_edit::Value::InlineTable(members) if place.len() <= 1 => {
+                Item::Table(members.into_table())
+            }
+            value => Item::Value(value),
+        };
+        table.insert(key, item);
+        Ok(())
+    }
+
+    fn remove(&mut self, place: &[String], key: &str) -> Result<()> {
+        // The comments above a table may speak of more than that table.
+        let removed = self.table(place)?.remove(key);
+        let above = removed.as_ref().and_then(|item| item.as_table()?.decor().prefix()?.as_str());
+        if let Some(comments) = above.filter(|above| above.contains('#')) {
+            let trailing =
+                format!("{}{comments}", self.document.trailing().as_str().unwrap_or_default());
+            self.document.set_trailing(trailing);
+        }
+        Ok(())
+    }
+
+    fn replace_front(
+        &mut self,
+        place: &[String],
+        key: &str,
+        count: usize,
+        elements: &[String],
+    ) -> Result<()> {
+        let Some(array) = self.table(place)?.get_mut(key).and_then(Item::as_array_mut) else {
+            return self.set(place, key, &elements.into());
+        };
+        let prefix = |value: &toml_edit::Value| {
+            value.decor().prefix().and_then(|it| it.as_str()).unwrap_or_default().to_owned()
+        };
+        let opening = array.get(0).map(prefix).unwrap_or_default();
+        let spacing = opening.rfind('\n').map_or(" ", |start| &opening[start..]);
+        (0..count.min(array.len())).for_each(|_| drop(array.remove(0)));
+        if let Some(first) = array.get_mut(0) {
+            first.decor_mut().set_prefix(spacing);
+        }
+        for element in elements.iter().rev() {
+            array.insert_formatted(0, toml_edit::Value::from(element).decorated(spacing, ""));
+        }
+        if let Some(first) = array.get_mut(0) {
+            first.decor_mut().set_prefix(opening.as_str());
+        }
+        Ok(())
+    }
+
+    fn restore(&mut self, place: &[String], key: &str, earlier: &str) -> Result<()> {
+        let Some(item) = Self::new(earlier)?.table(place)?.remove(key) else {
+            return self.remove(place, key);
+        };
+        let above = item.as_table().and_then(|table| table.decor().prefix()?.as_str());
+        if let Some(comments) = above.filter(|above| above.contains('#')) {
+            let trailing = self.document.trailing().as_str().unwrap_or_default().replace('\r', "");
+            self.document.set_trailing(trailing.replacen(&comments.replace('\r', ""), "", 1));
+        }
+        self.table(place)?.insert(key, item);
+        Ok(())
+    }
+
+    fn text(&self) -> String {
+        let text = self.document.to_string().replace("\r\n", "\n");
+        let text = if self.ends_with_break { &text } else { text.trim_end_matches('\n') };
+        if self.has_crlf { text.replace('\n', "\r\n") } else { text.to_owned() }
+    }
+}
+
+fn converted(value: &Value) -> toml_edit::Value {
+    match value {
+        Value::Null => "".into(),
+        Value::Bool(flag) => (*flag).into(),
+        Value::Number(number) => {
+            number.as_i64().map_or_else(|| number.as_f64().unwrap_or_default().into(), Into::into)
+        }
+        Value::String(text) => text.into(),
+        Value::Array(elements) => elements.iter().map(converted).collect(),
+        Value::Object(members) => members
+            .iter()
+            .map(|(key, value)| (key, converted(value)))
+            .collect::<InlineTable>()
+            .into(),
+    }
+}

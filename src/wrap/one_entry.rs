@@ -1,0 +1,224 @@
+//! Moving servers behind one entry, with a `ctxtax.toml` that carries the host's rules for them.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::{Map, Value, json};
+
+use super::backup::{Backup, Entry};
+use super::edit::{self, Editor};
+use super::in_place::local_entry;
+use super::{Job, place_of};
+use crate::config::Mode;
+use crate::host_files::{HostFile, HostKind, HostServer, Scope, variable_names};
+use crate::surface::ENTRY_NAME;
+
+const HEADING: &str =
+    "# Written by `ctxtax wrap`. The proxy follows edits to modes and tool lists.\n";
+/// Keys of an entry that the generated config accounts for.
+const CARRIED: [&str; 22] = [
+    "type",
+    "command",
+    "args",
+    "env",
+    "environment",
+    "env_vars",
+    "cwd",
+    "url",
+    "httpUrl",
+    "serverUrl",
+    "headers",
+    "http_headers",
+    "env_http_headers",
+    "bearer_token_env_var",
+    "enabled",
+    "disabled",
+    "enabled_tools",
+    "includeTools",
+    "disabled_tools",
+    "excludeTools",
+    "disabledTools",
+    "description",
+];
+/// Keys that the one entry can take over, if every server has them alike.
+const SHARED: [&str; 8] = [
+    "trust",
+    "timeout",
+    "required",
+    "alwaysLoad",
+    "source",
+    "default_tools_approval_mode",
+    "startup_timeout_sec",
+    "tool_timeout_sec",
+];
+
+pub(super) fn wrap(
+    job: &mut Job,
+    list: &[String],
+    written: Vec<(String, HostServer)>,
+    mode: Mode,
+) -> Result<()> {
+    let mut servers = Vec::new();
+    for (name, server) in written {
+        let server = job.setup.resolve(job.file, list, &name, server);
+        match server
+            .obstacle
+            .as_deref()
+            .or(server.env_file.as_ref().map(|_| "the host reads its `envFile`"))
+        {
+            Some(obstacle) => drop(job.leave(&name, obstacle)),
+            None => servers.push((name, server)),
+        }
+    }
+    if servers.is_empty() {
+        return Ok(());
+    }
+    let name = free_name(job, list);
+    let config = job.backup.add_config(config_text(job, list, &servers, mode)?);
+    let command = job.proxy_command(&["--config", &config.to_string_lossy()])?;
+    let mut entry = entry_for(job.file.host, command, &servers);
+    carry_keys(job, list, &servers, &mut entry);
+    job.editor.set(list, &name, &entry)?;
+    for (moved, server) in &servers {
+        job.editor.remove(list, moved)?;
+        job.backup
+            .entries
+            .push(Entry { place: place_of(list, moved), moved_to: Some(name.clone()) });
+        job.remarks.extend(
+            server.other_rules.iter().map(|rule| format!("not carried: {moved:?}: {rule}")),
+        );
+    }
+    if job.scope == Scope::User && list.len() != 3 && job.file.host == Some(HostKind::ClaudeCode) {
+        job.remarks.push("not carried: the rules of projects other than this one".to_owned());
+    }
+    if job.setup.setting("/mcp/allowed").is_some() {
+        job.remarks.push(format!("add {name:?} to mcp.allowed, or the host will not start it"));
+    }
+    Ok(())
+}
+
+/// Entries of one name in the user's file and a project's would hide each other.
+fn free_name(job: &Job, list: &[String]) -> String {
+    let stem = match job.scope {
+        _ if list.len() == 3 => format!("{ENTRY_NAME}-local"),
+        Scope::Project => format!("{ENTRY_NAME}-project"),
+        Scope::User => ENTRY_NAME.to_owned(),
+    };
+    let mut candidates =
+        [stem.clone()].into_iter().chain((2..).map(|number| format!("{stem}-{number}")));
+    candidates.find(|name| job.file.at(&place_of(list, name)).is_none()).unwrap_or_default()
+}
+
+fn config_text(
+    job: &Job,
+    list: &[String],
+    servers: &[(String, HostServer)],
+    mode: Mode,
+) -> Result<String> {
+    let workspace = job.setup.variables(job.file, list).workspace;
+    // In our file a relative path would start from that file's folder.
+    let anchored =
+        |path: &String| match path.starts_with(['$', '~']) || Path::new(path).is_absolute() {
+            true => path.clone(),
+            false => workspace.join(path).display().to_string(),
+        };
+    let mut tables = String::new();
+    for (name, server) in servers {
+        let cwd = server.cwd.as_ref().map(anchored);
+        let command = server.command.as_ref().map(|command| match &cwd {
+            _ if !command.contains(std::path::is_separator) => command.clone(),
+            Some(cwd) if command.starts_with('.') => {
+                Path::new(cwd).join(command).display().to_string()
+            }
+            _ => anchored(command),
+        });
+        let keys = json!({
+            "command": command, "args": server.args, "env": server.env, "cwd": cwd,
+            "url": server.url, "headers": server.headers, "transport": server.transport.as_ref().filter(|it| *it == "sse"),
+            "enabled_tools": server.enabled_tools, "disabled_tools": server.disabled_tools, "confirm_tools": server.confirm_tools,
+        });
+        let is_set = |(key, value): &(&String, &Value)| {
+            !value.is_null()
+                && (*key == "enabled_tools" || (**value != json!([]) && **value != json!({})))
+        };
+        let mut table = edit::open(&format!("[servers.{}]\n", toml_edit::Key::new(name)), true)?;
+        for (key, value) in keys.as_object().into_iter().flatten().filter(is_set) {
+            table.set(&["servers".to_owned(), name.clone()], key, value)?;
+        }
+        tables += &format!("\n{}", table.text());
+    }
+    let (filter, compact) = (job.options.filter, job.options.compact);
+    Ok(format!(
+        "{HEADING}mode = \"{}\"\nfilter = {filter}\ncompact = {compact}\n{tables}",
+        mode.name()
+    ))
+}
+
+/// Some hosts give a server only the variables that its entry names.
+fn entry_for(
+    host: Option<HostKind>,
+    command: Vec<String>,
+    servers: &[(String, HostServer)],
+) -> Value {
+    let mut names = BTreeSet::new();
+    for (_, server) in servers {
+        let single = [&server.command, &server.cwd, &server.url].into_iter().flatten();
+        let values =
+            single.chain(&server.args).chain(server.env.values()).chain(server.headers.values());
+        names.extend(
+            values
+                .flat_map(|value| variable_names(value))
+                .chain(server.passed_variables.iter().map(String::as_str)),
+        );
+    }
+    let reference = |name: &str| match host? {
+        HostKind::GeminiCli => Some(format!("${{{name}}}")),
+        HostKind::Cursor | HostKind::VsCode | HostKind::Windsurf => {
+            Some(format!("${{env:{name}}}"))
+        }
+        _ => None,
+    };
+    let env: Map<_, _> = names
+        .iter()
+        .filter_map(|name| Some(((*name).to_owned(), reference(name)?.into())))
+        .collect();
+    local_entry(host, command, env.into(), &Vec::from_iter(names))
+}
+
+fn carry_keys(job: &mut Job, list: &[String], servers: &[(String, HostServer)], entry: &mut Value) {
+    let written = |(name, _): &(String, HostServer)| {
+        job.file.at(&place_of(list, name)).and_then(|it| it.decode()).unwrap_or_default()
+    };
+    let entries: Vec<Map<String, Value>> = servers.iter().map(written).collect();
+    for ((name, _), keys) in servers.iter().zip(&entries) {
+        for (key, value) in keys.iter().filter(|(key, _)| !CARRIED.contains(&key.as_str())) {
+            let only_asks = |rules: &Map<String, Value>| {
+                rules.values().all(|rule| *rule == json!({"approval_mode": "prompt"}))
+            };
+            if SHARED.contains(&key.as_str())
+                && entries.iter().all(|other| other.get(key) == Some(value))
+            {
+                entry[key] = value.clone();
+            } else if !(key == "tools" && value.as_object().is_some_and(only_asks)) {
+                job.remarks.push(format!("not carried: {name:?}: its key `{key}`"));
+            }
+        }
+    }
+}
+
+/// For a file that has been edited since. A server that the user has added again stays as it is.
+pub(super) fn undo(file: &HostFile, backup: &Backup, editor: &mut dyn Editor) -> Result<()> {
+    let moves = backup
+        .entries
+        .iter()
+        .filter_map(|entry| Some((entry.place.split_last()?, entry.moved_to.as_ref()?)));
+    let moves: Vec<_> =
+        moves.filter(|((_, list), entry)| file.at(&place_of(list, entry)).is_some()).collect();
+    for ((name, list), _) in
+        moves.iter().filter(|((name, list), _)| file.at(&place_of(list, name)).is_none())
+    {
+        editor.restore(list, name, &backup.original)?;
+    }
+    moves.iter().try_for_each(|((_, list), entry)| editor.remove(list, entry))
+}

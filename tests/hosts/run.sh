@@ -1,0 +1,12 @@
+#!/usr/bin/env bash
+# Installs the four command-line hosts into this folder, and runs each against a mock model API.
+# Needs Linux on x86-64, Node.js 22, and what tests/e2e/install.sh installs. Arguments choose hosts.
+set -euo pipefail
+cd "$(dirname "$0")"
+
+[ -d node_modules ] || npm ci --no-audit --no-fund
+[ -n "${CTXTAX_BIN:-}" ] || cargo build --quiet
+
+# In a network namespace of their own, the hosts can reach nothing but the mock.
+exec env -i PATH="$PATH" ${CTXTAX_BIN:+CTXTAX_BIN="$CTXTAX_BIN"} ${CTXTAX_CORPUS:+CTXTAX_CORPUS="$CTXTAX_CORPUS"} ${KEEP:+KEEP=1} \
+  unshare --map-root-user --net bash -c 'ip link set lo up && exec node run.js "$@"' bash "$@"
