@@ -105,7 +105,7 @@ impl Inputs {
         let gather = async |(place, input)| match input {
             Input::Saved(gathered) => (place, gathered),
             Input::Live(server, context) => {
-                let gathered = ask(server, &context).await;
+                let gathered = ask(server, &context, self.profile).await;
                 progress.inc(1);
                 let done = progress.position();
                 let outcome = if gathered.catalog.is_some() { "listed" } else { "failed" };
@@ -143,9 +143,15 @@ impl Input {
     }
 }
 
-async fn ask(config: Arc<ServerConfig>, context: &Arc<Context>) -> Gathered {
+async fn ask(
+    config: Arc<ServerConfig>,
+    context: &Arc<Context>,
+    profile: Option<Profile>,
+) -> Gathered {
+    let mut client = ClientProfile::own();
+    client.revision = profile.map_or(client.revision, Profile::revision);
     let policy = Arc::new(Policy::of(&config.tools));
-    let server = Server::start(config, context, Arc::new(ClientProfile::own()), Events::default());
+    let server = Server::start(config, context, Arc::new(client), Events::default());
     let failure = server.ensure(ListKind::Tools).await.err();
     let stderr = if failure.is_some() { server.stderr_tail() } else { Vec::new() };
     // Some servers add tools as soon as they have been greeted.

@@ -139,10 +139,9 @@ fn modes(gathered: &[Gathered], options: Options) -> Vec<MeasuredMode> {
     let offers = offers(gathered);
     let measure = |(mode, compact)| {
         let presentation = Presentation { mode, compact, ..options.presentation };
-        let view = View {
-            profile: options.profile,
-            ..View::new(presentation, Era::Legacy, options.tokenizer)
-        };
+        let era = options.profile.map_or(Era::Legacy, |profile| profile.revision().era());
+        let view =
+            View { profile: options.profile, ..View::new(presentation, era, options.tokenizer) };
         let surface = Surface::new(
             offers.clone(),
             if mode == Mode::AlwaysOn && !compact { view.baseline() } else { view.forcing(mode) },

@@ -8,7 +8,7 @@ mod schema;
 use serde::Serialize;
 
 use crate::host_files::{HostKind, Setup};
-use crate::protocol::Json;
+use crate::protocol::{Json, Revision};
 use crate::text::{self, plain_name};
 use crate::tokens::Tokenizer;
 use schema::Dialect;
@@ -76,6 +76,15 @@ impl Profile {
             _ => {}
         }
         profile
+    }
+
+    /// The revision that it tries first.
+    pub fn revision(self) -> Revision {
+        if matches!(self.host, HostKind::ClaudeCode | HostKind::Codex) {
+            Revision::MODERN
+        } else {
+            Revision::LATEST_LEGACY
+        }
     }
 
     pub fn summary(self) -> Summary {
@@ -164,9 +173,9 @@ impl Profile {
     pub fn instructions(self, key: &str, text: Option<&str>) -> Option<String> {
         let namespace = || format!("mcp__{}", plain_name(key).replace('-', "_"));
         match (self.host, text) {
-            (HostKind::Codex, None) if self.defers => Some(format!("- {}", namespace())),
+            (HostKind::Codex, None) if self.defers => Some(format!("- {}\n", namespace())),
             (HostKind::Codex, Some(text)) if self.defers => Some(format!(
-                "- {}: {}",
+                "- {}: {}\n",
                 namespace(),
                 text::clip(text.lines().next().unwrap_or(text), 250)
             )),

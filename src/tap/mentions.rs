@@ -27,9 +27,10 @@ pub(super) fn instructions<'a>(
         found.extend(sections.map(|(server, text)| (server, text.trim())));
     }
     if let Some((_, list)) = text.split_once("Deferred tool namespaces:\n") {
-        let lines = list.lines().take_while(|line| *line != "</tools>");
-        let named =
-            lines.filter_map(|line| Some((line.strip_prefix("- mcp__")?.split(':').next()?, line)));
+        let lines = list.split_inclusive('\n').take_while(|line| !line.starts_with("</tools>"));
+        let named = lines.filter_map(|line| {
+            Some((line.strip_prefix("- mcp__")?.split([':', '\n']).next()?, line))
+        });
         found.extend(named);
     }
     if let Some((_, section)) = text.split_once("# MCP Server Instructions\n") {

@@ -11,10 +11,14 @@ const claude = {
   name: "claude-code",
   files: (servers) => ({
     ".claude.json": pretty({ mcpServers: entries(servers, ([command, ...args]) => ({ command, args })) }),
-    ".claude/settings.json": pretty({ permissions: { deny: ["mcp__probe__hidden"], allow: ["mcp__probe", "mcp__ctxtax"] } }),
+    ".claude/settings.json": pretty({ permissions: { deny: ["mcp__probe__hidden"], allow: ["mcp__probe", "mcp__everything", "mcp__ctxtax"] } }),
   }),
   env: {
     ANTHROPIC_API_KEY: "dummy",
+    // So that the first turn has every server.
+    MCP_CONNECTION_NONBLOCKING: "false",
+    MCP_CONNECT_TIMEOUT_MS: "60000",
+    CLAUDE_CODE_MCP_STARTUP_WAIT_MS: "60000",
     DISABLE_TELEMETRY: "1",
     DISABLE_ERROR_REPORTING: "1",
     DISABLE_AUTOUPDATER: "1",
