@@ -73,6 +73,7 @@ fn main() -> Result<()> {
         &config.to_string(),
         &flags,
         "bench",
+        None,
     )?;
     println!("result   bytes      unfiltered   added by jq   added by js   (medians)");
     for (tool, bytes, rounds) in SIZES {

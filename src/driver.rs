@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader, Lines, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -11,19 +11,24 @@ use tempfile::TempDir;
 
 use crate::protocol::{Json, Message, Outcome, Revision, RpcError, meta, method};
 use crate::report::{Report, Selection};
+use crate::scenario::TASK_KEY;
 use crate::store::Ledger;
+use crate::tax::Timestamp;
 
 const MAX_DEPTH: usize = 512;
-const LEDGER: &str = "ledger.sqlite";
 
 /// Its ledger and held results are in a temporary folder, so the user's stay as they are.
 pub struct Driver {
     process: Child,
     input: ChildStdin,
     output: Lines<BufReader<ChildStdout>>,
-    folder: TempDir,
+    _folder: TempDir,
+    ledger: PathBuf,
+    started: Timestamp,
     last_id: u64,
     conversation: String,
+    /// The place of the scenario's turn that calls belong to.
+    pub task: Option<usize>,
     /// What the proxy offers.
     pub instructions: Option<String>,
     pub tools: Vec<Json>,
@@ -31,21 +36,26 @@ pub struct Driver {
 
 impl Driver {
     /// Starts `program proxy` with this JSON or TOML config and these flags, and lists its tools.
+    /// With a `ledger`, that is written instead of a temporary one.
     pub fn start(
         program: &Path,
         config: &str,
         flags: &[impl AsRef<OsStr>],
         conversation: &str,
+        ledger: Option<&Path>,
     ) -> Result<Self> {
         let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
         std::fs::write(folder.path().join("config"), config)?;
         let mut command = Command::new(program);
         command.args(["proxy", "--no-cache"]).args(flags);
-        for (flag, name) in
-            [("--config", "config"), ("--ledger", LEDGER), ("--held", "held.sqlite")]
-        {
-            command.arg(flag).arg(folder.path().join(name));
-        }
+        let ledger = ledger.map_or_else(|| folder.path().join("ledger.sqlite"), Path::to_owned);
+        command
+            .arg("--config")
+            .arg(folder.path().join("config"))
+            .arg("--held")
+            .arg(folder.path().join("held.sqlite"))
+            .arg("--ledger")
+            .arg(&ledger);
         command.env("CTXTAX_LOG", "ctxtax=warn").stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut process = command.spawn().context("cannot start the proxy")?;
         let (input, output) =
@@ -54,7 +64,10 @@ impl Driver {
             process,
             input,
             output: BufReader::new(output).lines(),
-            folder,
+            _folder: folder,
+            ledger,
+            started: Timestamp::now(),
+            task: None,
             last_id: 0,
             conversation: conversation.to_owned(),
             instructions: None,
@@ -65,7 +78,7 @@ impl Driver {
     }
 
     fn greet(&mut self) -> Result<()> {
-        let host = json!({"name": "ctxtax-demo", "version": env!("CARGO_PKG_VERSION")});
+        let host = json!({"name": "ctxtax", "version": env!("CARGO_PKG_VERSION")});
         let greeting = json!({"protocolVersion": Revision::LATEST_LEGACY.name(), "capabilities": {}, "clientInfo": host});
         let refused = |error: RpcError| anyhow!("{error}");
         self.instructions = self
@@ -102,7 +115,8 @@ impl Driver {
 
     /// Calls a tool in a declared turn.
     pub fn call(&mut self, turn: u32, name: &str, arguments: impl Into<Json>) -> Result<Outcome> {
-        let place = json!({meta::TURN: turn, meta::CONVERSATION: self.conversation});
+        let place =
+            json!({meta::TURN: turn, meta::CONVERSATION: self.conversation, TASK_KEY: self.task});
         let params =
             [("name", Json::of(name)), ("arguments", arguments.into()), (meta::KEY, place.into())];
         self.request(method::CALL_TOOL, Some(Json::object(params)))
@@ -110,10 +124,13 @@ impl Driver {
 
     /// Hangs up, and reads what the proxy booked.
     pub fn finish(self) -> Result<Report> {
-        let Self { mut process, input, folder, .. } = self;
+        let Self { mut process, input, _folder, ledger, started, conversation, .. } = self;
         drop(input);
         ensure!(process.wait()?.success(), "the proxy failed");
-        let history = Ledger::open(&folder.path().join(LEDGER))?.history(Default::default())?;
-        Ok(Report::new(history, &Selection::default()))
+        let history = Ledger::open(&ledger)?.history(started)?;
+        Ok(Report::new(
+            history,
+            &Selection { conversation: Some(conversation), ..Selection::default() },
+        ))
     }
 }

@@ -37,6 +37,7 @@ mod oauth;
 mod sandbox;
 
 // Running servers, what hosts are shown of them, and the count of it.
+mod scenario;
 mod servers;
 mod surface;
 
@@ -54,6 +55,8 @@ mod wrap;
 
 mod driver;
 
+mod advise;
+mod bench;
 mod demo;
 
 mod cli;

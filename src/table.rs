@@ -40,7 +40,59 @@ impl From<&String> for Cell {
     }
 }
 
+impl Cell {
+    fn shown(&self) -> String {
+        match self {
+            Self::Text(text) | Self::Figure(text) => text.clone(),
+            Self::Number(number) => text::grouped(*number),
+        }
+    }
+}
+
+/// Outside text, with nothing that Markdown or the HTML in it would act on.
+pub fn markdown_text(text: &str) -> String {
+    let escaped =
+        |it: char| if r"\`*_[]<>|#&~!".contains(it) { format!("\\{it}") } else { it.to_string() };
+    text::printable(text).chars().map(escaped).collect()
+}
+
 impl Table {
+    fn holds_figures(&self, column: usize) -> bool {
+        self.rows.first().is_some_and(|row| !matches!(row[column], Cell::Text(_)))
+    }
+
+    pub fn markdown(&self) -> String {
+        let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
+        let rule: String = (0..self.header.len())
+            .map(|column| if self.holds_figures(column) { "--:|" } else { "---|" })
+            .collect();
+        let rows: String = self
+            .rows
+            .iter()
+            .map(|row| line(row.iter().map(|cell| markdown_text(&cell.shown())).collect()))
+            .collect();
+        format!(
+            "{}|{rule}\n{rows}",
+            line(self.header.iter().map(|&name| name.to_owned()).collect())
+        )
+    }
+
+    pub fn html(&self) -> String {
+        let line = |tag: &str, cells: Vec<String>| {
+            let class = |column| if self.holds_figures(column) { " class=\"figure\"" } else { "" };
+            let cells = cells.iter().enumerate().map(|(column, cell)| {
+                format!("<{tag}{}>{}</{tag}>", class(column), text::html(cell))
+            });
+            format!("<tr>{}</tr>", cells.collect::<String>())
+        };
+        let rows: String =
+            self.rows.iter().map(|row| line("td", row.iter().map(Cell::shown).collect())).collect();
+        format!(
+            "<table>{}{rows}</table>",
+            line("th", self.header.iter().map(|&name| name.to_owned()).collect())
+        )
+    }
+
     pub fn new<const N: usize>(
         header: [&'static str; N],
         rows: impl IntoIterator<Item = [Cell; N]>,
@@ -71,11 +123,7 @@ impl fmt::Display for Table {
         let mut table = comfy_table::Table::new();
         table.load_style(presets::NOTHING).set_header(&self.header);
         table.add_rows(self.rows.iter().map(|row| {
-            row.iter().map(|cell| match cell {
-                Cell::Text(text) => text::clip(&text::printable(text), LONGEST_CELL),
-                Cell::Number(number) => text::grouped(*number),
-                Cell::Figure(figure) => figure.clone(),
-            })
+            row.iter().map(|cell| text::clip(&text::printable(&cell.shown()), LONGEST_CELL))
         }));
         for (column, cell) in table.column_iter_mut().zip(self.rows.first().into_iter().flatten()) {
             if !matches!(cell, Cell::Text(_)) {

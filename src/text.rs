@@ -18,6 +18,15 @@ pub fn printable(text: &str) -> String {
     printable
 }
 
+/// For an element's text or a quoted attribute.
+pub fn html(text: &str) -> String {
+    printable(text)
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;")
+}
+
 /// The first `limit` characters, with an ellipsis if there were more.
 pub fn clip(text: &str, limit: usize) -> String {
     match text.char_indices().nth(limit) {

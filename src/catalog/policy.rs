@@ -81,6 +81,14 @@ impl Policy {
         self.results.iter().any(|(_, rule)| *rule != ResultRule::Whole)
     }
 
+    #[must_use]
+    pub fn extended(&self, pinned: &[String], disabled: &[String]) -> Self {
+        let mut policy = self.clone();
+        policy.pinned.0.extend(Globs::new(pinned).0);
+        policy.disabled.0.extend(Globs::new(disabled).0);
+        policy
+    }
+
     pub fn pins(&self, tool: &str) -> bool {
         self.pinned.matches(tool)
     }

@@ -1,5 +1,7 @@
 //! Arguments, and the wiring behind each command.
 
+mod advise;
+mod bench;
 mod demo;
 mod found_hosts;
 mod host_settings;
@@ -82,6 +84,16 @@ enum Command {
         after_help = "Examples:\n  ctxtax report --since 7d\n  ctxtax report --by tool --csv"
     )]
     Report(report::Arguments),
+    /// Compare always-on with the lean modes, on scenarios or on your own ledger
+    #[command(
+        after_help = "Examples:\n  ctxtax bench --html bench.html\n  ctxtax bench recorded.toml --baseline before.json\n  ctxtax bench --from-ledger"
+    )]
+    Bench(bench::Arguments),
+    /// Say what to change, ranked by the tokens that it would save
+    #[command(
+        after_help = "Examples:\n  ctxtax advise .mcp.json\n  ctxtax advise --host gemini-cli --write"
+    )]
+    Advise(advise::Arguments),
     /// Log in to a remote server with OAuth
     #[command(
         after_help = "Examples:\n  ctxtax login docs --config ctxtax.toml\n  ctxtax login https://docs.example.com/mcp"
@@ -91,6 +103,8 @@ enum Command {
     DemoServer { name: String },
     #[command(hide = true, name = crate::sandbox::WORKER_COMMAND)]
     SandboxWorker { memory: usize },
+    #[command(hide = true, name = crate::scenario::REPLAY_COMMAND)]
+    ReplayServer { script: std::path::PathBuf },
 }
 
 /// How a command that could do its job ends.
@@ -114,6 +128,9 @@ pub fn main() -> ExitCode {
         Command::Run(arguments) => tap::run_host(&arguments, &shared),
         Command::Tap(arguments) => tap::serve(&arguments, &shared),
         Command::Report(arguments) => report::run(arguments, &shared),
+        Command::Bench(arguments) => bench::run(arguments, &shared),
+        Command::Advise(arguments) => advise::run(arguments, &shared),
+        Command::ReplayServer { script } => crate::scenario::serve(&script).map(|()| Verdict::Done),
         Command::Login(arguments) => login::run(&arguments),
         Command::SandboxWorker { memory } => crate::sandbox::serve(memory).map(|()| Verdict::Done),
         Command::DemoServer { name } => crate::demo::serve(&name).map(|()| Verdict::Done),

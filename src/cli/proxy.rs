@@ -11,6 +11,7 @@ use crate::config::{Config, Mode, Span};
 use crate::embeddings::Embedder;
 use crate::host_files::Environment;
 use crate::proxy::{self, Proxy};
+use crate::scenario::Recorder;
 use crate::servers::Context;
 use crate::store::{CatalogCache, Ledger};
 use crate::transport::listener::Listener;
@@ -41,6 +42,9 @@ pub(super) struct Arguments {
     /// A pause that ends an undeclared conversation [default: 30m]
     #[arg(long, value_name = "TIME")]
     conversation_idle: Option<Span>,
+    /// Write the calls, with their arguments and results, as a scenario for `bench`
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
     /// Neither read nor write cached catalogues
     #[arg(long)]
     no_cache: bool,
@@ -120,6 +124,11 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
         relay_stderr: true,
         ..Context::default()
     };
+    let recorder = arguments
+        .record
+        .as_ref()
+        .map(|path| Recorder::start(path, config.servers.clone(), config.turns.gap.0))
+        .transpose()?;
     process::block_on(arguments.listen.is_some(), async {
         let stop = process::stop_signal()?;
         let bind = async |address: &Option<String>, path: &str| -> Result<_> {
@@ -131,7 +140,7 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
         let (hosts, metrics) =
             (bind(&arguments.listen, "/mcp").await?, bind(&arguments.metrics, "/metrics").await?);
         let limits = config.limits;
-        let proxy = Proxy::new(config, host, context, tokenizer, ledger, embedder);
+        let proxy = Proxy::new(config, host, context, tokenizer, ledger, embedder, recorder);
         if let Some(path) = arguments.config.clone() {
             let proxy = proxy.clone();
             tokio::spawn(async move {

@@ -65,7 +65,7 @@ impl PriceFlags {
     }
 }
 
-fn parse_since(text: &str) -> Result<Timestamp, String> {
+pub(super) fn parse_since(text: &str) -> Result<Timestamp, String> {
     let ago = humantime::parse_duration(text)
         .ok()
         .map(|ago| SystemTime::now().checked_sub(ago).unwrap_or(SystemTime::UNIX_EPOCH));
@@ -79,6 +79,21 @@ fn parse_since(text: &str) -> Result<Timestamp, String> {
         .ok_or_else(|| "write it like 90m, 7d, 2026-12-01 or 2026-12-01T09:00:00Z".to_owned())
 }
 
+/// The default ledger may not be there yet, but one that was named has to be.
+pub(super) fn read_history(named: Option<&str>, since: Timestamp) -> Result<History> {
+    let path = Ledger::locate(named)?;
+    if !path.exists() {
+        ensure!(
+            named.is_none(),
+            "there is no ledger at {}; `ctxtax proxy` makes it",
+            path.display()
+        );
+        return Ok(History::default());
+    }
+    let history = Ledger::open(&path).and_then(|mut ledger| ledger.history(since));
+    history.with_context(|| format!("cannot read the ledger {}", path.display()))
+}
+
 pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
     ensure!(!(arguments.csv && shared.json), "choose one of --csv and --json");
     let config = arguments
@@ -87,22 +102,12 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
         .transpose()?
         .unwrap_or_default();
     let named = shared.ledger.as_deref().or(config.ledger.as_deref());
-    let (path, since) = (Ledger::locate(named)?, arguments.since.unwrap_or_default());
-    ensure!(
-        path.exists() || named.is_none(),
-        "there is no ledger at {}; `ctxtax proxy` makes it",
-        path.display()
-    );
-    let history = if path.exists() {
-        Ledger::open(&path).and_then(|mut ledger| ledger.history(since))
-    } else {
-        Ok(History::default())
-    };
-    let history = history.with_context(|| format!("cannot read the ledger {}", path.display()))?;
+    let since = arguments.since.unwrap_or_default();
+    let history = read_history(named, since)?;
 
     let turn_gap = arguments.turn_gap.map(|gap| gap.0);
     let ratio = |model: &str| {
-        let ratios = Ledger::open(&path)
+        let ratios = Ledger::open(&Ledger::locate(named).ok()?)
             .and_then(|ledger| ledger.ratios(shared.tokenizer.unwrap_or_default().name()));
         ratios.ok()?.into_iter().find(|learned| learned.model == model).map(|learned| learned.ratio)
     };

@@ -31,6 +31,8 @@ pub struct Limits {
     pub call_timeout: Span,
     /// Payloads waiting to be counted. Beyond this they are estimated.
     pub meter_queue: Size,
+    /// How long an exit or a scrape waits for exact counts.
+    pub count_wait: Span,
 }
 
 impl Default for Limits {
@@ -49,6 +51,7 @@ impl Default for Limits {
             start_timeout: Span::seconds(60),
             call_timeout: Span::seconds(30 * 60),
             meter_queue: Size(128 << 20),
+            count_wait: Span::seconds(3),
         }
     }
 }

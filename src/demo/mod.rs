@@ -88,7 +88,13 @@ fn start(flags: &[&str], tokenizer: Tokenizer) -> Result<Driver> {
     };
     let servers: IndexMap<_, _> = setup::servers().into_iter().map(entry).collect();
     let flags = [flags, &["--tokenizer", tokenizer.name()]].concat();
-    Driver::start(&program, &json!({"mcpServers": servers}).to_string(), &flags, "late-deliveries")
+    Driver::start(
+        &program,
+        &json!({"mcpServers": servers}).to_string(),
+        &flags,
+        "late-deliveries",
+        None,
+    )
 }
 
 fn call(driver: &mut Driver, turn: u32, name: &str, arguments: Value) -> Result<Json> {

@@ -1,66 +1,39 @@
 //! One of the demo's servers: a real MCP server over stdio, with invented data.
 
-use std::io::{BufRead, Write};
-
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::setup::{self, DemoServer, Field, Record};
-use crate::protocol::{Message, Outcome, Request, Revision, RpcError, method};
+use super::setup::{self, Field, Record};
+use crate::protocol::{Json, RpcError, method};
+use crate::transport::plain_server;
 
 const MAX_ROWS: u64 = 5000;
 
 pub fn serve(name: &str) -> Result<()> {
-    let server = setup::servers()
-        .into_iter()
-        .find(|server| server.name == name)
-        .context("there is no such demo server")?;
-    for line in std::io::stdin().lock().lines() {
-        let reply = match Message::parse(&line?.into(), 64) {
-            Ok(Message::Request(request)) => {
-                Some(Message::response(request.id.clone(), server.answer(&request)))
-            }
-            Ok(_) => None,
-            Err(malformed) => malformed.into_reply(),
-        };
-        reply.map_or(Ok(()), |reply| std::io::stdout().write_all(&reply.to_line()))?;
-    }
-    Ok(())
-}
-
-impl DemoServer {
-    fn answer(&self, request: &Request) -> Outcome {
-        let params: Value =
-            request.params.as_ref().and_then(|params| params.decode()).unwrap_or_default();
-        let result = match request.method.as_str() {
-            method::INITIALIZE => {
-                let revision =
-                    Revision::negotiate(params["protocolVersion"].as_str().unwrap_or_default());
-                let mut result = json!({
-                    "protocolVersion": revision.name(),
-                    "capabilities": {"tools": {"listChanged": true}},
-                    "serverInfo": {"name": self.name, "version": env!("CARGO_PKG_VERSION")},
-                });
-                self.instructions.iter().for_each(|text| result["instructions"] = json!(text));
-                result
-            }
-            method::PING => json!({}),
+    let server =
+        setup::server(name).with_context(|| format!("there is no demo server {name:?}"))?;
+    let tools: Vec<_> = server
+        .records
+        .iter()
+        .flat_map(|record| record.tools().map(|tool| (record, tool)))
+        .collect();
+    plain_server::serve(name, server.instructions.as_deref(), |request| {
+        match request.method.as_str() {
             "tools/list" => {
-                json!({"tools": self.records.iter().flat_map(Record::tools).collect::<Vec<_>>()})
+                Ok(json!({"tools": tools.iter().map(|(_, tool)| tool).collect::<Vec<_>>()}).into())
             }
             method::CALL_TOOL => {
-                let record = self.records.iter().find(|record| {
-                    record.tools().iter().any(|tool| tool["name"] == params["name"])
-                });
-                let record = record.ok_or_else(|| RpcError::invalid_params("Unknown tool"))?;
+                let params: Value =
+                    request.params.as_ref().and_then(Json::decode).unwrap_or_default();
+                let called = tools.iter().find(|(_, tool)| tool["name"] == params["name"]);
+                let (record, _) = called.ok_or_else(|| RpcError::invalid_params("Unknown tool"))?;
                 let data =
                     record.call(params["name"].as_str().unwrap_or_default(), &params["arguments"]);
-                json!({"content": [{"type": "text", "text": data.to_string()}]})
+                Ok(json!({"content": [{"type": "text", "text": data.to_string()}]}).into())
             }
-            other => return Err(RpcError::method_not_found(other)),
-        };
-        Ok(result.into())
-    }
+            other => Err(RpcError::method_not_found(other)),
+        }
+    })
 }
 
 impl Record {

@@ -6,6 +6,15 @@ use serde_json::{Map, Value, json};
 #[derive(Deserialize)]
 struct Setup {
     servers: Vec<DemoServer>,
+    platform: Platform,
+}
+
+/// A server with a record for every kind in every area.
+#[derive(Deserialize)]
+struct Platform {
+    areas: Vec<String>,
+    kinds: Vec<String>,
+    fields: Vec<Field>,
 }
 
 #[derive(Deserialize)]
@@ -25,13 +34,38 @@ pub(super) struct Record {
 }
 
 /// A name, a description, and any choices.
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub(super) struct Field(Vec<String>);
 
+fn read() -> Setup {
+    toml::from_str(include_str!("setup.toml")).expect("the built-in set-up is valid")
+}
+
 pub(super) fn servers() -> Vec<DemoServer> {
-    toml::from_str::<Setup>(include_str!("setup.toml"))
-        .expect("the built-in set-up is valid")
-        .servers
+    read().servers
+}
+
+/// One of those, or `platform`.
+pub(super) fn server(name: &str) -> Option<DemoServer> {
+    let Setup { servers, platform: Platform { areas, kinds, fields } } = read();
+    let record = |area: &String, kind: &String| Record {
+        name: format!("{area}_{kind}"),
+        about: format!("Each {kind} belongs to the {area} department."),
+        action: (
+            format!("approve_{area}_{kind}"),
+            format!("Approve one {area} {kind} on behalf of its owner."),
+        ),
+        fields: fields.clone(),
+    };
+    let records =
+        areas.iter().flat_map(|area| kinds.iter().map(|kind| record(area, kind))).collect();
+    let platform = DemoServer {
+        name: "platform".to_owned(),
+        instructions: None,
+        disabled_tools: Vec::new(),
+        records,
+    };
+    servers.into_iter().chain([platform]).find(|server| server.name == name)
 }
 
 impl Field {

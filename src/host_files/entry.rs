@@ -1,9 +1,13 @@
 //! One server's entry, in any host's dialect.
 
+use std::path::Path;
+
 use anyhow::{Context, Result, bail};
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+
+use serde_json::{Value, json};
 
 use super::HostKind;
 use crate::protocol::{Json, Members};
@@ -34,6 +38,35 @@ pub struct HostServer {
     pub is_always_loaded: bool,
     /// Why only the host can run it.
     pub obstacle: Option<String>,
+}
+
+impl HostServer {
+    /// Its table in a `ctxtax.toml`, where a relative path would start from that file's folder.
+    pub fn as_our_table(&self, workspace: &Path) -> Value {
+        let anchored =
+            |path: &String| match path.starts_with(['$', '~']) || Path::new(path).is_absolute() {
+                true => path.clone(),
+                false => workspace.join(path).display().to_string(),
+            };
+        let cwd = self.cwd.as_ref().map(anchored);
+        let command = self.command.as_ref().map(|command| match &cwd {
+            _ if !command.contains(std::path::is_separator) => command.clone(),
+            Some(cwd) if command.starts_with('.') => {
+                Path::new(cwd).join(command).display().to_string()
+            }
+            _ => anchored(command),
+        });
+        let mut table = json!({
+            "command": command, "args": self.args, "env": self.env, "cwd": cwd,
+            "url": self.url, "headers": self.headers, "transport": self.transport.as_ref().filter(|it| *it == "sse"),
+            "enabled_tools": self.enabled_tools, "disabled_tools": self.disabled_tools, "confirm_tools": self.confirm_tools,
+        });
+        let is_set = |key: &String, value: &mut Value| {
+            key == "enabled_tools" || (*value != json!([]) && *value != json!({}))
+        };
+        table.as_object_mut().into_iter().for_each(|keys| keys.retain(is_set));
+        table
+    }
 }
 
 /// People write `"PORT": 8080`, and hosts let it pass.

@@ -48,6 +48,18 @@ pub fn parse_toml<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T> {
     })
 }
 
+/// TOML has no null, so such keys are left out.
+pub fn to_toml(mut value: serde_json::Value) -> Result<String> {
+    fn drop_nulls(value: &mut serde_json::Value) {
+        if let Some(members) = value.as_object_mut() {
+            members.retain(|_, member| !member.is_null());
+            members.values_mut().for_each(drop_nulls);
+        }
+    }
+    drop_nulls(&mut value);
+    Ok(toml::to_string(&value)?)
+}
+
 fn without_quoted_value(message: &str) -> String {
     match message
         .strip_prefix("invalid type: string ")

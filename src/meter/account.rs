@@ -27,7 +27,7 @@ pub struct Account {
 #[derive(Clone, Debug, Default)]
 pub struct Declared {
     conversation: Option<String>,
-    turn: Option<u32>,
+    pub turn: Option<u32>,
 }
 
 /// A call in flight. If it is dropped, as on cancellation, its arguments are still booked.

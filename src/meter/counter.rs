@@ -102,6 +102,7 @@ impl Counter {
                 }
                 Delivery::Withheld => 0,
             };
+            call.is_doubled = results::is_doubled(&result);
             call.failed |= results::is_error(&result);
         }
         if target.kind == CallKind::Discovery {

@@ -28,8 +28,8 @@ use crate::text;
 use crate::tokens::Tokenizer;
 use queue::{Queue, Work};
 
-/// How long a scrape or an exit waits for exact counts.
-const PATIENCE: Duration = Duration::from_secs(3);
+/// After the wait for exact counts, for the estimates and the last write.
+const LAST_PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Meter {
     queue: Arc<Queue>,
@@ -37,6 +37,7 @@ pub struct Meter {
     /// A source with this run's settings, but no identity.
     settings: Source,
     server_set: Key,
+    patience: Duration,
 }
 
 impl Meter {
@@ -59,7 +60,13 @@ impl Meter {
             conversation_idle: config.turns.conversation_idle.0,
         };
         let servers: Vec<_> = config.servers.iter().map(|server| server.fingerprint()).collect();
-        Self { queue: Arc::new(queue), metrics, settings, server_set: Key::of(&servers) }
+        Self {
+            queue: Arc::new(queue),
+            metrics,
+            settings,
+            server_set: Key::of(&servers),
+            patience: config.limits.count_wait.0,
+        }
     }
 
     /// An account that ends with the host's connection.
@@ -88,7 +95,7 @@ impl Meter {
     pub async fn render_metrics(&self) -> String {
         let (done, wait) = oneshot::channel();
         self.queue.push(Work::Publish(done));
-        timeout(PATIENCE, wait).await.ok();
+        timeout(self.patience, wait).await.ok();
         self.metrics.render()
     }
 
@@ -96,9 +103,9 @@ impl Meter {
     pub async fn finish(&self) {
         let (done, mut wait) = oneshot::channel();
         self.queue.push(Work::Finish(done));
-        if timeout(PATIENCE, &mut wait).await.is_err() {
+        if timeout(self.patience, &mut wait).await.is_err() {
             self.queue.hurry();
-            if timeout(10 * PATIENCE, wait).await.is_err() {
+            if timeout(LAST_PATIENCE, wait).await.is_err() {
                 tracing::warn!("the last calls could not be counted in time");
             }
         }

@@ -40,6 +40,7 @@ use crate::embeddings::Embedder;
 use crate::filter::Filters;
 use crate::meter::Meter;
 use crate::protocol::RpcError;
+use crate::scenario::Recorder;
 use crate::servers::{ClientProfile, Context};
 use crate::tokens::Tokenizer;
 use session::Session;
@@ -50,6 +51,7 @@ pub struct Proxy {
     context: Arc<Context>,
     meter: Meter,
     filters: Arc<Filters>,
+    recorder: Option<Arc<Recorder>>,
     settings: tokio::sync::watch::Sender<Arc<reload::Settings>>,
     embedder: Option<Arc<Embedder>>,
     sessions: Mutex<Vec<Weak<Session>>>,
@@ -68,6 +70,7 @@ impl Proxy {
         tokenizer: Tokenizer,
         ledger: Option<PathBuf>,
         embedder: Option<Arc<Embedder>>,
+        recorder: Option<Recorder>,
     ) -> Arc<Self> {
         let settings =
             tokio::sync::watch::Sender::new(reload::Settings::new(&config, &config, tokenizer));
@@ -84,6 +87,7 @@ impl Proxy {
             context: Arc::new(context),
             meter,
             filters,
+            recorder: recorder.map(Arc::new),
             settings,
             embedder,
             sessions,
@@ -119,6 +123,7 @@ impl Proxy {
         self.stateless.lock().clear();
         self.requests.close();
         self.requests.wait().await;
+        self.recorder.iter().for_each(|recorder| recorder.finish());
         tokio::join!(self.meter.finish(), self.context.wait_for_exits());
     }
 }

@@ -27,6 +27,7 @@ use crate::filter::Filters;
 use crate::host_files::HostKind;
 use crate::profiles::Profile;
 use crate::protocol::Era;
+use crate::scenario::Recorder;
 use crate::servers::bridge::Parking;
 use crate::servers::{ClientProfile, Event, Events, Server};
 use crate::surface::{Instructions, Offer, Surface, View};
@@ -47,6 +48,7 @@ pub(super) struct Session {
     surface: Mutex<Option<(Arc<Settings>, Arc<Surface>)>>,
     pub embedder: Option<Arc<Embedder>>,
     pub filters: Arc<Filters>,
+    pub recorder: Option<Arc<Recorder>>,
     pub scripts: Mutex<Parking<Script>>,
     pub approvals: Mutex<Parking<Approval>>,
     /// What `initialize` answered, which no later change can amend.
@@ -110,6 +112,7 @@ impl Session {
             forced_mode,
             embedder: proxy.embedder.clone(),
             filters: proxy.filters.clone(),
+            recorder: proxy.recorder.clone(),
             scripts: Mutex::default(),
             approvals: Mutex::default(),
             profile,

@@ -1,6 +1,7 @@
 //! `tools/call` of a server's tool, by whichever route.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::approval::relay_approved;
 use super::exchange::Exchange;
@@ -8,10 +9,11 @@ use super::meta_tools;
 use super::relay::relay;
 use crate::catalog::ListKind;
 use crate::config::Filter;
-use crate::meter::MeteredCall;
+use crate::meter::{Declared, MeteredCall};
 use crate::protocol::{Json, Outcome, RpcError, code, headers};
-use crate::servers::Failure;
-use crate::surface::{Cut, MetaTool, Surface, Tool};
+use crate::scenario::RecordedCall;
+use crate::servers::{Failure, bridge};
+use crate::surface::{Answer, Cut, MetaTool, Surface, Tool};
 use crate::tax::{CallKind, Target};
 
 /// Books a call that no server could have served.
@@ -105,12 +107,47 @@ pub(super) async fn run(exchange: &Exchange, tool: &Tool, params: Json, route: R
         }
         Route::Script => (metered.outside_context(), None),
     };
+    let recorded = session.recorder.as_ref().map(|_| (params.get("arguments"), Instant::now()));
     let outcome = if tool.needs_confirmation {
         relay_approved(exchange, tool, params).await
     } else {
         relay(exchange, tool.server, Some(params)).await
     };
+    if let Some((arguments, started)) = recorded {
+        record(exchange, tool, arguments, &outcome, started);
+    }
     deliver(exchange, outcome, cut, metered).await
+}
+
+fn record(
+    exchange: &Exchange,
+    tool: &Tool,
+    arguments: Option<Json>,
+    outcome: &Outcome,
+    started: Instant,
+) {
+    let result = outcome.clone().unwrap_or_else(|error| Answer::error(&error.message()));
+    let Some(recorder) =
+        exchange.session.recorder.as_ref().filter(|_| !bridge::is_interim(&result))
+    else {
+        return;
+    };
+    recorder.record(RecordedCall {
+        servers: exchange
+            .session
+            .surface()
+            .offers
+            .iter()
+            .map(|offer| (offer.policy.clone(), offer.catalog.clone()))
+            .collect(),
+        server: tool.server,
+        tool: tool.name.clone(),
+        arguments: arguments.filter(Json::is_object).unwrap_or(Json::EMPTY_OBJECT),
+        result,
+        turn: Declared::from_meta(&exchange.meta).turn,
+        started,
+        ended: Instant::now(),
+    });
 }
 
 async fn deliver(

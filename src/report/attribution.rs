@@ -109,16 +109,13 @@ impl Attribution {
     /// Books what the next request carries that this one did not, and gives the number of those calls.
     pub(super) fn add_new_calls(&mut self, seen: &Observed, next: &Observed) -> u64 {
         let mut made = 0;
-        for after in &next.carried {
-            let before = seen.carried.iter().find(|before| before.target == after.target);
-            let [calls, arguments, results] =
-                before.map_or([0; 3], |it| [it.calls, it.arguments, it.results]);
-            let usage = self.tools.entry(after.target.clone()).or_default();
-            usage.calls += after.calls.saturating_sub(calls);
-            usage.argument_tokens += after.arguments.saturating_sub(arguments);
-            usage.result_tokens += after.results.saturating_sub(results);
-            usage.raw_result_tokens += after.results.saturating_sub(results);
-            made += after.calls.saturating_sub(calls);
+        for new in next.calls_since(seen) {
+            let usage = self.tools.entry(new.target).or_default();
+            usage.calls += new.calls;
+            usage.argument_tokens += new.arguments;
+            usage.result_tokens += new.results;
+            usage.raw_result_tokens += new.results;
+            made += new.calls;
         }
         made
     }

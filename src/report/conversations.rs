@@ -1,11 +1,9 @@
 //! Sorting the ledger's calls into conversations.
 
-use std::collections::HashSet;
-
 use super::Selection;
-use crate::config::Mode;
+
 use crate::store::History;
-use crate::tax::{Call, CallKind, Conversation, Source, Timestamp, Turn, WhatIf};
+use crate::tax::{Call, Conversation, Source, Timestamp, Turn};
 use crate::text;
 
 /// The calls of one conversation, in the order that they started. Never empty.
@@ -50,35 +48,6 @@ pub(super) fn split<'a>(
 }
 
 impl Group<'_> {
-    /// `None` unless every turn was always-on.
-    pub(super) fn what_if(
-        &self,
-        conversation: &Conversation,
-        turns: &[Turn],
-        history: &History,
-    ) -> Option<WhatIf> {
-        let mut surfaces = turns.iter().flat_map(|turn| &turn.surfaces);
-        surfaces
-            .all(|surface| surface.mode == Mode::AlwaysOn.name() && surface.deferred > 0)
-            .then_some(())?;
-        let (mut first_uses, mut seen, turn_of) =
-            (vec![Vec::new(); turns.len()], HashSet::new(), conversation.turn_finder());
-        for call in self.calls.iter().filter(|call| seen.insert(call.target)) {
-            let Some(target) =
-                history.targets.get(&call.target).filter(|target| target.kind == CallKind::Tool)
-            else {
-                continue;
-            };
-            let mut tools = turns[turn_of(call)].surfaces.iter().flat_map(|surface| &surface.tools);
-            first_uses[turn_of(call)].extend(
-                tools
-                    .find(|tool| tool.server == target.server && tool.name == target.name)
-                    .map(|tool| tool.tokens),
-            );
-        }
-        Some(WhatIf::of(turns, &first_uses))
-    }
-
     pub(super) fn turns(
         &self,
         history: &History,

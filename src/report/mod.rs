@@ -5,6 +5,7 @@ mod conversations;
 mod headline;
 mod observed;
 mod render;
+mod replay;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
@@ -14,10 +15,11 @@ use serde::Serialize;
 pub use render::View;
 
 use crate::catalog::ToolCount;
+use crate::config::Mode;
 use crate::store::History;
 use crate::tax::{
-    ConversationKind, Cost, Key, Prices, SurfaceCost, Target, Timestamp, Turn, TurnSource, WhatIf,
-    has_other_tokenizer,
+    ConversationKind, Cost, Key, Prices, Replay, SurfaceCost, Target, Timestamp, Turn, TurnSource,
+    WhatIf, has_other_tokenizer,
 };
 use crate::tokens::Tokenizer;
 use attribution::{Attribution, ServerShare, ToolShare};
@@ -82,6 +84,8 @@ pub struct ConversationReport {
     pub cost: Cost,
     #[serde(skip)]
     start: Timestamp,
+    #[serde(skip)]
+    pub replay: Replay,
     /// Of an always-on conversation: its cumulative tax in the other modes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub modelled: Option<WhatIf>,
@@ -136,6 +140,7 @@ impl Report {
                     &history.sources[&first.source].host,
                     group.account(&history, &mut attribution),
                 );
+                let replay = replay::of_observed(&turns, &group.turns, &history);
                 let report = ConversationReport::new(
                     id,
                     host,
@@ -146,6 +151,7 @@ impl Report {
                 conversations.push(ConversationReport {
                     kind: first.kind,
                     profile: None,
+                    replay,
                     ..report
                 });
             }
@@ -154,8 +160,15 @@ impl Report {
         for group in conversations::split(&mut calls, &history, selection) {
             let (conversation, turns) = group.turns(&history, selection);
             attribution.add(&conversation, &turns, group.calls);
+            let replay =
+                replay::of_calls(&turns, group.calls, conversation.turn_finder(), &history);
+            let was_always_on = turns
+                .iter()
+                .flat_map(|turn| &turn.surfaces)
+                .all(|it| it.mode == Mode::AlwaysOn.name());
             conversations.push(ConversationReport {
-                modelled: group.what_if(&conversation, &turns, &history),
+                modelled: (was_always_on && replay.knows_lean_modes()).then(|| replay.what_if()),
+                replay,
                 turn_source: conversation.turn_source(),
                 estimated_calls: group.calls.iter().filter(|call| call.estimated).count() as u64,
                 ..ConversationReport::new(
@@ -252,6 +265,7 @@ impl ConversationReport {
             saving: always_on.cast_signed() - cumulative.cast_signed(),
             cost: selection.prices.cost(&turns, chosen, ratio.flatten().unwrap_or(1.0)),
             modelled: None,
+            replay: Replay::default(),
             turns,
         }
     }

@@ -106,6 +106,13 @@ pub fn is_error(result: &Json) -> bool {
     result.mentions("isError") && result.get("isError").is_some_and(|flag| flag.is_true())
 }
 
+/// Whether its text and its structured content are of a size to be the same data.
+pub fn is_doubled(result: &Json) -> bool {
+    let parts = result.mentions("structuredContent").then(|| Parts::of(result));
+    let sizes = parts.and_then(|parts| Some((parts.text?.len(), parts.structured?.byte_len())));
+    sizes.is_some_and(|(text, structured)| text < 3 * structured && structured < 3 * text)
+}
+
 pub fn text_block(text: &str) -> Json {
     Json::object([("type", Json::of("text")), ("text", Json::of(text))])
 }

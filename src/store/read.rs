@@ -85,7 +85,7 @@ impl Ledger {
 
 fn calls(snapshot: &Connection, since: Timestamp) -> rusqlite::Result<Vec<Call>> {
     let sql = "SELECT source, target, conversation, turn, started, ended, arguments, raw, delivered, failed, estimated, overhead,
-                      coalesce(unfiltered, raw)
+                      coalesce(unfiltered, raw), doubled
                FROM calls
                WHERE ended >= $1 OR coalesce(conversation, source) IN
                    (SELECT coalesce(conversation, source) FROM calls WHERE ended >= $1)";
@@ -105,6 +105,7 @@ fn calls(snapshot: &Connection, since: Timestamp) -> rusqlite::Result<Vec<Call>>
             estimated: row.get(10)?,
             overhead: count(row, 11)?,
             unfiltered: count(row, 12)?,
+            is_doubled: row.get(13)?,
         });
         Ok(())
     })?;

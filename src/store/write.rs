@@ -75,7 +75,7 @@ impl Batch<'_> {
     fn add_call(&self, entry: &Entry, call: &Call) -> rusqlite::Result<bool> {
         self.insert(
             "calls (writer, sequence, source, target, conversation, turn, started, ended, \
-                    arguments, raw, delivered, failed, estimated, overhead, unfiltered)",
+                    arguments, raw, delivered, failed, estimated, overhead, unfiltered, doubled)",
             (
                 entry.writer.0,
                 entry.sequence,
@@ -92,6 +92,7 @@ impl Batch<'_> {
                 call.estimated,
                 call.overhead as i64,
                 call.unfiltered as i64,
+                call.is_doubled,
             ),
         )
     }

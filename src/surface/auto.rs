@@ -5,7 +5,7 @@ use crate::config::Mode;
 use crate::text::grouped;
 
 /// Lookups cost turns and tokens of their own, so a smaller saving per turn does not last.
-const SMALLEST_SAVING: u64 = 1000;
+pub const SMALLEST_SAVING: u64 = 1000;
 
 /// Servers whose `wanted` mode is not `auto` keep theirs.
 pub(super) fn choose(offers: &[Offer], view: View, wanted: &[Mode]) -> Surface {

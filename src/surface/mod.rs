@@ -14,11 +14,13 @@ mod tool;
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
+pub use auto::SMALLEST_SAVING;
 pub use cost::ENTRY_NAME;
 pub use discovery::Answer;
 pub use instructions::Instructions;
 pub use lists::{merge, resolve_alias};
 pub use meta_tools::MetaTool;
+pub use script_names::script_path;
 pub use tool::{Cut, Exposure, Tool};
 
 use crate::catalog::search::Index;

@@ -6,7 +6,7 @@ use crate::text;
 
 impl Surface {
     pub fn script_path(&self, tool: &Tool) -> String {
-        format!("tools{}{}", member(self.offers[tool.server].label()), member(&tool.name))
+        script_path(self.offers[tool.server].label(), &tool.name)
     }
 
     /// The tool that a script means. `get-item` may also be written `get_item`, if no other tool is.
@@ -35,6 +35,10 @@ impl Surface {
         let (server, name) = dotted.strip_prefix("tools.").unwrap_or(&dotted).split_once('.')?;
         self.find_for_script(server, name).ok()
     }
+}
+
+pub fn script_path(server: &str, tool: &str) -> String {
+    format!("tools{}{}", member(server), member(tool))
 }
 
 fn member(name: &str) -> String {

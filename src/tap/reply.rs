@@ -18,6 +18,12 @@ pub(super) struct Reply {
     pub output: Vec<Json>,
 }
 
+impl Api {
+    pub fn usage_in(self, reply: &Bytes) -> Option<Usage> {
+        Reply::read(self, reply).usage
+    }
+}
+
 impl Reply {
     pub(super) fn read(api: Api, body: &Bytes) -> Self {
         let (mut reply, mut figures) = (Self::default(), Json::EMPTY_OBJECT);

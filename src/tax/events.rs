@@ -114,6 +114,8 @@ pub struct Call {
     /// The part of those that always-on would not have had: a lookup, or `call_tool`'s wrapping.
     pub overhead: u64,
     pub failed: bool,
+    /// The result had its data both as text and as structured content.
+    pub is_doubled: bool,
     /// The meter's queue was full, so the tokens were estimated from the size.
     pub estimated: bool,
 }

@@ -17,4 +17,4 @@ pub use observed::{
 };
 pub use prices::{Cost, Prices};
 pub use timeline::Timeline;
-pub use what_if::WhatIf;
+pub use what_if::{Replay, ReplayTurn, SEARCH_RESULT, Treatment, Use, WhatIf};

@@ -89,6 +89,23 @@ pub fn has_other_tokenizer(model: &str) -> bool {
     ["claude", "gemini"].iter().any(|family| model.to_ascii_lowercase().contains(family))
 }
 
+impl Observed {
+    /// What it carries that the turn before did not.
+    pub fn calls_since(&self, before: &Self) -> impl Iterator<Item = CarriedCalls> {
+        self.carried.iter().map(|now| {
+            match before.carried.iter().find(|old| old.target == now.target) {
+                Some(old) => CarriedCalls {
+                    target: now.target.clone(),
+                    calls: now.calls.saturating_sub(old.calls),
+                    arguments: now.arguments.saturating_sub(old.arguments),
+                    results: now.results.saturating_sub(old.results),
+                },
+                None => now.clone(),
+            }
+        })
+    }
+}
+
 impl RequestFacts {
     /// What brings our counts to the provider's total, where our tokenizer is not the model's.
     pub fn scale(&self) -> Option<f64> {

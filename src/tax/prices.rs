@@ -93,6 +93,14 @@ impl Prices {
             .or(Some(price))
     }
 
+    /// Dollars for the tax if nothing is cached.
+    pub fn uncached(&self, turns: &[Turn], model: &str) -> Option<f64> {
+        turns
+            .iter()
+            .map(|turn| Some(turn.tax as f64 * self.of(model, turn.tax)?.input.0 / 1e6))
+            .sum()
+    }
+
     /// Where no usage was observed, each turn is taken to read the turn before from the cache, unless
     /// the definitions have changed, and to write the rest. `ratio` turns counts into the model's tokens.
     pub fn cost(&self, turns: &[Turn], model: Option<&str>, ratio: f64) -> Cost {

@@ -1,10 +1,16 @@
-//! What an always-on conversation would have cost in a lean mode. A model, not a count.
+//! What a conversation would have cost in another mode. A model, not a count.
 
-use super::{SurfaceCost, Turn};
+use std::collections::HashSet;
 
-/// Typical sizes of a lookup's arguments and of a search's result.
+use super::{Key, Turn};
+
+/// Typical sizes, from the benchmark's scenarios: a lookup's arguments, a search's result, what
+/// `call_tool` adds to arguments, a preview, and a query with its answer.
 const LOOKUP_ARGUMENTS: u64 = 15;
-const SEARCH_RESULT: u64 = 300;
+pub const SEARCH_RESULT: u64 = 300;
+const WRAPPING: u64 = 10;
+const PREVIEW: u64 = 500;
+const QUERY: u64 = 150;
 
 #[derive(Clone, Copy, Debug, Default, serde::Serialize)]
 pub struct WhatIf {
@@ -12,30 +18,104 @@ pub struct WhatIf {
     pub search: u64,
 }
 
-impl WhatIf {
-    /// `first_uses` holds, per turn, the definition costs of the tools that it is the first to call.
-    /// Such a turn follows an extra one, which describes those tools or searches for each.
-    pub fn of(turns: &[Turn], first_uses: &[Vec<u64>]) -> Self {
-        let replay = |surface: fn(&SurfaceCost) -> u64, lookup: fn(u64) -> u64| {
-            let (mut cumulative, mut looked_up) = (0, 0);
-            for (turn, new_tools) in turns.iter().zip(first_uses) {
-                let base = turn.surfaces.iter().map(|held| surface(held)).sum::<u64>()
-                    + turn.arguments
-                    + turn.results;
-                if !new_tools.is_empty() {
-                    cumulative += base + looked_up;
-                    looked_up += new_tools
-                        .iter()
-                        .map(|definition| LOOKUP_ARGUMENTS + lookup(*definition))
-                        .sum::<u64>();
-                }
-                cumulative += base + looked_up;
+/// A conversation as always-on would have had it: without lookups, and with whole results.
+#[derive(Clone, Debug, Default)]
+pub struct Replay(pub Vec<ReplayTurn>);
+
+#[derive(Clone, Debug, Default)]
+pub struct ReplayTurn {
+    /// What the tools and instructions cost in each mode. The last two are 0 if that is not known.
+    pub always_on: u64,
+    pub deferred: u64,
+    pub search: u64,
+    pub calls: Vec<Use>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Use {
+    pub target: Key,
+    /// `None` for a resource or a prompt.
+    pub definition: Option<u64>,
+    pub arguments: u64,
+    pub result: u64,
+    pub is_doubled: bool,
+}
+
+pub struct Treatment<'a> {
+    pub surface: &'a dyn Fn(&ReplayTurn) -> u64,
+    /// What looking a tool up returns, or `None` if it is listed.
+    pub lookup: &'a dyn Fn(&Use) -> Option<u64>,
+    /// A larger result is held.
+    pub budget: Option<u64>,
+}
+
+impl Replay {
+    /// A turn that is the first to call a deferred tool follows an extra one, which looks it up.
+    /// A turn whose result is held is followed by an extra one, which queries it.
+    pub fn turns(&self, treatment: &Treatment) -> Vec<Turn> {
+        let (mut turns, mut known, mut carried) = (Vec::new(), HashSet::new(), 0);
+        for turn in &self.0 {
+            let definitions = (treatment.surface)(turn);
+            // As in a report, `always_on` is 0 for a turn that only the mode has.
+            let mut take_turn = |adding: u64, always_on| {
+                turns.push(Turn {
+                    definitions,
+                    results: carried,
+                    tax: definitions + carried,
+                    always_on,
+                    ..Turn::default()
+                });
+                carried += adding;
+            };
+            let new = turn.calls.iter().filter(|call| known.insert(call.target));
+            let lookups: u64 =
+                new.filter_map(treatment.lookup).map(|found| LOOKUP_ARGUMENTS + found).sum();
+            if lookups > 0 {
+                take_turn(lookups, 0);
             }
-            cumulative
-        };
-        Self {
-            deferred: replay(|surface| surface.deferred, |definition| definition),
-            search: replay(|surface| surface.search, |_| SEARCH_RESULT),
+            let is_held = |call: &Use| {
+                call.definition.is_some()
+                    && treatment.budget.is_some_and(|budget| call.result > budget)
+            };
+            let cost = |call: &Use| {
+                call.arguments
+                    + (treatment.lookup)(call).map_or(0, |_| WRAPPING)
+                    + if is_held(call) { PREVIEW } else { call.result }
+            };
+            take_turn(turn.calls.iter().map(cost).sum(), turn.always_on);
+            match turn.calls.iter().filter(|call| is_held(call)).count() as u64 {
+                0 => {}
+                held => take_turn(held * QUERY, 0),
+            }
+        }
+        turns
+    }
+
+    pub fn cumulative(&self, treatment: &Treatment) -> u64 {
+        self.turns(treatment).iter().map(|turn| turn.tax).sum()
+    }
+
+    pub fn calls(&self) -> impl Iterator<Item = &Use> {
+        self.0.iter().flat_map(|turn| &turn.calls)
+    }
+
+    /// False if its host defers tools itself, or only the tap saw it.
+    pub fn knows_lean_modes(&self) -> bool {
+        self.0.iter().any(|turn| turn.deferred > 0)
+    }
+
+    pub fn what_if(&self) -> WhatIf {
+        WhatIf {
+            deferred: self.cumulative(&Treatment {
+                surface: &|turn| turn.deferred,
+                lookup: &|call| call.definition,
+                budget: None,
+            }),
+            search: self.cumulative(&Treatment {
+                surface: &|turn| turn.search,
+                lookup: &|call| call.definition.and(Some(SEARCH_RESULT)),
+                budget: None,
+            }),
         }
     }
 }

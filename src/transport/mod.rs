@@ -5,6 +5,7 @@ pub mod http_client;
 mod lines;
 pub mod listener;
 mod outbox;
+pub mod plain_server;
 #[cfg(unix)]
 mod process_group;
 mod sse;

@@ -1,17 +1,16 @@
 //! Moving servers behind one entry, with a `ctxtax.toml` that carries the host's rules for them.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use anyhow::Result;
 use serde_json::{Map, Value, json};
 
 use super::backup::{Backup, Entry};
-use super::edit::{self, Editor};
+use super::edit::Editor;
 use super::in_place::local_entry;
 use super::{Job, place_of};
 use crate::config::Mode;
-use crate::host_files::{HostFile, HostKind, HostServer, Scope, variable_names};
+use crate::host_files::{HostFile, HostKind, HostServer, Scope, to_toml, variable_names};
 use crate::surface::ENTRY_NAME;
 
 const HEADING: &str =
@@ -117,42 +116,12 @@ fn config_text(
     mode: Mode,
 ) -> Result<String> {
     let workspace = job.setup.variables(job.file, list).workspace;
-    // In our file a relative path would start from that file's folder.
-    let anchored =
-        |path: &String| match path.starts_with(['$', '~']) || Path::new(path).is_absolute() {
-            true => path.clone(),
-            false => workspace.join(path).display().to_string(),
-        };
-    let mut tables = String::new();
-    for (name, server) in servers {
-        let cwd = server.cwd.as_ref().map(anchored);
-        let command = server.command.as_ref().map(|command| match &cwd {
-            _ if !command.contains(std::path::is_separator) => command.clone(),
-            Some(cwd) if command.starts_with('.') => {
-                Path::new(cwd).join(command).display().to_string()
-            }
-            _ => anchored(command),
-        });
-        let keys = json!({
-            "command": command, "args": server.args, "env": server.env, "cwd": cwd,
-            "url": server.url, "headers": server.headers, "transport": server.transport.as_ref().filter(|it| *it == "sse"),
-            "enabled_tools": server.enabled_tools, "disabled_tools": server.disabled_tools, "confirm_tools": server.confirm_tools,
-        });
-        let is_set = |(key, value): &(&String, &Value)| {
-            !value.is_null()
-                && (*key == "enabled_tools" || (**value != json!([]) && **value != json!({})))
-        };
-        let mut table = edit::open(&format!("[servers.{}]\n", toml_edit::Key::new(name)), true)?;
-        for (key, value) in keys.as_object().into_iter().flatten().filter(is_set) {
-            table.set(&["servers".to_owned(), name.clone()], key, value)?;
-        }
-        tables += &format!("\n{}", table.text());
-    }
-    let (filter, compact) = (job.options.filter, job.options.compact);
-    Ok(format!(
-        "{HEADING}mode = \"{}\"\nfilter = {filter}\ncompact = {compact}\n{tables}",
-        mode.name()
-    ))
+    let tables: Map<_, _> = servers
+        .iter()
+        .map(|(name, server)| (name.clone(), server.as_our_table(&workspace)))
+        .collect();
+    let config = json!({"mode": mode, "filter": job.options.filter, "compact": job.options.compact, "servers": tables});
+    Ok(format!("{HEADING}{}", to_toml(config)?))
 }
 
 /// Some hosts give a server only the variables that its entry names.

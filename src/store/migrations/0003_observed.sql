@@ -1,6 +1,8 @@
 -- The host profile that a surface was counted with, and what that host would have made of a raw result.
 ALTER TABLE surfaces ADD COLUMN profile TEXT;
 ALTER TABLE calls ADD COLUMN unfiltered BIGINT;
+-- The result had its data both as text and as structured content.
+ALTER TABLE calls ADD COLUMN doubled BIGINT NOT NULL DEFAULT 0;
 
 -- One request to a model, as the tap saw it. The provider's figures are NULL if its reply had none.
 CREATE TABLE observed (

@@ -1,0 +1,191 @@
+//! `ctxtax advise`: what to change, ranked by the tokens that it would save.
+
+mod design;
+mod plan;
+mod render;
+mod size;
+mod usage;
+mod write;
+
+use serde::Serialize;
+
+pub use plan::Plan;
+pub use write::config_text;
+
+use crate::catalog::Item;
+use crate::catalog::ListKind;
+use crate::measure::Gathered;
+use crate::profiles::Profile;
+use crate::report::Report;
+use crate::text::{counted, grouped};
+use crate::tokens::Tokenizer;
+use plan::Planner;
+use usage::Usage;
+
+/// The evidence names at most this many tools.
+const NAMES_SHOWN: usize = 6;
+
+#[derive(Serialize)]
+pub struct Advice {
+    pub tokenizer: Tokenizer,
+    /// `ledger`, or `assumed` where it has no conversation with these servers.
+    pub basis: &'static str,
+    pub conversations: u64,
+    pub turns: u64,
+    /// Savings are over those turns, each by itself, and so do not add up.
+    pub findings: Vec<Finding>,
+    pub plan: Plan,
+    pub scorecard: [Score; 3],
+}
+
+#[derive(Serialize)]
+pub struct Finding {
+    pub kind: &'static str,
+    pub saving: u64,
+    /// `config` if a setting does it, `server` if the server's author has to.
+    pub fixed_in: &'static str,
+    pub server: Option<String>,
+    pub tools: Vec<String>,
+    pub change: String,
+    pub evidence: String,
+    /// A judgement of design, which may be wrong.
+    pub suggestion: bool,
+}
+
+#[derive(Serialize)]
+pub struct Score {
+    pub question: &'static str,
+    /// `None` if there is nothing to tell by.
+    pub passed: Option<bool>,
+    pub detail: String,
+}
+
+/// One server's enabled tools.
+struct Subject<'a> {
+    name: &'a str,
+    tools: Vec<&'a Item>,
+    tokenizer: Tokenizer,
+    /// How many turns pay for its definitions.
+    turns: u64,
+}
+
+impl Advice {
+    pub fn new(
+        servers: &[Gathered],
+        report: &Report,
+        profile: Option<Profile>,
+        tokenizer: Tokenizer,
+    ) -> Self {
+        let usage = Usage::new(servers, report, tokenizer);
+        let planner = Planner::new(servers, &usage, profile, tokenizer);
+        let (plan, mut findings) = planner.advise();
+        findings.extend(usage.findings());
+        for server in servers {
+            let all = server.catalog.iter().flat_map(|catalog| catalog.items(ListKind::Tools));
+            let tools = all.filter(|tool| server.policy.enables(&tool.key)).collect();
+            // A host that defers pays for few definitions.
+            let turns =
+                if profile.is_some_and(|profile| profile.defers) { 0 } else { usage.turns() };
+            let subject = Subject { name: &server.name, tools, tokenizer, turns };
+            findings.extend(size::findings(&subject).chain(design::findings(&subject)));
+        }
+        findings.sort_by_key(|finding| std::cmp::Reverse(finding.saving));
+        Self {
+            tokenizer,
+            basis: if usage.is_assumed { "assumed" } else { "ledger" },
+            conversations: usage.conversations.len() as u64,
+            turns: usage.turns(),
+            scorecard: scorecard(planner.per_turn_now(), &usage, &findings),
+            findings,
+            plan,
+        }
+    }
+}
+
+fn scorecard(per_turn: u64, usage: &Usage, findings: &[Finding]) -> [Score; 3] {
+    let limits = crate::config::Presentation::default();
+    let largest = usage.largest_delivered;
+    let procedures: u64 = findings
+        .iter()
+        .filter(|it| it.kind == design::PROCEDURE)
+        .map(|it| it.tools.len() as u64)
+        .sum();
+    [
+        Score {
+            question: "Is the surface lean?",
+            passed: Some(per_turn <= limits.auto_budget),
+            detail: format!(
+                "always-on, every turn pays {} tokens; lean is up to {}",
+                grouped(per_turn),
+                grouped(limits.auto_budget)
+            ),
+        },
+        Score {
+            question: "Are results bounded?",
+            passed: largest.map(|largest| largest <= limits.result_budget),
+            detail: largest.map_or("no call is recorded".to_owned(), |largest| {
+                format!(
+                    "the most that one turn's results added is {} tokens; the budget is {}",
+                    grouped(largest),
+                    grouped(limits.result_budget)
+                )
+            }),
+        },
+        Score {
+            question: "Are procedures packed as skills?",
+            passed: Some(procedures == 0),
+            detail: format!("found in {}", counted(procedures, "description")),
+        },
+    ]
+}
+
+impl Finding {
+    fn for_config(kind: &'static str, saving: u64, change: String, evidence: String) -> Self {
+        Self {
+            kind,
+            saving,
+            fixed_in: "config",
+            server: None,
+            tools: Vec::new(),
+            change,
+            evidence,
+            suggestion: false,
+        }
+    }
+
+    fn about(self, server: &str, tools: Vec<String>) -> Self {
+        Self { server: Some(server.to_owned()), tools, ..self }
+    }
+}
+
+impl Subject<'_> {
+    /// One finding for all the tools that have the fault, each with what it wastes on a turn and a
+    /// note. `None` if there are none.
+    fn finding(
+        &self,
+        kind: &'static str,
+        change: &str,
+        mut faults: Vec<(&Item, u64, String)>,
+    ) -> Option<Finding> {
+        faults.sort_by_key(|(_, wasted, _)| std::cmp::Reverse(*wasted));
+        let saving = faults.iter().map(|(_, wasted, _)| wasted * self.turns).sum();
+        let notes: Vec<_> =
+            faults.iter().map(|(tool, _, note)| format!("{}{note}", tool.key)).collect();
+        let finding = Finding {
+            fixed_in: "server",
+            ..Finding::for_config(kind, saving, change.to_owned(), some_of(&notes))
+        };
+        (!faults.is_empty()).then(|| {
+            finding.about(self.name, faults.iter().map(|(tool, ..)| tool.key.clone()).collect())
+        })
+    }
+}
+
+fn some_of(names: &[String]) -> String {
+    let shown = names[..names.len().min(NAMES_SHOWN)].join(", ");
+    if names.len() > NAMES_SHOWN {
+        format!("{shown} and {} more", names.len() - NAMES_SHOWN)
+    } else {
+        shown
+    }
+}

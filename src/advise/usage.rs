@@ -1,0 +1,135 @@
+//! How the tools are used: by the ledger, or failing that by an assumption.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::{Finding, some_of};
+use crate::catalog::ListKind;
+use crate::measure::Gathered;
+use crate::report::Report;
+use crate::tax::{CallKind, Key, Replay, ReplayTurn, Target, Use};
+use crate::text::{counted, grouped};
+use crate::tokens::Tokenizer;
+
+const ASSUMED_TURNS: usize = 20;
+const ASSUMED_TOOLS: usize = 4;
+/// Smaller results are equal by chance too often, and cost little.
+const SMALLEST_REPEAT: u64 = 500;
+
+pub(super) struct Usage {
+    pub conversations: Vec<Replay>,
+    pub is_assumed: bool,
+    /// The server's place and the name of each enabled tool.
+    pub tools: HashMap<Key, (usize, Target)>,
+    pub largest_delivered: Option<u64>,
+}
+
+impl Usage {
+    pub(super) fn new(servers: &[Gathered], report: &Report, tokenizer: Tokenizer) -> Self {
+        let mut all = Vec::new();
+        for (place, server) in servers.iter().enumerate() {
+            let items = server.catalog.iter().flat_map(|catalog| catalog.items(ListKind::Tools));
+            let enabled = items.filter(|tool| server.policy.enables(&tool.key));
+            all.extend(enabled.map(|tool| {
+                (place, Target::new(&server.name, CallKind::Tool, &tool.key), &tool.raw)
+            }));
+        }
+        let tools: HashMap<_, _> =
+            all.iter().map(|(place, target, _)| (target.key(), (*place, target.clone()))).collect();
+        let own: Vec<_> = report
+            .conversations
+            .iter()
+            .filter(|it| it.replay.calls().any(|call| tools.contains_key(&call.target)))
+            .collect();
+        let added = own
+            .iter()
+            .flat_map(|it| it.turns.windows(2))
+            .map(|pair| pair[1].results.saturating_sub(pair[0].results));
+        let mut usage = Self {
+            conversations: own.iter().map(|it| it.replay.clone()).collect(),
+            is_assumed: own.is_empty(),
+            largest_delivered: added.max(),
+            tools,
+        };
+        if usage.is_assumed {
+            // Tools from across the list, first used at even intervals.
+            let mut turns = vec![ReplayTurn::default(); ASSUMED_TURNS];
+            let used = all.iter().step_by(all.len().div_ceil(ASSUMED_TOOLS).max(1));
+            for (turn, (_, target, definition)) in
+                turns.iter_mut().step_by(ASSUMED_TURNS / ASSUMED_TOOLS).zip(used)
+            {
+                let definition = Some(tokenizer.count_definition(definition));
+                turn.calls.push(Use {
+                    target: target.key(),
+                    definition,
+                    arguments: 0,
+                    result: 0,
+                    is_doubled: false,
+                });
+            }
+            usage.conversations.push(Replay(turns));
+        }
+        usage
+    }
+
+    pub(super) fn turns(&self) -> u64 {
+        self.conversations.iter().map(|conversation| conversation.0.len() as u64).sum()
+    }
+
+    /// Each call of these servers' tools, with its conversation's place and how many later turns carried it.
+    pub(super) fn calls(&self) -> impl Iterator<Item = (usize, &Target, &Use, u64)> {
+        self.conversations.iter().enumerate().flat_map(move |(place, Replay(turns))| {
+            let calls =
+                turns.iter().rev().zip(0..).flat_map(|(turn, later)| {
+                    turn.calls.iter().rev().map(move |call| (call, later))
+                });
+            calls.filter_map(move |(call, later)| {
+                Some((place, &self.tools.get(&call.target)?.1, call, later))
+            })
+        })
+    }
+
+    /// Results that were sent twice: within one reply, or by a call that was repeated.
+    pub(super) fn findings(&self) -> Vec<Finding> {
+        let (mut doubled, mut alike) =
+            (BTreeMap::<&str, BTreeMap<&str, u64>>::new(), BTreeMap::<_, Vec<u64>>::new());
+        for (conversation, target, call, later) in
+            self.calls().filter(|(.., call, _)| call.result >= SMALLEST_REPEAT)
+        {
+            alike
+                .entry((target, conversation, call.arguments, call.result))
+                .or_default()
+                .push(later);
+            if call.is_doubled {
+                *doubled.entry(&target.server).or_default().entry(&target.name).or_default() +=
+                    call.result;
+            }
+        }
+        let of_doubled = doubled.into_iter().map(|(server, tools)| {
+            let names: Vec<_> = tools.keys().map(|&name| name.to_owned()).collect();
+            let evidence = format!(
+                "{} sent {} tokens both as text and as structuredContent. The protocol asks for that, and most hosts forward one; a script that prints the whole result pays for both",
+                some_of(&names),
+                grouped(tools.values().sum())
+            );
+            Finding::for_config("result-sent-twice", 0, "Filter its large results, which keeps one copy".to_owned(), evidence).about(server, names)
+        });
+        let mut repeated = BTreeMap::<&Target, (u64, u64)>::new();
+        for ((target, .., result), carried_by) in alike.iter().filter(|(_, calls)| calls.len() > 1)
+        {
+            let (count, saving) = repeated.entry(target).or_default();
+            // The first is needed, and is the one that most turns carried.
+            (*count, *saving) = (
+                *count + carried_by.len() as u64 - 1,
+                *saving
+                    + result
+                        * (carried_by.iter().sum::<u64>() - carried_by.iter().max().unwrap_or(&0)),
+            );
+        }
+        let of_repeats = repeated.into_iter().map(|(target, (count, saving))| {
+            let evidence = format!("{} had arguments and a result of exactly the size of an earlier one's in the same conversation", counted(count, "call"));
+            let finding = Finding::for_config("result-repeated", saving, format!("Find out why {} is asked again for what the history holds", target.name), evidence);
+            Finding { suggestion: true, fixed_in: "prompt", ..finding }.about(&target.server, vec![target.name.clone()])
+        });
+        of_doubled.chain(of_repeats).collect()
+    }
+}
