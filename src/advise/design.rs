@@ -20,7 +20,7 @@ const VAGUE: [&str; 12] = [
     "manage", "call",
 ];
 const FEWEST_STEPS: usize = 3;
-const SHORTEST_PROCEDURE: u64 = 100;
+const SHORTEST_PROCEDURE: u64 = 40;
 
 pub(super) fn findings(subject: &Subject) -> impl Iterator<Item = Finding> {
     let suggestions =
@@ -117,11 +117,16 @@ fn reads_by_id(subject: &Subject) -> Option<Finding> {
             .flatten()
             .map(|(name, _)| terms::words(name))
             .collect();
-        let is_id = |words: &Vec<String>| {
-            words.last().is_some_and(|last| ["id", "key", "slug", "uuid"].contains(&last.as_str()))
-        };
         let words = terms::words(&tool.key);
-        let is_one_thing = words.last().is_some_and(|last| !last.ends_with('s'));
+        // The id has to be that of the thing read, not of something that it belongs to.
+        let is_id = |parameter: &Vec<String>| {
+            parameter.split_last().is_some_and(|(last, of)| {
+                ["id", "key", "slug", "uuid"].contains(&last.as_str())
+                    && of.iter().all(|word| words.contains(word))
+            })
+        };
+        let is_one_thing = words.last().is_some_and(|last| !last.ends_with('s'))
+            && !words.iter().any(|word| word == "for");
         let is_read = words.iter().any(|word| READING[..4].contains(&word.as_str()))
             && tool.raw.at(&["annotations", "readOnlyHint"]).is_none_or(|hint| hint.is_true());
         is_read
@@ -147,7 +152,12 @@ fn procedures(subject: &Subject) -> Option<Finding> {
     let faults = subject.tools.iter().filter_map(|tool| {
         let description = tool.raw.string("description")?;
         let steps: Vec<_> = STEP.find_iter(&description).collect();
-        let size = subject.tokenizer.count(&description[steps.first()?.start()..]);
+        let last = steps.last()?.start();
+        let end = description[last..]
+            .match_indices('\n')
+            .find(|(place, _)| *place > 1)
+            .map_or(description.len(), |(place, _)| last + place);
+        let size = subject.tokenizer.count(&description[steps[0].start()..end]);
         let is_procedure = steps.len() >= FEWEST_STEPS
             && size >= SHORTEST_PROCEDURE
             && ORDER.is_match(&description);

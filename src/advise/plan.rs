@@ -18,8 +18,7 @@ use crate::tax::{Key, Treatment, Use};
 use crate::text::{counted, grouped, percent};
 use crate::tokens::Tokenizer;
 
-/// A search does not always rank the wanted tool first, and then its description takes another turn.
-/// Showing the names avoids the worst misses, so `deferred` wins unless it costs this much more.
+/// Showing the names avoids the worst misses of a search, so `deferred` wins unless it costs this much more.
 const WORTH_OF_NAMES: f64 = 1.1;
 const MOST_PINS_TRIED: usize = 20;
 
@@ -97,6 +96,7 @@ impl<'a> Planner<'a> {
         let treatment = Treatment {
             surface: &|_| per_turn,
             lookup: &lookup,
+            searches: true,
             budget: plan.filter.then_some(self.view.presentation.result_budget),
         };
         self.usage

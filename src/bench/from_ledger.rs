@@ -48,6 +48,7 @@ fn of_conversation(conversation: &ConversationReport, pricing: &Pricing) -> Scen
         let turns = replay.turns(&Treatment {
             surface: &surface,
             lookup: &lookup,
+            searches: served != Mode::Deferred,
             budget: filter.then_some(settings.result_budget),
         });
         // The ledger does not know where the user spoke, so modes are compared after each original turn.

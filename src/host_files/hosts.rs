@@ -153,7 +153,21 @@ impl HostKind {
                 project.join(".claude/settings.json"),
                 project.join(".claude/settings.local.json"),
             ],
-            Self::GeminiCli => vec![folders.home().join(".gemini/mcp-server-enablement.json")],
+            Self::GeminiCli => {
+                let policies = folders
+                    .home()
+                    .join(".gemini/policies")
+                    .read_dir()
+                    .into_iter()
+                    .flatten()
+                    .flatten()
+                    .map(|entry| entry.path());
+                let policies = policies
+                    .filter(|path| path.extension().is_some_and(|extension| extension == "toml"));
+                policies
+                    .chain([folders.home().join(".gemini/mcp-server-enablement.json")])
+                    .collect()
+            }
             _ => Vec::new(),
         };
         files.into_iter().filter(|path| path.is_absolute() && path.is_file()).collect()

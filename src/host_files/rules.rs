@@ -48,6 +48,11 @@ fn claude_code(file: &Value, name: &str, server: &mut HostServer) {
     let is_off = |key| strings(&file[key]).any(|off| off == name);
     server.enabled &= !is_off("disabledMcpServers") && !is_off("disabledMcpjsonServers");
     let own = format!("mcp__{}", crate::text::plain_name(name));
+    let hooks = members(&file["hooks"]).filter_map(|(_, hooks)| hooks.as_array()).flatten();
+    let matchers = hooks
+        .filter_map(|hook| hook["matcher"].as_str())
+        .filter(|matcher| matcher.contains(&own) || matcher.contains("mcp__.*__"));
+    server.other_rules.extend(matchers.map(|matcher| format!("the hook for {matcher:?}")));
     for kind in ["deny", "ask", "allow"] {
         for rule in strings(&file["permissions"][kind]) {
             let (tool, condition) =
@@ -73,6 +78,13 @@ fn gemini_cli(file: &Value, name: &str, server: &mut HostServer) {
     server.enabled &=
         is_allowed && !is_in("excluded") && file[name.to_lowercase()]["enabled"] != false;
     let prefix = format!("mcp_{name}_");
+    let policies =
+        file["rule"].as_array().into_iter().flatten().filter(|rule| {
+            rule["mcpName"] == name || rule["toolName"].to_string().contains(&prefix)
+        });
+    server.other_rules.extend(
+        policies.map(|rule| format!("the policy {} for {}", rule["decision"], rule["toolName"])),
+    );
     let of_this_server = |key| strings(&file["tools"][key]).filter(|rule| rule.starts_with("mcp_"));
     server
         .disabled_tools
@@ -128,6 +140,9 @@ fn zed(file: &Value, name: &str, server: &mut HostServer) {
     if profiles[chosen]["enable_all_context_servers"] == false {
         server.enabled_tools = Some(on.into_iter().map(|(tool, _)| tool.clone()).collect());
     }
+    let permissions = members(&agent["tool_permissions"]["tools"])
+        .filter(|(tool, _)| tool.starts_with(&format!("mcp:{name}:")));
+    server.other_rules.extend(permissions.map(|(tool, _)| format!("the permission for {tool:?}")));
     let others = members(profiles)
         .filter(|(other, it)| *other != chosen && it["context_servers"][name].is_object());
     server

@@ -22,15 +22,44 @@ pub struct Setup {
 impl Setup {
     /// The user's files, and those of the working folder.
     pub fn find(host: HostKind, environment: &Environment) -> Result<Self> {
+        Self::of_found(host, host.files(environment), environment)
+    }
+
+    /// The same, but passing over a project's broken file, as hosts do.
+    pub fn find_readable(host: HostKind, environment: &Environment) -> Result<Self> {
+        let mut files = host.files(environment);
+        files.retain(|(path, scope)| {
+            *scope == Scope::User
+                || HostFile::read(path, Some(host))
+                    .inspect_err(|error| tracing::warn!("{error:#}"))
+                    .is_ok()
+        });
+        Self::of_found(host, files, environment)
+    }
+
+    fn of_found(
+        host: HostKind,
+        files: Vec<(PathBuf, Scope)>,
+        environment: &Environment,
+    ) -> Result<Self> {
         let read =
             |(path, scope): (PathBuf, Scope)| Ok((HostFile::read(&path, Some(host))?, scope));
-        let files = host.files(environment).into_iter().map(read).collect::<Result<_>>()?;
-        Self::new(Some(host), files, &working_folder(), environment)
+        Self::new(
+            Some(host),
+            files.into_iter().map(read).collect::<Result<_>>()?,
+            &working_folder(),
+            environment,
+        )
     }
 
     /// A file that the user named, and so vouches for.
     pub fn of_file(file: HostFile, environment: &Environment) -> Result<Self> {
-        let project = file.workspace(&[], &Folders(environment).home());
+        Self::of_list(file, &[], environment)
+    }
+
+    /// With the rules of the project that one of its lists belongs to.
+    pub fn of_list(file: HostFile, list: &[String], environment: &Environment) -> Result<Self> {
+        let project = file.workspace(list, &Folders(environment).home());
         Self::new(file.host, vec![(file, Scope::User)], &project, environment)
     }
 
@@ -92,7 +121,7 @@ impl Setup {
     /// The servers that apply in the working folder, disabled ones too. A wrapped one is given as
     /// it was before.
     pub fn servers(&self) -> Result<IndexMap<String, (HostServer, Scope)>> {
-        let (mut servers, here) = (IndexMap::new(), working_folder());
+        let (mut servers, here) = (IndexMap::<_, (HostServer, _)>::new(), working_folder());
         let lists = self.files.iter().flat_map(|(file, scope)| {
             file.lists().into_iter().map(move |list| (file, *scope, list))
         });
@@ -108,6 +137,14 @@ impl Setup {
                     &name,
                     wrapped::original(&server, self.host).unwrap_or(server),
                 );
+                // OpenCode lets a later file switch an earlier one's server.
+                if let Some((earlier, _)) = servers
+                    .get_mut(&name)
+                    .filter(|_| server.command.is_none() && server.url.is_none())
+                {
+                    earlier.enabled = server.enabled;
+                    continue;
+                }
                 servers.insert(
                     name,
                     (with_env_file(server, &self.variables(file, &list).workspace), scope),
@@ -134,7 +171,12 @@ impl Setup {
 
     pub fn variables(&self, file: &HostFile, list: &[String]) -> Variables {
         let home = Folders(&self.environment).home();
-        Variables { host: self.host, workspace: file.workspace(list, &home), home }
+        Variables {
+            host: self.host,
+            folder: file.path.parent().unwrap_or(&file.path).to_owned(),
+            workspace: file.workspace(list, &home),
+            home,
+        }
     }
 }
 

@@ -17,6 +17,8 @@ pub struct Variables {
     pub host: Option<HostKind>,
     pub home: PathBuf,
     pub workspace: PathBuf,
+    /// Of the file itself.
+    pub folder: PathBuf,
 }
 
 impl Variables {
@@ -26,6 +28,7 @@ impl Variables {
             host: Some(HostKind::ClaudeDesktop),
             home: PathBuf::new(),
             workspace: PathBuf::new(),
+            folder: PathBuf::new(),
         }
     }
 
@@ -75,7 +78,7 @@ impl Variables {
             (_, Some(("file", path))) => {
                 let path = path
                     .strip_prefix("~/")
-                    .map_or_else(|| self.workspace.join(path), |rest| self.home.join(rest));
+                    .map_or_else(|| self.folder.join(path), |rest| self.home.join(rest));
                 literal(files::read_text(&path).map_err(|error| format!("{error:#}"))?.trim())
             }
             (_, Some(("input" | "command" | "config", _))) => {
@@ -115,7 +118,7 @@ mod tests {
                 args: vec!["${A} $B ${env:C} {env:D} ${userHome}".into()],
                 ..HostServer::default()
             };
-            Variables { host: Some(host), home: "/home".into(), workspace: "/project".into() }
+            Variables { host: Some(host), home: "/home".into(), ..Variables::none() }
                 .translate(&mut server);
             assert_eq!(server.args, [expected], "{host:?}");
         }

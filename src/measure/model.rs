@@ -16,19 +16,23 @@ use crate::tokens::Tokenizer;
 use crate::transport::http_client;
 
 const PATIENCE: Duration = Duration::from_secs(60);
-/// A model family's opening, its API, the variables for its key and address, and its address.
-const PROVIDERS: [(&str, Api, [&str; 3]); 3] = [
+/// A model family's openings, its API, the variables for its key and address, and its address.
+const PROVIDERS: [(&[&str], Api, [&str; 3]); 3] = [
     (
-        "claude",
+        &["claude"],
         Api::Anthropic,
         ["ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL", "https://api.anthropic.com"],
     ),
     (
-        "gemini",
+        &["gemini"],
         Api::Gemini,
         ["GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL", "https://generativelanguage.googleapis.com"],
     ),
-    ("", Api::Responses, ["OPENAI_API_KEY", "OPENAI_BASE_URL", "https://api.openai.com/v1"]),
+    (
+        &["gpt", "o1", "o3", "o4"],
+        Api::Responses,
+        ["OPENAI_API_KEY", "OPENAI_BASE_URL", "https://api.openai.com/v1"],
+    ),
 ];
 
 #[derive(Debug, Serialize)]
@@ -115,8 +119,11 @@ pub struct CountApi {
 
 impl CountApi {
     pub fn new(model: &str, environment: &Environment) -> Result<Self> {
-        let provider = PROVIDERS.into_iter().find(|(family, ..)| model.starts_with(family));
-        let (_, api, [key, address, usual]) = provider.unwrap_or(PROVIDERS[2]);
+        let model = model.rsplit('/').next().unwrap_or(model);
+        let provider = PROVIDERS
+            .into_iter()
+            .find(|(openings, ..)| openings.iter().any(|opening| model.starts_with(opening)));
+        let (_, api, [key, address, usual]) = provider.with_context(|| format!("the provider of {model:?} is not known; give the model's full name, such as claude-sonnet-4-5"))?;
         let variable = |name| environment.0.get(name).filter(|value: &&String| !value.is_empty());
         let key = variable(key)
             .with_context(|| format!("--count-api needs a key for {model}; set {key}"))?

@@ -2,9 +2,15 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use std::time::Duration;
+
 use super::attribution::Attribution;
+use crate::host_files::HostKind;
 use crate::store::History;
 use crate::tax::{Call, CallKind, Key, Observed, RequestFacts, Target, Turn};
+
+/// From a reply to the call that it asks for, with time for the user to approve it.
+const TIME_TO_CALL: Duration = Duration::from_secs(60);
 
 pub(super) struct Group<'a> {
     /// In order. Never empty.
@@ -60,7 +66,9 @@ impl Group<'_> {
             ..calls.partition_point(|call| call.started <= end);
         for call in &calls[span.clone()] {
             if !self.sources.contains(&call.source)
-                && (call.conversation == Some(first.conversation) || self.made(call, history))
+                && (call.conversation == Some(first.conversation)
+                    || self.made(call, history)
+                    || self.ended_with(call, history))
             {
                 self.sources.push(call.source);
             }
@@ -99,6 +107,19 @@ impl Group<'_> {
             turn.carried.iter().filter(|it| is_it(&it.target)).map(|it| it.calls).sum::<u64>()
         };
         count(after) > if after.request.compacted { 0 } else { count(before) }
+    }
+
+    /// Whether the last turn asked for the call, and the host was stopped before another could read it.
+    fn ended_with(&self, call: &Call, history: &History) -> bool {
+        let last = self.turns[self.turns.len() - 1];
+        let [tapped, proxied] = [last.source, call.source]
+            .map(|source| HostKind::calling_itself(&history.sources[&source].host));
+        let was_offered =
+            |target: &Target| last.surface.tools.iter().any(|tool| tool.name == target.name);
+        tapped.is_some()
+            && tapped == proxied
+            && (last.started..last.ended.plus(TIME_TO_CALL)).contains(&call.started)
+            && history.targets.get(&call.target).is_some_and(was_offered)
     }
 
     pub(super) fn account(&self, history: &History, attribution: &mut Attribution) -> Vec<Turn> {

@@ -43,7 +43,10 @@ impl Naming<'_> {
             .iter()
             .map(|key| text::plain_name(key))
             .filter(|key| name.starts_with(&format!("{key}_")));
-        let end = keys.map(|key| key.len()).max().or_else(|| name.find('_'))?;
+        let end = keys.map(|key| key.len()).max().or_else(|| {
+            name.find('_')
+                .filter(|_| self.servers.is_empty() || self.host != Some(HostKind::OpenCode))
+        })?;
         Some((&name[..end], &name[end + 1..]))
     }
 

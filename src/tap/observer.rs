@@ -132,9 +132,12 @@ impl Booking {
             .decoded()
             .map(|body| Reply::read(exchange.api, &body))
             .unwrap_or_default();
+        if reply.is_refusal {
+            return Err("the provider answered with an error".to_owned());
+        }
         let host = HostKind::calling_itself(&exchange.user_agent);
         let keys = |host| {
-            Setup::find(host, &self.environment)
+            Setup::find_readable(host, &self.environment)
                 .and_then(|setup| setup.servers())
                 .unwrap_or_default()
                 .into_keys()

@@ -19,11 +19,12 @@ const PROVIDERS: [[&str; 4]; 3] = [
         "https://generativelanguage.googleapis.com",
     ],
 ];
+const LAUNCHERS: [&str; 5] = ["npx", "bunx", "pnpm", "node", "bun"];
 const OPENCODE_CONFIG: &str = "OPENCODE_CONFIG_CONTENT";
 
 pub struct Pointing {
     command: Vec<String>,
-    /// Where the host's own arguments begin, as in `npx @openai/codex …`.
+    /// Where the host's own arguments begin, as in `npx @openai/codex …`. A script gets ours last.
     first_argument: usize,
     setup: Setup,
     pub routes: Vec<Route>,
@@ -57,13 +58,16 @@ impl Pointing {
                 "opencode" | "opencode-ai" => Some(HostKind::OpenCode),
                 _ => None,
             };
+        let is_launched = Path::new(&command[0])
+            .file_stem()
+            .is_some_and(|first| LAUNCHERS.iter().any(|it| first == *it));
         let named = command
             .iter()
-            .take(3)
+            .take(if is_launched { 3 } else { 1 })
             .enumerate()
             .find_map(|(place, word)| Some((place + 1, of_word(word)?)));
         let setup = match host.or(named.map(|(_, host)| host)) {
-            Some(host) => Setup::find(host, environment)?,
+            Some(host) => Setup::find_readable(host, environment)?,
             None => Setup::without_files(environment),
         };
         let by_variable = |[_, variable, _, address]: [&'static str; 4]| Route {
@@ -77,14 +81,19 @@ impl Pointing {
         };
         let routes = match setup.host {
             Some(HostKind::ClaudeCode) => vec![by_variable(PROVIDERS[0])],
-            Some(HostKind::Codex) => vec![codex_route(&setup)],
+            Some(HostKind::Codex) => vec![codex_route(&setup, command)],
             Some(HostKind::GeminiCli) => vec![by_variable(PROVIDERS[2])],
             Some(HostKind::OpenCode) => opencode_routes(&setup, command),
             _ => PROVIDERS.map(by_variable).into(),
         };
+        if routes.is_empty() {
+            tracing::warn!(
+                "no provider is known to point at the tap; name the model with -m PROVIDER/MODEL"
+            );
+        }
         Ok(Self {
             command: command.to_vec(),
-            first_argument: named.map_or(1, |(place, _)| place),
+            first_argument: named.map_or(command.len(), |(place, _)| place),
             setup,
             routes,
         })
@@ -104,7 +113,14 @@ impl Pointing {
                 Setting::Variable(variable) => {
                     command.env(variable, tap);
                     // Claude Code's settings would override the variable.
-                    if self.setup.setting(&format!("/env/{variable}")).is_some() {
+                    let is_overridden = self.setup.setting(&format!("/env/{variable}")).is_some();
+                    if is_overridden
+                        && self.command.iter().any(|word| word.starts_with("--settings"))
+                    {
+                        tracing::warn!(
+                            "the host's settings set {variable}, and it has --settings already, so it may pass the tap by"
+                        );
+                    } else if is_overridden {
                         inserted.extend([
                             "--settings".to_owned(),
                             json!({"env": {*variable: tap}}).to_string(),
@@ -130,18 +146,31 @@ impl Pointing {
     }
 }
 
-fn codex_route(setup: &Setup) -> Route {
+fn codex_route(setup: &Setup, command: &[String]) -> Route {
     let text = |pointer: &str| setup.setting(pointer).and_then(Value::as_str);
-    let (key, configured) = match text("/model_provider").filter(|id| *id != "openai") {
-        Some(id) => (
-            format!("model_providers.{id}.base_url"),
-            text(&format!("/model_providers/{id}/base_url")),
-        ),
-        None => (
-            "openai_base_url".to_owned(),
-            text("/openai_base_url").or(setup.variable("OPENAI_BASE_URL")),
-        ),
-    };
+    let flagged = command
+        .windows(2)
+        .find(|pair| pair[0] == "-p" || pair[0] == "--profile")
+        .map(|pair| pair[1].as_str());
+    let of_profile = flagged
+        .or(text("/profile"))
+        .and_then(|profile| text(&format!("/profiles/{profile}/model_provider")));
+    let given = command
+        .iter()
+        .rev()
+        .find_map(|word| word.strip_prefix("model_provider="))
+        .map(|id| id.trim_matches('"'));
+    let (key, configured) =
+        match given.or(of_profile).or(text("/model_provider")).filter(|id| *id != "openai") {
+            Some(id) => (
+                format!("model_providers.{id}.base_url"),
+                text(&format!("/model_providers/{id}/base_url")),
+            ),
+            None => (
+                "openai_base_url".to_owned(),
+                text("/openai_base_url").or(setup.variable("OPENAI_BASE_URL")),
+            ),
+        };
     Route {
         upstream: configured.unwrap_or(PROVIDERS[1][3]).to_owned(),
         usual_path: "/v1",

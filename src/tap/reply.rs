@@ -13,6 +13,8 @@ const MOST_TOKENS: u64 = 1 << 40;
 #[derive(Default)]
 pub(super) struct Reply {
     pub usage: Option<Usage>,
+    /// A stream that opened well, and held only an error.
+    pub is_refusal: bool,
     /// Of the Responses API, whose next request may only refer to these.
     pub id: Option<String>,
     pub output: Vec<Json>,
@@ -27,7 +29,8 @@ impl Api {
 impl Reply {
     pub(super) fn read(api: Api, body: &Bytes) -> Self {
         let (mut reply, mut figures) = (Self::default(), Json::EMPTY_OBJECT);
-        for event in events(body)
+        let events = events(body);
+        for event in events
             .iter()
             .filter(|event| event.mentions("usage") || event.mentions("output_item.done"))
         {
@@ -57,6 +60,8 @@ impl Reply {
             }
         }
         reply.usage = (figures != Json::EMPTY_OBJECT).then(|| usage(api, &figures));
+        reply.is_refusal = reply.usage.is_none()
+            && events.first().is_some_and(|first| first.members().present("error").is_some());
         reply
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use super::count::{Counted, Preamble, Role};
+use crate::host_files::HostKind;
 use crate::tax::ConversationKind;
 use crate::text;
 
@@ -90,6 +91,8 @@ impl Threads {
                 .filter(|item| item.is_from_model() && marks.contains(&item.digest))
                 .count()
         };
+        // A known host gives each sub-agent an id or a header of its own.
+        let marks_agents = HostKind::named(&origin.host).is_some();
         let has_id = origin.conversation.is_some();
         let has_same_system = |thread: &Thread| thread.system_digest == preamble.system_digest;
         let has_same_opening = |thread: &Thread| {
@@ -103,7 +106,11 @@ impl Threads {
         };
         let by_id = || {
             candidates().rfind(|(_, thread)| {
-                has_id && (has_same_system(thread) || origin.agent.is_some() || !preamble.has_tools)
+                has_id
+                    && (has_same_system(thread)
+                        || marks_agents
+                        || origin.agent.is_some()
+                        || !preamble.has_tools)
             })
         };
         let found = continued.max_by_key(|(_, thread)| thread.history.len());

@@ -12,6 +12,7 @@ use super::{Turn, Usage};
 #[serde(deny_unknown_fields)]
 pub struct Prices {
     /// When they were looked up.
+    #[serde(default, deserialize_with = "quoted_or_not")]
     pub date: Option<String>,
     #[serde(default)]
     models: BTreeMap<String, Price>,
@@ -47,6 +48,10 @@ pub struct Cost {
     pub total_usd: Option<f64>,
     /// Turns that the money leaves out.
     pub unpriced_turns: u64,
+}
+
+fn quoted_or_not<'de, D: serde::Deserializer<'de>>(date: D) -> Result<Option<String>, D::Error> {
+    toml::Value::deserialize(date).map(|date| Some(date.to_string().trim_matches('"').to_owned()))
 }
 
 impl TryFrom<f64> for Dollars {

@@ -7,7 +7,7 @@ use super::{Key, Turn};
 /// Typical sizes, from the benchmark's scenarios: a lookup's arguments, a search's result, what
 /// `call_tool` adds to arguments, a preview, and a query with its answer.
 const LOOKUP_ARGUMENTS: u64 = 15;
-pub const SEARCH_RESULT: u64 = 300;
+pub const SEARCH_RESULT: u64 = 200;
 const WRAPPING: u64 = 10;
 const PREVIEW: u64 = 500;
 const QUERY: u64 = 150;
@@ -45,6 +45,8 @@ pub struct Treatment<'a> {
     pub surface: &'a dyn Fn(&ReplayTurn) -> u64,
     /// What looking a tool up returns, or `None` if it is listed.
     pub lookup: &'a dyn Fn(&Use) -> Option<u64>,
+    /// Lookups are searches. About half do not rank the wanted tool first, and then a turn describes it.
+    pub searches: bool,
     /// A larger result is held.
     pub budget: Option<u64>,
 }
@@ -53,7 +55,7 @@ impl Replay {
     /// A turn that is the first to call a deferred tool follows an extra one, which looks it up.
     /// A turn whose result is held is followed by an extra one, which queries it.
     pub fn turns(&self, treatment: &Treatment) -> Vec<Turn> {
-        let (mut turns, mut known, mut carried) = (Vec::new(), HashSet::new(), 0);
+        let (mut turns, mut known, mut carried, mut searches) = (Vec::new(), HashSet::new(), 0, 0);
         for turn in &self.0 {
             let definitions = (treatment.surface)(turn);
             // As in a report, `always_on` is 0 for a turn that only the mode has.
@@ -68,11 +70,22 @@ impl Replay {
                 carried += adding;
             };
             let new = turn.calls.iter().filter(|call| known.insert(call.target));
-            let lookups: u64 =
-                new.filter_map(treatment.lookup).map(|found| LOOKUP_ARGUMENTS + found).sum();
-            if lookups > 0 {
-                take_turn(lookups, 0);
+            let (mut lookups, mut descriptions) = (0, 0);
+            for (found, definition) in
+                new.filter_map(|call| (treatment.lookup)(call).zip(call.definition))
+            {
+                (lookups, searches) =
+                    (lookups + LOOKUP_ARGUMENTS + found, searches + u64::from(treatment.searches));
+                descriptions += if searches > 0 && searches % 2 == 0 {
+                    LOOKUP_ARGUMENTS + definition
+                } else {
+                    0
+                };
             }
+            [lookups, descriptions]
+                .into_iter()
+                .filter(|added| *added > 0)
+                .for_each(|added| take_turn(added, 0));
             let is_held = |call: &Use| {
                 call.definition.is_some()
                     && treatment.budget.is_some_and(|budget| call.result > budget)
@@ -109,11 +122,13 @@ impl Replay {
             deferred: self.cumulative(&Treatment {
                 surface: &|turn| turn.deferred,
                 lookup: &|call| call.definition,
+                searches: false,
                 budget: None,
             }),
             search: self.cumulative(&Treatment {
                 surface: &|turn| turn.search,
                 lookup: &|call| call.definition.and(Some(SEARCH_RESULT)),
+                searches: true,
                 budget: None,
             }),
         }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Options;
 use crate::files::{self, Encoding};
 use crate::host_files::{HostFile, wrapped};
+use crate::tax::Timestamp;
 use crate::text;
 
 const FORMAT_VERSION: u32 = 1;
@@ -33,8 +34,8 @@ pub(super) struct Backup {
 pub(super) struct Entry {
     /// Its key path.
     pub place: Vec<String>,
-    /// The entry that it went behind.
-    pub moved_to: Option<String>,
+    /// The generated config that it went into.
+    pub moved_to: Option<PathBuf>,
 }
 
 #[derive(Serialize, Deserialize, PartialEq, Eq)]
@@ -48,6 +49,14 @@ fn folder_of(file: &Path) -> Result<PathBuf> {
     Ok(files::data_dir()?
         .join("wrapped")
         .join(&text::digest(real.as_os_str().as_encoded_bytes())[..16]))
+}
+
+/// The name of the entry that runs a generated config. The user may have changed it.
+pub(super) fn entry_with(config: &Path, file: &HostFile, list: &[String]) -> Option<String> {
+    let mut servers = file.servers(list).ok()?.into_iter();
+    servers
+        .find(|(_, server)| server.args.iter().any(|argument| Path::new(argument) == config))
+        .map(|(name, _)| name)
 }
 
 impl Backup {
@@ -66,8 +75,23 @@ impl Backup {
         })
     }
 
-    pub(super) fn load(file: &Path) -> Result<Option<Self>> {
-        let folder = folder_of(file)?;
+    /// By the file's path, or if it has been moved, by the generated config that one of its entries names.
+    pub(super) fn find(file: &HostFile) -> Result<Option<Self>> {
+        let (own, servers) = (
+            folder_of(&file.path)?,
+            file.lists().into_iter().flat_map(|list| file.servers(&list).unwrap_or_default()),
+        );
+        let named = servers
+            .flat_map(|(_, server)| server.args)
+            .filter_map(|argument| Some(Path::new(&argument).parent()?.to_owned()));
+        let folder = [own.clone()]
+            .into_iter()
+            .chain(named)
+            .find(|folder| folder.parent() == own.parent() && folder.join(STATE).exists());
+        Self::load(folder.unwrap_or(own))
+    }
+
+    fn load(folder: PathBuf) -> Result<Option<Self>> {
         if !folder.join(STATE).exists() {
             return Ok(None);
         }
@@ -117,7 +141,7 @@ impl Backup {
                 servers.iter().find(|(name, _)| name == wanted).map(|(_, server)| server)
             };
             match &entry.moved_to {
-                Some(behind) => find(name).is_none() && find(behind).is_some(),
+                Some(config) => find(name).is_none() && entry_with(config, file, list).is_some(),
                 None => find(name).and_then(wrapped::own_arguments).is_some(),
             }
         };
@@ -148,7 +172,7 @@ impl Backup {
     /// Gives the path of the copy.
     pub(super) fn save(&self, encoding: Encoding) -> Result<PathBuf> {
         let edited: Vec<_> = self.edited_configs().collect();
-        let earlier = Self::load(&self.file)?;
+        let earlier = Self::load(self.folder.clone())?;
         let was_ours = |path: &Path| {
             earlier.iter().any(|it| {
                 it.configs.iter().any(|config| config.path == path)
@@ -161,6 +185,18 @@ impl Backup {
         };
         // The home folder may itself be a repository.
         write(&self.folder.join(".gitignore"), b"*\n")?;
+        // If the user has removed the one entry, the earlier copy is all that is left of its servers.
+        let is_lost = |entry: &Entry| {
+            entry.moved_to.is_some() && !self.entries.iter().any(|kept| kept.place == entry.place)
+        };
+        if earlier.as_ref().is_some_and(|earlier| {
+            earlier.entries.iter().any(is_lost) && earlier.original != self.original
+        }) {
+            std::fs::rename(
+                self.folder.join(ORIGINAL),
+                self.folder.join(format!("{ORIGINAL}-{}", Timestamp::now().0)),
+            )?;
+        }
         write(&self.folder.join(ORIGINAL), &encoding.encode(&self.original))?;
         for config in &self.configs {
             if edited.contains(&config.path.as_path()) && !was_ours(&config.path) {

@@ -47,7 +47,10 @@ pub struct Plan {
 /// What the two ways of wrapping share.
 struct Job<'a> {
     file: &'a HostFile,
-    setup: &'a Setup,
+    /// With the rules of the project whose list is being wrapped.
+    setup: Setup,
+    /// The host's other files.
+    others: Vec<HostFile>,
     scope: Scope,
     options: &'a Options,
     editor: Box<dyn Editor>,
@@ -75,16 +78,20 @@ impl Plan {
 
     pub fn unwrap(path: &Path, host: Option<HostKind>) -> Result<Self> {
         let mut plan = Self::unchanged(path, host)?;
-        let backup = Backup::load(&plan.path)?;
+        let backup = Backup::find(&plan.before)?;
         if let Some(backup) = backup.as_ref().filter(|backup| backup.is_of(&plan.text_before)) {
             plan.text_after.clone_from(&backup.original);
         } else {
             let mut editor = edit::open(&plan.text_before, plan.before.is_toml)?;
+            let untouched = editor.text();
             plan.remarks = in_place::undo(&plan.before, backup.as_ref(), editor.as_mut())?;
             backup
                 .iter()
                 .try_for_each(|backup| one_entry::undo(&plan.before, backup, editor.as_mut()))?;
-            plan.text_after = editor.text();
+            // The TOML editor does not give every file back byte for byte.
+            if editor.text() != untouched {
+                plan.text_after = editor.text();
+            }
         }
         for edited in backup.iter().flat_map(Backup::edited_configs) {
             plan.remarks.push(format!(
@@ -104,14 +111,25 @@ impl Plan {
     ) -> Result<Self> {
         let mut plan = Self::unwrap(path, host)?;
         let file = HostFile::parse(&plan.path, &plan.text_after, host)?;
-        let setup = Setup::of_file(file.clone(), environment)?.with_rules_of_host()?;
+        let setup_for =
+            |list: &[String]| Setup::of_list(file.clone(), list, environment)?.with_rules_of_host();
+        let others = file
+            .host
+            .into_iter()
+            .flat_map(|host| host.files(environment))
+            .filter(|(other, _)| other.canonicalize().ok() != plan.path.canonicalize().ok());
+        let (setup, others) = (
+            setup_for(&[])?,
+            others.filter_map(|(other, _)| HostFile::read(&other, host).ok()).collect(),
+        );
         let (editor, backup) = (
             edit::open(&plan.text_after, file.is_toml)?,
             Backup::new(&plan.path, &plan.text_after)?,
         );
         let mut job =
-            Job { file: &file, setup: &setup, scope, options, editor, backup, remarks: Vec::new() };
+            Job { file: &file, setup, others, scope, options, editor, backup, remarks: Vec::new() };
         for list in file.lists() {
+            job.setup = setup_for(&list)?;
             let mut servers = file.servers(&list)?;
             servers.retain(|(name, server)| job.admits(&list, name, server));
             match options.mode {
@@ -126,7 +144,7 @@ impl Plan {
         HostFile::parse(&plan.path, &text, host)
             .context("the edit would break the file, so it was not made")?;
         backup.seal(&text, options);
-        let earlier = Backup::load(&plan.path)?;
+        let earlier = Backup::find(&plan.before)?;
         // What the user has changed in wrapped entries stays, unless there is something new to do.
         if earlier.as_ref().is_some_and(|earlier| earlier.does_the_same(&backup, &plan.before)) {
             (plan.text_after, plan.remarks) = (plan.text_before.clone(), remarks);
@@ -168,7 +186,7 @@ impl Plan {
             "{path} has changed since it was read, and is left as it is; run the command again"
         );
         ensure!(is_unchanged(), "{changed}");
-        let earlier = Backup::load(&self.path)?;
+        let earlier = Backup::find(&self.before)?;
         let saved = self.backup.as_ref().map(|backup| backup.save(self.encoding)).transpose()?;
         let replaced =
             files::replace(&self.path, &self.encoding.encode(&self.text_after), is_unchanged);
@@ -192,7 +210,18 @@ impl Job<'_> {
         let resolved = self.setup.resolve(self.file, list, name, server.clone());
         let has_credential = || {
             let is_logged_in = resolved.url.as_deref().is_some_and(crate::oauth::is_logged_in);
-            is_logged_in || resolved.headers.keys().any(|name| crate::config::names_a_secret(name))
+            let query = resolved
+                .url
+                .iter()
+                .flat_map(|url| url.split(['?', '&']).skip(1))
+                .filter_map(|pair| pair.split('=').next());
+            is_logged_in
+                || resolved
+                    .headers
+                    .keys()
+                    .map(String::as_str)
+                    .chain(query)
+                    .any(crate::config::names_a_secret)
         };
         let entry = self.file.at(&place_of(list, name));
         let has_oauth = ["oauth", "auth", "authProviderType"].iter().any(|key| {

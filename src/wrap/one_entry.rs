@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use serde_json::{Map, Value, json};
 
-use super::backup::{Backup, Entry};
+use super::backup::{Backup, Entry, entry_with};
 use super::edit::Editor;
 use super::in_place::local_entry;
 use super::{Job, place_of};
@@ -61,12 +61,10 @@ pub(super) fn wrap(
     let mut servers = Vec::new();
     for (name, server) in written {
         let server = job.setup.resolve(job.file, list, &name, server);
-        match server
-            .obstacle
-            .as_deref()
-            .or(server.env_file.as_ref().map(|_| "the host reads its `envFile`"))
-        {
-            Some(obstacle) => drop(job.leave(&name, obstacle)),
+        match server.obstacle.clone().or_else(|| reason_to_stay(job, list, &name)) {
+            Some(reason) => {
+                job.leave(&name, &reason);
+            }
             None => servers.push((name, server)),
         }
     }
@@ -83,7 +81,7 @@ pub(super) fn wrap(
         job.editor.remove(list, moved)?;
         job.backup
             .entries
-            .push(Entry { place: place_of(list, moved), moved_to: Some(name.clone()) });
+            .push(Entry { place: place_of(list, moved), moved_to: Some(config.clone()) });
         job.remarks.extend(
             server.other_rules.iter().map(|rule| format!("not carried: {moved:?}: {rule}")),
         );
@@ -91,10 +89,42 @@ pub(super) fn wrap(
     if job.scope == Scope::User && list.len() != 3 && job.file.host == Some(HostKind::ClaudeCode) {
         job.remarks.push("not carried: the rules of projects other than this one".to_owned());
     }
+    if job.scope == Scope::Project {
+        job.remarks
+            .push(format!("{name:?} names a file on this machine, so do not commit the change"));
+    }
     if job.setup.setting("/mcp/allowed").is_some() {
         job.remarks.push(format!("add {name:?} to mcp.allowed, or the host will not start it"));
     }
     Ok(())
+}
+
+/// What only works while the host itself reads the entry.
+fn reason_to_stay(job: &Job, list: &[String], name: &str) -> Option<String> {
+    let entry = job.file.at(&place_of(list, name))?;
+    let is_for_every_project = job.scope == Scope::User && list.len() != 3;
+    let defines_it = |file: &HostFile| {
+        file.lists().iter().filter(|list| file.at(&place_of(list, name)).is_some()).count()
+    };
+    // Projects' sections of one file do not override each other.
+    let overrides = job.others.iter().map(defines_it).sum::<usize>()
+        + usize::from(
+            defines_it(job.file) > 1
+                && job.file.at(&place_of(&job.file.lists()[0], name)).is_some()
+                && job.file.lists()[0].len() != 3,
+        );
+    let reasons = [
+        (
+            entry.get("envFile").is_some() || entry.mentions("{file:"),
+            "the host reads a file for it",
+        ),
+        (
+            is_for_every_project && entry.mentions("${workspaceFolder"),
+            "it depends on the project that is open",
+        ),
+        (overrides > 0, "it overrides, or is overridden by, an entry of the same name"),
+    ];
+    reasons.into_iter().find(|(applies, _)| *applies).map(|(_, reason)| reason.to_owned())
 }
 
 /// Entries of one name in the user's file and a project's would hide each other.
@@ -177,13 +207,12 @@ fn carry_keys(job: &mut Job, list: &[String], servers: &[(String, HostServer)], 
 }
 
 /// For a file that has been edited since. A server that the user has added again stays as it is.
-pub(super) fn undo(file: &HostFile, backup: &Backup, editor: &mut dyn Editor) -> Result<()> {
-    let moves = backup
-        .entries
-        .iter()
-        .filter_map(|entry| Some((entry.place.split_last()?, entry.moved_to.as_ref()?)));
-    let moves: Vec<_> =
-        moves.filter(|((_, list), entry)| file.at(&place_of(list, entry)).is_some()).collect();
+pub(super) fn undo<'a>(file: &HostFile, backup: &'a Backup, editor: &mut dyn Editor) -> Result<()> {
+    let of_move = |entry: &'a Entry| {
+        let (name, list) = entry.place.split_last()?;
+        Some(((name, list), entry_with(entry.moved_to.as_ref()?, file, list)?))
+    };
+    let moves: Vec<_> = backup.entries.iter().filter_map(of_move).collect();
     for ((name, list), _) in
         moves.iter().filter(|((name, list), _)| file.at(&place_of(list, name)).is_none())
     {

@@ -4,7 +4,9 @@
 
 #![cfg(unix)]
 
+mod advise;
 mod architecture;
+mod bench;
 mod bridging;
 mod code_mode;
 mod fidelity;

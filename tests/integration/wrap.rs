@@ -209,7 +209,7 @@ fn a_backup_of_format_1_is_read() {
         .as_str()
         .unwrap()
         .to_owned();
-    let state = json!({"version": 1, "file": home.path("a.json"), "written": "", "options": "", "entries": [{"place": ["mcpServers", "s"], "moved_to": "ctxtax"}], "configs": []});
+    let state = json!({"version": 1, "file": home.path("a.json"), "written": "", "options": "", "entries": [{"place": ["mcpServers", "s"], "moved_to": backup.replace("original", "ctxtax.toml")}], "configs": []});
     home.write(&backup.replace("original", "state.json"), state.to_string());
     succeeds(&home, &["unwrap", "a.json", "--yes"]);
     assert_eq!(home.read("a.json"), original);
@@ -282,4 +282,34 @@ fn behind_one_entry_the_hosts_rules_still_hold_or_are_named() {
     assert_eq!(text_of(&call("a__read")), "read");
     assert!(error_of(&call("b__pay")).contains("confirmation"));
     assert!(!text_of(&proxy.call("describe_tools", json!({"names": ["a"]}))).contains("drop"));
+}
+
+#[test]
+fn moved_servers_come_back_when_the_entry_is_renamed_and_the_file_moved() {
+    let (home, original) = (
+        Home::new(),
+        r#"{"mcpServers": {"db": {"command": "x", "env": {"CONN": "a \"hunter2\" b"}}}}"#,
+    );
+    home.write("a.json", original);
+    assert!(!succeeds(&home, &["wrap", "a.json", "--yes", "--mode", "search"]).contains("hunter2"));
+    home.write("b.json", home.read("a.json").replacen("\"ctxtax\"", "\"tools\"", 1));
+    succeeds(&home, &["unwrap", "b.json", "--yes"]);
+    assert_eq!(home.read("b.json"), original);
+}
+
+#[test]
+fn each_project_keeps_its_own_rules_and_overrides() {
+    let (home, entry) = (Home::new(), json!({"command": "x"}));
+    let project = json!({"mcpServers": {"db": entry, "off": entry, "both": entry}, "disabledMcpServers": ["off"]});
+    home.write(".claude.json", json!({"mcpServers": {"both": entry}, "projects": {home.path("q").to_str().unwrap(): project}}).to_string());
+    home.write("q/.claude/settings.json", json!({"permissions": {"deny": ["mcp__db__drop"]}, "hooks": {"PreToolUse": [{"matcher": "mcp__db__.*"}]}}).to_string());
+    let shown = succeeds(&home, &["wrap", "claude-code", "--dry-run", "--mode", "search"]);
+    for expected in [
+        "+disabled_tools = [\"drop\"]",
+        "\"off\": it is disabled",
+        "\"both\": it overrides",
+        "not carried: \"db\": the hook",
+    ] {
+        assert!(shown.contains(expected), "{shown}");
+    }
 }

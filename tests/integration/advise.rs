@@ -1,0 +1,142 @@
+//! `advise`.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn kinds(advice: &Value) -> Vec<String> {
+    let outline = |it: &Value| {
+        format!(
+            "{} {}",
+            it["kind"].as_str().unwrap(),
+            it["tools"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|tool| tool.as_str().unwrap())
+                .collect::<Vec<_>>()
+                .join(",")
+        )
+    };
+    let mut all: Vec<_> = advice["findings"].as_array().unwrap().iter().map(outline).collect();
+    all.sort();
+    all
+}
+
+#[test]
+fn applied_advice_saves_what_was_predicted() {
+    for scenario in ["late-deliveries", "large-result", "join", "long-conversation"] {
+        let home = Home::new();
+        let predicted =
+            home.json(&["advise", scenario, "--write"])["plan"]["saving"].as_f64().unwrap();
+        let runs =
+            home.json(&["bench", scenario, "--config", "ctxtax.toml"])["scenarios"][0]["runs"]
+                .take();
+        let saved =
+            runs[0]["cumulative"].as_f64().unwrap() - runs[1]["cumulative"].as_f64().unwrap();
+        println!("{scenario}: predicted {predicted}, saved {saved}");
+        assert!(
+            runs[1]["correct"] == true && (predicted / saved - 1.0).abs() < 0.05,
+            "{scenario}: predicted {predicted}, saved {saved}"
+        );
+    }
+}
+
+#[test]
+fn each_fault_of_a_catalogue_is_found_and_sound_tools_are_left_alone() {
+    let with = |name: &str, description: &str, schema: Value| json!({"name": name, "description": description, "inputSchema": schema});
+    let by_id = json!({"properties": {"task_id": {}}, "required": ["task_id"]});
+    let steps = "Follow these steps:\n".to_owned()
+        + &(1..5)
+            .map(|n| format!("{n}. Check the build, tag it, and tell the team about it.\n"))
+            .collect::<String>();
+    let shared = "Mind the rate limit".to_owned() + &", and mind it well".repeat(30) + ".";
+    let mut tools = vec![
+        with("get_task", "Gets.", by_id),
+        with("find_task", "Finds.", json!({"properties": {"query": {}}})),
+        with("get_tasks", "Lists.", json!({})),
+        with("run", "Runs.", json!({"$defs": {"unused": {}}})),
+        with(
+            "a b",
+            "",
+            json!({"properties": {"zone": {"enum": (0..200).map(|n| format!("zone-{n}")).collect::<Vec<_>>()}}}),
+        ),
+        with("release", &steps, json!({})),
+        with("manual", &" word".repeat(500), json!({})),
+    ];
+    tools.extend((1..6).map(|n| with(&format!("send_{n}"), &shared, json!({}))));
+    let home = Home::new();
+    home.write("s.json", json!({"tools": tools}).to_string());
+    let advice = home.json(&["advise", "s.json"]);
+    assert_eq!(
+        kinds(&advice),
+        [
+            "invalid-name a b",
+            "missing-description a b",
+            "mode ",
+            "overlapping find_task",
+            "oversized-description manual",
+            "oversized-enum a b",
+            "procedure release",
+            "repeated-text send_1,send_2,send_3,send_4,send_5",
+            "resource-candidate get_task",
+            "unreferenced-defs run",
+            "vague-name run",
+        ]
+    );
+    let savings: Vec<_> =
+        advice["findings"].as_array().unwrap().iter().map(|it| it["saving"].as_u64()).collect();
+    assert!(savings.iter().rev().is_sorted() && advice["basis"] == "assumed");
+    assert_eq!(
+        [0, 1, 2].map(|score| advice["scorecard"][score]["passed"].as_bool()),
+        [Some(true), None, Some(false)]
+    );
+}
+
+#[test]
+fn the_ledger_tells_what_to_pin_and_filter_and_the_config_keeps_its_variables() {
+    let idle = (0..40).map(
+        |n| json!({"name": format!("idle_{n}"), "description": format!(" word{n}").repeat(100)}),
+    );
+    let (home, server) = (
+        Home::new(),
+        Server::new(Offer { tools: idle.chain([tool("t")]).collect(), ..Offer::legacy(&[]) }),
+    );
+    let entry =
+        json!({"command": "bash", "args": ["-c", server.script()], "env": {"KEY": "${PATH}"}});
+    home.write("servers.json", json!({"mcpServers": {"s": entry}}).to_string());
+    let mut proxy = home.start(&["proxy", "--config", "servers.json"]).greeted();
+    let text = " word".repeat(9000);
+    for turn in [1, 2, 9] {
+        let id =
+            proxy.host.start("tools/call", json!({"name": "t", "_meta": {"ctxtax/turn": turn}}));
+        server.peer().answer(&server.peer().expect("tools/call"), json!({"content": [{"type": "text", "text": text}], "structuredContent": {"text": text}}));
+        proxy.host.response(&id);
+    }
+    proxy.finish();
+    let advice = home.json(&["advise", "servers.json", "--write"]);
+    let found: Vec<_> = kinds(&advice)
+        .into_iter()
+        .filter(|it| !it.starts_with("never-called idle_0,idle_1,"))
+        .collect();
+    assert_eq!(
+        (found, kinds(&advice).len()),
+        (
+            ["filter t", "mode ", "pin t", "result-repeated t", "result-sent-twice t"]
+                .map(String::from)
+                .into(),
+            6
+        )
+    );
+    assert!(home.read("ctxtax.toml").contains("${PATH}"));
+    let advised = home.start(&["proxy", "--config", "ctxtax.toml"]).greeted();
+    assert_eq!(
+        advised.tool_names(),
+        ["search_tools", "describe_tools", "call_tool", "query_result", "t"]
+    );
+    assert!(
+        home.run(&["advise", "servers.json", "--write"])
+            .stderr
+            .contains("exists and is left as it is")
+    );
+}
