@@ -54,7 +54,7 @@ fn main() -> Result<()> {
         .context("the tap did not start")??;
     let tapped = said.split('/').nth(2).context("the tap gave no address")?;
 
-    let text = |number| format!("Delivery {number} was late at the harbour. ").repeat(125);
+    let text = |number| format!("Delivery {number} was late at the harbour. ").repeat(133);
     let messages: Vec<_> =
         (0..200).map(|number| json!({"role": "user", "content": text(number)})).collect();
     let body =

@@ -39,6 +39,7 @@ mod sandbox;
 // Running servers, what hosts are shown of them, and the count of it.
 mod scenario;
 mod servers;
+mod skills;
 mod surface;
 
 mod filter;

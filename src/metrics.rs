@@ -7,7 +7,7 @@ use prometheus::{
 };
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
-pub const TAX_KINDS: [&str; 4] = ["definitions", "instructions", "arguments", "results"];
+pub const TAX_KINDS: [&str; 5] = ["definitions", "instructions", "arguments", "results", "skills"];
 const TURN_TAX: &str = "ctxtax_turn_tax_tokens";
 
 pub struct Metrics {

@@ -126,6 +126,13 @@ impl<'a> Agent<'a> {
     fn answer(&mut self, task: &Task) -> Result<()> {
         let (steps, mut values): (Vec<_>, _) =
             (task.steps.iter().map(|step| step.get_ref()).collect(), Vec::new());
+        if let Some(skill) = task.skill.as_ref().filter(|skill| {
+            self.is_listed(MetaTool::LoadSkill.name())
+                && self.known.insert(format!("skill {skill}"))
+        }) {
+            succeeded(self.call(MetaTool::LoadSkill.name(), json!({"name": skill}))?, false)?;
+            self.turn += 1;
+        }
         let mut combine = task.js.as_deref();
         if self.is_listed(MetaTool::RunCode.name()) {
             // A step whose whole result is needed has to be read before the next.

@@ -52,7 +52,10 @@ fn section(scenario: &ScenarioResult) -> String {
 fn class(run: &Run) -> String {
     format!(
         "line mode{}{}",
-        MODES.iter().position(|mode| *mode == run.mode).unwrap_or(0),
+        MODES
+            .iter()
+            .position(|mode| *mode == run.mode && !run.skills_in_prompt)
+            .unwrap_or(MODES.len() - 1),
         if run.filter { " filtered" } else { "" }
     )
 }

@@ -38,7 +38,7 @@ pub struct ScenarioResult {
     pub modelled: bool,
     /// The label of the cheapest run that is not wrong.
     pub best: Option<String>,
-    /// The first is plain always-on.
+    /// The first is plain always-on, with any skills pasted into the prompt.
     pub runs: Vec<Run>,
 }
 
@@ -47,6 +47,8 @@ pub struct ScenarioResult {
 pub struct Run {
     pub mode: String,
     pub filter: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub skills_in_prompt: bool,
     pub turns: u64,
     pub cumulative: u64,
     /// `None` where nothing was run.
@@ -103,7 +105,11 @@ impl Run {
     }
 
     pub fn label(&self) -> String {
-        format!("{}{}", self.mode, if self.filter { " --filter" } else { "" })
+        let marks = [(self.filter, " --filter"), (self.skills_in_prompt, ", in the prompt")];
+        marks
+            .iter()
+            .filter(|(applies, _)| *applies)
+            .fold(self.mode.clone(), |label, (_, mark)| label + mark)
     }
 
     fn paid_by(&self, turn: u32) -> u64 {

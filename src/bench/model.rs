@@ -76,14 +76,14 @@ impl RealModel {
         &self,
         scenario: &Scenario,
         start: impl Fn() -> Result<Driver>,
-        priced: impl Fn(Driver) -> Result<Run>,
+        priced: impl Fn(Driver, Option<u32>) -> Result<Run>,
     ) -> Result<Run> {
         let (mut trials, mut runs) =
             (Trials { repeats: self.options.repeats, ..Trials::default() }, Vec::new());
         for _ in 0..self.options.repeats {
             let mut driver = start()?;
-            self.converse(scenario, &mut driver, &mut trials)?;
-            runs.push(priced(driver)?);
+            let turns = self.converse(scenario, &mut driver, &mut trials)?;
+            runs.push(priced(driver, Some(turns))?);
         }
         runs.sort_by_key(|run| run.cumulative);
         trials.interval =
@@ -92,12 +92,13 @@ impl RealModel {
         Ok(Run { correct, model: Some(trials), ..runs.swap_remove(runs.len() / 2) })
     }
 
+    /// Gives the number of turns that it took.
     fn converse(
         &self,
         scenario: &Scenario,
         driver: &mut Driver,
         trials: &mut Trials,
-    ) -> Result<()> {
+    ) -> Result<u32> {
         let (mut messages, mut turn, mut spent) = (Vec::new(), 0, 0);
         for (place, task) in scenario.tasks() {
             driver.task = Some(place);
@@ -132,7 +133,7 @@ impl RealModel {
                     u64::from(answer.is_some_and(|answer| states(&answer, &expected)));
             }
         }
-        Ok(())
+        Ok(turn)
     }
 
     /// The model's message, its provider's usage, and a guess at that for a provider that gives none.

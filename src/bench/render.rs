@@ -94,9 +94,18 @@ impl ScenarioResult {
 impl Results {
     pub(super) fn method(&self) -> String {
         let date = self.prices_date.as_deref().unwrap_or_default();
+        let has_price =
+            self.scenarios.iter().flat_map(|it| &it.runs).any(|run| run.cost.usd.is_some());
+        let money = match has_price {
+            true => format!(
+                "Money is that tax at {}'s input prices of {date}; caching is modelled.",
+                self.price_model
+            ),
+            false => format!("No price is known for {}; see --prices.", self.price_model),
+        };
         format!(
-            "Tokens are the tax in {}, net of lookups, previews and their turns. Money is that tax at {}'s input prices of {date}; caching is modelled.",
-            self.tokenizer, self.price_model
+            "Tokens are the tax in {}, net of lookups, previews and their turns. {money}",
+            self.tokenizer
         )
     }
 

@@ -14,11 +14,13 @@ use crate::driver::Driver;
 use crate::host_files::{parse_toml, to_toml};
 use crate::report::Report;
 use crate::scenario::Scenario;
+use crate::tax::Turn;
 use crate::tokens::Tokenizer;
 use crate::{files, text};
 
 /// The keys of a user's config that say how tools are shown. Its servers' commands are not run.
-const SHOWN_BY: [&str; 4] = ["mode", "filter", "compact", "auto_budget"];
+const SHOWN_BY: [&str; 6] =
+    ["resource_tools", "skills_in_prompt", "mode", "filter", "compact", "auto_budget"];
 const SERVER_SHOWN_BY: [&str; 7] = [
     "mode",
     "enabled_tools",
@@ -30,6 +32,7 @@ const SERVER_SHOWN_BY: [&str; 7] = [
 ];
 
 /// One way of running the proxy.
+#[derive(Clone)]
 pub struct Variant {
     name: &'static str,
     settings: Value,
@@ -52,7 +55,9 @@ impl Variant {
         Ok(Self { name: "config", settings: parse_toml(path, &files::read_text(path)?)? })
     }
 
-    fn config(&self, mut servers: Value) -> Result<String> {
+    /// `base` has the scenario's servers and skills.
+    fn config(&self, mut base: Value) -> Result<String> {
+        let mut servers = base["servers"].take();
         for (name, table) in servers.as_object_mut().into_iter().flatten() {
             let own = &self.settings["servers"][name];
             SERVER_SHOWN_BY
@@ -63,7 +68,7 @@ impl Variant {
         // An estimate would make runs differ.
         let mut config = json!({"limits": {"count_wait": "10m", "start_wait": "60s"}, "results": {"budget": self.settings["results"]["budget"]}});
         SHOWN_BY.into_iter().for_each(|key| config[key] = self.settings[key].clone());
-        config["servers"] = servers;
+        (config["skills"], config["servers"]) = (base["skills"].take(), servers);
         to_toml(config)
     }
 }
@@ -71,7 +76,12 @@ impl Variant {
 impl Runner {
     pub fn run(&self, scenario: &Scenario, variants: &[Variant]) -> Result<ScenarioResult> {
         let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
-        let servers = scenario.server_tables(scratch.path())?;
+        let base = scenario.config(scratch.path())?;
+        let in_prompt = scenario.has_skills().then(|| Variant {
+            name: Mode::AlwaysOn.name(),
+            settings: json!({"skills_in_prompt": true}),
+        });
+        let variants: Vec<_> = in_prompt.into_iter().chain(variants.iter().cloned()).collect();
         let progress =
             ProgressBar::new(variants.len() as u64).with_message(text::printable(&scenario.name));
         progress.set_style(ProgressStyle::with_template("{msg}: run {pos} of {len} ({elapsed})")?);
@@ -79,8 +89,7 @@ impl Runner {
         let work = || {
             let places = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
                 .take_while(|place| *place < variants.len());
-            let run =
-                |place: usize| Ok((place, self.run_one(scenario, &servers, &variants[place])?));
+            let run = |place: usize| Ok((place, self.run_one(scenario, &base, &variants[place])?));
             places.map(run).inspect(|_| progress.inc(1)).collect::<Result<Vec<_>>>()
         };
         // Much of a run is waiting for its proxy to exit.
@@ -110,13 +119,13 @@ impl Runner {
     }
 
     /// What the ledger holds after the scripted agent has been through the scenario always-on.
-    pub fn observe(&self, scenario: &Scenario, servers: &Value) -> Result<Report> {
-        let mut driver = self.start(scenario, servers, &Variant::of(Mode::AlwaysOn, false))?;
+    pub fn observe(&self, scenario: &Scenario, base: &Value) -> Result<Report> {
+        let mut driver = self.start(scenario, base, &Variant::of(Mode::AlwaysOn, false))?;
         Agent::new(&mut driver, scenario)?.perform()?;
         driver.finish()
     }
 
-    fn start(&self, scenario: &Scenario, servers: &Value, variant: &Variant) -> Result<Driver> {
+    fn start(&self, scenario: &Scenario, base: &Value, variant: &Variant) -> Result<Driver> {
         let filter = if variant.settings["filter"] == true { "+filter" } else { "" };
         let id = format!(
             "bench/{}/{}{filter}/{}",
@@ -127,7 +136,7 @@ impl Runner {
         let flags = ["--tokenizer", self.tokenizer.name()];
         Driver::start(
             &std::env::current_exe()?,
-            &variant.config(servers.clone())?,
+            &variant.config(base.clone())?,
             &flags,
             &id,
             self.ledger.as_deref(),
@@ -135,25 +144,36 @@ impl Runner {
         .with_context(|| format!("scenario {:?}", scenario.name))
     }
 
-    fn run_one(&self, scenario: &Scenario, servers: &Value, variant: &Variant) -> Result<Run> {
-        let priced = |driver: Driver| {
-            let conversation = driver.finish()?.conversations.pop();
-            let turns = conversation.as_ref().map_or(&[][..], |conversation| &conversation.turns);
+    fn run_one(&self, scenario: &Scenario, base: &Value, variant: &Variant) -> Result<Run> {
+        // The ledger ends one turn after the last call. A real model may go on, or be stopped before it.
+        let priced = |driver: Driver, turns_taken: Option<u32>| {
+            let listed: u64 =
+                driver.tools.iter().map(|tool| self.tokenizer.count_definition(tool)).sum();
+            let tax =
+                listed + self.tokenizer.count(driver.instructions.as_deref().unwrap_or_default());
+            let mut conversation = driver.finish()?.conversations.pop();
+            let turns = &mut conversation
+                .as_mut()
+                .map(|it| std::mem::take(&mut it.turns))
+                .unwrap_or_default();
+            let last = turns.last().cloned().unwrap_or(Turn { tax, ..Turn::default() });
+            turns_taken.into_iter().for_each(|taken| turns.resize(taken as usize, last.clone()));
             let run =
                 Run::new(variant.name, variant.settings["filter"] == true, turns, &self.pricing);
             Ok(Run {
+                skills_in_prompt: variant.settings["skills_in_prompt"] == true,
                 conversation: conversation.filter(|_| self.ledger.is_some()).map(|it| it.id),
                 ..run
             })
         };
         if let Some(model) = &self.model {
-            return model.try_scenario(scenario, || self.start(scenario, servers, variant), priced);
+            return model.try_scenario(scenario, || self.start(scenario, base, variant), priced);
         }
-        let mut driver = self.start(scenario, servers, variant)?;
+        let mut driver = self.start(scenario, base, variant)?;
         if variant.settings == Variant::of(Mode::AlwaysOn, false).settings {
             Agent::new(&mut driver, scenario)?.check_tools()?;
         }
         let (answers, failure) = Agent::new(&mut driver, scenario)?.perform()?;
-        Ok(Run { correct: Some(failure.is_none()), failure, answers, ..priced(driver)? })
+        Ok(Run { correct: Some(failure.is_none()), failure, answers, ..priced(driver, None)? })
     }
 }

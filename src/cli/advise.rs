@@ -12,7 +12,7 @@ use crate::bench::{Pricing, Runner};
 use crate::config::{Config, Loaded};
 use crate::files;
 use crate::host_files::{Environment, HostFile, HostKind, Setup, to_toml};
-use crate::measure::Inputs;
+use crate::measure::{self, Inputs};
 use crate::report::{Report, Selection};
 use crate::scenario::Scenario;
 use crate::tax::Timestamp;
@@ -62,8 +62,11 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
         }
         [only] if Scenario::is_one(only) => {
             let (scenario, config) = (Scenario::find(only)?, scratch.path().join("servers.toml"));
-            let servers = scenario.server_tables(scratch.path())?;
-            files::write_private(&config, to_toml(json!({"servers": servers}))?.as_bytes())?;
+            let base = scenario.config(scratch.path())?;
+            files::write_private(
+                &config,
+                to_toml(json!({"servers": base["servers"]}))?.as_bytes(),
+            )?;
             let pricing = Pricing { prices: Default::default(), model: String::new() };
             played = Some(
                 Runner {
@@ -72,7 +75,7 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
                     ledger: None,
                     model: None,
                 }
-                .observe(&scenario, &servers)?,
+                .observe(&scenario, &base)?,
             );
             inputs.add_config(Config::load(&config, &environment)?, None);
             files = vec![config];
@@ -127,7 +130,10 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
 
 /// As the file gives them, with variables unexpanded. A `ctxtax.toml` brings its other settings too.
 fn add_servers(path: &Path, config: &mut Value, environment: &Environment) -> Result<()> {
-    if path.is_dir() || matches!(Loaded::read(path, environment)?, Loaded::OtherJson(_)) {
+    if path.is_dir()
+        || measure::is_instruction_file(path)
+        || matches!(Loaded::read(path, environment)?, Loaded::OtherJson(_))
+    {
         return Ok(());
     }
     let file = HostFile::read(path, None)?;

@@ -19,6 +19,7 @@ struct Demo<'a> {
     modes: Vec<&'a ConversationReport>,
     filter: demo::Answered,
     code: demo::Answered,
+    skill: demo::Stages,
 }
 
 pub(super) fn run(shared: &Shared) -> Result<Verdict> {
@@ -27,6 +28,7 @@ pub(super) fn run(shared: &Shared) -> Result<Verdict> {
     let reports = [run(Mode::AlwaysOn)?, run(Mode::Deferred)?, run(Mode::Search)?];
     let demo = Demo {
         synthetic: true,
+        skill: demo::three_stages(tokenizer)?,
         filter: demo::query_held_result(tokenizer)?,
         code: demo::join_two_servers(tokenizer)?,
         always_on: &reports[0],
@@ -57,6 +59,7 @@ pub(super) fn run(shared: &Shared) -> Result<Verdict> {
         demo.filter
     ))?;
     output::text(format_args!("With --mode code, a script joins two servers. {}\n", demo.code))?;
-    output::text("Now try your own: ctxtax measure path/to/.mcp.json\n")?;
+    output::text(format_args!("{}\n", demo.skill))?;
+    output::text("Now try your own: ctxtax measure\n")?;
     Ok(Verdict::Done)
 }

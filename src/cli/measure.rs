@@ -1,6 +1,7 @@
 //! `ctxtax measure`.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use clap::{Args, value_parser};
@@ -9,8 +10,9 @@ use super::one_server::OneServer;
 use super::{Shared, Verdict, found_hosts, output, process};
 use crate::config::{Config, Presentation, Span};
 use crate::host_files::{Environment, HostKind};
-use crate::measure::{self, CountApi, Growth, InModelTokens, Inputs, Measurement, Options};
+use crate::measure::{self, CountApi, Growth, InModelTokens, Inputs, Measurement, Options, Texts};
 use crate::protocol::Json;
+use crate::skills::Library;
 use crate::store::Ledger;
 use crate::text::grouped;
 
@@ -19,7 +21,7 @@ const USUAL_MODEL: &str = "claude-sonnet-4-5";
 
 #[derive(Args)]
 pub(super) struct Arguments {
-    /// ctxtax.toml, a host's file, a saved catalogue, or a folder of those [default: every host's own files]
+    /// ctxtax.toml, a host's file, a saved catalogue, a folder of catalogues or skills, or an instruction file [default: every host's own files]
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The same as FILE
@@ -108,7 +110,7 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
         return Ok(Verdict::CheckFailed);
     }
     if measurements.iter().any(|it| it.partial) {
-        eprintln!("the total is partial: not every server could be measured in full");
+        eprintln!("the total is partial: not every server or skill could be measured in full");
         return Ok(Verdict::CheckFailed);
     }
     Ok(Verdict::Done)
@@ -150,8 +152,10 @@ impl Arguments {
             top: self.top,
         };
         let files = std::mem::take(&mut inputs.found_in);
+        let skills = Arc::new(Library::load(&inputs.skills));
+        let texts = Texts::new(&skills, &inputs.instruction_files, options.tokenizer)?;
         let gathered = process::block_on(false, inputs.gather())?;
-        let mut measurement = Measurement::new(&gathered, options);
+        let mut measurement = Measurement::new(&gathered, &skills, texts, options);
         measurement.files = files;
         measurement.baseline = baseline.map(|baseline| Growth::between(&baseline, &measurement));
         measurement.model = match count_api {

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::{Shared, Verdict, process};
-use crate::config::{Config, Mode, Span};
+use crate::config::{Config, Mode, SkillFolder, Span};
 use crate::embeddings::Embedder;
 use crate::host_files::Environment;
 use crate::proxy::{self, Proxy};
@@ -27,6 +27,9 @@ pub(super) struct Arguments {
     presentation: PresentationFlags,
     #[command(flatten)]
     host: super::host_settings::HostFlags,
+    /// A skill, or a folder of skills
+    #[arg(long, value_name = "DIR")]
+    skills: Vec<PathBuf>,
     /// The SQLite file of held results [default: in the user's data folder]
     #[arg(long, env = "CTXTAX_HELD", hide_env_values = true, value_name = "PATH")]
     held: Option<PathBuf>,
@@ -65,6 +68,12 @@ struct PresentationFlags {
     /// With --filter, hold a result that has more tokens than this [default: 2000]
     #[arg(long, value_name = "TOKENS")]
     result_budget: Option<NonZeroU64>,
+    /// Add list_resources and read_resource, for hosts that have only tools
+    #[arg(long)]
+    resource_tools: bool,
+    /// Replace resource links in results by what they link to
+    #[arg(long)]
+    resolve_links: bool,
 }
 
 impl PresentationFlags {
@@ -73,6 +82,8 @@ impl PresentationFlags {
         presentation.mode = self.mode.unwrap_or(presentation.mode);
         presentation.compact |= self.compact;
         presentation.filter |= self.filter;
+        presentation.resource_tools |= self.resource_tools;
+        presentation.resolve_links |= self.resolve_links;
         presentation.result_budget =
             self.result_budget.map_or(presentation.result_budget, Into::into);
         config
@@ -88,6 +99,7 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
         path => match (path, arguments.server.resolve(&environment)?) {
             (Some(path), _) => Config::load(path, &environment)?,
             (None, Some(server)) => Config::single(server),
+            (None, None) if !arguments.skills.is_empty() => Config::default(),
             (None, None) => {
                 anyhow::bail!("name the servers: --config FILE, --url URL, or -- COMMAND")
             }
@@ -98,8 +110,11 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
         // Hosts that connect are not this process's parent.
         (host.process, host.environment) = Default::default();
     }
+    config.skills.extend(
+        arguments.skills.iter().map(|path| SkillFolder { path: path.clone(), is_trusted: false }),
+    );
     ensure!(
-        !config.servers.is_empty(),
+        !config.servers.is_empty() || !config.skills.is_empty(),
         "{} enables no server; add one",
         arguments.config.clone().unwrap_or_default().display()
     );
@@ -141,6 +156,7 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
             (bind(&arguments.listen, "/mcp").await?, bind(&arguments.metrics, "/metrics").await?);
         let limits = config.limits;
         let proxy = Proxy::new(config, host, context, tokenizer, ledger, embedder, recorder);
+        tokio::spawn(proxy.clone().follow_skills());
         if let Some(path) = arguments.config.clone() {
             let proxy = proxy.clone();
             tokio::spawn(async move {

@@ -12,7 +12,7 @@ use super::server::{Secrets, names_a_secret, parse_url, url_secrets};
 use super::{
     Config, EmbeddingSettings, Endpoint, HostLists, HttpTransport, Launch, Limits,
     ListenerSettings, Mode, OAuthSettings, Presentation, Program, ResultRule, ResultSettings,
-    SandboxLimits, ServerConfig, Span, ToolRules, TurnSettings,
+    SandboxLimits, ServerConfig, SkillFolder, Span, ToolRules, TurnSettings,
 };
 use crate::host_files::{Environment, Expansion, HostServer, parse_toml};
 use crate::protocol::Era;
@@ -26,6 +26,11 @@ struct File {
     mode: Mode,
     compact: bool,
     filter: bool,
+    resource_tools: bool,
+    resolve_links: bool,
+    skills: Vec<String>,
+    trusted_skills: Vec<String>,
+    skills_in_prompt: bool,
     auto_budget: Option<u64>,
     apps: bool,
     embeddings: Option<EmbeddingSettings>,
@@ -129,6 +134,17 @@ impl File {
         self.listener.token = self.listener.token.map(|token| expansion.expand(&token));
         let ledger = self.ledger.map(|ledger| expansion.expand(&ledger));
         let ledger = ledger.map(|ledger| dialect.path(&ledger, environment).display().to_string());
+        let folders = self
+            .skills
+            .iter()
+            .map(|path| (path, false))
+            .chain(self.trusted_skills.iter().map(|path| (path, true)));
+        let skills = folders
+            .map(|(path, is_trusted)| SkillFolder {
+                path: dialect.path(&expansion.expand(path), environment),
+                is_trusted,
+            })
+            .collect();
         let store = self.results.store.map(|store| expansion.expand(&store.to_string_lossy()));
         self.results.store = store.map(|store| dialect.path(&store, environment));
         if let Some(EmbeddingSettings { url, api_key, .. }) = &mut self.embeddings {
@@ -145,6 +161,9 @@ impl File {
                 mode: self.mode,
                 compact: self.compact,
                 filter: self.filter,
+                resource_tools: self.resource_tools,
+                resolve_links: self.resolve_links,
+                skills_in_prompt: self.skills_in_prompt,
                 result_budget: self.results.budget.map_or(defaults.result_budget, Into::into),
                 auto_budget: self.auto_budget.unwrap_or(defaults.auto_budget),
                 apps: self.apps,
@@ -155,6 +174,7 @@ impl File {
             turns: self.turns,
             limits: self.limits,
             listener: self.listener,
+            skills,
             results: self.results,
             sandbox: self.sandbox,
         })

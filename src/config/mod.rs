@@ -8,7 +8,7 @@ mod server;
 mod server_name;
 mod units;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -39,8 +39,16 @@ pub struct Config {
     pub turns: TurnSettings,
     pub limits: Limits,
     pub listener: ListenerSettings,
+    pub skills: Vec<SkillFolder>,
     pub results: ResultSettings,
     pub sandbox: SandboxLimits,
+}
+
+#[derive(Clone, Debug)]
+pub struct SkillFolder {
+    pub path: PathBuf,
+    /// Its programs may run outside the sandbox.
+    pub is_trusted: bool,
 }
 
 /// How calls are grouped when the host does not say.

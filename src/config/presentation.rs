@@ -31,6 +31,11 @@ pub struct Presentation {
     /// Results over `result_budget` tokens are held, and the model may pass filters.
     pub filter: bool,
     pub result_budget: u64,
+    pub resource_tools: bool,
+    /// Resource links in results are replaced by what they link to.
+    pub resolve_links: bool,
+    /// Skills go whole into the instructions, which is what `bench` compares them with.
+    pub skills_in_prompt: bool,
     /// What `auto` lets a turn pay.
     pub auto_budget: u64,
     /// Whether modern hosts show MCP Apps. Their list may not depend on what a request declares.
@@ -100,6 +105,9 @@ impl Default for Presentation {
             mode: Mode::AlwaysOn,
             compact: false,
             filter: false,
+            resource_tools: false,
+            resolve_links: false,
+            skills_in_prompt: false,
             result_budget: DEFAULT_BUDGET,
             auto_budget: 5000,
             apps: false,

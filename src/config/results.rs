@@ -25,6 +25,8 @@ pub struct ResultSettings {
 pub struct SandboxLimits {
     /// Running time, without the waits for tools.
     pub time: Span,
+    /// Of a trusted skill's program, from its start to its end.
+    pub program_time: Span,
     pub memory: Size,
     /// The answer, the console and the arguments of inner calls together.
     pub output: Size,
@@ -91,6 +93,7 @@ impl Default for SandboxLimits {
         let count = |count| NonZeroU32::new(count).expect("defaults are positive");
         Self {
             time: Span::seconds(5),
+            program_time: Span::seconds(60),
             memory: Size(512 << 20),
             output: Size(4 << 20),
             calls: count(1000),

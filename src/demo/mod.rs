@@ -3,6 +3,7 @@
 mod sandbox;
 mod server;
 mod setup;
+mod skill;
 
 use anyhow::{Result, anyhow, ensure};
 use indexmap::IndexMap;
@@ -10,6 +11,7 @@ use serde_json::{Value, json};
 
 pub use sandbox::{Answered, join_two_servers, query_held_result};
 pub use server::serve;
+pub use skill::{Stages, three_stages};
 
 use crate::config::Mode;
 use crate::driver::Driver;

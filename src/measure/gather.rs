@@ -6,18 +6,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
+use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::catalog::{Catalog, ListKind, Policy, SavedCatalog};
-use crate::config::{Config, Loaded, Presentation, ServerConfig, Span};
+use crate::config::{Config, Loaded, Presentation, ServerConfig, SkillFolder, Span};
 use crate::host_files::{Environment, HostFile, HostKind, Setup};
 use crate::profiles::Profile;
 use crate::servers::{ClientProfile, Context, Events, Server};
-use crate::text;
 use crate::tokens::Tokenizer;
+use crate::{skills, text};
 
 const AT_ONCE: usize = 32;
+const OTHER_LISTS_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Gathered {
     pub name: String,
@@ -40,6 +42,8 @@ pub struct Inputs {
     pub tokenizer: Option<Tokenizer>,
     /// That of the last config file.
     pub presentation: Presentation,
+    pub skills: Vec<SkillFolder>,
+    pub instruction_files: Vec<PathBuf>,
     pub profile: Option<Profile>,
     /// The files of a host that was found.
     pub found_in: Vec<PathBuf>,
@@ -53,8 +57,21 @@ impl Inputs {
         Self { timeout, profile, ..Self::default() }
     }
 
-    /// A config, a saved catalogue, or a folder of saved catalogues.
+    /// A config, a saved catalogue, a folder of those or of skills, or an instruction file.
     pub fn add_path(&mut self, path: &Path, environment: &Environment) -> Result<()> {
+        let folder = if path.ends_with("SKILL.md") {
+            std::path::absolute(path)?.with_file_name("")
+        } else {
+            path.to_owned()
+        };
+        if !skills::manifests(&folder).is_empty() {
+            self.skills.push(SkillFolder { path: folder, is_trusted: false });
+            return Ok(());
+        }
+        if super::texts::is_instruction_file(path) {
+            self.instruction_files.push(path.to_owned());
+            return Ok(());
+        }
         if path.is_dir() {
             self.inputs.extend(read_folder(path)?.into_iter().map(Input::Saved));
             return Ok(());
@@ -83,6 +100,7 @@ impl Inputs {
             ..Context::default()
         });
         self.tokenizer = self.tokenizer.or(config.tokenizer);
+        self.skills.append(&mut config.skills);
         if path.is_some() {
             self.presentation = config.presentation;
         }
@@ -91,7 +109,11 @@ impl Inputs {
     }
 
     pub async fn gather(self) -> Result<Vec<Gathered>> {
-        ensure!(!self.inputs.is_empty(), "there is nothing to measure: no server is enabled");
+        let has_texts = !self.skills.is_empty() || !self.instruction_files.is_empty();
+        ensure!(
+            !self.inputs.is_empty() || has_texts,
+            "there is nothing to measure: no server is enabled"
+        );
         let contexts: Vec<_> = self.inputs.iter().filter_map(Input::context).collect();
         let progress = if contexts.is_empty() {
             ProgressBar::hidden()
@@ -156,6 +178,16 @@ async fn ask(
     let stderr = if failure.is_some() { server.stderr_tail() } else { Vec::new() };
     // Some servers add tools as soon as they have been greeted.
     if failure.is_none() {
+        let others = [ListKind::Resources, ListKind::Templates, ListKind::Prompts]
+            .into_iter()
+            .filter(|kind| server.offers(kind.capability()));
+        // These cost nothing on a turn, so a server that is slow about them is not waited for.
+        tokio::time::timeout(
+            OTHER_LISTS_PATIENCE,
+            join_all(others.map(|kind| server.ensure(kind))),
+        )
+        .await
+        .ok();
         server.settled().await;
     }
     server.stop();

@@ -4,8 +4,11 @@ mod baseline;
 mod gather;
 mod model;
 mod render;
+mod texts;
 
 use std::path::{Path, PathBuf};
+
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -13,12 +16,15 @@ use serde::Serialize;
 pub use baseline::Growth;
 pub use gather::{Gathered, Inputs};
 pub use model::{CountApi, InModelTokens};
+pub use texts::{Texts, is_instruction_file};
 
 use crate::catalog::{ListKind, SavedCatalog, ToolCount, names};
 use crate::config::{Mode, Presentation};
 use crate::profiles::{Profile, Summary};
 use crate::protocol::{Era, Json};
+use crate::skills::Library;
 use crate::surface::{ENTRY_NAME, Offer, Surface, Tool, View};
+use crate::tax::CallKind;
 use crate::tokens::{DefinitionCost, Tokenizer};
 
 #[derive(Clone, Copy, Debug)]
@@ -49,7 +55,7 @@ pub struct Measurement {
     /// Of the enabled tools.
     pub definitions: u64,
     pub instructions: u64,
-    /// Their sum, which every turn pays.
+    /// Their sum with idle skills and instruction files, which every turn pays.
     pub per_turn: u64,
     pub turns: u64,
     pub cumulative: u64,
@@ -57,6 +63,9 @@ pub struct Measurement {
     /// Some servers or tools are missing from these figures.
     pub partial: bool,
     pub servers: Vec<MeasuredServer>,
+    #[serde(flatten)]
+    pub texts: Texts,
+    pub by_kind: Vec<MeasuredKind>,
     /// What the proxy would serve.
     pub modes: Vec<MeasuredMode>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -95,6 +104,45 @@ pub struct MeasuredTool {
 }
 
 #[derive(Debug, Serialize)]
+pub struct MeasuredKind {
+    pub kind: CallKind,
+    pub count: u64,
+    pub controlled_by: &'static str,
+    pub costs: &'static str,
+    pub per_turn: u64,
+}
+
+fn by_kind(
+    gathered: &[Gathered],
+    tools: ToolCount,
+    definitions: u64,
+    texts: &Texts,
+) -> Vec<MeasuredKind> {
+    let count = |kind| {
+        gathered
+            .iter()
+            .filter_map(|server| server.catalog.as_ref())
+            .map(|it| it.items(kind).len() as u64)
+            .sum::<u64>()
+    };
+    let kinds = [
+        (CallKind::Tool, tools.enabled, definitions),
+        (CallKind::Resource, count(ListKind::Resources) + count(ListKind::Templates), 0),
+        (CallKind::Prompt, count(ListKind::Prompts), 0),
+        (CallKind::Skill, texts.skills.len() as u64, texts.skills_idle.unwrap_or(0)),
+    ];
+    kinds
+        .map(|(kind, count, per_turn)| MeasuredKind {
+            kind,
+            count,
+            controlled_by: kind.terms()[0],
+            costs: kind.terms()[1],
+            per_turn,
+        })
+        .into()
+}
+
+#[derive(Debug, Serialize)]
 pub struct MeasuredMode {
     pub mode: Mode,
     pub compact: bool,
@@ -120,7 +168,7 @@ fn offers(gathered: &[Gathered]) -> Vec<Offer> {
 /// Every enabled definition as a model would get it, under names that are distinct and valid.
 pub fn definitions(gathered: &[Gathered], options: Options) -> Vec<Json> {
     let view = View::new(
-        Presentation { filter: false, ..options.presentation },
+        Presentation { filter: false, resource_tools: false, ..options.presentation },
         Era::Legacy,
         options.tokenizer,
     );
@@ -135,15 +183,16 @@ pub fn definitions(gathered: &[Gathered], options: Options) -> Vec<Json> {
     surface.tools.iter().filter(|tool| tool.is_enabled()).filter_map(rendered).collect()
 }
 
-fn modes(gathered: &[Gathered], options: Options) -> Vec<MeasuredMode> {
+fn modes(gathered: &[Gathered], skills: &Arc<Library>, options: Options) -> Vec<MeasuredMode> {
     let offers = offers(gathered);
     let measure = |(mode, compact)| {
         let presentation = Presentation { mode, compact, ..options.presentation };
         let era = options.profile.map_or(Era::Legacy, |profile| profile.revision().era());
         let view =
             View { profile: options.profile, ..View::new(presentation, era, options.tokenizer) };
-        let surface = Surface::new(
+        let surface = Surface::with_skills(
             offers.clone(),
+            skills.clone(),
             if mode == Mode::AlwaysOn && !compact { view.baseline() } else { view.forcing(mode) },
         );
         let ((definitions, instructions), listed) =
@@ -172,32 +221,38 @@ fn modes(gathered: &[Gathered], options: Options) -> Vec<MeasuredMode> {
 }
 
 impl Measurement {
-    pub fn new(gathered: &[Gathered], options: Options) -> Self {
+    pub fn new(
+        gathered: &[Gathered],
+        skills: &Arc<Library>,
+        texts: Texts,
+        options: Options,
+    ) -> Self {
         let servers: Vec<_> =
             gathered.iter().map(|server| MeasuredServer::new(server, options)).collect();
         let definitions = servers.iter().map(|server| server.definitions).sum();
         let instructions = servers.iter().map(|server| server.instructions).sum();
-        let per_turn: u64 = definitions + instructions;
+        let per_turn: u64 = definitions + instructions + texts.per_turn();
+        let tools =
+            servers.iter().flat_map(|server| &server.tools).map(|tool| tool.enabled).collect();
         Self {
             tokenizer: options.tokenizer,
             profile: options.profile.map(Profile::summary),
             files: Vec::new(),
             model: None,
             compact: options.presentation.compact,
-            tools: servers
-                .iter()
-                .flat_map(|server| &server.tools)
-                .map(|tool| tool.enabled)
-                .collect(),
+            tools,
             definitions,
             instructions,
             per_turn,
             turns: options.turns,
             cumulative: per_turn.saturating_mul(options.turns),
             context_window: options.context_window,
-            partial: servers.iter().any(|server| server.error.is_some()),
+            partial: servers.iter().any(|server| server.error.is_some())
+                || !texts.skill_errors.is_empty(),
+            by_kind: by_kind(gathered, tools, definitions, &texts),
+            texts,
             servers,
-            modes: modes(gathered, options),
+            modes: modes(gathered, skills, options),
             baseline: None,
             options,
         }

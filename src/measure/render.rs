@@ -15,25 +15,50 @@ impl Display for Measurement {
             writeln!(out, "From {}", printable(&file.display().to_string()))
         })?;
         writeln!(out, "{} tools enabled{partial}, counted with {}\n", self.tools, self.tokenizer)?;
-        writeln!(out, "{}", self.servers_table())?;
+        if !self.servers.is_empty() {
+            writeln!(out, "{}", self.servers_table())?;
+        }
+        if self.by_kind.iter().filter(|it| it.count > 0).count() > 1 {
+            let rows = self.by_kind.iter().map(|it| {
+                [
+                    it.kind.name().into(),
+                    it.count.into(),
+                    it.controlled_by.into(),
+                    it.costs.into(),
+                    it.per_turn.into(),
+                ]
+            });
+            writeln!(
+                out,
+                "{}",
+                Table::new(["kind", "count", "controlled by", "costs", "per turn"], rows)
+            )?;
+        }
+        write!(out, "{}", self.texts)?;
         if self.tools.enabled > 0 && self.options.top > 0 {
             writeln!(out, "Heaviest tools\n{}", self.heaviest_table())?;
         }
-        write!(out, "Through the proxy, before any lookup\n{}", self.modes_table())?;
-        self.modes
-            .iter()
-            .filter_map(|mode| mode.reason.as_ref())
-            .try_for_each(|reason| writeln!(out, " auto: {}\n", printable(reason)))?;
+        if !self.servers.is_empty() {
+            write!(out, "Through the proxy, before any lookup\n{}", self.modes_table())?;
+            self.modes
+                .iter()
+                .filter_map(|mode| mode.reason.as_ref())
+                .try_for_each(|reason| writeln!(out, " auto: {}\n", printable(reason)))?;
+        }
         if let Some(growth) = &self.baseline {
             writeln!(out, "{growth}")?;
         }
         for server in &self.servers {
             server.write_problems(out)?;
         }
+        let texts = Some(self.texts.per_turn())
+            .filter(|tokens| *tokens > 0)
+            .map(|tokens| format!(", {} of idle skills and instruction files", grouped(tokens)))
+            .unwrap_or_default();
         let (definitions, instructions) = (grouped(self.definitions), grouped(self.instructions));
         writeln!(
             out,
-            "Every turn pays {} tokens{partial}: {definitions} of definitions, {instructions} of instructions.",
+            "Every turn pays {} tokens{partial}: {definitions} of definitions, {instructions} of instructions{texts}.",
             grouped(self.per_turn)
         )?;
         let tools =

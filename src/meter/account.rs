@@ -79,8 +79,11 @@ impl Account {
         if !held.as_ref().is_some_and(|held| {
             Arc::ptr_eq(&held.surface, &surface) && held.instructions == instructions
         }) {
-            let loaded = held.take().map(|earlier| earlier.loaded).unwrap_or_default();
-            *held = Some(Held { surface, instructions, loaded });
+            let (loaded, server_skills) = held
+                .take()
+                .map(|earlier| (earlier.loaded, earlier.server_skills))
+                .unwrap_or_default();
+            *held = Some(Held { surface, instructions, loaded, server_skills });
             self.book(held.clone());
         }
     }
@@ -94,6 +97,15 @@ impl Account {
                 || held.surface.meta_tool(served_name).is_some())
             && held.loaded.insert(served_name.to_owned())
         {
+            self.book(Some(held.clone()));
+        }
+    }
+
+    /// A page of the skills that servers offer, each with its URI.
+    pub fn note_skills(&self, lines: Vec<(String, String)>, is_first_page: bool) {
+        if let Some(held) = self.held.lock().as_mut() {
+            held.server_skills.retain(|_, _| !is_first_page);
+            held.server_skills.extend(lines);
             self.book(Some(held.clone()));
         }
     }

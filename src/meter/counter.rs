@@ -117,7 +117,7 @@ impl Counter {
             );
         }
         self.backlog.close(&call);
-        call.target = target.key();
+        (call.target, call.kind) = (target.key(), target.kind);
         call.conversation =
             conversation.as_ref().map(|name| Key::of(&(name, self.tokenizer.name())));
         Event::Call { source, target, conversation, call }

@@ -29,7 +29,7 @@ struct Open {
     last_ended: Timestamp,
     /// Nothing has happened since its figures were published in full.
     is_settled: bool,
-    published_tax: [u64; 4],
+    published_tax: [u64; 5],
     published_turns: usize,
     bucketed_turns: usize,
 }
@@ -133,7 +133,7 @@ impl Live {
             turn_gap: source.turn_gap,
             last_ended: call.ended,
             is_settled: false,
-            published_tax: [0; 4],
+            published_tax: [0; 5],
             published_turns: 0,
             bucketed_turns: 0,
         });
@@ -180,12 +180,7 @@ impl Open {
         };
         for (index, (kind, published)) in TAX_KINDS.iter().zip(&mut self.published_tax).enumerate()
         {
-            let total: u64 = turns
-                .iter()
-                .map(|turn| {
-                    [turn.definitions, turn.instructions, turn.arguments, turn.results][index]
-                })
-                .sum();
+            let total: u64 = turns.iter().map(|turn| turn.by_kind()[index]).sum();
             metrics.tax_tokens.with_label_values(&[kind]).inc_by(total.saturating_sub(*published));
             *published = total.max(*published);
         }

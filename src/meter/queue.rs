@@ -1,6 +1,6 @@
 //! Work for the counting thread, bounded in bytes.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 
@@ -33,6 +33,8 @@ pub(super) struct Held {
     pub instructions: Arc<Instructions>,
     /// The served names that a host which defers has had to load.
     pub loaded: BTreeSet<String>,
+    /// By URI, the line of each skill that a server has listed.
+    pub server_skills: BTreeMap<String, String>,
 }
 
 pub(super) struct CallWork {

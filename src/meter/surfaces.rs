@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::queue::Held;
 use crate::config::Mode;
 use crate::profiles::Cost;
-use crate::surface::Surface;
+
 use crate::tax::{Key, ServerCost, SurfaceCost, Target, ToolCost};
 
 /// Keeps the last surface, since every new connection brings the same one.
@@ -36,15 +36,29 @@ impl SurfaceCounter {
             .filter(|last| last.idle.key == key)
             .unwrap_or_else(|| Counted::new(key, held));
         let Counted { idle, loading } = self.0.insert(counted);
-        if held.loaded.is_empty() {
+        if held.loaded.is_empty() && held.server_skills.is_empty() {
             return idle.clone();
         }
-        let mut cost =
-            SurfaceCost { key: Key::of(&(key.0, &held.loaded)), ..SurfaceCost::clone(idle) };
+        let mut cost = SurfaceCost {
+            key: Key::of(&(key.0, &held.loaded, &held.server_skills)),
+            ..SurfaceCost::clone(idle)
+        };
         for loading in held.loaded.iter().filter_map(|name| loading.get(name)) {
             cost.tools[loading.tool].tokens += loading.as_served;
             cost.definitions += loading.as_served;
             cost.always_on += loading.always_on;
+        }
+        let tokens =
+            held.server_skills.values().map(|line| held.surface.view.tokenizer.count(line)).sum();
+        if tokens > 0 {
+            cost.tools.push(ToolCost {
+                server: Target::SKILLS.to_owned(),
+                name: "(of servers)".to_owned(),
+                enabled: true,
+                tokens,
+            });
+            (cost.definitions, cost.always_on) =
+                (cost.definitions + tokens, cost.always_on + tokens);
         }
         Arc::new(cost)
     }
@@ -72,7 +86,7 @@ impl Counted {
         let is_plain = surface.meta_tools.is_empty()
             && !view.presentation.compact
             && (view.profile.is_none() || view.has_own_key);
-        let baseline = (!is_plain).then(|| Surface::new(surface.offers.clone(), view.baseline()));
+        let baseline = (!is_plain).then(|| surface.seen_as(view.baseline()));
         let defers = view.profile.is_some_and(|profile| profile.defers);
         let (mut tools, mut loading) = (Vec::new(), HashMap::new());
         let mut add = |served_name: &str, tool: ToolCost, cost: Cost, always_on| {
@@ -106,7 +120,7 @@ impl Counted {
         for (tool, definition) in &surface.meta_tools {
             add(
                 tool.name(),
-                named(Target::PROXY, tool.name(), true),
+                named(tool.server(), tool.name(), true),
                 surface.meta_tool_cost(definition),
                 0,
             );
@@ -121,7 +135,7 @@ impl Counted {
                 // The model of lookups does not hold for a host that has its own.
                 _ if defers => 0,
                 served if served == mode.name() => definitions + instructions,
-                _ => Surface::new(surface.offers.clone(), view.forcing(mode)).per_turn(),
+                _ => surface.seen_as(view.forcing(mode)).per_turn(),
             });
         let idle = SurfaceCost {
             key,

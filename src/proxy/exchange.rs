@@ -65,18 +65,23 @@ impl Exchange {
         }
     }
 
-    /// Books this request as a call. A host that never listed is taken to hold the current list.
-    pub(super) async fn begin_metering(
-        &self,
-        target: Target,
-        arguments: Option<Json>,
-    ) -> MeteredCall {
+    /// A host that never listed is taken to hold the current list.
+    pub(super) async fn assume_surface(&self) {
         if !self.account.has_listed() {
             if !self.account.has_been_served() {
                 join_all(self.session.servers.iter().map(|server| server.tools_if_prompt())).await;
             }
             self.account.assume(self.session.surface(), self.session.instructions());
         }
+    }
+
+    /// Books this request as a call.
+    pub(super) async fn begin_metering(
+        &self,
+        target: Target,
+        arguments: Option<Json>,
+    ) -> MeteredCall {
+        self.assume_surface().await;
         if self.session.host_profile.is_some_and(|profile| profile.defers) {
             let surface = self.session.surface();
             let called = surface.tools.iter().find(|tool| {
@@ -102,15 +107,15 @@ impl Exchange {
         }
     }
 
-    /// A call that a script makes on behalf of this request. Its progress is not this request's.
-    pub(super) fn inner(&self, params: Json) -> Self {
+    /// A request that the proxy makes on behalf of this request. Its progress is not this request's.
+    pub(super) fn inner(&self, method: &str, params: Json) -> Self {
         let kept = self.meta.iter().filter(|(key, _)| *key != meta::PROGRESS_TOKEN);
         let meta = Json::object(kept.map(|(key, value)| (key, value.clone())));
         let params =
             if meta == Json::EMPTY_OBJECT { params } else { params.with(meta::KEY, &meta) };
         Self {
             id: self.id.clone(),
-            method: method::CALL_TOOL.to_owned(),
+            method: method.to_owned(),
             fields: params.members(),
             params: Some(params),
             meta: meta.members(),

@@ -9,8 +9,6 @@ use crate::protocol::{Era, Json, Outcome, Revision};
 use crate::servers::{ClientProfile, bridge};
 
 const LIST_CAPABILITIES: [&str; 3] = ["tools", "prompts", "resources"];
-/// Skills are told apart by their server, which a merged list would hide from the host.
-const UNMERGEABLE_EXTENSION: &str = "io.modelcontextprotocol/skills";
 
 pub(super) async fn greet(exchange: &Exchange) -> Outcome {
     let session = &exchange.session;
@@ -69,11 +67,16 @@ impl Session {
                 .iter()
                 .filter_map(|server| of(server).decode())
                 .for_each(|more| unite(&mut union, more));
-            if let Some(Value::Object(extensions)) = union.get_mut("extensions") {
-                extensions.shift_remove(UNMERGEABLE_EXTENSION);
-            }
             union.into()
         });
+        let surface = self.surface();
+        let own =
+            [("tools", !surface.meta_tools.is_empty()), ("prompts", surface.skills.is_configured)];
+        let missing = own.into_iter().filter(|(name, is_offered)| {
+            *is_offered && capabilities.members().present(name).is_none()
+        });
+        let capabilities = missing
+            .fold(capabilities.clone(), |all, (name, _)| all.with(name, &Json::EMPTY_OBJECT));
         // Any list can change: when a server restarts, joins late, or differs from its cached catalogue.
         let offered = LIST_CAPABILITIES
             .into_iter()

@@ -42,10 +42,17 @@ pub(super) async fn list(exchange: &Exchange, kind: ListKind) -> Outcome {
     let mut outcomes =
         join_all(session.servers.iter().map(|server| server.update_for_host(kind))).await;
     drop(in_progress);
-    if let (Some(server), Some(Err(failure))) = (session.only_server(), outcomes.pop()) {
+    let surface = session.surface();
+    // An only server may have no such list, where skills or resource tools still do.
+    let has_own = match kind {
+        ListKind::Tools => surface.view.presentation.resource_tools || surface.skills.is_configured,
+        _ => kind == ListKind::Prompts && surface.skills.is_configured,
+    };
+    if let (Some(server), Some(Err(failure)), false) =
+        (session.only_server(), outcomes.pop(), has_own)
+    {
         return Err(server.error(failure));
     }
-    let surface = session.surface();
     let items = items_of(&surface, kind);
     *session.lists.known[kind as usize].lock() = Some(items.clone());
     if kind == ListKind::Tools {
@@ -72,7 +79,19 @@ fn remarks(surface: &surface::Surface) -> impl Iterator<Item = String> {
 fn items_of(surface: &surface::Surface, kind: ListKind) -> Json {
     match kind {
         ListKind::Tools => surface.listed.clone(),
-        _ => Json::array(surface::merge(&surface.offers, kind).iter().map(|listed| &listed.item)),
+        _ => {
+            let skills = surface.skill_prompts().filter(|_| kind == ListKind::Prompts);
+            let skills = skills.map(|(name, skill)| {
+                serde_json::json!({"name": name, "description": skill.description}).into()
+            });
+            Json::array(
+                &surface::merge(&surface.offers, kind)
+                    .into_iter()
+                    .map(|listed| listed.item)
+                    .chain(skills)
+                    .collect::<Vec<_>>(),
+            )
+        }
     }
 }
 

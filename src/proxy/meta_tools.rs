@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::exchange::Exchange;
-use super::script;
 use super::tools::{self, Route};
+use super::{resource_tools, script, skills};
 use crate::catalog::ListKind;
 use crate::config::Filter;
 use crate::filter;
@@ -16,7 +16,9 @@ pub(super) async fn call(exchange: &Exchange, meta_tool: MetaTool) -> Outcome {
     let session = &exchange.session;
     let arguments = exchange.arguments().map(|arguments| arguments.members()).unwrap_or_default();
 
-    let called = arguments.string("name").filter(|name| session.surface().tool(name).is_none());
+    let called = arguments.string("name").filter(|name| {
+        meta_tool.server() == Target::PROXY && session.surface().tool(name).is_none()
+    });
     let server = called
         .and_then(|name| session.server_by_prefix(&name))
         .map(|index| &session.servers[index]);
@@ -30,6 +32,12 @@ pub(super) async fn call(exchange: &Exchange, meta_tool: MetaTool) -> Outcome {
         MetaTool::Search => search(exchange, surface, &arguments).await,
         MetaTool::Describe => surface.describe(&arguments),
         MetaTool::QueryResult => session.filters.query(exchange.account.caller(), &arguments).await,
+        MetaTool::ListResources => resource_tools::list(exchange, &arguments).await,
+        MetaTool::ReadResource => return resource_tools::read(exchange, &arguments).await,
+        MetaTool::LoadSkill => return skills::load(exchange, &surface, &arguments).await,
+        MetaTool::RunSkillScript => {
+            return skills::run_script(exchange, &surface, &arguments).await;
+        }
         MetaTool::RunCode => return script::run_code(exchange, &arguments).await,
         MetaTool::Call | MetaTool::CallReadOnly => match admit(&surface, meta_tool, &arguments)
             .await

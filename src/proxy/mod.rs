@@ -18,10 +18,13 @@ mod modern;
 mod questions;
 mod relay;
 mod reload;
+mod resource_tools;
 mod resources;
 mod router;
 mod script;
 mod session;
+mod skills;
+mod skills_extension;
 pub mod stdio;
 mod tools;
 
@@ -42,6 +45,7 @@ use crate::meter::Meter;
 use crate::protocol::RpcError;
 use crate::scenario::Recorder;
 use crate::servers::{ClientProfile, Context};
+use crate::skills::{Library, Stamp};
 use crate::tokens::Tokenizer;
 use session::Session;
 
@@ -49,6 +53,8 @@ pub struct Proxy {
     config: Config,
     host: KnownHost,
     context: Arc<Context>,
+    /// Of the skills as they were at the start.
+    skills_stamp: Stamp,
     meter: Meter,
     filters: Arc<Filters>,
     recorder: Option<Arc<Recorder>>,
@@ -72,8 +78,13 @@ impl Proxy {
         embedder: Option<Arc<Embedder>>,
         recorder: Option<Recorder>,
     ) -> Arc<Self> {
-        let settings =
-            tokio::sync::watch::Sender::new(reload::Settings::new(&config, &config, tokenizer));
+        let skills_stamp = Library::stamp(&config.skills);
+        let settings = tokio::sync::watch::Sender::new(reload::Settings::new(
+            &config,
+            &config,
+            tokenizer,
+            reload::load_skills(&config.skills),
+        ));
         let meter = Meter::start(&config, tokenizer, ledger, context.metrics.clone());
         let filters = Arc::new(Filters::new(&config, tokenizer, context.metrics.clone()));
         tokio::spawn({
@@ -85,6 +96,7 @@ impl Proxy {
             config,
             host,
             context: Arc::new(context),
+            skills_stamp,
             meter,
             filters,
             recorder: recorder.map(Arc::new),

@@ -1,4 +1,4 @@
-//! The settings that follow the config file while the proxy runs: modes and tool lists.
+//! The settings that follow the config file while the proxy runs: modes, tool lists and skills.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -6,12 +6,15 @@ use std::time::Duration;
 
 use super::Proxy;
 use crate::catalog::Policy;
-use crate::config::{Config, Presentation};
+use crate::config::{Config, Presentation, SkillFolder};
+use crate::skills::Library;
 use crate::tokens::Tokenizer;
 
 const POLL: Duration = Duration::from_millis(500);
 
+#[derive(Clone)]
 pub(super) struct Settings {
+    pub skills: Arc<Library>,
     pub presentation: Presentation,
     pub tokenizer: Tokenizer,
     /// One per running server.
@@ -20,7 +23,12 @@ pub(super) struct Settings {
 
 impl Settings {
     /// A running server that `current` no longer has is left without tools.
-    pub(super) fn new(running: &Config, current: &Config, tokenizer: Tokenizer) -> Arc<Self> {
+    pub(super) fn new(
+        running: &Config,
+        current: &Config,
+        tokenizer: Tokenizer,
+        skills: Arc<Library>,
+    ) -> Arc<Self> {
         let policy =
             |name: &String| match current.servers.iter().find(|server| server.name == *name) {
                 Some(server) => Policy::of(&server.tools),
@@ -28,11 +36,40 @@ impl Settings {
             };
         let policies =
             running.servers.iter().map(|server| Arc::new(policy(&server.name))).collect();
-        Arc::new(Self { presentation: current.presentation, tokenizer, policies })
+        Arc::new(Self { presentation: current.presentation, tokenizer, policies, skills })
     }
 }
 
+pub(super) fn load_skills(folders: &[SkillFolder]) -> Arc<Library> {
+    let library = Library::load(folders);
+    library
+        .mistakes
+        .iter()
+        .for_each(|mistake| tracing::warn!("skill left out: {}", crate::text::printable(mistake)));
+    Arc::new(library)
+}
+
 impl Proxy {
+    /// Reads the skills again whenever one is added, edited or removed.
+    pub async fn follow_skills(self: Arc<Self>) {
+        let mut known = self.skills_stamp.clone();
+        while !self.config.skills.is_empty() {
+            tokio::time::sleep(POLL).await;
+            let (proxy, before) = (self.clone(), std::mem::take(&mut known));
+            let look = tokio::task::spawn_blocking(move || {
+                let stamp = Library::stamp(&proxy.config.skills);
+                if stamp != before {
+                    let skills = load_skills(&proxy.config.skills);
+                    proxy.settings.send_modify(|settings| {
+                        *settings = Arc::new(Settings { skills, ..Settings::clone(settings) })
+                    });
+                }
+                stamp
+            });
+            known = look.await.unwrap_or_default();
+        }
+    }
+
     /// Calls `load` whenever the file changes. If that fails, the settings stay as they are.
     pub async fn follow(&self, path: &Path, load: impl Fn() -> anyhow::Result<Config>) {
         let version =
@@ -55,8 +92,14 @@ impl Proxy {
                     } else {
                         "; restart to add or change servers"
                     };
-                    let tokenizer = self.settings.borrow().tokenizer;
-                    self.settings.send_replace(Settings::new(&self.config, &config, tokenizer));
+                    let Settings { tokenizer, skills, .. } =
+                        Settings::clone(&self.settings.borrow());
+                    self.settings.send_replace(Settings::new(
+                        &self.config,
+                        &config,
+                        tokenizer,
+                        skills,
+                    ));
                     tracing::info!("reloaded modes and tool lists from {}{note}", path.display());
                 }
                 Err(error) => tracing::warn!(

@@ -113,6 +113,15 @@ pub(super) async fn candidates(session: &Session, uri: &str) -> (Vec<usize>, Str
     (servers, uri.to_owned())
 }
 
+/// The skills extension serves a skill's files as resources.
+pub(super) fn kind_of(uri: &str) -> CallKind {
+    if uri.starts_with("skill://") || uri.ends_with("/SKILL.md") {
+        CallKind::Skill
+    } else {
+        CallKind::Resource
+    }
+}
+
 fn not_found(session: &Session, uri: &str) -> RpcError {
     let code =
         if session.era() == Era::Legacy { code::RESOURCE_NOT_FOUND } else { code::INVALID_PARAMS };
@@ -128,10 +137,7 @@ pub(super) async fn read(exchange: &Exchange) -> Outcome {
     let is_for_model = !uri.starts_with("ui://");
     let begin = async |server: usize| {
         exchange
-            .begin_metering(
-                Target::new(session.servers[server].name(), CallKind::Resource, ""),
-                None,
-            )
+            .begin_metering(Target::new(session.servers[server].name(), kind_of(&own), ""), None)
             .await
     };
     let result = if let ([server], true) = (servers.as_slice(), is_for_model) {

@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 
 use super::exchange::Exchange;
 use super::relay::{relay, relay_metered, relay_to_first};
-use super::{greeting, listen, lists, resources, tools};
+use super::{greeting, listen, lists, resources, skills, skills_extension, tools};
 use crate::catalog::ListKind;
 use crate::protocol::{Era, Json, Outcome, RpcError, code, method};
 use crate::servers::bridge;
@@ -25,6 +25,10 @@ pub(super) async fn route(exchange: &Exchange) -> Outcome {
         }
         (method::GET_PROMPT, _) => get_prompt(exchange).await,
         (method::READ_RESOURCE, _) => resources::read(exchange).await,
+        (skills_extension::LIST, _) => skills_extension::list(exchange).await,
+        (skills_extension::GET | skills_extension::READ_DIRECTORY, _) => {
+            skills_extension::by_uri(exchange).await
+        }
         (method::COMPLETE, _) => complete(exchange).await,
         (method::SUBSCRIBE, Era::Legacy) => resources::subscribe(exchange).await,
         (method::UNSUBSCRIBE, Era::Legacy) => resources::unsubscribe(exchange).await,
@@ -77,6 +81,11 @@ async fn find_prompt(
 
 async fn get_prompt(exchange: &Exchange) -> Outcome {
     let served = exchange.required("name")?;
+    if let Some((_, skill)) =
+        exchange.session.surface().skill_prompts().find(|(name, _)| *name == served)
+    {
+        return skills::as_prompt(exchange, skill).await;
+    }
     let (server, own_name) = find_prompt(exchange, &served).await?;
     let target = Target::new(
         exchange.session.servers[server].name(),

@@ -1,4 +1,4 @@
-//! `run_code`: a script, whose calls take the same route as a host's own.
+//! `run_code` and a skill's JavaScript: a script, whose calls take the same route as a host's own.
 //!
 //! A modern host answers a question by repeating its request. So the script runs as a task that
 //! can be parked meanwhile, and each inner call repeats itself as such a host would.
@@ -15,7 +15,7 @@ use super::exchange::Exchange;
 use super::tools::{self, Route};
 use crate::filter::{Reply, spelled_out};
 use crate::meter::MeteredCall;
-use crate::protocol::{Era, Json, Members, Outcome};
+use crate::protocol::{Era, Json, Members, Outcome, method};
 use crate::results::{self, Parts};
 use crate::sandbox::{InnerCall, InnerOutcome, Job, Program, Run};
 use crate::servers::bridge;
@@ -32,6 +32,13 @@ pub(super) struct Script {
     questions: mpsc::Receiver<Question>,
     /// Where the host's next `inputResponses` go.
     asked: Option<oneshot::Sender<Option<Json>>>,
+}
+
+pub(super) struct Source {
+    pub code: String,
+    pub args: Option<Json>,
+    /// For its output.
+    pub budget: Option<u64>,
 }
 
 struct Question {
@@ -57,33 +64,42 @@ pub(super) async fn run_code(exchange: &Exchange, arguments: &Members) -> Outcom
         metered.finish(&outcome);
         return outcome;
     };
-    let identity = text::digest(&code);
+    let budget = exchange.session.surface().view.default_cut().map(|cut| cut.budget);
+    run(exchange, Source { code, args: None, budget }, metered).await
+}
+
+pub(super) async fn run(exchange: &Exchange, source: Source, metered: MeteredCall) -> Outcome {
+    let identity = text::digest(format!("{} {:?}", source.code, source.args));
     let script = match exchange
         .fields
         .string("requestState")
         .filter(|_| exchange.session.era() == Era::Modern)
     {
         Some(state) => exchange.session.scripts.lock().resume(&state, &identity, Instant::now())?,
-        None => Script::start(exchange, code),
+        None => Script::start(exchange, source),
     };
     script.follow(exchange, identity, metered).await
 }
 
 impl Script {
-    fn start(exchange: &Exchange, code: String) -> Self {
+    fn start(exchange: &Exchange, Source { code, args, budget }: Source) -> Self {
         let (sender, questions) = mpsc::channel(1);
         let calls = Arc::new(Calls {
-            outer: exchange.inner(Json::EMPTY_OBJECT),
+            outer: exchange.inner(method::CALL_TOOL, Json::EMPTY_OBJECT),
             questions: sender,
             started: Mutex::default(),
             has_left_out: AtomicBool::new(false),
         });
         let task = tokio::spawn(async move {
-            let job = Job { program: Program::Script(code), input: "", structured: None };
+            let job = Job {
+                program: Program::Script(code),
+                input: args.as_ref().map_or("", Json::as_text),
+                structured: None,
+            };
             let Exchange { session, account, .. } = &calls.outer;
             let call = |call| calls.clone().call(call);
             let run = session.filters.sandbox.run_with_tools(account.caller(), job, call).await;
-            calls.conclude(run).await
+            calls.conclude(run, budget).await
         });
         Self { task: AbortOnDropHandle::new(task), questions, asked: None }
     }
@@ -151,7 +167,7 @@ impl Calls {
         let first = Json::object([("name", Json::of(&tool.name)), ("arguments", arguments)]);
         let mut params = first.clone();
         for _ in 0..MAX_ROUNDS {
-            let inner = self.outer.inner(params);
+            let inner = self.outer.inner(method::CALL_TOOL, params);
             let sent = inner.params.clone().unwrap_or(Json::EMPTY_OBJECT);
             let result = tools::run(&inner, tool, sent, Route::Script)
                 .await
@@ -173,7 +189,7 @@ impl Calls {
         Err(format!("it still needs input after {MAX_ROUNDS} rounds"))
     }
 
-    async fn conclude(&self, Run { outcome, trace }: Run) -> Json {
+    async fn conclude(&self, Run { outcome, trace }: Run, budget: Option<u64>) -> Json {
         let is_error = outcome.is_err();
         let mut console =
             Some(trace.console.trim_end().to_owned()).filter(|console| !console.is_empty());
@@ -182,16 +198,16 @@ impl Calls {
             Err(failure) => (format!("{failure}\n{}", self.list_calls()), None),
         };
         let Exchange { session, account, .. } = &self.outer;
-        let view = session.surface().view;
-        let budget = view.default_cut().map_or(u64::MAX, |cut| cut.budget);
-        let mut reply =
-            Reply { is_error, ..session.filters.within(account.caller(), answer, budget).await };
+        let tokenizer = session.surface().view.tokenizer;
+        let mut reply = Reply {
+            is_error,
+            ..session.filters.within(account.caller(), answer, budget.unwrap_or(u64::MAX)).await
+        };
         if let Some(console) = console {
             // After a flood, the beginning says enough.
             let console = if is_error { text::clip(&console, 2000) } else { console };
-            let left = view
-                .default_cut()
-                .map_or(budget, |_| budget.saturating_sub(view.tokenizer.count(&reply.text)));
+            let left = budget
+                .map_or(u64::MAX, |budget| budget.saturating_sub(tokenizer.count(&reply.text)));
             let shown = session.filters.within(account.caller(), console, left).await;
             reply.notes.push(format!("Console:\n{}", shown.text));
         }

@@ -128,7 +128,7 @@ impl Session {
             loop {
                 tokio::select! {
                     Some((event, _handled)) = events.recv() => self.handle_event(event).await,
-                    Ok(()) = settings.changed() => self.handle_event(Event::Changed { kind: ListKind::Tools, announced: false }).await,
+                    Ok(()) = settings.changed() => self.handle_new_settings().await,
                     _ = housekeeping.tick() => {
                         self.parking.lock().handle_timeout(Instant::now());
                         self.approvals.lock().handle_timeout(Instant::now());
@@ -144,6 +144,13 @@ impl Session {
         self.servers.iter().for_each(|server| server.stop());
     }
 
+    async fn handle_new_settings(self: &Arc<Self>) {
+        self.handle_event(Event::Changed { kind: ListKind::Tools, announced: false }).await;
+        if self.surface().skills.is_configured {
+            self.handle_event(Event::Changed { kind: ListKind::Prompts, announced: false }).await;
+        }
+    }
+
     async fn handle_event(self: &Arc<Self>, event: Event) {
         match event {
             Event::Notification { server, notification } => {
@@ -156,6 +163,10 @@ impl Session {
             }
             Event::Request(request) => self.put_to_host(request, None).await,
         }
+    }
+
+    pub(super) fn resolves_links(&self) -> bool {
+        self.settings.borrow().presentation.resolve_links
     }
 
     pub(super) fn era(&self) -> Era {
@@ -189,7 +200,11 @@ impl Session {
             self.servers.iter().zip(&settings.policies).map(|(server, policy)| {
                 (server.name().to_owned(), policy.clone(), server.catalog())
             });
-        let surface = Arc::new(Surface::new(Offer::all(servers.collect()), self.view(&settings)));
+        let surface = Arc::new(Surface::with_skills(
+            Offer::all(servers.collect()),
+            settings.skills.clone(),
+            self.view(&settings),
+        ));
         *cached = Some((settings, surface.clone()));
         surface
     }

@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use super::approval::relay_approved;
 use super::exchange::Exchange;
-use super::meta_tools;
 use super::relay::relay;
+use super::{meta_tools, resource_tools};
 use crate::catalog::ListKind;
 use crate::config::Filter;
 use crate::meter::{Declared, MeteredCall};
@@ -94,6 +94,8 @@ pub(super) async fn run(exchange: &Exchange, tool: &Tool, params: Json, route: R
     }
     let target = Target::new(session.servers[tool.server].name(), CallKind::Tool, &tool.name);
     let metered = exchange.begin_metering(target, exchange.arguments()).await;
+    let resolves_links =
+        session.resolves_links() && !matches!(route, Route::Script) && tool.app_uri().is_none();
     let (metered, cut) = match route {
         Route::Direct => (metered, tool.cut.clone()),
         Route::Wrapped { arguments, filter: None } => {
@@ -112,6 +114,12 @@ pub(super) async fn run(exchange: &Exchange, tool: &Tool, params: Json, route: R
         relay_approved(exchange, tool, params).await
     } else {
         relay(exchange, tool.server, Some(params)).await
+    };
+    let outcome = match outcome {
+        Ok(result) if resolves_links => {
+            Ok(resource_tools::resolve_links(exchange, tool.server, result).await)
+        }
+        outcome => outcome,
     };
     if let Some((arguments, started)) = recorded {
         record(exchange, tool, arguments, &outcome, started);
@@ -150,7 +158,7 @@ fn record(
     });
 }
 
-async fn deliver(
+pub(super) async fn deliver(
     exchange: &Exchange,
     outcome: Outcome,
     cut: Option<Cut>,

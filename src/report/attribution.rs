@@ -45,6 +45,39 @@ pub struct ServerShare {
     pub cumulative: u64,
 }
 
+/// Tools, resources, prompts, skills, and the proxy's own meta-tools.
+#[derive(Debug, Serialize)]
+pub struct KindShare {
+    pub kind: CallKind,
+    pub controlled_by: &'static str,
+    pub costs: &'static str,
+    pub calls: u64,
+    pub definitions: u64,
+    pub carried: u64,
+    pub cumulative: u64,
+}
+
+pub(super) fn by_kind(tools: &[ToolShare]) -> Vec<KindShare> {
+    let mut kinds = BTreeMap::new();
+    for ToolShare { kind, usage, cumulative, .. } in tools {
+        let [controlled_by, costs] = kind.terms();
+        let share = kinds.entry(*kind).or_insert(KindShare {
+            kind: *kind,
+            controlled_by,
+            costs,
+            calls: 0,
+            definitions: 0,
+            carried: 0,
+            cumulative: 0,
+        });
+        share.calls += usage.calls;
+        share.definitions += usage.definitions;
+        share.carried += usage.carried;
+        share.cumulative += cumulative;
+    }
+    kinds.into_values().collect()
+}
+
 #[derive(Default)]
 pub(super) struct Attribution {
     /// How many turns sent each surface.
@@ -56,11 +89,7 @@ pub(super) struct Attribution {
 }
 
 fn target_of(tool: &ToolCost) -> Target {
-    Target::new(
-        &tool.server,
-        if tool.server == Target::PROXY { CallKind::Discovery } else { CallKind::Tool },
-        &tool.name,
-    )
+    Target::new(&tool.server, tool.kind(), &tool.name)
 }
 
 impl Attribution {
@@ -92,6 +121,7 @@ impl Attribution {
             let tokens = scaled(tool.tokens);
             self.tools.entry(target_of(tool)).or_default().definitions += tokens;
             turn.definitions += tokens;
+            turn.skills_in[0] += if tool.kind() == CallKind::Skill { tokens } else { 0 };
         }
         for server in &seen.surface.servers {
             let tokens = scaled(server.instructions);
@@ -102,8 +132,16 @@ impl Attribution {
             let (arguments, results) = (scaled(carried.arguments), scaled(carried.results));
             self.tools.entry(carried.target.clone()).or_default().carried += arguments + results;
             (turn.arguments, turn.results) = (turn.arguments + arguments, turn.results + results);
+            if carried.target.kind == CallKind::Skill {
+                turn.skills_in[2] += arguments;
+                turn.skills_in[3] += results;
+            }
         }
-        Turn { tax: turn.definitions + turn.instructions + turn.arguments + turn.results, ..turn }
+        Turn {
+            tax: turn.definitions + turn.instructions + turn.arguments + turn.results,
+            skills: turn.skills_in.iter().sum(),
+            ..turn
+        }
     }
 
     /// Books what the next request carries that this one did not, and gives the number of those calls.

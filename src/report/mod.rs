@@ -18,11 +18,11 @@ use crate::catalog::ToolCount;
 use crate::config::Mode;
 use crate::store::History;
 use crate::tax::{
-    ConversationKind, Cost, Key, Prices, Replay, SurfaceCost, Target, Timestamp, Turn, TurnSource,
-    WhatIf, has_other_tokenizer,
+    CallKind, ConversationKind, Cost, Key, Prices, Replay, SurfaceCost, Target, Timestamp, Turn,
+    TurnSource, WhatIf, has_other_tokenizer,
 };
 use crate::tokens::Tokenizer;
-use attribution::{Attribution, ServerShare, ToolShare};
+use attribution::{Attribution, KindShare, ServerShare, ToolShare};
 
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
@@ -58,6 +58,7 @@ pub struct Report {
     pub conversations: Vec<ConversationReport>,
     pub by_server: Vec<ServerShare>,
     pub by_tool: Vec<ToolShare>,
+    pub by_kind: Vec<KindShare>,
     pub by_host: Vec<HostShare>,
     /// Tools that turns paid for, and that nothing called.
     pub never_called: Vec<ToolShare>,
@@ -199,10 +200,11 @@ impl Report {
             saving: conversations.iter().map(|conversation| conversation.saving).sum(),
             cost: conversations.iter().map(|conversation| conversation.cost).sum(),
             prices_date: selection.prices.date.clone(),
+            by_kind: attribution::by_kind(&by_tool),
             by_host: by_host(&conversations),
             never_called: by_tool
                 .iter()
-                .filter(|tool| tool.usage.calls == 0 && tool.server != Target::PROXY)
+                .filter(|tool| tool.usage.calls == 0 && tool.kind == CallKind::Tool)
                 .cloned()
                 .collect(),
             conversations,
@@ -289,6 +291,7 @@ fn count_tools<'a>(surfaces: impl Iterator<Item = &'a SurfaceCost>) -> ToolCount
         }
     }
     servers.remove(Target::PROXY);
+    servers.remove(Target::SKILLS);
     servers.into_values().flatten().collect()
 }
 

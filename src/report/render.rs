@@ -20,6 +20,7 @@ pub enum View {
     Server,
     Tool,
     Host,
+    Kind,
 }
 
 impl Report {
@@ -121,6 +122,30 @@ impl Report {
                 }),
             ),
             View::Tool => self.tools_table(self.by_tool.iter()),
+            View::Kind => Table::new(
+                [
+                    "kind",
+                    "controlled by",
+                    "costs",
+                    "calls",
+                    "definitions",
+                    "carried",
+                    "cumulative",
+                    "share",
+                ],
+                self.by_kind.iter().map(|it| {
+                    [
+                        it.kind.name().into(),
+                        it.controlled_by.into(),
+                        it.costs.into(),
+                        it.calls.into(),
+                        it.definitions.into(),
+                        it.carried.into(),
+                        it.cumulative.into(),
+                        self.share(it.cumulative),
+                    ]
+                }),
+            ),
             View::Host => Table::new(
                 ["host", "conversations", "turns", "cumulative", "share"],
                 self.by_host.iter().map(|it| {
@@ -209,6 +234,9 @@ impl Display for Report {
             "\nHeaviest tools\n{}",
             self.tools_table(self.by_tool.iter().take(ROWS_SHOWN))
         )?;
+        if self.by_kind.len() > 1 {
+            write!(out, "\nBy kind\n{}", self.table(View::Kind))?;
+        }
         if self.by_host.len() > 1 {
             write!(out, "\nBy host\n{}", self.table(View::Host))?;
         }

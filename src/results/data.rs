@@ -80,8 +80,17 @@ impl<'a> Table<'a> {
         })
     }
 
-    pub fn rows(&self) -> impl Iterator<Item = csv::StringRecord> + use<'a> {
-        reader(self.text, self.delimiter).into_records().skip(1).flatten()
+    /// Lends each row, so that one buffer serves them all.
+    pub fn try_for_each_row<E>(
+        &self,
+        mut visit: impl FnMut(&csv::StringRecord) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (mut reader, mut row) = (reader(self.text, self.delimiter), csv::StringRecord::new());
+        let _header = reader.read_record(&mut row);
+        while reader.read_record(&mut row).unwrap_or(false) {
+            visit(&row)?;
+        }
+        Ok(())
     }
 }
 

@@ -18,7 +18,7 @@ const LINKS_PASSED: usize = 10;
 pub struct Parts {
     /// Its text blocks and embedded text, a line apart.
     pub text: Option<String>,
-    /// The URI of each embedded text, and its first line in `text`.
+    /// The URI and MIME type of each embedded text, and its first line in `text`.
     pub embedded: Vec<(String, usize)>,
     pub structured: Option<Json>,
     /// Images and the like.
@@ -68,7 +68,7 @@ impl Parts {
             match text {
                 Some(text) if text.is_empty() => {}
                 Some(text) => {
-                    uris.push(fields.get("resource").and_then(|resource| resource.string("uri")));
+                    uris.push(fields.get("resource").and_then(|resource| label(resource)));
                     texts.push(text);
                 }
                 None if kind == "resource_link" => links.push(block),
@@ -100,6 +100,13 @@ impl Parts {
     pub fn beside_text(&self) -> Option<&Json> {
         self.structured.as_ref().filter(|_| self.text.is_some())
     }
+}
+
+fn label(resource: &Json) -> Option<String> {
+    Some(
+        resource.string("uri")?
+            + &resource.string("mimeType").map(|kind| format!(" ({kind})")).unwrap_or_default(),
+    )
 }
 
 pub fn is_error(result: &Json) -> bool {

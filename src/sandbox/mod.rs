@@ -25,7 +25,7 @@ pub enum Program {
     Js(String),
     Grep(String),
     Lines(String),
-    /// JavaScript that may call tools.
+    /// JavaScript that may call tools. Its input, if any, is the JSON of `args`.
     Script(String),
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::codec::FramedRead;
 
 use super::frames::Reports;
@@ -22,7 +22,7 @@ const LONGEST_CODE: usize = 1 << 20;
 const RETIRING_INPUT: usize = 8 << 20;
 
 pub struct Sandbox {
-    limits: SandboxLimits,
+    pub limits: SandboxLimits,
     places: Semaphore,
     /// Each with its caller. Should a script escape its engine, it still meets nobody else's data.
     idle: Mutex<Vec<(Key, Worker)>>,
@@ -61,9 +61,7 @@ impl Sandbox {
             if job.program.code().len() > LONGEST_CODE {
                 return Err(Failure::Thrown("The code is longer than the limit of 1 MiB.".into()));
             }
-            let _place = tokio::time::timeout(self.limits.time.0, self.places.acquire())
-                .await
-                .map_err(|_| Failure::Busy(self.limits.workers.get()))?;
+            let _place = self.take_place().await?;
             let mut worker = self
                 .take(caller)
                 .map_err(|error| Failure::Broken(format!("cannot start a worker: {error}")))?;
@@ -79,6 +77,12 @@ impl Sandbox {
         let label = outcome.as_ref().map_or_else(Failure::label, |_| "ok");
         self.metrics.sandbox_runs.with_label_values(&[language, label]).inc();
         Run { outcome, trace }
+    }
+
+    /// One of `workers`, which a skill's programs take too.
+    pub async fn take_place(&self) -> Result<SemaphorePermit<'_>, Failure> {
+        let place = tokio::time::timeout(self.limits.time.0, self.places.acquire()).await;
+        place.ok().and_then(Result::ok).ok_or(Failure::Busy(self.limits.workers.get()))
     }
 
     fn take(&self, caller: Key) -> io::Result<Worker> {

@@ -28,13 +28,14 @@ const MAX_STEPS: usize = 10_000;
 macro_rules! built_in {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../scenarios/", $name, ".toml")))),*] };
 }
-const BUILT_IN: [(&str, &str); 6] = built_in![
+const BUILT_IN: [(&str, &str); 7] = built_in![
     "late-deliveries",
     "large-result",
     "join",
     "long-conversation",
     "thousand-tools",
-    "small"
+    "small",
+    "procedure"
 ];
 
 #[derive(Deserialize)]
@@ -48,6 +49,8 @@ pub struct Scenario {
     /// The turns are gone through this many times.
     repeat: Option<NonZeroU32>,
     pub servers: IndexMap<String, Spanned<Server>>,
+    #[serde(default)]
+    skills: IndexMap<String, Spanned<Skill>>,
     #[serde(rename = "turns")]
     tasks: Vec<Spanned<Task>>,
     #[serde(skip)]
@@ -76,11 +79,22 @@ pub struct Server {
     pinned_tools: Option<Vec<String>>,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Skill {
+    description: String,
+    body: String,
+    #[serde(default)]
+    files: IndexMap<PathBuf, String>,
+}
+
 /// One message of the user's, and what answers it.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Task {
     pub user: String,
+    /// The procedure that it needs.
+    pub skill: Option<String>,
     #[serde(default)]
     pub steps: Vec<Spanned<Step>>,
     /// An expression over `data`, the array of the steps' values. Without it, the last value is the answer.
@@ -118,6 +132,49 @@ impl Scenario {
             .iter()
             .map(|(name, text)| Self::parse(name.as_ref(), text).expect("it is valid"))
             .collect()
+    }
+
+    pub fn built_in_named(name: &str) -> Result<Self> {
+        let (_, text) = BUILT_IN
+            .iter()
+            .find(|(known, _)| *known == name)
+            .context("there is no such scenario")?;
+        Self::parse(name.as_ref(), text)
+    }
+
+    pub fn has_skills(&self) -> bool {
+        !self.skills.is_empty()
+    }
+
+    /// Gives the folder that it made, if there are any.
+    pub fn write_skills(&self, scratch: &Path) -> Result<Option<PathBuf>> {
+        let folder = scratch.join("skills");
+        for (name, skill) in &self.skills {
+            let Skill { description, body, files } = skill.get_ref();
+            let manifest = (
+                "SKILL.md".into(),
+                format!(
+                    "---\nname: {}\ndescription: {}\n---\n{body}",
+                    json!(name),
+                    json!(description)
+                ),
+            );
+            for (path, text) in files
+                .clone()
+                .into_iter()
+                .chain([manifest])
+                .map(|(path, text)| (Path::new(name).join(path), text))
+            {
+                if !path.components().all(|part| matches!(part, std::path::Component::Normal(_))) {
+                    return Err(self.mistake(
+                        skill,
+                        format_args!("{} must be a path inside the skill", path.display()),
+                    ));
+                }
+                files::write_private(&folder.join(path), text.as_bytes())?;
+            }
+        }
+        Ok(self.has_skills().then_some(folder))
     }
 
     /// A file, or the name of a built-in scenario.
@@ -251,8 +308,9 @@ impl Scenario {
         }
     }
 
-    /// The `servers` table of a `ctxtax.toml`. What a catalogue is to answer is written into `scratch`.
-    pub fn server_tables(&self, scratch: &Path) -> Result<Value> {
+    /// Its servers and skills as in a `ctxtax.toml`. Skills, and what a catalogue is to answer, are
+    /// written into `scratch`.
+    pub fn config(&self, scratch: &Path) -> Result<Value> {
         let (program, mut tables) = (std::env::current_exe()?, json!({}));
         for (place, (name, server)) in self.servers.iter().enumerate() {
             let mut table = json!(server.get_ref());
@@ -282,7 +340,7 @@ impl Scenario {
             }
             tables[name] = table;
         }
-        Ok(tables)
+        Ok(json!({"skills": self.write_skills(scratch)?.map(|folder| [folder]), "servers": tables}))
     }
 
     fn script(&self, server: &str, catalog: &str) -> Result<Script> {

@@ -77,13 +77,17 @@ impl Ledger {
                 Ok(())
             },
         )?;
-        history.calls = calls(&snapshot, since)?;
+        history.calls = calls(&snapshot, since, &history.targets)?;
         history.observed = super::observed::read(&snapshot, since, &surfaces, &history.targets)?;
         Ok(history)
     }
 }
 
-fn calls(snapshot: &Connection, since: Timestamp) -> rusqlite::Result<Vec<Call>> {
+fn calls(
+    snapshot: &Connection,
+    since: Timestamp,
+    targets: &HashMap<Key, Target>,
+) -> rusqlite::Result<Vec<Call>> {
     let sql = "SELECT source, target, conversation, turn, started, ended, arguments, raw, delivered, failed, estimated, overhead,
                       coalesce(unfiltered, raw), doubled
                FROM calls
@@ -94,6 +98,7 @@ fn calls(snapshot: &Connection, since: Timestamp) -> rusqlite::Result<Vec<Call>>
         calls.push(Call {
             source: key(row, 0)?,
             target: key(row, 1)?,
+            kind: targets.get(&key(row, 1)?).map(|target| target.kind).unwrap_or_default(),
             conversation: row.get::<_, Option<i64>>(2)?.map(Key),
             turn: row.get(3)?,
             started: Timestamp(row.get(4)?),
@@ -132,7 +137,7 @@ fn surfaces(snapshot: &Connection) -> rusqlite::Result<HashMap<Key, Arc<SurfaceC
     })?;
     each(
         snapshot,
-        "SELECT surface, server, tool, enabled, tokens FROM surface_tools ORDER BY surface, server, tool",
+        "SELECT surface, server, tool, enabled, tokens FROM surface_tools ORDER BY surface, server IN ('(ctxtax)', '(skills)'), server, tool",
         [],
         |row| {
             let tool = ToolCost {

@@ -1,18 +1,28 @@
 //! `auto`: defer as little as it takes to fit the budget, and nothing if that would not pay.
 
+use std::sync::Arc;
+
 use super::{Offer, Surface, View};
 use crate::config::Mode;
+use crate::skills::Library;
 use crate::text::grouped;
 
 /// Lookups cost turns and tokens of their own, so a smaller saving per turn does not last.
 pub const SMALLEST_SAVING: u64 = 1000;
 
 /// Servers whose `wanted` mode is not `auto` keep theirs.
-pub(super) fn choose(offers: &[Offer], view: View, wanted: &[Mode]) -> Surface {
+pub(super) fn choose(
+    offers: &[Offer],
+    skills: &Arc<Library>,
+    view: View,
+    wanted: &[Mode],
+) -> Surface {
+    let in_modes =
+        |modes: &[Mode]| Surface::in_modes(offers.to_vec(), skills.clone(), view, modes.to_vec());
     let budget = view.presentation.auto_budget;
     let mut modes: Vec<_> =
         wanted.iter().map(|&mode| if mode == Mode::Auto { Mode::AlwaysOn } else { mode }).collect();
-    let always_on = Surface::in_modes(offers.to_vec(), view, modes.clone());
+    let always_on = in_modes(&modes);
     if let Some(profile) = view.profile.filter(|profile| profile.defers) {
         let reason =
             format!("{} defers tools itself, so they are not deferred twice", profile.host.name());
@@ -40,14 +50,12 @@ pub(super) fn choose(offers: &[Offer], view: View, wanted: &[Mode]) -> Surface {
         for &server in &heaviest_first {
             modes[server] = mode;
             still_listed -= std::mem::take(&mut weights[server]);
-            if still_listed <= budget
-                && Surface::in_modes(offers.to_vec(), view, modes.clone()).per_turn() <= budget
-            {
+            if still_listed <= budget && in_modes(&modes).per_turn() <= budget {
                 break 'fitting;
             }
         }
     }
-    let lean = Surface::in_modes(offers.to_vec(), view, modes);
+    let lean = in_modes(&modes);
     let lean_cost = lean.per_turn();
     if lean_cost + SMALLEST_SAVING > full_cost {
         let reason = format!(

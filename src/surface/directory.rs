@@ -9,7 +9,7 @@ use crate::config::Mode;
 use crate::protocol::Json;
 
 /// Hosts cut a description near 4,000 characters. This leaves room for its own text.
-const PAGE_BYTES: usize = 3600;
+pub(super) const PAGE_BYTES: usize = 3600;
 const TOPICS_SHOWN: usize = 6;
 /// Words in tool names that say nothing of what a server is for.
 const COMMON_WORDS: [&str; 10] =

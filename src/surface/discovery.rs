@@ -3,7 +3,7 @@
 use indexmap::IndexSet;
 use serde_json::json;
 
-use super::{Surface, Tool};
+use super::{MetaTool, Surface, Tool};
 use crate::catalog::search::{Document, Index};
 use crate::catalog::{self, Detail};
 use crate::config::Mode;
@@ -40,12 +40,18 @@ impl Surface {
         self.tools.iter().filter(|tool| tool.is_discoverable())
     }
 
-    /// Built on first use, which can take a moment.
+    /// The tools, then the skills. Built on first use, which can take a moment.
     pub fn index(&self) -> &Index {
         self.index.get_or_init(|| {
             Index::new(
                 self.discoverable()
                     .map(|tool| Document::new(&tool.served_name, &tool.definition))
+                    .chain(self.skills.skills.values().map(|skill| {
+                        Document::new(
+                            &skill.name,
+                            &json!({"description": skill.description}).into(),
+                        )
+                    }))
                     .collect(),
             )
         })
@@ -88,32 +94,47 @@ impl Surface {
 
     pub fn search(&self, query: &Query, similarities: Option<&[f32]>) -> Json {
         let tools: Vec<_> = self.discoverable().collect();
-        let admits = |index: usize| query.server.is_none_or(|server| tools[index].server == server);
-        let found: Vec<_> = self
-            .index()
-            .rank(&query.text, similarities, query.limit, admits)
-            .into_iter()
-            .map(|index| tools[index])
-            .collect();
-        let lines: Vec<_> = found
-            .iter()
-            .enumerate()
-            .map(|(place, tool)| {
-                self.signature(tool, if place == 0 { Detail::Full } else { Detail::Brief })
-            })
-            .collect();
+        let lists_tools = self.meta_tool(MetaTool::Describe.name()).is_some();
+        let admits = |index: usize| match tools.get(index) {
+            Some(tool) => lists_tools && query.server.is_none_or(|server| tool.server == server),
+            None => query.server.is_none(),
+        };
+        let found = self.index().rank(&query.text, similarities, query.limit, admits);
+        let entry = |(place, &index): (usize, &usize)| match tools.get(index) {
+            Some(tool) => (
+                &tool.served_name,
+                self.signature(tool, if place == 0 { Detail::Full } else { Detail::Brief }),
+            ),
+            None => {
+                let skill = &self.skills.skills[index - tools.len()];
+                (
+                    &skill.name,
+                    format!(
+                        "[skill, for load_skill] {}",
+                        text::clip(&skill.line(), if place == 0 { 600 } else { 200 })
+                    ),
+                )
+            }
+        };
+        let (names, lines): (Vec<_>, Vec<_>) = found.iter().enumerate().map(entry).unzip();
         let text = match lines.is_empty() {
+            true if !lists_tools => "No skill matches. Try other words.".to_owned(),
             true => format!(
                 "No tool matches. Try other words, or describe_tools with a server's name: {}",
                 text::clip(&self.server_labels(), 1000)
             ),
-            false if self.instructions_of(found[0].server).is_some() => {
+            false
+                if tools
+                    .get(found[0])
+                    .and_then(|first| self.instructions_of(first.server))
+                    .is_some() =>
+            {
                 lines.join("\n")
                     + "\nThe first one's server has instructions; describe_tools gives them."
             }
             false => lines.join("\n"),
         };
-        let names: Vec<_> = found.iter().map(|tool| &tool.served_name).collect();
+
         Answer::text(&text).with_at(&[meta::KEY, meta::MATCHES], &Json::of(&names))
     }
 

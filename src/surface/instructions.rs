@@ -2,6 +2,7 @@
 
 use super::{Offer, Surface};
 use crate::config::Mode;
+use crate::tax::Target;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Instructions {
@@ -24,7 +25,16 @@ impl Instructions {
             let heading = offer.prefix.as_ref().map(|prefix| format!("# {prefix}\n"));
             Some((offer.name.clone(), heading.unwrap_or_default() + &text))
         };
-        Self { sections: offers.filter_map(section).collect() }
+        let pasted =
+            surface.skills.skills.values().filter(|_| surface.view.presentation.skills_in_prompt);
+        let pasted =
+            pasted.map(|skill| skill.body.clone()).reduce(|all, next| all + "\n\n" + &next);
+        Self {
+            sections: offers
+                .filter_map(section)
+                .chain(pasted.map(|text| (Target::SKILLS.to_owned(), text)))
+                .collect(),
+        }
     }
 
     pub fn text(&self) -> Option<String> {

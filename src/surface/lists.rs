@@ -2,9 +2,10 @@
 
 use std::collections::HashSet;
 
-use super::Offer;
+use super::{Offer, Surface};
 use crate::catalog::ListKind;
 use crate::protocol::Json;
+use crate::skills::Skill;
 
 /// Leads the URI of a resource whose own URI an earlier server has taken.
 const ALIAS_SCHEME: &str = "ctxtax://";
@@ -28,7 +29,7 @@ pub fn merge(offers: &[Offer], kind: ListKind) -> Vec<Listed> {
                 Some(_) if taken.insert(&item.key) => item.key.clone(),
                 // An app's resource must keep its scheme; it is routed by the tool last called.
                 Some(_) if item.key.starts_with("ui://") => continue,
-                Some(prefix) => format!("{ALIAS_SCHEME}{prefix}/{}", item.key),
+                Some(_) => alias(offer, &item.key),
                 None => item.key.clone(),
             };
             let served = if served_key == item.key {
@@ -40,6 +41,26 @@ pub fn merge(offers: &[Offer], kind: ListKind) -> Vec<Listed> {
         }
     }
     merged
+}
+
+impl Surface {
+    /// Each skill under its name as a prompt, which gives way to a server's prompt.
+    pub fn skill_prompts(&self) -> impl Iterator<Item = (String, &Skill)> {
+        let prompts = if self.skills.skills.is_empty() {
+            Vec::new()
+        } else {
+            merge(&self.offers, ListKind::Prompts)
+        };
+        let name = move |skill: &Skill| {
+            let is_taken = prompts.iter().any(|prompt| prompt.served_key == skill.name);
+            if is_taken { format!("skill__{}", skill.name) } else { skill.name.clone() }
+        };
+        self.skills.skills.values().map(move |skill| (name(skill), skill))
+    }
+}
+
+pub fn alias(offer: &Offer, uri: &str) -> String {
+    format!("{ALIAS_SCHEME}{}/{uri}", offer.label())
 }
 
 /// The server and the own URI behind an alias.

@@ -5,6 +5,8 @@ use serde_json::{Value, json};
 use super::{Exposure, Offer, Tool, View, directory};
 use crate::config::Mode;
 use crate::protocol::Json;
+use crate::skills::Library;
+use crate::tax::Target;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MetaTool {
@@ -14,16 +16,24 @@ pub enum MetaTool {
     CallReadOnly,
     RunCode,
     QueryResult,
+    LoadSkill,
+    RunSkillScript,
+    ListResources,
+    ReadResource,
 }
 
 impl MetaTool {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 10] = [
         Self::Search,
         Self::Describe,
         Self::Call,
         Self::CallReadOnly,
         Self::RunCode,
         Self::QueryResult,
+        Self::LoadSkill,
+        Self::RunSkillScript,
+        Self::ListResources,
+        Self::ReadResource,
     ];
 
     pub fn name(self) -> &'static str {
@@ -34,12 +44,35 @@ impl MetaTool {
             Self::CallReadOnly => "call_readonly_tool",
             Self::RunCode => "run_code",
             Self::QueryResult => "query_result",
+            Self::LoadSkill => "load_skill",
+            Self::RunSkillScript => "run_skill_script",
+            Self::ListResources => "list_resources",
+            Self::ReadResource => "read_resource",
+        }
+    }
+
+    /// What its definition is charged to.
+    pub fn server(self) -> &'static str {
+        if matches!(self, Self::LoadSkill | Self::RunSkillScript) {
+            Target::SKILLS
+        } else {
+            Target::PROXY
         }
     }
 
     /// Those that the settings call for. The servers' tools have to do without their names.
-    pub(super) fn in_use(offers: &[Offer], modes: &[Mode], view: &View) -> Vec<Self> {
+    pub(super) fn in_use(
+        offers: &[Offer],
+        skills: &Library,
+        modes: &[Mode],
+        view: &View,
+    ) -> Vec<Self> {
+        let has_skills = skills.is_configured && !view.presentation.skills_in_prompt;
         let is_in_use = |tool: &Self| match tool {
+            Self::LoadSkill | Self::RunSkillScript => has_skills,
+            Self::ListResources | Self::ReadResource => view.presentation.resource_tools,
+            Self::QueryResult if has_skills || view.presentation.resource_tools => true,
+            Self::Search if has_skills && skill_lines(skills).is_none() => true,
             Self::Search | Self::Describe => modes.iter().any(|mode| *mode != Mode::AlwaysOn),
             Self::Call | Self::CallReadOnly => {
                 modes.iter().any(|mode| matches!(mode, Mode::Deferred | Mode::Search))
@@ -55,15 +88,25 @@ impl MetaTool {
     }
 
     fn define(self, description: &str, properties: Value, required: &str) -> Json {
-        let schema = json!({"type": "object", "properties": properties, "required": [required]});
-        let annotations = json!({"readOnlyHint": !matches!(self, Self::Call | Self::RunCode)});
+        let mut schema = json!({"type": "object", "properties": properties});
+        if !required.is_empty() {
+            schema["required"] = required.split(' ').collect();
+        }
+        let annotations = json!({"readOnlyHint": !matches!(self, Self::Call | Self::RunCode | Self::RunSkillScript)});
         json!({"name": self.name(), "description": description, "inputSchema": schema, "annotations": annotations}).into()
     }
+}
+
+/// `None` if they are too many for a description.
+fn skill_lines(skills: &Library) -> Option<String> {
+    let lines: String = skills.skills.values().map(|skill| format!("\n{}", skill.line())).collect();
+    (lines.len() <= directory::PAGE_BYTES).then_some(lines)
 }
 
 pub(super) fn definitions(
     in_use: &[MetaTool],
     offers: &[Offer],
+    skills: &Library,
     modes: &[Mode],
     tools: &[Tool],
     view: &View,
@@ -75,6 +118,7 @@ pub(super) fn definitions(
     let text = json!({"type": "string"});
     let mut call =
         json!({"name": text, "arguments": {"type": "object", "additionalProperties": true}});
+    let query = json!({"handle": text, "jq": text, "js": text, "grep": text, "lines": text});
     let mut filtering = "";
     if view.presentation.filter {
         (call["jq"], call["js"]) = (text.clone(), text.clone());
@@ -83,6 +127,16 @@ pub(super) fn definitions(
     }
     let define = |tool: MetaTool| {
         match tool {
+        MetaTool::Search if !in_use.contains(&MetaTool::Describe) => tool.define("Find skills by what they do.", json!({"query": text, "limit": {"type": "integer"}}), "query"),
+        MetaTool::LoadSkill => {
+            let listed = skill_lines(skills).unwrap_or_else(|| format!(" {}, which search_tools finds.", skills.skills.len()));
+            tool.define(&format!("Read a skill before a task it fits, or one of its files. Skills:{listed}"), json!({"name": text, "file": text}), "name")
+        }
+        MetaTool::RunSkillScript => tool.define("Run a skill's script.", json!({"name": text, "script": text, "args": {"type": "array", "items": text}}), "name script"),
+        MetaTool::ListResources => tool.define("List or search resources.", json!({"query": text, "cursor": text}), ""),
+        MetaTool::ReadResource => tool.define("Read a resource or link.", json!({"uri": text}), "uri"),
+        // A preview says the rest. With filters on, `call_tool` refers to the longer text.
+        MetaTool::QueryResult if !view.presentation.filter => tool.define("Query a held result.", query.clone(), "handle"),
         MetaTool::Search => {
             let (runner, naming) = match calls_by_name {
                 true => ("call_tool", if offers.len() > 1 { ", named server__tool" } else { "" }),
@@ -108,7 +162,7 @@ pub(super) fn definitions(
         ),
         MetaTool::QueryResult => tool.define(
             "Query a held result by its handle. Give one of: jq; js (an expression or body over the parsed `data` or raw `text`); grep (regex); lines (\"1-40\").",
-            json!({"handle": text, "jq": text, "js": text, "grep": text, "lines": text}),
+            query.clone(),
             "handle",
         ),
     }

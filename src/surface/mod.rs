@@ -8,6 +8,7 @@ mod discovery;
 mod instructions;
 mod lists;
 mod meta_tools;
+mod resource_index;
 mod script_names;
 mod tool;
 
@@ -18,7 +19,7 @@ pub use auto::SMALLEST_SAVING;
 pub use cost::ENTRY_NAME;
 pub use discovery::Answer;
 pub use instructions::Instructions;
-pub use lists::{merge, resolve_alias};
+pub use lists::{alias, merge, resolve_alias};
 pub use meta_tools::MetaTool;
 pub use script_names::script_path;
 pub use tool::{Cut, Exposure, Tool};
@@ -28,6 +29,7 @@ use crate::catalog::{Catalog, ListKind, Policy, names};
 use crate::config::{Mode, Presentation};
 use crate::profiles::Profile;
 use crate::protocol::{Era, Json};
+use crate::skills::Library;
 use crate::tokens::Tokenizer;
 
 /// One server's part, as of now.
@@ -59,6 +61,7 @@ pub struct View {
 #[derive(Debug)]
 pub struct Surface {
     pub offers: Vec<Offer>,
+    pub skills: Arc<Library>,
     pub view: View,
     /// Each server's, with `auto` resolved.
     pub modes: Vec<Mode>,
@@ -137,6 +140,15 @@ impl View {
 
 impl Surface {
     pub fn new(offers: Vec<Offer>, view: View) -> Self {
+        Self::with_skills(offers, Arc::default(), view)
+    }
+
+    #[must_use]
+    pub fn seen_as(&self, view: View) -> Self {
+        Self::with_skills(self.offers.clone(), self.skills.clone(), view)
+    }
+
+    pub fn with_skills(offers: Vec<Offer>, skills: Arc<Library>, view: View) -> Self {
         let wanted: Vec<_> = offers
             .iter()
             .map(|offer| {
@@ -144,15 +156,15 @@ impl Surface {
             })
             .collect();
         if wanted.contains(&Mode::Auto) {
-            auto::choose(&offers, view, &wanted)
+            auto::choose(&offers, &skills, view, &wanted)
         } else {
-            Self::in_modes(offers, view, wanted)
+            Self::in_modes(offers, skills, view, wanted)
         }
     }
 
-    fn in_modes(offers: Vec<Offer>, view: View, modes: Vec<Mode>) -> Self {
+    fn in_modes(offers: Vec<Offer>, skills: Arc<Library>, view: View, modes: Vec<Mode>) -> Self {
         let (mut tools, mut enabled_by_name) = (Vec::new(), HashMap::new());
-        let in_use = MetaTool::in_use(&offers, &modes, &view);
+        let in_use = MetaTool::in_use(&offers, &skills, &modes, &view);
         for (server, offer) in offers.iter().enumerate() {
             let Some(catalog) = &offer.catalog else { continue };
             for item in catalog.items(ListKind::Tools) {
@@ -175,7 +187,7 @@ impl Surface {
                 tools.push(tool);
             }
         }
-        let meta_tools = meta_tools::definitions(&in_use, &offers, &modes, &tools, &view);
+        let meta_tools = meta_tools::definitions(&in_use, &offers, &skills, &modes, &tools, &view);
         let in_full = tools
             .iter()
             .filter(|tool| tool.exposure == Exposure::Listed)
@@ -184,6 +196,7 @@ impl Surface {
             Json::array(meta_tools.iter().map(|(_, definition)| definition).chain(in_full));
         Self {
             offers,
+            skills,
             view,
             modes,
             reason: None,
@@ -222,7 +235,8 @@ impl Surface {
     pub fn mode_name(&self) -> &'static str {
         match self.modes.split_first() {
             Some((first, rest)) if rest.iter().all(|mode| mode == first) => first.name(),
-            _ => "mixed",
+            Some(_) => "mixed",
+            None => Mode::AlwaysOn.name(),
         }
     }
 }

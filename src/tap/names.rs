@@ -91,6 +91,9 @@ fn behind_proxy(server: &str, tool: &str) -> Target {
     let is_meta =
         |meta: &MetaTool| meta.name() == tool && (is_ours || *meta == MetaTool::QueryResult);
     match names::split(tool).filter(|_| is_ours) {
+        _ if is_ours && [MetaTool::LoadSkill, MetaTool::RunSkillScript].iter().any(is_meta) => {
+            Target::new(Target::SKILLS, CallKind::Skill, tool)
+        }
         _ if MetaTool::ALL.iter().any(is_meta) => {
             Target::new(Target::PROXY, CallKind::Discovery, tool)
         }

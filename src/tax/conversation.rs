@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Call, Key, RequestFacts, SurfaceCost, Timeline, Timestamp};
+use super::{Call, CallKind, Key, RequestFacts, SurfaceCost, Timeline, Timestamp};
 
 /// The highest turn that a host may declare. Skipped numbers are turns too, so one request could
 /// otherwise ask for billions of them.
@@ -55,6 +55,8 @@ struct Carried {
     overhead: u64,
     /// What always-on would carry instead.
     baseline: u64,
+    /// The part of the arguments, and of the results, that is of skills.
+    of_skills: [u64; 2],
 }
 
 impl std::ops::AddAssign for Carried {
@@ -63,6 +65,7 @@ impl std::ops::AddAssign for Carried {
         self.results += more.results;
         self.overhead += more.overhead;
         self.baseline += more.baseline;
+        self.of_skills = [0, 1].map(|part| self.of_skills[part] + more.of_skills[part]);
     }
 }
 
@@ -77,6 +80,10 @@ pub struct Turn {
     pub tax: u64,
     /// The part of the carried tokens that the mode caused.
     pub discovery: u64,
+    /// The part of the tax that is of skills, and how it divides among those four.
+    pub skills: u64,
+    #[serde(skip)]
+    pub skills_in: [u64; 4],
     /// What always-on would have paid instead: nothing, if the turn only used meta-tools.
     pub always_on: u64,
     /// How many calls this turn made.
@@ -108,6 +115,11 @@ impl Step {
                 results: call.delivered,
                 overhead: call.overhead,
                 baseline: call.always_on(),
+                of_skills: if call.kind == CallKind::Skill {
+                    [call.arguments, call.delivered]
+                } else {
+                    [0; 2]
+                },
             },
             is_only_discovery: call.is_discovery(),
         }
@@ -220,6 +232,18 @@ impl Conversation {
 }
 
 impl Turn {
+    /// Definitions, instructions, arguments and results without skills, and then skills.
+    pub fn by_kind(&self) -> [u64; 5] {
+        let [definitions, instructions, arguments, results] = self.skills_in;
+        [
+            self.definitions - definitions,
+            self.instructions - instructions,
+            self.arguments - arguments,
+            self.results - results,
+            self.skills,
+        ]
+    }
+
     /// Equal where a prompt cache holds. A host that defers loads tools without voiding it.
     pub(super) fn surfaces_key(&self) -> Vec<(usize, u64)> {
         let defers = |surface: &SurfaceCost| surface.profile.is_some() && surface.deferred == 0;
@@ -230,7 +254,13 @@ impl Turn {
     }
 
     fn new(surfaces: Vec<Arc<SurfaceCost>>, carried: Carried) -> Self {
-        let Carried { arguments, results, overhead: discovery, baseline } = carried;
+        let Carried { arguments, results, overhead: discovery, baseline, of_skills } = carried;
+        let skills_in = [
+            surfaces.iter().map(|surface| surface.of_skills()).sum(),
+            0,
+            of_skills[0],
+            of_skills[1],
+        ];
         let always_on = surfaces.iter().map(|surface| surface.always_on).sum::<u64>() + baseline;
         let definitions = surfaces.iter().map(|surface| surface.definitions).sum();
         let instructions = surfaces.iter().map(|surface| surface.instructions).sum();
@@ -242,6 +272,8 @@ impl Turn {
             results,
             tax,
             discovery,
+            skills: skills_in.iter().sum(),
+            skills_in,
             always_on,
             calls: 0,
             observed: None,

@@ -76,12 +76,14 @@ pub struct ToolCost {
     pub tokens: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum CallKind {
+    #[default]
     Tool,
     Resource,
     Prompt,
+    Skill,
     /// A meta-tool call that reached no server.
     Discovery,
 }
@@ -100,6 +102,8 @@ pub struct Target {
 pub struct Call {
     pub source: Key,
     pub target: Key,
+    /// That of its target.
+    pub kind: CallKind,
     /// The declared conversation and turn.
     pub conversation: Option<Key>,
     pub turn: Option<u32>,
@@ -123,7 +127,24 @@ pub struct Call {
 impl SurfaceCost {
     /// The servers' own tools, without the meta-tools.
     pub fn offered_tools(&self) -> impl Iterator<Item = &ToolCost> + Clone {
-        self.tools.iter().filter(|tool| tool.server != Target::PROXY)
+        self.tools.iter().filter(|tool| tool.kind() == CallKind::Tool)
+    }
+
+    /// What idle skills add to its definitions.
+    pub fn of_skills(&self) -> u64 {
+        // They stand at the end, so a long list is not gone through on every turn.
+        let own = self.tools.iter().rev().take_while(|tool| tool.kind() != CallKind::Tool);
+        own.filter(|tool| tool.kind() == CallKind::Skill).map(|tool| tool.tokens).sum()
+    }
+}
+
+impl ToolCost {
+    pub fn kind(&self) -> CallKind {
+        match self.server.as_str() {
+            Target::PROXY => CallKind::Discovery,
+            Target::SKILLS => CallKind::Skill,
+            _ => CallKind::Tool,
+        }
     }
 }
 
@@ -183,14 +204,26 @@ impl Key {
 }
 
 impl CallKind {
-    const ALL: [Self; 4] = [Self::Tool, Self::Resource, Self::Prompt, Self::Discovery];
+    const ALL: [Self; 5] = [Self::Tool, Self::Resource, Self::Prompt, Self::Skill, Self::Discovery];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Tool => "tool",
             Self::Resource => "resource",
             Self::Prompt => "prompt",
+            Self::Skill => "skill",
             Self::Discovery => "discovery",
+        }
+    }
+
+    /// Who starts its use, and when it costs.
+    pub fn terms(self) -> [&'static str; 2] {
+        match self {
+            Self::Tool => ["the model", "every turn"],
+            Self::Resource => ["the application", "from the turn it is read"],
+            Self::Prompt => ["the user", "from the turn it is started"],
+            Self::Skill => ["the model or the user", "a line every turn; the rest once loaded"],
+            Self::Discovery => ["the model", "meta-tools every turn; lookups once made"],
         }
     }
 
@@ -204,6 +237,8 @@ impl Target {
     pub const UNLISTED: &str = "(unlisted)";
     /// Stands for the server of the meta-tools.
     pub const PROXY: &str = "(ctxtax)";
+    /// Stands for the server of the configured skills.
+    pub const SKILLS: &str = "(skills)";
 
     pub fn new(server: &str, kind: CallKind, name: &str) -> Self {
         Self { server: server.to_owned(), kind, name: name.to_owned() }
@@ -217,6 +252,7 @@ impl Target {
     pub fn label(&self) -> String {
         match self.kind {
             CallKind::Tool | CallKind::Discovery => self.name.clone(),
+            CallKind::Skill => format!("(skill) {}", self.name).trim_end().to_owned(),
             CallKind::Resource => "(resources)".to_owned(),
             CallKind::Prompt => format!("(prompt) {}", self.name),
         }

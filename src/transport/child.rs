@@ -38,6 +38,17 @@ pub struct Pipes {
 
 impl Child {
     pub fn spawn(program: &Program) -> Result<(Self, Pipes), String> {
+        Self::start(program, Command::new(&program.command))
+    }
+
+    /// It gets only the variables that `program` names.
+    pub fn spawn_without_environment(program: &Program) -> Result<(Self, Pipes), String> {
+        let mut command = Command::new(&program.command);
+        command.env_clear();
+        Self::start(program, command)
+    }
+
+    fn start(program: &Program, mut command: Command) -> Result<(Self, Pipes), String> {
         let depth =
             std::env::var(DEPTH_VARIABLE).ok().and_then(|depth| depth.parse().ok()).unwrap_or(0u32);
         if depth >= MAX_DEPTH {
@@ -45,7 +56,6 @@ impl Child {
                 "ctxtax is nested {depth} deep; does its config list ctxtax itself?"
             ));
         }
-        let mut command = Command::new(&program.command);
         command.args(&program.args).env_remove(TOKEN_VARIABLE).envs(&program.env);
         command.env(DEPTH_VARIABLE, (depth + 1).to_string()).kill_on_drop(true);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());

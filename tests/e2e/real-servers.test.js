@@ -181,3 +181,16 @@ test("a real server over HTTP+SSE is found, measured and called", async (t) => {
   const client = await connect(t, ["--url", `${upstream}/sse`], env);
   assert.match(textOf(await client.callTool({ name: "echo", arguments: { message: "over SSE" } })), /over SSE/);
 });
+
+test("a host that has only tools reads a templated resource", async (t) => {
+  const client = await connect(t, ["--resource-tools", "--", process.execPath, npmServer("server-everything")], scratch(t).env);
+  const call = (name, args) => client.callTool({ name, arguments: args });
+  const read = async (uri) => (await call("read_resource", { uri })).content[0].resource;
+
+  const [template] = textOf(await call("list_resources", { query: "dynamic text" })).match(/demo:\S*text\S*\{\w+\}/);
+  const { text, mimeType } = await read(template.replace(/\{.*\}/, "7"));
+  assert.match(text, /Resource 7: This is a plaintext resource/);
+  assert.equal(mimeType, "text/plain");
+  const link = (await call("get-resource-links", { count: 2 })).content.find((block) => block.uri?.includes("text"));
+  assert.match((await read(link.uri)).text, /plaintext resource/);
+});

@@ -108,6 +108,9 @@ impl<'js> Prelude<'js> {
         let globals = self.ctx.globals();
         if tools.is_some() {
             self.call::<()>("offerTools", ())?;
+            if !input.is_empty() {
+                globals.set("args", self.parse(input)?)?;
+            }
         } else {
             globals.set("text", input)?;
             globals.set("data", self.value_of(input)?)?;
@@ -187,11 +190,11 @@ impl<'js> Prelude<'js> {
         let key = |name: &String| Atom::from_str(self.ctx.clone(), name);
         let keys = table.columns.iter().map(key).collect::<Result<Vec<_>>>()?;
         let rows = Array::new(self.ctx.clone())?;
-        for (index, row) in table.rows().enumerate() {
+        table.try_for_each_row(|row| {
             let object = Object::new(self.ctx.clone())?;
-            keys.iter().zip(&row).try_for_each(|(key, cell)| object.set(key.clone(), cell))?;
-            rows.set(index, object)?;
-        }
+            keys.iter().zip(row).try_for_each(|(key, cell)| object.set(key.clone(), cell))?;
+            rows.set(rows.len(), object)
+        })?;
         Ok(rows.into_value())
     }
 }

@@ -17,19 +17,26 @@ pub(super) fn value_of(input: &str) -> Val {
     }
 }
 
+/// All cells share one buffer, which saves three allocations a row.
 fn rows(table: &Table) -> Val {
     let keys: Vec<_> = table.columns.iter().map(|name| shared(name.as_bytes())).collect();
-    let object = |row: csv::StringRecord| {
-        let (cells, spans) = (
-            Bytes::copy_from_slice(row.as_slice().as_bytes()),
-            (0..).map_while(|it| row.range(it)),
-        );
-        let mut members = Map::with_capacity_and_hasher(keys.len(), Default::default());
-        members
-            .extend(keys.iter().cloned().zip(spans.map(|span| Val::utf8_str(cells.slice(span)))));
+    let (mut buffer, mut spans, mut widths) = (Vec::new(), Vec::new(), Vec::new());
+    let Ok(()) = table.try_for_each_row::<std::convert::Infallible>(|row| {
+        widths.push(row.len());
+        for cell in row {
+            spans.push(buffer.len()..buffer.len() + cell.len());
+            buffer.extend_from_slice(cell.as_bytes());
+        }
+        Ok(())
+    });
+    let buffer = Bytes::from(buffer);
+    let mut cells = spans.into_iter().map(|span| Val::utf8_str(buffer.slice(span)));
+    let object = |width: usize| {
+        let mut members = Map::with_capacity_and_hasher(width, Default::default());
+        members.extend(keys.iter().cloned().zip(cells.by_ref().take(width)));
         Val::obj(members)
     };
-    table.rows().map(object).collect()
+    widths.into_iter().map(object).collect()
 }
 
 fn shared(text: &[u8]) -> Val {
