@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader, Lines, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -12,18 +12,19 @@ use tempfile::TempDir;
 use crate::protocol::{Json, Message, Outcome, Revision, RpcError, meta, method};
 use crate::report::{Report, Selection};
 use crate::scenario::TASK_KEY;
-use crate::store::Ledger;
+use crate::store::{Ledger, Place};
 use crate::tax::Timestamp;
 
 const MAX_DEPTH: usize = 512;
 
 /// Its ledger and held results are in a temporary folder, so the user's stay as they are.
 pub struct Driver {
-    process: Child,
+    // Dropped in this order, so that the proxy has ended before its folder goes.
     input: ChildStdin,
     output: Lines<BufReader<ChildStdout>>,
+    process: Awaited,
     _folder: TempDir,
-    ledger: PathBuf,
+    ledger: Place,
     started: Timestamp,
     last_id: u64,
     conversation: String,
@@ -34,6 +35,14 @@ pub struct Driver {
     pub tools: Vec<Json>,
 }
 
+struct Awaited(Child);
+
+impl Drop for Awaited {
+    fn drop(&mut self) {
+        self.0.wait().ok();
+    }
+}
+
 impl Driver {
     /// Starts `program proxy` with this JSON or TOML config and these flags, and lists its tools.
     /// With a `ledger`, that is written instead of a temporary one.
@@ -42,26 +51,26 @@ impl Driver {
         config: &str,
         flags: &[impl AsRef<OsStr>],
         conversation: &str,
-        ledger: Option<&Path>,
+        ledger: Option<&Place>,
     ) -> Result<Self> {
         let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
         std::fs::write(folder.path().join("config"), config)?;
         let mut command = Command::new(program);
         command.args(["proxy", "--no-cache"]).args(flags);
-        let ledger = ledger.map_or_else(|| folder.path().join("ledger.sqlite"), Path::to_owned);
+        let ledger =
+            ledger.cloned().unwrap_or_else(|| Place::File(folder.path().join("ledger.sqlite")));
         command
             .arg("--config")
             .arg(folder.path().join("config"))
             .arg("--held")
             .arg(folder.path().join("held.sqlite"))
-            .arg("--ledger")
-            .arg(&ledger);
+            .env("CTXTAX_LEDGER", ledger.in_full());
         command.env("CTXTAX_LOG", "ctxtax=warn").stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut process = command.spawn().context("cannot start the proxy")?;
         let (input, output) =
             process.stdin.take().zip(process.stdout.take()).expect("both were piped");
         let mut driver = Self {
-            process,
+            process: Awaited(process),
             input,
             output: BufReader::new(output).lines(),
             _folder: folder,
@@ -126,11 +135,9 @@ impl Driver {
     pub fn finish(self) -> Result<Report> {
         let Self { mut process, input, _folder, ledger, started, conversation, .. } = self;
         drop(input);
-        ensure!(process.wait()?.success(), "the proxy failed");
-        let history = Ledger::open(&ledger)?.history(started)?;
-        Ok(Report::new(
-            history,
-            &Selection { conversation: Some(conversation), ..Selection::default() },
-        ))
+        ensure!(process.0.wait()?.success(), "the proxy failed");
+        let selection =
+            Selection { since: started, conversation: Some(conversation), ..Selection::default() };
+        Report::read(&mut Ledger::open(&ledger)?, &selection)
     }
 }

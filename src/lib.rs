@@ -59,6 +59,7 @@ mod driver;
 mod advise;
 mod bench;
 mod demo;
+mod web;
 
 mod cli;
 

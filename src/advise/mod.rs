@@ -10,20 +10,23 @@ mod write;
 use serde::Serialize;
 
 pub use plan::Plan;
-pub use write::config_text;
+pub use write::{add_servers, config_text};
 
 use crate::catalog::Item;
 use crate::catalog::ListKind;
-use crate::measure::Gathered;
+use crate::config::{Mode, Presentation};
+use crate::measure::{Gathered, Texts};
 use crate::profiles::Profile;
 use crate::report::Report;
-use crate::text::{counted, grouped};
+use crate::text::grouped;
 use crate::tokens::Tokenizer;
 use plan::Planner;
 use usage::Usage;
 
 /// The evidence names at most this many tools.
 const NAMES_SHOWN: usize = 6;
+/// In tokens. A longer instruction file most likely holds procedures.
+const LONGEST_INSTRUCTIONS: u64 = 3000;
 
 #[derive(Serialize)]
 pub struct Advice {
@@ -69,18 +72,51 @@ struct Subject<'a> {
     turns: u64,
 }
 
+/// What is to be advised on.
+pub struct Setting<'a> {
+    pub servers: &'a [Gathered],
+    /// Otherwise only their names and sizes are real.
+    pub knows_definitions: bool,
+    pub texts: &'a Texts,
+    /// As the config has it now.
+    pub presentation: Presentation,
+    pub profile: Option<Profile>,
+    pub tokenizer: Tokenizer,
+}
+
 impl Advice {
-    pub fn new(
-        servers: &[Gathered],
-        report: &Report,
-        profile: Option<Profile>,
-        tokenizer: Tokenizer,
-    ) -> Self {
+    pub fn new(setting: &Setting, report: &Report) -> Self {
+        let &Setting { servers, knows_definitions, texts, presentation, profile, tokenizer } =
+            setting;
         let usage = Usage::new(servers, report, tokenizer);
         let planner = Planner::new(servers, &usage, profile, tokenizer);
         let (plan, mut findings) = planner.advise();
+        findings.retain(|finding| match finding.kind {
+            "filter" => !presentation.filter,
+            "mode" => plan.mode == Mode::AlwaysOn || plan.mode != presentation.mode,
+            "pin" => !servers.iter().any(|it| {
+                finding.server.as_ref() == Some(&it.name) && it.policy.pins(&finding.tools[0])
+            }),
+            _ => true,
+        });
         findings.extend(usage.findings());
-        for server in servers {
+        findings.extend(
+            texts.instruction_files.iter().filter(|file| file.tokens > LONGEST_INSTRUCTIONS).map(
+                |file| {
+                    let change = format!(
+                        "Move what only some tasks need from {} into skills",
+                        file.path.display()
+                    );
+                    let evidence = format!("every turn pays its {} tokens", grouped(file.tokens));
+                    Finding {
+                        suggestion: true,
+                        fixed_in: "prompt",
+                        ..Finding::for_config(design::PROCEDURE, 0, change, evidence)
+                    }
+                },
+            ),
+        );
+        for server in servers.iter().filter(|_| knows_definitions) {
             let all = server.catalog.iter().flat_map(|catalog| catalog.items(ListKind::Tools));
             let tools = all.filter(|tool| server.policy.enables(&tool.key)).collect();
             // A host that defers pays for few definitions.
@@ -95,20 +131,30 @@ impl Advice {
             basis: if usage.is_assumed { "assumed" } else { "ledger" },
             conversations: usage.conversations.len() as u64,
             turns: usage.turns(),
-            scorecard: scorecard(planner.per_turn_now(), &usage, &findings),
+            scorecard: scorecard(
+                planner.per_turn_now() + texts.per_turn(),
+                &usage,
+                &findings,
+                knows_definitions,
+            ),
             findings,
             plan,
         }
     }
 }
 
-fn scorecard(per_turn: u64, usage: &Usage, findings: &[Finding]) -> [Score; 3] {
-    let limits = crate::config::Presentation::default();
+fn scorecard(
+    per_turn: u64,
+    usage: &Usage,
+    findings: &[Finding],
+    knows_definitions: bool,
+) -> [Score; 3] {
+    let limits = Presentation::default();
     let largest = usage.largest_delivered;
     let procedures: u64 = findings
         .iter()
         .filter(|it| it.kind == design::PROCEDURE)
-        .map(|it| it.tools.len() as u64)
+        .map(|it| it.tools.len().max(1) as u64)
         .sum();
     [
         Score {
@@ -133,8 +179,11 @@ fn scorecard(per_turn: u64, usage: &Usage, findings: &[Finding]) -> [Score; 3] {
         },
         Score {
             question: "Are procedures packed as skills?",
-            passed: Some(procedures == 0),
-            detail: format!("found in {}", counted(procedures, "description")),
+            passed: knows_definitions.then_some(procedures == 0),
+            detail: match knows_definitions {
+                true => format!("{procedures} found in descriptions and instruction files"),
+                false => "the ledger holds no descriptions".to_owned(),
+            },
         },
     ]
 }

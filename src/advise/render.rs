@@ -20,7 +20,7 @@ impl Display for Advice {
         };
         writeln!(
             out,
-            "Tokens saved ({}, modelled) over {basis}.\nEach is against plain always-on, so they do not add up.\n",
+            "Tokens saved ({}, modelled) over {basis}.\nEach stands by itself, so they do not add up.\n",
             self.tokenizer
         )?;
         for finding in &self.findings {

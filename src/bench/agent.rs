@@ -26,6 +26,7 @@ const PAGE_CHARACTERS: usize = 4000;
 
 pub(super) struct Agent<'a> {
     pub driver: &'a mut Driver,
+    pub read_whole: u64,
     scenario: &'a Scenario,
     /// The model turn that makes the next calls.
     pub turn: u32,
@@ -51,6 +52,7 @@ impl<'a> Agent<'a> {
             driver,
             scenario,
             turn: 1,
+            read_whole: 0,
             known,
             shapes: HashSet::new(),
             reader: (runtime, Sandbox::new(limits, Arc::default())),
@@ -70,15 +72,16 @@ impl<'a> Agent<'a> {
     }
 
     /// Gives the turns in which it answered its user, and its first failure.
-    pub(super) fn perform(mut self) -> Result<(Vec<u32>, Option<String>)> {
+    pub(super) fn perform(&mut self) -> Result<(Vec<u32>, Option<String>)> {
         let (mut answers, mut failure) = (Vec::new(), None);
         for (place, task) in self.scenario.tasks() {
             self.driver.task = Some(place);
             if let Err(error) = self.answer(task) {
                 let Failed(reason) = error.downcast()?;
                 failure.get_or_insert(format!(
-                    "{}: {}",
+                    "{} ({}): {}",
                     text::clip(&task.user, 60),
+                    self.scenario.place_of(place),
                     text::clip(&reason, 300)
                 ));
                 self.turn += 1;
@@ -159,7 +162,7 @@ impl<'a> Agent<'a> {
                 if if is_exact {
                     as_value(&answer) != as_value(&expected)
                 } else {
-                    !answer.contains(&expected)
+                    !super::answer::states(&answer, &expected)
                 } =>
             {
                 bail!(Failed(format!("expected {expected}, got {answer}")))
@@ -261,6 +264,7 @@ impl<'a> Agent<'a> {
             let answer = self.query(&handle, js)?;
             return self.take(&answer, None);
         }
+        self.read_whole += 1;
         let (mut whole, mut read, mut length) = (String::new(), 0, PAGE_CHARACTERS);
         loop {
             let page = self.query(&handle, &format!("text.slice({read}, {})", read + length))?;

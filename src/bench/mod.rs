@@ -1,6 +1,7 @@
 //! `ctxtax bench`: the same work in each mode, through the real proxy, priced from its ledger.
 
 mod agent;
+mod answer;
 mod baseline;
 mod from_ledger;
 mod html;
@@ -47,8 +48,9 @@ pub struct ScenarioResult {
 pub struct Run {
     pub mode: String,
     pub filter: bool,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub skills_in_prompt: bool,
+    /// Held results that the agent read page by page, because their steps have no `js`.
+    pub read_whole: u64,
     pub turns: u64,
     pub cumulative: u64,
     /// `None` where nothing was run.

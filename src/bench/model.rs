@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::Run;
+use super::answer::states;
 use crate::config::Size;
 use crate::driver::Driver;
 use crate::protocol::Json;
@@ -20,7 +21,9 @@ use crate::text::{self, grouped};
 use crate::transport::http_client;
 
 const PATIENCE: Duration = Duration::from_secs(600);
-const REPLY_TOKENS: u64 = 2048;
+const REPLY_TOKENS: u64 = 8192;
+/// Seconds before each new attempt at a busy endpoint that names no time itself.
+const RETRIES: [u64; 4] = [1, 4, 15, 60];
 const SYSTEM_PROMPT: &str = "Use the tools to do what the user asks. End with a short answer, with numbers in plain digits.";
 
 pub struct ModelOptions {
@@ -47,7 +50,7 @@ pub struct Trials {
     /// Those with an expected answer.
     tasks: u64,
     successes: u64,
-    /// Tasks that met the cap on turns or tokens. They count as failures.
+    /// Tasks that met the cap on turns or tokens, or the model's own. They count as failures.
     capped: u64,
     /// Wilson's, at 95%. It takes tasks to be independent, which repeats of one task are not quite.
     interval: Option<[f64; 2]>,
@@ -78,6 +81,11 @@ impl RealModel {
         start: impl Fn() -> Result<Driver>,
         priced: impl Fn(Driver, Option<u32>) -> Result<Run>,
     ) -> Result<Run> {
+        anyhow::ensure!(
+            scenario.tasks().any(|(_, task)| task.expect.is_some()),
+            "scenario {:?} expects no answer, so a model cannot be judged by it; add `user` and `expect` to its turns",
+            scenario.name
+        );
         let (mut trials, mut runs) =
             (Trials { repeats: self.options.repeats, ..Trials::default() }, Vec::new());
         for _ in 0..self.options.repeats {
@@ -103,15 +111,20 @@ impl RealModel {
         for (place, task) in scenario.tasks() {
             driver.task = Some(place);
             messages.push(json!({"role": "user", "content": task.user}));
-            let mut answer = None;
+            // An answer that the user has given already proves nothing without the call.
+            let is_given_away = task.expected().is_some_and(|expected| {
+                scenario.tasks().take(place + 1).any(|(_, it)| states(&it.user, &expected))
+            });
+            let (mut answer, mut owed) = (None, task.steps.last().filter(|_| is_given_away));
             for _ in 0..self.options.max_turns {
                 if spent >= self.options.max_tokens {
                     break;
                 }
-                let (message, usage, estimate) = self.ask(driver, &messages)?;
+                let Some((message, usage, estimate)) = self.ask(driver, &messages)? else { break };
                 (turn, spent) =
                     (turn + 1, spent + usage.map_or(estimate, |usage| usage.input + usage.output));
                 trials.add(usage.unwrap_or_default());
+                owed = owed.filter(|step| !calls(&message, &step.get_ref().tool));
                 let results = self.run_calls(&message, driver, turn)?;
                 let blocks = message["content"]
                     .as_array()
@@ -129,33 +142,40 @@ impl RealModel {
             if let Some(expected) = task.expected() {
                 trials.tasks += 1;
                 trials.capped += u64::from(answer.is_none());
-                trials.successes +=
-                    u64::from(answer.is_some_and(|answer| states(&answer, &expected)));
+                trials.successes += u64::from(
+                    owed.is_none() && answer.is_some_and(|answer| states(&answer, &expected)),
+                );
             }
         }
         Ok(turn)
     }
 
     /// The model's message, its provider's usage, and a guess at that for a provider that gives none.
-    fn ask(&self, driver: &Driver, messages: &[Value]) -> Result<(Value, Option<Usage>, u64)> {
+    /// `None` if the prompt is too long for it.
+    fn ask(
+        &self,
+        driver: &Driver,
+        messages: &[Value],
+    ) -> Result<Option<(Value, Option<Usage>, u64)>> {
         let ModelOptions { name, api, key, .. } = &self.options;
         let tools: Vec<_> = driver.tools.iter().map(|tool| api.definition(tool)).collect();
         let system =
             format!("{SYSTEM_PROMPT}\n\n{}", driver.instructions.as_deref().unwrap_or_default());
-        let mut body = json!({"model": name, "max_tokens": REPLY_TOKENS, "tools": tools, "messages": messages});
+        let mut body = json!({"model": name, "tools": tools, "messages": messages});
         let mut request = self
             .client
             .post(self.url.clone())
             .timeout(PATIENCE)
             .header("content-type", "application/json");
         if *api == Api::Anthropic {
-            body["system"] = json!(system);
+            (body["system"], body["max_tokens"]) = (json!(system), json!(REPLY_TOKENS));
             request = key
                 .iter()
                 .fold(request.header("anthropic-version", "2023-06-01"), |request, key| {
                     request.header("x-api-key", key)
                 });
         } else {
+            body["max_completion_tokens"] = json!(REPLY_TOKENS);
             body["messages"] = [json!({"role": "system", "content": system})]
                 .into_iter()
                 .chain(messages.iter().cloned())
@@ -166,11 +186,8 @@ impl RealModel {
         let estimate = crate::tokens::estimate(sent.len());
         let (status, bytes) = self
             .runtime
-            .block_on(async {
-                let response = request.body(sent).send().await.map_err(http_client::describe)?;
-                Ok((response.status(), http_client::read_body(response, Size(16 << 20)).await?))
-            })
-            .map_err(|reason: String| anyhow!("cannot reach the model: {reason}"))?;
+            .block_on(send(request.body(sent)))
+            .map_err(|reason| anyhow!("cannot reach the model: {reason}"))?;
         let reply: Value = serde_json::from_slice(&bytes).unwrap_or_default();
         let message = match api {
             Api::Anthropic => {
@@ -183,9 +200,12 @@ impl RealModel {
                 key.iter().fold(String::from_utf8_lossy(&bytes).into_owned(), |said, key| {
                     said.replace(key, "[redacted]")
                 });
+            if is_overflow(status, &said) {
+                return Ok(None);
+            }
             bail!("the model's endpoint answered {status}: {}", text::clip(&said, 500));
         };
-        Ok((message, api.usage_in(&bytes), estimate))
+        Ok(Some((message, api.usage_in(&bytes), estimate)))
     }
 
     /// The messages that carry the results.
@@ -223,12 +243,44 @@ impl RealModel {
     }
 }
 
-/// Whether the answer has the expected text, and not as part of a longer word or number.
-fn states(answer: &str, expected: &str) -> bool {
-    let answer = if expected.contains(',') { answer.to_owned() } else { answer.replace(',', "") };
-    let pattern =
-        format!(r"(?i)(^|[^\w.]|\D\.){}($|[^\w.]|\.($|\D))", regex::escape(expected.trim()));
-    regex::Regex::new(&pattern).is_ok_and(|pattern| pattern.is_match(&answer))
+async fn send(
+    request: reqwest::RequestBuilder,
+) -> Result<(http::StatusCode, bytes::Bytes), String> {
+    let mut pauses = RETRIES.into_iter();
+    loop {
+        let attempt = request.try_clone().ok_or("the request cannot be made")?;
+        let response = attempt.send().await.map_err(http_client::describe)?;
+        let status = response.status();
+        let Some(pause) = pauses.next().filter(|_| status == 429 || status.is_server_error())
+        else {
+            return Ok((status, http_client::read_body(response, Size(16 << 20)).await?));
+        };
+        let asked =
+            response.headers().get("retry-after").and_then(|it| it.to_str().ok()?.parse().ok());
+        tokio::time::sleep(Duration::from_secs(asked.unwrap_or(pause)).min(PATIENCE)).await;
+    }
+}
+
+fn is_overflow(status: http::StatusCode, said: &str) -> bool {
+    status == 413
+        || (status == 400
+            && ["context", "too long", "too many tools", "array_above_max_length"]
+                .iter()
+                .any(|sign| said.contains(sign)))
+}
+
+/// Whether a message calls the tool: by its name, through `call_tool`, or in a script.
+fn calls(message: &Value, tool: &str) -> bool {
+    let all = [&message["tool_calls"], &message["content"]]
+        .into_iter()
+        .filter_map(Value::as_array)
+        .flatten();
+    let is_lookup = |call: &str| {
+        ["\"search_tools\"", "\"describe_tools\""].iter().any(|name| call.contains(name))
+    };
+    all.filter(|block| block["type"] != "text")
+        .map(Value::to_string)
+        .any(|call| call.contains(tool) && !is_lookup(&call))
 }
 
 fn wilson(successes: f64, tasks: f64) -> [f64; 2] {
@@ -249,6 +301,9 @@ impl Trials {
     }
 
     pub(super) fn usage_line(&self) -> String {
+        if self.usage.input == 0 {
+            return format!("the provider reported no usage; {} tasks met a cap.", self.capped);
+        }
         let [input, cached, output, requests] =
             [self.usage.input, self.usage.cache_read, self.usage.output, self.requests]
                 .map(grouped);
@@ -272,15 +327,5 @@ impl std::fmt::Display for Trials {
             ),
             None => write!(out, "nothing expected"),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn an_answer_is_found_only_as_a_whole() {
-        let found = ["It is 1,210.", "1210", "(1210)", "11210", "1210.5", "0.1210"]
-            .map(|answer| super::states(answer, "1210"));
-        assert_eq!(found, [true, true, true, false, false, false]);
     }
 }

@@ -61,6 +61,9 @@ impl ScenarioResult {
             (Some(best), Some(cached), Some(plain)) => {
                 let share = |of: fn(&Run) -> u64, run| percent(of(run), of(plain));
                 let of_tokens = match best.label() == plain.label() {
+                    true if self.runs.iter().any(|run| run.cumulative < plain.cumulative) => {
+                        "Always-on wins here: the cheaper runs are wrong.".to_owned()
+                    }
                     true => "Always-on wins here: no other mode repays its lookups.".to_owned(),
                     false => format!(
                         "Fewest tokens: {}, {} of always-on's.",
@@ -83,7 +86,10 @@ impl ScenarioResult {
         let usages = self.runs.iter().filter_map(|run| {
             Some(format!("{}: {}", run.label(), run.model.as_ref()?.usage_line()))
         });
-        [verdict].into_iter().chain(failures).chain(usages).collect()
+        let paged = self.runs.iter().any(|run| run.read_whole > 0).then(|| {
+            "Steps with a large result have no `js`, so filtered runs read all of it, page by page. Give them `js` for the part that is needed.".to_owned()
+        });
+        [verdict].into_iter().chain(paged).chain(failures).chain(usages).collect()
     }
 
     pub(super) fn title(&self) -> String {

@@ -1,6 +1,6 @@
 //! Starting a proxy for each variant of a scenario, and reading what it booked.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result};
@@ -42,7 +42,7 @@ pub struct Runner {
     pub tokenizer: Tokenizer,
     pub pricing: Pricing,
     /// Otherwise each run has a ledger of its own, which is thrown away.
-    pub ledger: Option<PathBuf>,
+    pub ledger: Option<crate::store::Place>,
     pub model: Option<RealModel>,
 }
 
@@ -77,6 +77,14 @@ impl Runner {
     pub fn run(&self, scenario: &Scenario, variants: &[Variant]) -> Result<ScenarioResult> {
         let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
         let base = scenario.config(scratch.path())?;
+        let configured =
+            variants.iter().filter_map(|it| it.settings["servers"].as_object()).flatten();
+        for (name, _) in configured.filter(|(name, _)| !scenario.servers.contains_key(*name)) {
+            tracing::warn!(
+                "scenario {:?} has no server {name:?}, so the config's settings for it are not used",
+                scenario.name
+            );
+        }
         let in_prompt = scenario.has_skills().then(|| Variant {
             name: Mode::AlwaysOn.name(),
             settings: json!({"skills_in_prompt": true}),
@@ -139,7 +147,7 @@ impl Runner {
             &variant.config(base.clone())?,
             &flags,
             &id,
-            self.ledger.as_deref(),
+            self.ledger.as_ref(),
         )
         .with_context(|| format!("scenario {:?}", scenario.name))
     }
@@ -173,7 +181,15 @@ impl Runner {
         if variant.settings == Variant::of(Mode::AlwaysOn, false).settings {
             Agent::new(&mut driver, scenario)?.check_tools()?;
         }
-        let (answers, failure) = Agent::new(&mut driver, scenario)?.perform()?;
-        Ok(Run { correct: Some(failure.is_none()), failure, answers, ..priced(driver, None)? })
+        let mut agent = Agent::new(&mut driver, scenario)?;
+        let ((answers, failure), read_whole) = (agent.perform()?, agent.read_whole);
+        drop(agent);
+        Ok(Run {
+            correct: Some(failure.is_none()),
+            failure,
+            answers,
+            read_whole,
+            ..priced(driver, None)?
+        })
     }
 }

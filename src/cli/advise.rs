@@ -1,18 +1,23 @@
 //! `ctxtax advise`.
 
-use std::path::{Path, PathBuf};
+use crate::advise::{Setting, add_servers};
+use crate::measure::Texts;
+use crate::scenario::REPLAY_COMMAND;
+use crate::skills::Library;
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Shared, Verdict, found_hosts, output, process, report};
 use crate::advise::{self, Advice};
 use crate::bench::{Pricing, Runner};
-use crate::config::{Config, Loaded};
+use crate::config::Config;
 use crate::files;
-use crate::host_files::{Environment, HostFile, HostKind, Setup, to_toml};
-use crate::measure::{self, Inputs};
+use crate::host_files::{Environment, HostKind, to_toml};
+use crate::measure::Inputs;
 use crate::report::{Report, Selection};
 use crate::scenario::Scenario;
 use crate::tax::Timestamp;
@@ -84,6 +89,9 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
     }
     let (tokenizer, profile) =
         (shared.tokenizer.or(inputs.tokenizer).unwrap_or_default(), inputs.profile);
+    let texts =
+        Texts::new(&Arc::new(Library::load(&inputs.skills)), &inputs.instruction_files, tokenizer)?;
+    let presentation = inputs.presentation;
     let servers = process::block_on(false, inputs.gather())?;
     for (name, error) in
         servers.iter().filter_map(|server| Some((&server.name, server.error.as_ref()?)))
@@ -96,16 +104,31 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
         tokenizer: Some(tokenizer),
         ..Selection::default()
     };
-    let recorded = || {
-        report::read_history(shared.ledger.as_deref(), selection.since)
-            .map(|history| Report::new(history, &selection))
-    };
-    let advice = Advice::new(&servers, &played.map_or_else(recorded, Ok)?, profile, tokenizer);
+    let recorded = || super::ledger::report(shared.ledger.as_deref(), &selection, Report::read);
+    let advice = Advice::new(
+        &Setting {
+            servers: &servers,
+            knows_definitions: true,
+            texts: &texts,
+            presentation,
+            profile,
+            tokenizer,
+        },
+        &played.map_or_else(recorded, Ok)?,
+    );
     if shared.json { output::json(&advice) } else { output::text(&advice) }?;
 
     if let Some(path) = &arguments.write {
         let mut config = json!({"servers": {}});
-        files.iter().try_for_each(|file| add_servers(file, &mut config, &environment))?;
+        let path = &std::path::absolute(path)?;
+        files
+            .iter()
+            .try_for_each(|file| add_servers(file, path.parent(), &mut config, &environment))?;
+        // What replays a scenario's catalogue is temporary.
+        config["servers"]
+            .as_object_mut()
+            .into_iter()
+            .for_each(|all| all.retain(|_, server| server["args"][0] != REPLAY_COMMAND));
         for server in servers
             .iter()
             .filter(|server| config["servers"].get(&server.name).is_none())
@@ -121,40 +144,9 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
             config["servers"][&server.name] = json!({"command": server.name});
         }
         let text = advise::config_text(&advice.plan, config)?;
-        files::write_private(&std::path::absolute(path)?, text.as_bytes())
+        files::write_private(path, text.as_bytes())
             .with_context(|| format!("cannot write {}", path.display()))?;
         eprintln!("wrote {}", printable(&path.display().to_string()));
     }
     Ok(Verdict::Done)
-}
-
-/// As the file gives them, with variables unexpanded. A `ctxtax.toml` brings its other settings too.
-fn add_servers(path: &Path, config: &mut Value, environment: &Environment) -> Result<()> {
-    if path.is_dir()
-        || measure::is_instruction_file(path)
-        || matches!(Loaded::read(path, environment)?, Loaded::OtherJson(_))
-    {
-        return Ok(());
-    }
-    let file = HostFile::read(path, None)?;
-    if file.lists().is_empty() {
-        for (key, value) in file.json.decode::<serde_json::Map<String, Value>>().unwrap_or_default()
-        {
-            match (config[&key].as_object_mut(), value) {
-                (Some(earlier), Value::Object(more)) => earlier.extend(more),
-                (_, value) => config[&key] = value,
-            }
-        }
-        return Ok(());
-    }
-    let setup = Setup::of_file(file.clone(), environment)?;
-    let workspace = setup.variables(&file, &[]).workspace;
-    for (name, (server, _)) in setup
-        .servers()?
-        .into_iter()
-        .filter(|(_, (server, _))| server.enabled && server.obstacle.is_none())
-    {
-        config["servers"][name] = server.as_our_table(&workspace);
-    }
-    Ok(())
 }

@@ -95,10 +95,7 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
     let price_model = arguments.model.clone().unwrap_or_else(|| USUAL_PRICE_MODEL.to_owned());
     let pricing = Pricing { prices: selection.prices.clone(), model: price_model.clone() };
     let (tokenizer, scenarios) = if arguments.from_ledger {
-        let report = Report::new(
-            report::read_history(shared.ledger.as_deref(), selection.since)?,
-            &selection,
-        );
+        let report = super::ledger::report(shared.ledger.as_deref(), &selection, Report::read)?;
         (report.tokenizer.clone(), repriced(&report, &pricing)?)
     } else {
         (shared.tokenizer.unwrap_or_default().into(), arguments.run_scenarios(pricing, shared)?)

@@ -22,8 +22,29 @@ struct Demo<'a> {
     skill: demo::Stages,
 }
 
-pub(super) fn run(shared: &Shared) -> Result<Verdict> {
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// Open the dashboard on the demo's data instead
+    #[arg(long)]
+    serve: bool,
+    /// With --serve: HOST:PORT, or a loopback PORT [default: any that is free]
+    #[arg(long, value_name = "ADDR", requires = "serve")]
+    listen: Option<String>,
+}
+
+pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Verdict> {
     let tokenizer = shared.tokenizer.unwrap_or_default();
+    if arguments.serve {
+        tracing::info!("{}", demo::STORY);
+        let folder = tempfile::tempdir()?;
+        let (ledger, servers) = demo::fill(folder.path(), tokenizer)?;
+        return super::dashboard::show(
+            ledger,
+            &[servers],
+            arguments.listen.as_deref().unwrap_or("0"),
+            tokenizer,
+        );
+    }
     let run = |mode| demo::run(mode, tokenizer);
     let reports = [run(Mode::AlwaysOn)?, run(Mode::Deferred)?, run(Mode::Search)?];
     let demo = Demo {

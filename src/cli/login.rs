@@ -2,7 +2,6 @@
 
 use std::io::BufRead;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail};
@@ -42,7 +41,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Verdict> {
             "Log in at:\n\n  {address}\n\nIf the browser cannot return here, paste the address that it ends at, or the code."
         );
         if !arguments.no_browser {
-            open_browser(address);
+            process::open_browser(address.as_str());
         }
     };
     let login = async {
@@ -86,25 +85,4 @@ fn pasted_lines() -> mpsc::Receiver<String> {
         line.map(|line| sender.blocking_send(line))
     });
     receiver
-}
-
-/// Without a shell, so that the address stays one argument.
-fn open_browser(address: &Url) {
-    let default = cfg_select! {
-        target_os = "macos" => { "open" }
-        windows => { "rundll32 url.dll,FileProtocolHandler" }
-        _ => { "xdg-open" }
-    };
-    let browser = std::env::var("BROWSER").unwrap_or_else(|_| default.to_owned());
-    let mut words = browser.split_whitespace();
-    let mut command = Command::new(words.next().unwrap_or(default));
-    command
-        .args(words)
-        .arg(address.as_str())
-        .stdin(Stdio::null())
-        .stdout(Stdio::null())
-        .stderr(Stdio::null());
-    if let Err(error) = command.spawn() {
-        tracing::debug!("cannot start a browser: {error}");
-    }
 }

@@ -13,7 +13,7 @@ use crate::host_files::{Environment, HostKind};
 use crate::measure::{self, CountApi, Growth, InModelTokens, Inputs, Measurement, Options, Texts};
 use crate::protocol::Json;
 use crate::skills::Library;
-use crate::store::Ledger;
+
 use crate::text::grouped;
 
 /// For `--count-api` without `--model`.
@@ -48,7 +48,7 @@ pub(super) struct Arguments {
     #[arg(long, default_value_t = 20, value_name = "N", value_parser = value_parser!(u64).range(1..=1_000_000))]
     turns: u64,
     /// The model's context window, in tokens
-    #[arg(long, default_value_t = 200_000, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    #[arg(long, default_value_t = super::dashboard::CONTEXT_WINDOW, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     context_window: u64,
     /// How many of the heaviest tools to show
     #[arg(long, default_value_t = 10, value_name = "N")]
@@ -181,10 +181,9 @@ impl Arguments {
     fn learned(&self, measurement: &Measurement, shared: &Shared) -> Option<InModelTokens> {
         let host = measurement.profile.as_ref().map(|profile| profile.name);
         self.model.as_deref().or(host)?;
-        let ledger =
-            Ledger::locate(shared.ledger.as_deref()).ok().and_then(|path| Ledger::open(&path).ok());
+        let ledger = super::ledger::open(shared.ledger.as_deref()).ok().flatten();
         let ratios = ledger
-            .and_then(|ledger| ledger.ratios(measurement.tokenizer.name()).ok())
+            .and_then(|mut ledger| ledger.ratios(measurement.tokenizer.name()).ok())
             .unwrap_or_default();
         let ratio = ratios.iter().find(|it| {
             self.model.as_ref().map_or(Some(it.host.as_str()) == host, |model| it.model == *model)

@@ -2,9 +2,11 @@
 
 mod advise;
 mod bench;
+mod dashboard;
 mod demo;
 mod found_hosts;
 mod host_settings;
+mod ledger;
 mod login;
 mod measure;
 mod one_server;
@@ -38,8 +40,14 @@ struct Shared {
     /// Print JSON instead of text
     #[arg(long, global = true)]
     json: bool,
-    /// The ledger's SQLite file [default: in the user's data folder]
-    #[arg(long, global = true, env = "CTXTAX_LEDGER", hide_env_values = true, value_name = "PATH")]
+    /// The ledger: a SQLite file, or a postgres:// URL [default: in the user's data folder]
+    #[arg(
+        long,
+        global = true,
+        env = "CTXTAX_LEDGER",
+        hide_env_values = true,
+        value_name = "PATH-OR-URL"
+    )]
     ledger: Option<String>,
     /// The vocabulary to count with, such as cl100k_base, llama3 or qwen2 [default: o200k_base]
     #[arg(long, global = true, value_name = "NAME")]
@@ -49,8 +57,8 @@ struct Shared {
 #[derive(Subcommand)]
 enum Command {
     /// Show the tax of a built-in set-up; needs no network
-    #[command(after_help = "Example: ctxtax demo")]
-    Demo,
+    #[command(after_help = "Examples:\n  ctxtax demo\n  ctxtax demo --serve")]
+    Demo(demo::Arguments),
     /// Count what servers add to every turn
     #[command(
         after_help = "Examples:\n  ctxtax measure\n  ctxtax measure .mcp.json --max-tokens 20000\n  ctxtax measure -- npx -y @playwright/mcp"
@@ -84,6 +92,11 @@ enum Command {
         after_help = "Examples:\n  ctxtax report --since 7d\n  ctxtax report --by tool --csv"
     )]
     Report(report::Arguments),
+    /// Serve the web page, and /metrics for the whole ledger
+    #[command(
+        after_help = "Examples:\n  ctxtax dashboard\n  ctxtax dashboard .mcp.json --listen 8081"
+    )]
+    Dashboard(dashboard::Arguments),
     /// Compare always-on with the lean modes, on scenarios or on your own ledger
     #[command(
         after_help = "Examples:\n  ctxtax bench --html bench.html\n  ctxtax bench recorded.toml --baseline before.json\n  ctxtax bench --from-ledger"
@@ -94,6 +107,11 @@ enum Command {
         after_help = "Examples:\n  ctxtax advise .mcp.json\n  ctxtax advise --host gemini-cli --write"
     )]
     Advise(advise::Arguments),
+    /// Copy a ledger into another, or prune it
+    #[command(
+        after_help = "Examples:\n  ctxtax ledger prune --older-than 90d\n  ctxtax ledger copy laptop.sqlite"
+    )]
+    Ledger(ledger::Arguments),
     /// Log in to a remote server with OAuth
     #[command(
         after_help = "Examples:\n  ctxtax login docs --config ctxtax.toml\n  ctxtax login https://docs.example.com/mcp"
@@ -120,7 +138,8 @@ pub fn main() -> ExitCode {
     // A worker has no log, nor a thread for one.
     let logs = (!matches!(command, Command::SandboxWorker { .. })).then(process::start_logging);
     let outcome = match command {
-        Command::Demo => demo::run(&shared),
+        Command::Demo(arguments) => demo::run(&arguments, &shared),
+        Command::Dashboard(arguments) => dashboard::run(&arguments, &shared),
         Command::Measure(arguments) => measure::run(arguments, &shared),
         Command::Proxy(arguments) => proxy::run(arguments, &shared),
         Command::Wrap(arguments) => wrap::wrap(arguments, &shared),
@@ -131,6 +150,7 @@ pub fn main() -> ExitCode {
         Command::Bench(arguments) => bench::run(arguments, &shared),
         Command::Advise(arguments) => advise::run(arguments, &shared),
         Command::ReplayServer { script } => crate::scenario::serve(&script).map(|()| Verdict::Done),
+        Command::Ledger(arguments) => ledger::run(arguments, &shared),
         Command::Login(arguments) => login::run(&arguments),
         Command::SandboxWorker { memory } => crate::sandbox::serve(memory).map(|()| Verdict::Done),
         Command::DemoServer { name } => crate::demo::serve(&name).map(|()| Verdict::Done),

@@ -1,6 +1,6 @@
 //! What belongs to the process as a whole: its log, runtime and signals.
 
-use std::process::ExitStatus;
+use std::process::{ExitStatus, Stdio};
 
 use anyhow::Result;
 use tokio::process::Command;
@@ -105,4 +105,25 @@ pub(super) async fn supervise(mut command: Command) -> std::io::Result<ExitStatu
 pub(super) async fn supervise(mut command: Command) -> std::io::Result<ExitStatus> {
     tokio::spawn(async { while tokio::signal::ctrl_c().await.is_ok() {} });
     command.status().await
+}
+
+/// Without a shell, so that the address stays one argument.
+pub(super) fn open_browser(address: &str) {
+    let default = cfg_select! {
+        target_os = "macos" => { "open" }
+        windows => { "rundll32 url.dll,FileProtocolHandler" }
+        _ => { "xdg-open" }
+    };
+    let browser = std::env::var("BROWSER").unwrap_or_else(|_| default.to_owned());
+    let mut words = browser.split_whitespace();
+    let mut command = std::process::Command::new(words.next().unwrap_or(default));
+    command
+        .args(words)
+        .arg(address)
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
+    if let Err(error) = command.spawn() {
+        tracing::debug!("cannot start a browser: {error}");
+    }
 }

@@ -10,10 +10,10 @@ use super::{Shared, Verdict, process};
 use crate::config::{Config, Mode, SkillFolder, Span};
 use crate::embeddings::Embedder;
 use crate::host_files::Environment;
-use crate::proxy::{self, Proxy};
+use crate::proxy::{self, Proxy, Stores};
 use crate::scenario::Recorder;
 use crate::servers::Context;
-use crate::store::{CatalogCache, Ledger};
+use crate::store::{CatalogCache, HeldStore, Ledger};
 use crate::transport::listener::Listener;
 
 #[derive(Args)]
@@ -30,9 +30,9 @@ pub(super) struct Arguments {
     /// A skill, or a folder of skills
     #[arg(long, value_name = "DIR")]
     skills: Vec<PathBuf>,
-    /// The SQLite file of held results [default: in the user's data folder]
-    #[arg(long, env = "CTXTAX_HELD", hide_env_values = true, value_name = "PATH")]
-    held: Option<PathBuf>,
+    /// Where results are held [default: beside a ledger in PostgreSQL, else in the user's data folder]
+    #[arg(long, env = "CTXTAX_HELD", hide_env_values = true, value_name = "PATH-OR-URL")]
+    held: Option<String>,
     /// Serve /mcp, /metrics and /healthz over HTTP instead of stdio (HOST:PORT, or a loopback PORT)
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
@@ -129,8 +129,13 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
     config.turns.gap = arguments.turn_gap.unwrap_or(config.turns.gap);
     config.turns.conversation_idle =
         arguments.conversation_idle.unwrap_or(config.turns.conversation_idle);
-    let ledger = Ledger::locate(shared.ledger.as_deref().or(config.ledger.as_deref()));
-    let ledger = ledger.inspect_err(|error| tracing::warn!("keeping no ledger: {error:#}")).ok();
+    let ledger = match shared.ledger.as_deref().or(config.ledger.as_deref()) {
+        None => Ledger::locate(None)
+            .inspect_err(|error| tracing::warn!("keeping no ledger: {error:#}"))
+            .ok(),
+        named => Some(Ledger::locate(named)?),
+    };
+    let held = HeldStore::new(config.results.clone(), ledger.as_ref())?;
     let tokenizer = shared.tokenizer.or(config.tokenizer).unwrap_or_default();
     let context = Context {
         limits: config.limits,
@@ -155,7 +160,14 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
         let (hosts, metrics) =
             (bind(&arguments.listen, "/mcp").await?, bind(&arguments.metrics, "/metrics").await?);
         let limits = config.limits;
-        let proxy = Proxy::new(config, host, context, tokenizer, ledger, embedder, recorder);
+        let proxy = Proxy::new(
+            config,
+            host,
+            context,
+            tokenizer,
+            Stores { ledger, held, recorder },
+            embedder,
+        );
         tokio::spawn(proxy.clone().follow_skills());
         if let Some(path) = arguments.config.clone() {
             let proxy = proxy.clone();

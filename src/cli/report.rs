@@ -3,15 +3,15 @@
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
 
-use super::{Shared, Verdict, output};
-use crate::config::{Config, Span};
+use super::{Shared, Verdict, ledger, output};
+use crate::config::Span;
 use crate::files;
-use crate::host_files::{Environment, parse_toml};
+use crate::host_files::parse_toml;
 use crate::report::{Report, Selection, View};
-use crate::store::{History, Ledger};
+
 use crate::tax::{Prices, Timestamp};
 
 #[derive(Args)]
@@ -79,36 +79,15 @@ pub(super) fn parse_since(text: &str) -> Result<Timestamp, String> {
         .ok_or_else(|| "write it like 90m, 7d, 2026-12-01 or 2026-12-01T09:00:00Z".to_owned())
 }
 
-/// The default ledger may not be there yet, but one that was named has to be.
-pub(super) fn read_history(named: Option<&str>, since: Timestamp) -> Result<History> {
-    let path = Ledger::locate(named)?;
-    if !path.exists() {
-        ensure!(
-            named.is_none(),
-            "there is no ledger at {}; `ctxtax proxy` makes it",
-            path.display()
-        );
-        return Ok(History::default());
-    }
-    let history = Ledger::open(&path).and_then(|mut ledger| ledger.history(since));
-    history.with_context(|| format!("cannot read the ledger {}", path.display()))
-}
-
 pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
     ensure!(!(arguments.csv && shared.json), "choose one of --csv and --json");
-    let config = arguments
-        .config
-        .map(|path| Config::load(&path, &Environment::of_process()))
-        .transpose()?
-        .unwrap_or_default();
-    let named = shared.ledger.as_deref().or(config.ledger.as_deref());
+    let named = ledger::named(shared, arguments.config.as_deref())?;
     let since = arguments.since.unwrap_or_default();
-    let history = read_history(named, since)?;
-
     let turn_gap = arguments.turn_gap.map(|gap| gap.0);
     let ratio = |model: &str| {
-        let ratios = Ledger::open(&Ledger::locate(named).ok()?)
-            .and_then(|ledger| ledger.ratios(shared.tokenizer.unwrap_or_default().name()));
+        let ratios = ledger::open(named.as_deref())
+            .ok()??
+            .ratios(shared.tokenizer.unwrap_or_default().name());
         ratios.ok()?.into_iter().find(|learned| learned.model == model).map(|learned| learned.ratio)
     };
     let selection = Selection {
@@ -119,7 +98,15 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
         model: arguments.model.map(|model| (model.clone(), ratio(&model))),
         ..arguments.prices.selection()?
     };
-    let report = Report::new(history, &selection);
+    let lists_all = shared.json
+        || matches!(arguments.by, Some(View::Turn | View::Conversation))
+        || (arguments.csv && arguments.by.is_none());
+    let how = if selection.is_whole() && selection.model.is_none() && !lists_all {
+        Report::summarise
+    } else {
+        Report::read
+    };
+    let report = ledger::report(named.as_deref(), &selection, how)?;
     if let Some(id) = &selection.conversation {
         ensure!(
             !report.conversations.is_empty(),

@@ -1,6 +1,5 @@
 //! `ctxtax tap` and `ctxtax run`.
 
-use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::sync::Arc;
 
@@ -12,7 +11,7 @@ use super::{Shared, Verdict, process};
 use crate::config::Limits;
 use crate::host_files::{Environment, HostKind};
 use crate::report::{Report, Selection};
-use crate::store::Ledger;
+use crate::store::{Ledger, Place};
 use crate::tap::{self, Observer, Pointing, Upstream};
 use crate::tax::Timestamp;
 use crate::transport::listener::Listener;
@@ -42,7 +41,7 @@ pub(super) struct RunArguments {
     command: Vec<String>,
 }
 
-fn start_observer(shared: &Shared) -> Result<(Arc<Observer>, PathBuf)> {
+fn start_observer(shared: &Shared) -> Result<(Arc<Observer>, Place)> {
     let ledger = Ledger::locate(shared.ledger.as_deref())?;
     Ok((
         Observer::start(
@@ -98,7 +97,7 @@ pub(super) fn run_host(arguments: &RunArguments, shared: &Shared) -> Result<Verd
         }
         let mut host = tokio::process::Command::from(pointing.command(&taps));
         // So that wrapped servers write where the tap does.
-        host.envs(shared.ledger.as_ref().map(|_| ("CTXTAX_LEDGER", &ledger)));
+        host.envs(shared.ledger.as_ref().map(|_| ("CTXTAX_LEDGER", ledger.in_full())));
         let status = process::supervise(host)
             .await
             .with_context(|| format!("cannot run {:?}", arguments.command[0]))?;
@@ -106,15 +105,15 @@ pub(super) fn run_host(arguments: &RunArguments, shared: &Shared) -> Result<Verd
         // Standard output is the host's, and its status must not be lost to a broken ledger.
         eprintln!(
             "{}",
-            summary(&ledger, &selection, shared.json)
+            tokio::task::block_in_place(|| summary(&ledger, &selection, shared.json))
                 .unwrap_or_else(|error| format!("cannot report: {error:#}"))
         );
         Ok(Verdict::Status(code_of(status)))
     })
 }
 
-fn summary(ledger: &Path, selection: &Selection, as_json: bool) -> Result<String> {
-    let report = Report::new(Ledger::open(ledger)?.history(selection.since)?, selection);
+fn summary(ledger: &Place, selection: &Selection, as_json: bool) -> Result<String> {
+    let report = Report::read(&mut Ledger::open(ledger)?, selection)?;
     Ok(match report.conversations.is_empty() {
         _ if as_json => serde_json::to_string_pretty(&report)?,
         true => "ctxtax saw no model request. If the host made some, it did not use the tap; see --host.".to_owned(),

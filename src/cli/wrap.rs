@@ -59,6 +59,7 @@ struct Outcome {
 pub(super) fn wrap(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
     let Arguments { target, mode, filter, compact, remote } = arguments;
     let ledger = shared.ledger.as_deref().map(|named| Ledger::locate(Some(named))).transpose()?;
+    let ledger = ledger.map(|place| place.as_argument()).transpose()?;
     let (options, environment) =
         (Options { mode, filter, compact, remote, ledger }, Environment::of_process());
     let plan = |(path, host, scope): (PathBuf, _, _)| {

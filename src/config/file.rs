@@ -132,8 +132,12 @@ impl File {
         }
         let mut expansion = environment.expansion();
         self.listener.token = self.listener.token.map(|token| expansion.expand(&token));
-        let ledger = self.ledger.map(|ledger| expansion.expand(&ledger));
-        let ledger = ledger.map(|ledger| dialect.path(&ledger, environment).display().to_string());
+        let mut database = |named: String| match expansion.expand(&named) {
+            url if url.contains("://") => url,
+            path => dialect.path(&path, environment).display().to_string(),
+        };
+        let ledger = self.ledger.map(&mut database);
+        self.results.store = self.results.store.map(database);
         let folders = self
             .skills
             .iter()
@@ -145,8 +149,6 @@ impl File {
                 is_trusted,
             })
             .collect();
-        let store = self.results.store.map(|store| expansion.expand(&store.to_string_lossy()));
-        self.results.store = store.map(|store| dialect.path(&store, environment));
         if let Some(EmbeddingSettings { url, api_key, .. }) = &mut self.embeddings {
             api_key.iter_mut().chain([url]).for_each(|value| *value = expansion.expand(value));
         }

@@ -33,6 +33,8 @@ pub struct Limits {
     pub meter_queue: Size,
     /// How long an exit or a scrape waits for exact counts.
     pub count_wait: Span,
+    /// The file in which events wait for PostgreSQL.
+    pub spool: Size,
 }
 
 impl Default for Limits {
@@ -52,6 +54,7 @@ impl Default for Limits {
             call_timeout: Span::seconds(30 * 60),
             meter_queue: Size(128 << 20),
             count_wait: Span::seconds(3),
+            spool: Size(256 << 20),
         }
     }
 }

@@ -1,7 +1,6 @@
 //! The `[results]` and `[sandbox]` tables, and the rules for one tool's results.
 
 use std::num::{NonZeroU32, NonZeroU64};
-use std::path::PathBuf;
 
 use serde::Deserialize;
 
@@ -17,7 +16,7 @@ pub struct ResultSettings {
     pub keep_for: Span,
     /// Of all held results together.
     pub max_size: Size,
-    pub store: Option<PathBuf>,
+    pub store: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]

@@ -1,5 +1,6 @@
 //! `ctxtax demo`: the main job on a built-in set-up, through the real proxy and real child servers.
 
+mod ledger;
 mod sandbox;
 mod server;
 mod setup;
@@ -9,6 +10,7 @@ use anyhow::{Result, anyhow, ensure};
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
+pub use ledger::fill;
 pub use sandbox::{Answered, join_two_servers, query_held_result};
 pub use server::serve;
 pub use skill::{Stages, three_stages};
@@ -18,6 +20,7 @@ use crate::driver::Driver;
 use crate::protocol::Json;
 use crate::report::Report;
 use crate::results;
+use crate::store::Place;
 use crate::tokens::Tokenizer;
 
 pub const STORY: &str = "An operations assistant chases late deliveries, using six servers. The set-up and its data are synthetic.";
@@ -82,21 +85,28 @@ pub fn run(mode: Mode, tokenizer: Tokenizer) -> Result<Report> {
     driver.finish()
 }
 
-fn start(flags: &[&str], tokenizer: Tokenizer) -> Result<Driver> {
+fn config() -> Result<String> {
     let program = std::env::current_exe()?;
     let entry = |server: setup::DemoServer| {
         let entry = json!({"command": program.to_string_lossy(), "args": ["demo-server", server.name], "disabled_tools": server.disabled_tools});
         (server.name, entry)
     };
     let servers: IndexMap<_, _> = setup::servers().into_iter().map(entry).collect();
+    Ok(json!({"mcpServers": servers}).to_string())
+}
+
+fn start(flags: &[&str], tokenizer: Tokenizer) -> Result<Driver> {
+    start_named("late-deliveries", flags, tokenizer, None)
+}
+
+fn start_named(
+    conversation: &str,
+    flags: &[&str],
+    tokenizer: Tokenizer,
+    ledger: Option<&Place>,
+) -> Result<Driver> {
     let flags = [flags, &["--tokenizer", tokenizer.name()]].concat();
-    Driver::start(
-        &program,
-        &json!({"mcpServers": servers}).to_string(),
-        &flags,
-        "late-deliveries",
-        None,
-    )
+    Driver::start(&std::env::current_exe()?, &config()?, &flags, conversation, ledger)
 }
 
 fn call(driver: &mut Driver, turn: u32, name: &str, arguments: Value) -> Result<Json> {

@@ -10,7 +10,7 @@ use crate::scenario::Scenario;
 use crate::text::grouped;
 use crate::tokens::Tokenizer;
 
-const SKILL: &str = "refund-review";
+pub(super) const SKILL: &str = "refund-review";
 const SCRIPT: &str = "scripts/late.js";
 
 /// In tokens.

@@ -12,7 +12,7 @@ use std::time::Duration;
 pub use query::chosen_filter;
 pub use wording::spelled_out;
 
-use crate::config::{Config, ResultRule, ServerConfig};
+use crate::config::{ResultRule, SandboxLimits, ServerConfig};
 use crate::metrics::Metrics;
 use crate::protocol::{Json, meta};
 use crate::results::{self, Parts, text_block};
@@ -46,10 +46,15 @@ pub struct Reply {
 }
 
 impl Filters {
-    pub fn new(config: &Config, tokenizer: Tokenizer, metrics: Arc<Metrics>) -> Self {
+    pub fn new(
+        store: HeldStore,
+        limits: SandboxLimits,
+        tokenizer: Tokenizer,
+        metrics: Arc<Metrics>,
+    ) -> Self {
         Self {
-            store: Arc::new(HeldStore::new(config.results.clone())),
-            sandbox: Sandbox::new(config.sandbox, metrics.clone()),
+            store: Arc::new(store),
+            sandbox: Sandbox::new(limits, metrics.clone()),
             tokenizer,
             metrics,
             has_warned: AtomicBool::new(false),
@@ -151,11 +156,8 @@ impl Filters {
         self.metrics.held_results.with_label_values(&[label]).inc();
         let had_warned = self.has_warned.swap(outcome.is_err(), Ordering::Relaxed);
         if let (Err(error), false) = (&outcome, had_warned) {
-            let place = self.store.path().unwrap_or_default();
-            tracing::warn!(
-                "delivering a result whole, as it cannot be held in {}: {error}",
-                place.display()
-            );
+            let place = self.store.place().map(ToString::to_string).unwrap_or_default();
+            tracing::warn!("delivering a result whole, as it cannot be held in {place}: {error}");
         }
         outcome.ok()
     }

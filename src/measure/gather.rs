@@ -21,6 +21,7 @@ use crate::{skills, text};
 const AT_ONCE: usize = 32;
 const OTHER_LISTS_PATIENCE: Duration = Duration::from_secs(2);
 
+#[derive(Clone)]
 pub struct Gathered {
     pub name: String,
     pub policy: Arc<Policy>,

@@ -45,8 +45,8 @@ pub struct MeasuredSkill {
 
 #[derive(Debug, Serialize)]
 pub struct InstructionFile {
-    path: PathBuf,
-    tokens: u64,
+    pub path: PathBuf,
+    pub tokens: u64,
 }
 
 pub fn is_instruction_file(path: &Path) -> bool {

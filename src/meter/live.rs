@@ -25,6 +25,7 @@ pub(super) struct Live {
 struct Open {
     conversation: Conversation,
     is_declared: bool,
+    team: Option<String>,
     turn_gap: Duration,
     last_ended: Timestamp,
     /// Nothing has happened since its figures were published in full.
@@ -106,11 +107,15 @@ impl Live {
             .result_tokens
             .with_label_values(&[server, &tool, "delivered"])
             .inc_by(call.delivered);
+        metrics
+            .call_duration
+            .with_label_values(&[server])
+            .observe((call.ended.0 - call.started.0) as f64 / 1e6);
         metrics.estimated_calls.inc_by(call.estimated.into());
     }
 
     fn place_call(&mut self, source: &Source, call: &Call) {
-        let key = call.conversation.unwrap_or(call.source);
+        let key = call.owner();
         if self
             .open
             .get(&key)
@@ -130,6 +135,7 @@ impl Live {
         let open = self.open.entry(key).or_insert_with(|| Open {
             conversation: Conversation::new(source.turn_gap),
             is_declared: call.conversation.is_some(),
+            team: source.team.clone(),
             turn_gap: source.turn_gap,
             last_ended: call.ended,
             is_settled: false,
@@ -181,7 +187,11 @@ impl Open {
         for (index, (kind, published)) in TAX_KINDS.iter().zip(&mut self.published_tax).enumerate()
         {
             let total: u64 = turns.iter().map(|turn| turn.by_kind()[index]).sum();
-            metrics.tax_tokens.with_label_values(&[kind]).inc_by(total.saturating_sub(*published));
+            let more = total.saturating_sub(*published);
+            metrics.tax_tokens.with_label_values(&[kind]).inc_by(more);
+            self.team
+                .iter()
+                .for_each(|team| metrics.team_tax_tokens.with_label_values(&[team]).inc_by(more));
             *published = total.max(*published);
         }
         metrics.turns.inc_by(turns.len().saturating_sub(self.published_turns) as u64);

@@ -11,7 +11,6 @@ mod live;
 mod queue;
 mod surfaces;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,7 +21,8 @@ pub use account::{Account, Declared, MeteredCall};
 pub use ledger_writer::LedgerWriter;
 
 use crate::config::Config;
-use crate::metrics::Metrics;
+use crate::metrics::{self, Metrics};
+use crate::store::Place;
 use crate::tax::{Key, Source};
 use crate::text;
 use crate::tokens::Tokenizer;
@@ -45,16 +45,18 @@ impl Meter {
     pub fn start(
         config: &Config,
         tokenizer: Tokenizer,
-        ledger: Option<PathBuf>,
+        ledger: Option<Place>,
         metrics: Arc<Metrics>,
     ) -> Self {
         let (queue, work) = Queue::new(config.limits.meter_queue);
         metrics.info.with_label_values(&[env!("CARGO_PKG_VERSION"), tokenizer.name()]).set(1);
-        let writer = ledger.map(|path| ledger_writer::LedgerWriter::start(path, metrics.clone()));
+        let writer =
+            ledger.map(|place| LedgerWriter::start(place, config.limits.spool, metrics.clone()));
         counter::start(tokenizer, work, queue.backlog().clone(), writer, metrics.clone());
         let settings = Source {
             key: Key::default(),
             host: String::new(),
+            team: None,
             tokenizer: tokenizer.name().to_owned(),
             turn_gap: config.turns.gap.0,
             conversation_idle: config.turns.conversation_idle.0,
@@ -96,7 +98,7 @@ impl Meter {
         let (done, wait) = oneshot::channel();
         self.queue.push(Work::Publish(done));
         timeout(self.patience, wait).await.ok();
-        self.metrics.render()
+        metrics::render(&self.metrics.gather())
     }
 
     /// Counts and writes what is left. If counting takes too long, the rest is estimated.

@@ -56,6 +56,7 @@ impl SurfaceCounter {
                 name: "(of servers)".to_owned(),
                 enabled: true,
                 tokens,
+                size: tokens,
             });
             (cost.definitions, cost.always_on) =
                 (cost.definitions + tokens, cost.always_on + tokens);
@@ -98,11 +99,12 @@ impl Counted {
             }
             tools.push(ToolCost { tokens: cost.idle, ..tool });
         };
-        let named = |server: &str, name: &str, enabled| ToolCost {
+        let named = |server: &str, name: &str, enabled, definition| ToolCost {
             server: server.to_owned(),
             name: name.to_owned(),
             enabled,
             tokens: 0,
+            size: view.tokenizer.count_definition(definition),
         };
         for (index, tool) in surface.tools.iter().enumerate() {
             let cost = surface.tool_cost(tool);
@@ -112,7 +114,12 @@ impl Counted {
                 .map_or(cost, |plain| plain.tool_cost(&plain.tools[index]));
             add(
                 &tool.served_name,
-                named(&surface.offers[tool.server].name, &tool.name, surface.is_offered(tool)),
+                named(
+                    &surface.offers[tool.server].name,
+                    &tool.name,
+                    surface.is_offered(tool),
+                    &tool.definition,
+                ),
                 cost,
                 always_on.loaded,
             );
@@ -120,7 +127,7 @@ impl Counted {
         for (tool, definition) in &surface.meta_tools {
             add(
                 tool.name(),
-                named(tool.server(), tool.name(), true),
+                named(tool.server(), tool.name(), true, definition),
                 surface.meta_tool_cost(definition),
                 0,
             );
@@ -130,12 +137,16 @@ impl Counted {
             servers.map(|(name, instructions)| ServerCost { name, instructions }).collect();
         let definitions: u64 = tools.iter().map(|tool| tool.tokens).sum();
         let instructions: u64 = servers.iter().map(|server| server.instructions).sum();
+        let mut unfiltered = view;
+        unfiltered.presentation.filter = false;
         let [deferred, search] =
             [Mode::Deferred, Mode::Search].map(|mode| match surface.mode_name() {
                 // The model of lookups does not hold for a host that has its own.
                 _ if defers => 0,
-                served if served == mode.name() => definitions + instructions,
-                _ => surface.seen_as(view.forcing(mode)).per_turn(),
+                served if served == mode.name() && !view.presentation.filter => {
+                    definitions + instructions
+                }
+                _ => surface.seen_as(unfiltered.forcing(mode)).per_turn(),
             });
         let idle = SurfaceCost {
             key,

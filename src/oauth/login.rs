@@ -121,7 +121,7 @@ fn wants_secret_in_body(metadata: &AuthorizationMetadata) -> bool {
 
 /// The address came from the server, and is about to be opened or sent a secret.
 fn require_secure(url: &Url) -> Result<()> {
-    let is_local = url.host_str().is_some_and(crate::transport::listener::names_loopback);
+    let is_local = url.host_str().is_some_and(crate::text::names_loopback);
     ensure!(
         url.scheme() == "https" || (url.scheme() == "http" && is_local),
         "{url} does not use HTTPS, which OAuth requires"

@@ -29,7 +29,7 @@ pub mod stdio;
 mod tools;
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -46,6 +46,7 @@ use crate::protocol::RpcError;
 use crate::scenario::Recorder;
 use crate::servers::{ClientProfile, Context};
 use crate::skills::{Library, Stamp};
+use crate::store::{HeldStore, Place};
 use crate::tokens::Tokenizer;
 use session::Session;
 
@@ -68,15 +69,21 @@ pub struct Proxy {
     stopping: CancellationToken,
 }
 
+/// Where a proxy keeps things.
+pub struct Stores {
+    pub ledger: Option<Place>,
+    pub held: HeldStore,
+    pub recorder: Option<Recorder>,
+}
+
 impl Proxy {
     pub fn new(
         config: Config,
         host: KnownHost,
         context: Context,
         tokenizer: Tokenizer,
-        ledger: Option<PathBuf>,
+        Stores { ledger, held, recorder }: Stores,
         embedder: Option<Arc<Embedder>>,
-        recorder: Option<Recorder>,
     ) -> Arc<Self> {
         let skills_stamp = Library::stamp(&config.skills);
         let settings = tokio::sync::watch::Sender::new(reload::Settings::new(
@@ -86,7 +93,8 @@ impl Proxy {
             reload::load_skills(&config.skills),
         ));
         let meter = Meter::start(&config, tokenizer, ledger, context.metrics.clone());
-        let filters = Arc::new(Filters::new(&config, tokenizer, context.metrics.clone()));
+        let filters =
+            Arc::new(Filters::new(held, config.sandbox, tokenizer, context.metrics.clone()));
         tokio::spawn({
             let (filters, servers) = (filters.clone(), config.servers.clone());
             async move { tokio::join!(filters.check(&servers), filters.keep_sweeping()) }

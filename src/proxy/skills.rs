@@ -10,10 +10,12 @@ use crate::filter::spelled_out;
 use crate::meter::MeteredCall;
 use crate::protocol::{Json, Members, Outcome};
 use crate::skills::{self, Skill};
-use crate::surface::{Answer, Surface};
+use crate::surface::{Answer, MetaTool, Surface};
 use crate::tax::{CallKind, Target};
 
 const FILES_LISTED: usize = 60;
+/// In tokens. A reference is meant to be read whole, so only a far longer file is held.
+const LONGEST_FILE: u64 = 10_000;
 
 async fn begin(exchange: &Exchange, skill: Option<&Skill>) -> MeteredCall {
     let name = skill.map_or(Target::UNLISTED, |skill| &skill.name);
@@ -32,11 +34,10 @@ fn finish(exchange: &Exchange, metered: MeteredCall, result: Result<Json>) -> Ou
 pub(super) async fn load(exchange: &Exchange, surface: &Surface, arguments: &Members) -> Outcome {
     let skill = surface.skills.find(&arguments.string("name").unwrap_or_default());
     let metered = begin(exchange, skill.as_ref().ok().copied()).await;
-    let result =
-        skill.and_then(|skill| match arguments.string("file").filter(|file| !file.is_empty()) {
-            Some(file) => as_content(&file, &skill.file(&file)?),
-            None => Ok(Answer::text(&instructions(skill))),
-        });
+    let result = match (skill, arguments.string("file").filter(|file| !file.is_empty())) {
+        (Ok(skill), Some(file)) => as_content(exchange, surface, skill, &file).await,
+        (skill, _) => skill.map(|skill| Answer::text(&instructions(skill))),
+    };
     finish(exchange, metered, result)
 }
 
@@ -51,9 +52,24 @@ fn instructions(skill: &Skill) -> String {
     }
 }
 
-fn as_content(name: &str, bytes: &[u8]) -> Result<Json> {
+async fn as_content(
+    exchange: &Exchange,
+    surface: &Surface,
+    skill: &Skill,
+    name: &str,
+) -> Result<Json> {
+    let bytes = &skill.file(name)?;
     if let Ok((text, _)) = crate::files::decode(name.as_ref(), bytes) {
-        return Ok(Answer::text(&spelled_out(Some(text))));
+        let budget = match surface.meta_tool(MetaTool::QueryResult.name()) {
+            Some(_) => surface.view.presentation.result_budget.max(LONGEST_FILE),
+            None => u64::MAX,
+        };
+        return Ok(exchange
+            .session
+            .filters
+            .within(exchange.account.caller(), spelled_out(Some(text)), budget)
+            .await
+            .to_result());
     }
     let extension =
         name.rsplit('.').next().unwrap_or_default().to_ascii_lowercase().replace("jpg", "jpeg");

@@ -122,7 +122,8 @@ pub(super) async fn run(exchange: &Exchange, tool: &Tool, params: Json, route: R
         outcome => outcome,
     };
     if let Some((arguments, started)) = recorded {
-        record(exchange, tool, arguments, &outcome, started);
+        let filter = cut.as_ref().and_then(|cut| cut.filter.clone());
+        record(exchange, tool, (arguments, filter), &outcome, started);
     }
     deliver(exchange, outcome, cut, metered).await
 }
@@ -130,7 +131,7 @@ pub(super) async fn run(exchange: &Exchange, tool: &Tool, params: Json, route: R
 fn record(
     exchange: &Exchange,
     tool: &Tool,
-    arguments: Option<Json>,
+    (arguments, filter): (Option<Json>, Option<crate::config::Filter>),
     outcome: &Outcome,
     started: Instant,
 ) {
@@ -152,6 +153,7 @@ fn record(
         tool: tool.name.clone(),
         arguments: arguments.filter(Json::is_object).unwrap_or(Json::EMPTY_OBJECT),
         result,
+        filter,
         turn: Declared::from_meta(&exchange.meta).turn,
         started,
         ended: Instant::now(),

@@ -4,7 +4,12 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use serde::Serialize;
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::Totals;
+use super::totals::add_all;
+use crate::metrics::{Buckets, LATENCY_BOUNDS};
 
 use crate::tax::{
     Call, CallKind, Conversation, Key, Observed, SurfaceCost, Target, ToolCost, Turn,
@@ -20,7 +25,8 @@ pub struct ToolShare {
     pub cumulative: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, derive_more::AddAssign)]
+#[serde(default)]
 pub struct Usage {
     pub calls: u64,
     pub errors: u64,
@@ -83,9 +89,9 @@ pub(super) struct Attribution {
     /// How many turns sent each surface.
     surfaces: HashMap<Key, (Arc<SurfaceCost>, u64)>,
     /// The proxy's calls, by the key of their target.
-    called: HashMap<Key, Usage>,
-    tools: BTreeMap<Target, Usage>,
-    instructions: BTreeMap<String, u64>,
+    called: HashMap<Key, (Usage, Buckets)>,
+    tools: IndexMap<Target, Usage>,
+    instructions: IndexMap<String, u64>,
 }
 
 fn target_of(tool: &ToolCost) -> Target {
@@ -99,7 +105,7 @@ impl Attribution {
         }
         let turn_of = conversation.turn_finder();
         for call in calls {
-            let usage = self.called.entry(call.target).or_default();
+            let usage = self.timed(call);
             usage.calls += 1;
             usage.errors += u64::from(call.failed);
             usage.argument_tokens += call.arguments;
@@ -161,65 +167,76 @@ impl Attribution {
     /// What the proxy knows of an observed conversation's call that the tap cannot.
     pub(super) fn add_hidden(&mut self, call: &Call, was_seen: bool) {
         let is_in_script = call.arguments + call.delivered == 0;
+        let usage = self.timed(call);
         if was_seen || is_in_script {
-            let usage = self.called.entry(call.target).or_default();
             usage.calls += u64::from(is_in_script);
             usage.errors += u64::from(call.failed);
             usage.raw_result_tokens += call.raw.saturating_sub(call.delivered);
         }
     }
 
-    /// Heaviest first.
-    pub(super) fn finish(
-        mut self,
-        names: &HashMap<Key, Target>,
-    ) -> (Vec<ServerShare>, Vec<ToolShare>) {
+    fn timed(&mut self, call: &Call) -> &mut Usage {
+        let (usage, latency) = self.called.entry(call.target).or_default();
+        latency.observe(&LATENCY_BOUNDS, call.ended.0.abs_diff(call.started.0));
+        usage
+    }
+
+    pub(super) fn finish(self, names: &HashMap<Key, Target>) -> Totals {
+        let mut totals =
+            Totals { tools: self.tools, instructions: self.instructions, ..Totals::default() };
         for (surface, turns) in self.surfaces.values() {
             for tool in surface.tools.iter().filter(|tool| tool.tokens > 0) {
-                self.tools.entry(target_of(tool)).or_default().definitions += tool.tokens * turns;
+                totals.tools.entry(target_of(tool)).or_default().definitions += tool.tokens * turns;
             }
-            for server in &surface.servers {
-                *self.instructions.entry(server.name.clone()).or_default() +=
-                    server.instructions * turns;
-            }
+            add_all(
+                &mut totals.instructions,
+                surface
+                    .servers
+                    .iter()
+                    .map(|server| (server.name.clone(), server.instructions * turns)),
+            );
         }
-        for (target, more) in
-            self.called.iter().filter_map(|(key, used)| Some((names.get(key)?, used)))
+        for (target, (usage, latency)) in
+            self.called.into_iter().filter_map(|(key, used)| Some((names.get(&key)?, used)))
         {
-            let usage = self.tools.entry(target.clone()).or_default();
-            usage.calls += more.calls;
-            usage.errors += more.errors;
-            usage.argument_tokens += more.argument_tokens;
-            usage.result_tokens += more.result_tokens;
-            usage.raw_result_tokens += more.raw_result_tokens;
-            usage.carried += more.carried;
+            add_all(&mut totals.latency, [(target.server.clone(), latency)]);
+            add_all(
+                &mut totals.tools,
+                (usage.calls + usage.errors + usage.raw_result_tokens > 0)
+                    .then(|| (target.clone(), usage)),
+            );
         }
-        let with_instructions =
-            |(name, instructions)| (name, ServerShare { instructions, ..ServerShare::default() });
-        let mut servers: BTreeMap<_, _> =
-            self.instructions.into_iter().map(with_instructions).collect();
-        let share = |(target, usage): (Target, Usage)| {
-            let server = servers.entry(target.server.clone()).or_default();
-            server.calls += usage.calls;
-            server.definitions += usage.definitions;
-            server.carried += usage.carried;
-            ToolShare {
-                name: target.label(),
-                server: target.server,
-                kind: target.kind,
-                usage,
-                cumulative: usage.definitions + usage.carried,
-            }
-        };
-        let mut tools: Vec<_> = self.tools.into_iter().map(share).collect();
-        let total = |(name, server): (String, ServerShare)| ServerShare {
-            name,
-            cumulative: server.definitions + server.instructions + server.carried,
-            ..server
-        };
-        let mut servers: Vec<_> = servers.into_iter().map(total).collect();
-        tools.sort_by_key(|tool| Reverse(tool.cumulative));
-        servers.sort_by_key(|server| Reverse(server.cumulative));
-        (servers, tools)
+        totals
     }
+}
+
+/// Heaviest first.
+pub(super) fn shares(totals: &Totals) -> (Vec<ServerShare>, Vec<ToolShare>) {
+    let with_instructions = |(name, &instructions): (&String, _)| {
+        (name.clone(), ServerShare { instructions, ..ServerShare::default() })
+    };
+    let mut servers: BTreeMap<_, _> = totals.instructions.iter().map(with_instructions).collect();
+    let share = |(target, &usage): (&Target, &Usage)| {
+        let server = servers.entry(target.server.clone()).or_default();
+        server.calls += usage.calls;
+        server.definitions += usage.definitions;
+        server.carried += usage.carried;
+        ToolShare {
+            name: target.label(),
+            server: target.server.clone(),
+            kind: target.kind,
+            usage,
+            cumulative: usage.definitions + usage.carried,
+        }
+    };
+    let mut tools: Vec<_> = BTreeMap::from_iter(&totals.tools).into_iter().map(share).collect();
+    let total = |(name, server): (String, ServerShare)| ServerShare {
+        name,
+        cumulative: server.definitions + server.instructions + server.carried,
+        ..server
+    };
+    let mut servers: Vec<_> = servers.into_iter().map(total).collect();
+    tools.sort_by_key(|tool| Reverse(tool.cumulative));
+    servers.sort_by_key(|server| Reverse(server.cumulative));
+    (servers, tools)
 }

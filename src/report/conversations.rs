@@ -14,21 +14,16 @@ pub(super) struct Group<'a> {
     pub ended: Timestamp,
 }
 
-/// The selected conversations. Every call's source must be in `history`.
-pub(super) fn split<'a>(
-    calls: &'a mut [Call],
-    history: &'a History,
-    selection: &Selection,
-) -> Vec<Group<'a>> {
-    let owner = |call: &Call| call.conversation.unwrap_or(call.source);
-    calls.sort_unstable_by_key(|call| (owner(call), call.started));
+/// Every call's source must be in `history`.
+pub(super) fn split<'a>(calls: &'a mut [Call], history: &'a History) -> Vec<Group<'a>> {
+    calls.sort_unstable_by_key(|call| (call.owner(), call.started));
     let mut groups = Vec::new();
     let mut rest: &[Call] = calls;
     while let Some(first) = rest.first() {
         let source = &history.sources[&first.source];
         let mut ended = first.ended;
         let continues = |call: &&Call| {
-            let continues = owner(call) == owner(first)
+            let continues = call.owner() == first.owner()
                 && (call.conversation.is_some() || !source.has_gone_idle(ended, call));
             ended = if continues { ended.max(call.ended) } else { ended };
             continues
@@ -38,9 +33,7 @@ pub(super) fn split<'a>(
         let id = declared.unwrap_or_else(|| {
             text::digest(format!("{} {}", first.source.0, first.started.0))[..12].to_owned()
         });
-        if selection.admits(&id, ended) {
-            groups.push(Group { id, source, calls, ended });
-        }
+        groups.push(Group { id, source, calls, ended });
         rest = later;
     }
 

@@ -1,14 +1,12 @@
 //! A report's totals, with all that qualifies them.
 
-use std::collections::BTreeSet;
-
 use super::{Report, TokenCounts};
-use crate::tax::{RequestFacts, TurnSource};
+use crate::tax::TurnSource;
 use crate::text::{counted, dollars, grouped, percent, printable};
 
 impl Report {
     pub fn headline(&self) -> String {
-        let conversations = counted(self.conversations.len() as u64, "conversation");
+        let conversations = counted(self.totals.sums().conversations, "conversation");
         let opening = [
             format!("{} tools enabled, counted with {}", self.tools, self.tokenizer),
             format!(
@@ -26,23 +24,14 @@ impl Report {
         lines.map(|line| printable(&line) + "\n").collect()
     }
 
-    fn observed(&self) -> impl Iterator<Item = &RequestFacts> {
-        self.conversations.iter().flat_map(|it| &it.turns).filter_map(|turn| turn.observed.as_ref())
-    }
-
     fn of_provider(&self) -> Vec<String> {
-        let mut lines = Vec::new();
-        let usages = self
-            .observed()
-            .filter_map(|it| it.usage)
-            .map(|it| [it.input, it.cache_read, it.cache_write, it.output]);
-        if let Some(sums) =
-            usages.reduce(|sums, more| [0, 1, 2, 3].map(|index| sums[index] + more[index]))
-        {
-            let [input, read, written, output] = sums.map(grouped);
+        let (mut lines, sums) = (Vec::new(), self.totals.sums());
+        if sums.input > 0 {
+            let [input, read, written, output] =
+                [sums.input, sums.cache_read, sums.cache_write, sums.output].map(grouped);
             lines.push(format!("The provider counted {input} input tokens ({read} read from the cache, {written} written) and {output} of output."));
         }
-        let voided = self.observed().filter(|it| it.cache_voided).count() as u64;
+        let voided = sums.cache_voided;
         lines.extend((voided > 0).then(|| {
             format!("A change to the tool list voided the cache in {}.", counted(voided, "turn"))
         }));
@@ -51,7 +40,7 @@ impl Report {
 
     fn of_money(&self) -> Option<String> {
         let is_observed =
-            self.conversations.iter().all(|it| it.turn_source == TurnSource::Observed);
+            self.totals.turn_sources().iter().all(|source| *source == TurnSource::Observed);
         let mut line = format!(
             "With prompt caching{} the tax weighs {} tokens",
             if is_observed { "" } else { " (modelled)" },
@@ -70,13 +59,9 @@ impl Report {
                 .map(|date| format!(" (prices of {date})")),
         );
         line += ".";
-        let unpriced = self.conversations.iter().filter(|it| it.cost.unpriced_turns > 0);
-        let models: BTreeSet<_> = unpriced.filter_map(|it| it.model.as_deref()).collect();
+        let models: Vec<_> = self.totals.unpriced_models.iter().map(String::as_str).collect();
         if !models.is_empty() {
-            line += &format!(
-                " No price is known for {}; see --prices.",
-                Vec::from_iter(models).join(", ")
-            );
+            line += &format!(" No price is known for {}; see --prices.", models.join(", "));
         } else if self.cost.unpriced_turns > 0 {
             line += " --model NAME prices turns that were not observed.";
         }
@@ -104,24 +89,19 @@ impl Report {
                 percent(amount, self.always_on)
             ));
         }
-        let modelled = self
-            .conversations
-            .iter()
-            .filter_map(|it| Some([it.cumulative, it.modelled?.deferred, it.modelled?.search]));
-        if let Some(sums) =
-            modelled.reduce(|sums, more| [0, 1, 2].map(|mode| sums[mode] + more[mode]))
-        {
-            let [paid, deferred, search] = sums.map(grouped);
+        if self.totals.modelled[0] > 0 {
+            let [paid, deferred, search] = self.totals.modelled.map(grouped);
             lines.push(format!("Where always-on conversations paid {paid}, deferred would have cost {deferred} and search {search} (modelled)."));
         }
         lines
     }
 
-    fn of_quality(&self) -> Vec<String> {
-        let has = |counts| self.conversations.iter().any(|it| it.token_counts == counts);
+    /// What a reader must know to trust the figures.
+    pub fn of_quality(&self) -> Vec<String> {
+        let has = |counts| self.totals.token_counts.contains(&counts);
         let remarks = [
             (
-                self.conversations.iter().any(|it| it.turn_source == TurnSource::Inferred),
+                self.totals.turn_sources().contains(&TurnSource::Inferred),
                 "Inferred turns are an estimate: they miss turns without calls, and cannot see compaction.",
             ),
             (
@@ -138,9 +118,16 @@ impl Report {
             .filter(|(applies, _)| *applies)
             .map(|(_, line)| line.to_owned())
             .collect();
-        let profiles: BTreeSet<_> =
-            self.conversations.iter().filter_map(|it| it.profile.as_ref()).collect();
-        lines.extend(profiles.into_iter().map(|profile| format!("Host profile: {profile}.")));
+        lines
+            .extend(self.totals.profiles.iter().map(|profile| format!("Host profile: {profile}.")));
+        lines.extend(self.pruned.as_ref().map(|pruned| {
+            let standing =
+                if pruned.cumulative > 0 { "are only in the totals" } else { "are left out here" };
+            format!(
+                "Conversations that ended before {} were pruned, and {standing}.",
+                pruned.before
+            )
+        }));
         if self.estimated_calls > 0 {
             lines.push(format!(
                 "Estimated from size, because the meter was behind: {}.",

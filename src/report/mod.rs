@@ -1,28 +1,35 @@
 //! `ctxtax report`: the tax that the ledger has seen, and who caused it.
 
+mod accounts;
 mod attribution;
+mod checkpoint;
 mod conversations;
 mod headline;
 mod observed;
+mod prune;
 mod render;
 mod replay;
+mod totals;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use serde::Serialize;
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
 
+pub use prune::prune;
 pub use render::View;
+pub use totals::{Group, Offered, Totals};
 
 use crate::catalog::ToolCount;
-use crate::config::Mode;
-use crate::store::History;
+use crate::store::{History, Ledger, Scope};
 use crate::tax::{
-    CallKind, ConversationKind, Cost, Key, Prices, Replay, SurfaceCost, Target, Timestamp, Turn,
-    TurnSource, WhatIf, has_other_tokenizer,
+    CallKind, ConversationKind, Cost, Key, Prices, Replay, Source, Timestamp, Turn, TurnSource,
+    WhatIf, has_other_tokenizer,
 };
 use crate::tokens::Tokenizer;
-use attribution::{Attribution, KindShare, ServerShare, ToolShare};
+use accounts::Found;
+use attribution::{KindShare, ServerShare, ToolShare};
 
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
@@ -60,14 +67,28 @@ pub struct Report {
     pub by_tool: Vec<ToolShare>,
     pub by_kind: Vec<KindShare>,
     pub by_host: Vec<HostShare>,
+    pub by_team: Vec<TeamShare>,
     /// Tools that turns paid for, and that nothing called.
     pub never_called: Vec<ToolShare>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pruned: Option<PrunedPart>,
+    #[serde(skip)]
+    pub totals: Totals,
+}
+
+#[derive(Debug, Serialize)]
+pub struct PrunedPart {
+    /// Conversations that ended before this are no longer listed.
+    pub before: String,
+    /// Their share of the totals: none, if only a part of the ledger was selected.
+    pub cumulative: u64,
 }
 
 #[derive(Debug, Serialize)]
 pub struct ConversationReport {
     pub id: String,
     pub host: String,
+    pub team: Option<String>,
     pub started: String,
     pub ended: String,
     pub kind: ConversationKind,
@@ -83,8 +104,7 @@ pub struct ConversationReport {
     pub always_on: u64,
     pub saving: i64,
     pub cost: Cost,
-    #[serde(skip)]
-    start: Timestamp,
+
     #[serde(skip)]
     pub replay: Replay,
     /// Of an always-on conversation: its cumulative tax in the other modes.
@@ -94,7 +114,7 @@ pub struct ConversationReport {
 }
 
 /// How a conversation's counts relate to its model's own tokens.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum TokenCounts {
     Counted,
@@ -104,127 +124,158 @@ pub enum TokenCounts {
     Scaled,
 }
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Serialize)]
 pub struct HostShare {
     pub host: String,
+    #[serde(flatten)]
+    pub share: Share,
+}
+
+#[derive(Debug, Serialize)]
+pub struct TeamShare {
+    /// `None` for hosts that are no named caller.
+    pub team: Option<String>,
+    #[serde(flatten)]
+    pub share: Share,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Share {
     pub conversations: u64,
     pub turns: u64,
     pub cumulative: u64,
+    pub always_on: u64,
 }
 
 impl Report {
-    pub fn new(mut history: History, selection: &Selection) -> Self {
-        let tokenizer = selection
-            .tokenizer
-            .map(String::from)
-            .or_else(|| last_tokenizer(&history))
-            .unwrap_or_else(|| Tokenizer::default().into());
-        let other_tokenizers = history
+    /// Every selected conversation, turn by turn.
+    pub fn read(ledger: &mut Ledger, selection: &Selection) -> Result<Self> {
+        let tokenizer = selection.tokenizer_in(ledger)?;
+        let mut history = ledger.history(Scope::ActiveSince(selection.since))?;
+        let mut calls = std::mem::take(&mut history.calls);
+        let found = accounts::find(&history, &mut calls, &tokenizer);
+        let chosen = found.iter().filter(|found| selection.admits(found)).collect();
+        Self::of(&history, chosen, (&tokenizer, selection), Totals::default())
+    }
+
+    /// Where there is no ledger yet.
+    pub fn empty(selection: &Selection) -> Result<Self> {
+        let tokenizer = selection.tokenizer.unwrap_or_default();
+        Self::of(&History::default(), Vec::new(), (tokenizer.name(), selection), Totals::default())
+    }
+
+    /// `totals` are those of conversations that are neither listed nor pruned.
+    fn of(
+        history: &History,
+        listed: Vec<&Found>,
+        chosen: (&str, &Selection),
+        mut totals: Totals,
+    ) -> Result<Self> {
+        let ((tokenizer, selection), mut conversations) = (chosen, Vec::new());
+        totals += accounts::account(history, listed, chosen, |report| conversations.push(report));
+        let unpruned = totals.sums().tax();
+        let pruned = history
+            .pruned
+            .iter()
+            .filter(|it| it.tokenizer == tokenizer && it.cut > selection.since);
+        for part in pruned.clone().filter(|_| selection.is_whole()) {
+            totals +=
+                serde_json::from_slice(&part.totals).context("its pruned totals cannot be read")?;
+        }
+        let (sums, (by_server, by_tool)) = (totals.sums(), attribution::shares(&totals));
+        let tokenizers = history
             .sources
             .values()
-            .map(|source| source.tokenizer.clone())
-            .filter(|other| *other != tokenizer)
-            .collect();
-        history.sources.retain(|_, source| source.tokenizer == tokenizer);
-        let mut calls = std::mem::take(&mut history.calls);
-        calls.retain(|call| history.sources.contains_key(&call.source));
-
-        let mut attribution = Attribution::default();
-        let mut conversations = Vec::new();
-        for group in observed::split(&history, &mut calls) {
-            let (first, last) = (group.turns[0], group.turns[group.turns.len() - 1]);
-            let id = history.conversations.get(&first.conversation).cloned().unwrap_or_default();
-            if selection.admits(&id, last.ended)
-                && selection.tap.as_ref().is_none_or(|tap| tap.contains(&last.source))
-            {
-                let (host, turns) = (
-                    &history.sources[&first.source].host,
-                    group.account(&history, &mut attribution),
-                );
-                let replay = replay::of_observed(&turns, &group.turns, &history);
-                let report = ConversationReport::new(
-                    id,
-                    host,
-                    [first.started, last.ended],
-                    turns,
-                    selection,
-                );
-                conversations.push(ConversationReport {
-                    kind: first.kind,
-                    profile: None,
-                    replay,
-                    ..report
-                });
-            }
-        }
-        calls.retain(|_| selection.tap.is_none());
-        for group in conversations::split(&mut calls, &history, selection) {
-            let (conversation, turns) = group.turns(&history, selection);
-            attribution.add(&conversation, &turns, group.calls);
-            let replay =
-                replay::of_calls(&turns, group.calls, conversation.turn_finder(), &history);
-            let was_always_on = turns
-                .iter()
-                .flat_map(|turn| &turn.surfaces)
-                .all(|it| it.mode == Mode::AlwaysOn.name());
-            conversations.push(ConversationReport {
-                modelled: (was_always_on && replay.knows_lean_modes()).then(|| replay.what_if()),
-                replay,
-                turn_source: conversation.turn_source(),
-                estimated_calls: group.calls.iter().filter(|call| call.estimated).count() as u64,
-                ..ConversationReport::new(
-                    group.id,
-                    &group.source.host,
-                    [group.calls[0].started, group.ended],
-                    turns,
-                    selection,
-                )
-            });
-        }
-        conversations.sort_by_key(|conversation| conversation.start);
-        let (by_server, by_tool) = attribution.finish(&history.targets);
-        Self {
-            tokenizer,
-            other_tokenizers,
+            .map(|it| &it.tokenizer)
+            .chain(history.pruned.iter().map(|it| &it.tokenizer));
+        Ok(Self {
+            tokenizer: tokenizer.to_owned(),
+            other_tokenizers: tokenizers.filter(|other| *other != tokenizer).cloned().collect(),
             tools: match (&selection.conversation, conversations.last()) {
                 (Some(_), Some(conversation)) => conversation.tools,
-                _ => current_tools(&history, &conversations, selection.since),
+                _ => totals.tool_count(),
             },
-            turns: conversations.iter().map(|conversation| conversation.turns.len() as u64).sum(),
-            cumulative: conversations.iter().map(|conversation| conversation.cumulative).sum(),
-            estimated_calls: conversations
-                .iter()
-                .map(|conversation| conversation.estimated_calls)
-                .sum(),
-            always_on: conversations.iter().map(|conversation| conversation.always_on).sum(),
-            saving: conversations.iter().map(|conversation| conversation.saving).sum(),
-            cost: conversations.iter().map(|conversation| conversation.cost).sum(),
+            turns: sums.turns,
+            cumulative: sums.tax(),
+            estimated_calls: totals.estimated_calls,
+            always_on: sums.always_on,
+            saving: sums.always_on.cast_signed() - sums.tax().cast_signed(),
+            cost: totals.cost,
             prices_date: selection.prices.date.clone(),
             by_kind: attribution::by_kind(&by_tool),
-            by_host: by_host(&conversations),
+            by_host: shares(&totals, |group| group.host.clone())
+                .map(|(host, share)| HostShare { host, share })
+                .collect(),
+            by_team: shares(&totals, |group| group.team.clone())
+                .map(|(team, share)| TeamShare { team, share })
+                .collect(),
             never_called: by_tool
                 .iter()
                 .filter(|tool| tool.usage.calls == 0 && tool.kind == CallKind::Tool)
                 .cloned()
                 .collect(),
+            pruned: pruned.map(|it| it.cut).max().map(|cut| PrunedPart {
+                before: cut.to_rfc3339(),
+                cumulative: sums.tax() - unpruned,
+            }),
             conversations,
             by_server,
             by_tool,
-        }
+            totals,
+        })
     }
 }
 
+/// Heaviest first.
+fn shares<K: Clone + Ord + std::hash::Hash>(
+    totals: &Totals,
+    key: impl Fn(&Group) -> K,
+) -> impl Iterator<Item = (K, Share)> {
+    let mut sums = totals.by(key);
+    sums.sort_by_cached_key(|key, sums| (std::cmp::Reverse(sums.tax()), key.clone()));
+    sums.into_iter().map(|(key, sums)| {
+        (
+            key,
+            Share {
+                conversations: sums.conversations,
+                turns: sums.turns,
+                cumulative: sums.tax(),
+                always_on: sums.always_on,
+            },
+        )
+    })
+}
+
 impl Selection {
-    fn admits(&self, id: &str, ended: Timestamp) -> bool {
-        ended >= self.since && self.conversation.as_ref().is_none_or(|wanted| wanted == id)
+    /// Whether it asks for all conversations, as they were booked.
+    pub fn is_whole(&self) -> bool {
+        self.since == Timestamp::default()
+            && self.conversation.is_none()
+            && self.tap.is_none()
+            && self.turn_gap.is_none()
+    }
+
+    fn admits(&self, found: &Found) -> bool {
+        let is_tapped = |tap: &Vec<Key>| matches!(found, Found::Observed(group) if group.turns.iter().any(|turn| tap.contains(&turn.source)));
+        found.ended() >= self.since
+            && self.conversation.as_ref().is_none_or(|wanted| wanted == found.id())
+            && self.tap.as_ref().is_none_or(is_tapped)
+    }
+
+    fn tokenizer_in(&self, ledger: &mut Ledger) -> Result<String> {
+        let last = match self.tokenizer {
+            Some(chosen) => Some(chosen.into()),
+            None => ledger.last_tokenizer()?,
+        };
+        Ok(last.unwrap_or_else(|| Tokenizer::default().into()))
     }
 }
 
 impl ConversationReport {
     /// All that follows from its turns.
     fn new(
-        id: String,
-        host: &str,
+        id: &str,
+        source: &Source,
         [start, end]: [Timestamp; 2],
         turns: Vec<Turn>,
         selection: &Selection,
@@ -242,23 +293,23 @@ impl ConversationReport {
             selection.model.as_ref().map(|(model, ratio)| (model.as_str(), *ratio)).unzip();
         let model = last.map(|last| last.model.as_str()).or(chosen);
         Self {
-            id,
-            host: host.to_owned(),
+            id: id.to_owned(),
+            host: source.host.clone(),
+            team: source.team.clone(),
             started: start.to_rfc3339(),
             ended: end.to_rfc3339(),
-            start,
             kind: ConversationKind::Main,
             model: model.map(str::to_owned),
             profile: surfaces().find_map(|surface| surface.profile.clone()),
             token_counts: match last.and_then(|last| last.scale()) {
                 Some(_) => TokenCounts::Scaled,
-                None if has_other_tokenizer(model.unwrap_or(host)) => TokenCounts::Estimated,
+                None if has_other_tokenizer(model.unwrap_or(&source.host)) => {
+                    TokenCounts::Estimated
+                }
                 None => TokenCounts::Counted,
             },
             turn_source: TurnSource::Observed,
-            tools: count_tools(
-                turns.last().iter().flat_map(|turn| &turn.surfaces).map(AsRef::as_ref),
-            ),
+            tools: count_tools(turns.last()),
             calls: turns.iter().map(|turn| turn.calls).sum(),
             estimated_calls: 0,
             mode: modes.first().filter(|_| modes.len() == 1).unwrap_or(&"mixed").to_string(),
@@ -273,64 +324,21 @@ impl ConversationReport {
     }
 }
 
-fn last_tokenizer(history: &History) -> Option<String> {
-    let last_served = |source: &&crate::tax::Source| {
-        let observed =
-            history.observed.last().filter(|turn| turn.source == source.key).map(|turn| turn.ended);
-        history.timeline.of_source(source.key).last().map(|served| served.at).max(observed)
-    };
-    history.sources.values().max_by_key(last_served).map(|source| source.tokenizer.clone())
-}
-
 /// A later surface has the last word on each of its servers.
-fn count_tools<'a>(surfaces: impl Iterator<Item = &'a SurfaceCost>) -> ToolCount {
-    let mut servers: HashMap<&str, Vec<bool>> = HashMap::new();
-    for surface in surfaces {
-        for tools in surface.tools.chunk_by(|first, second| first.server == second.server) {
-            servers.insert(&tools[0].server, tools.iter().map(|tool| tool.enabled).collect());
-        }
+fn count_tools(turn: Option<&Turn>) -> ToolCount {
+    let mut servers = std::collections::HashMap::<&str, &[_]>::new();
+    for surface in turn.iter().flat_map(|turn| &turn.surfaces) {
+        servers.extend(
+            surface
+                .tools
+                .chunk_by(|tool, next| tool.server == next.server)
+                .map(|tools| (tools[0].server.as_str(), tools)),
+        );
     }
-    servers.remove(Target::PROXY);
-    servers.remove(Target::SKILLS);
-    servers.into_values().flatten().collect()
-}
-
-/// Every server seen in the period, as it was last seen. That includes hosts that never called.
-fn current_tools(
-    history: &History,
-    conversations: &[ConversationReport],
-    since: Timestamp,
-) -> ToolCount {
-    let mut served: Vec<_> = history
-        .sources
-        .keys()
-        .flat_map(|source| history.timeline.of_source(*source))
-        .filter(|served| served.at >= since)
-        .collect();
-    served.sort_by_key(|served| served.at);
-    let paid_for = conversations
-        .iter()
-        .filter_map(|conversation| conversation.turns.last())
-        .flat_map(|turn| &turn.surfaces);
-    count_tools(
-        paid_for
-            .chain(served.into_iter().filter_map(|served| served.surface.as_ref()))
-            .map(AsRef::as_ref),
-    )
-}
-
-fn by_host(conversations: &[ConversationReport]) -> Vec<HostShare> {
-    let mut hosts: BTreeMap<&str, HostShare> = BTreeMap::new();
-    for conversation in conversations {
-        let share = hosts.entry(&conversation.host).or_insert_with(|| HostShare {
-            host: conversation.host.clone(),
-            ..HostShare::default()
-        });
-        share.conversations += 1;
-        share.turns += conversation.turns.len() as u64;
-        share.cumulative += conversation.cumulative;
-    }
-    let mut hosts: Vec<_> = hosts.into_values().collect();
-    hosts.sort_by_key(|host| std::cmp::Reverse(host.cumulative));
-    hosts
+    servers
+        .into_values()
+        .flatten()
+        .filter(|tool| tool.kind() == CallKind::Tool)
+        .map(|tool| tool.enabled)
+        .collect()
 }

@@ -13,17 +13,22 @@ use crate::tax::{Call, CallKind, Key, Observed, RequestFacts, Target, Turn};
 const TIME_TO_CALL: Duration = Duration::from_secs(60);
 
 pub(super) struct Group<'a> {
+    pub id: String,
     /// In order. Never empty.
     pub turns: Vec<&'a Observed>,
     /// The proxies that served it, and the calls that they booked.
     sources: Vec<Key>,
-    calls: Vec<Call>,
+    pub calls: Vec<Call>,
 }
 
 /// Takes out of `calls` those that an observed conversation accounts for.
-pub(super) fn split<'a>(history: &'a History, calls: &mut Vec<Call>) -> Vec<Group<'a>> {
+pub(super) fn split<'a>(
+    history: &History,
+    observed: impl Iterator<Item = &'a Observed>,
+    calls: &mut Vec<Call>,
+) -> Vec<Group<'a>> {
     let mut by_key: BTreeMap<Key, Vec<&Observed>> = BTreeMap::new();
-    for turn in history.observed.iter().filter(|turn| history.sources.contains_key(&turn.source)) {
+    for turn in observed {
         by_key.entry(turn.conversation).or_default().push(turn);
     }
     if by_key.is_empty() {
@@ -31,8 +36,13 @@ pub(super) fn split<'a>(history: &'a History, calls: &mut Vec<Call>) -> Vec<Grou
     }
     calls.sort_unstable_by_key(|call| call.started);
     let mut groups: Vec<_> = by_key
-        .into_values()
-        .map(|turns| Group { turns, sources: Vec::new(), calls: Vec::new() })
+        .into_iter()
+        .map(|(key, turns)| Group {
+            id: history.conversations.get(&key).cloned().unwrap_or_default(),
+            turns,
+            sources: Vec::new(),
+            calls: Vec::new(),
+        })
         .collect();
     // A sub-agent starts after its parent, and so has the first claim on the calls of its time.
     groups.sort_by_key(|group| std::cmp::Reverse(group.turns[0].started));

@@ -3,7 +3,8 @@
 use std::fmt::{Display, Formatter, Result};
 
 use super::attribution::ToolShare;
-use super::{ConversationReport, Report};
+use super::{ConversationReport, Report, Share};
+use crate::metrics::NO_TEAM;
 use crate::table::{Cell, Table, bar};
 use crate::tax::{ConversationKind, Turn};
 use crate::text::{counted, grouped, percent, printable};
@@ -21,6 +22,7 @@ pub enum View {
     Tool,
     Host,
     Kind,
+    Team,
 }
 
 impl Report {
@@ -146,19 +148,30 @@ impl Report {
                     ]
                 }),
             ),
-            View::Host => Table::new(
-                ["host", "conversations", "turns", "cumulative", "share"],
-                self.by_host.iter().map(|it| {
-                    [
-                        Cell::from(&it.host),
-                        it.conversations.into(),
-                        it.turns.into(),
-                        it.cumulative.into(),
-                        self.share(it.cumulative),
-                    ]
-                }),
+            View::Host => self
+                .shares_table("host", self.by_host.iter().map(|it| (it.host.as_str(), &it.share))),
+            View::Team => self.shares_table(
+                "team",
+                self.by_team.iter().map(|it| (it.team.as_deref().unwrap_or(NO_TEAM), &it.share)),
             ),
         }
+    }
+
+    fn shares_table<'a>(
+        &self,
+        what: &'static str,
+        shares: impl Iterator<Item = (&'a str, &'a Share)>,
+    ) -> Table {
+        let row = |(name, it): (&str, &Share)| {
+            [
+                name.into(),
+                it.conversations.into(),
+                it.turns.into(),
+                it.cumulative.into(),
+                self.share(it.cumulative),
+            ]
+        };
+        Table::new([what, "conversations", "turns", "cumulative", "share"], shares.map(row))
     }
 
     fn tools_table<'a>(&self, tools: impl Iterator<Item = &'a ToolShare>) -> Table {
@@ -208,7 +221,7 @@ impl Report {
 impl Display for Report {
     fn fmt(&self, out: &mut Formatter) -> Result {
         write!(out, "{}", self.headline())?;
-        if self.conversations.is_empty() {
+        if self.turns == 0 {
             return writeln!(
                 out,
                 "No calls are recorded. Put `ctxtax proxy` between a host and its servers, then look again."
@@ -239,6 +252,9 @@ impl Display for Report {
         }
         if self.by_host.len() > 1 {
             write!(out, "\nBy host\n{}", self.table(View::Host))?;
+        }
+        if self.by_team.iter().any(|it| it.team.is_some()) {
+            write!(out, "\nBy team\n{}", self.table(View::Team))?;
         }
         if self.never_called.is_empty() { Ok(()) } else { self.write_never_called(out) }
     }

@@ -68,7 +68,7 @@ impl Parts {
             match text {
                 Some(text) if text.is_empty() => {}
                 Some(text) => {
-                    uris.push(fields.get("resource").and_then(|resource| label(resource)));
+                    uris.push(fields.get("resource").and_then(label));
                     texts.push(text);
                 }
                 None if kind == "resource_link" => links.push(block),

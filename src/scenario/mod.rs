@@ -181,6 +181,11 @@ impl Scenario {
     pub fn find(path: &Path) -> Result<Self> {
         match BUILT_IN.iter().find(|(name, _)| path == Path::new(name) && !path.is_file()) {
             Some((_, text)) => Self::parse(path, text),
+            None if !path.is_file() => bail!(
+                "{} is no file, nor one of the built-in scenarios: {}",
+                path.display(),
+                BUILT_IN.map(|(name, _)| name).join(", ")
+            ),
             None => Self::parse(path, &files::read_text(path)?),
         }
     }
@@ -216,8 +221,19 @@ impl Scenario {
 
     /// An error with the line of that part of the file.
     pub fn mistake<T>(&self, part: &Spanned<T>, message: impl std::fmt::Display) -> anyhow::Error {
-        let line = self.text[..part.span().start].matches('\n').count() + 1;
-        anyhow!("{}:{line}: {message}", self.path.display())
+        anyhow!("{}: {message}", self.line_of(part))
+    }
+
+    pub fn place_of(&self, task: usize) -> String {
+        self.line_of(&self.tasks[task])
+    }
+
+    fn line_of<T>(&self, part: &Spanned<T>) -> String {
+        format!(
+            "{}:{}",
+            self.path.display(),
+            self.text[..part.span().start].matches('\n').count() + 1
+        )
     }
 
     fn check(&self) -> Result<()> {

@@ -18,7 +18,7 @@ use toml::Value;
 use super::FORMAT_VERSION;
 use crate::catalog::search::terms;
 use crate::catalog::{Catalog, ListKind, Policy, SavedCatalog};
-use crate::config::ServerConfig;
+use crate::config::{Filter, ServerConfig};
 use crate::files;
 use crate::protocol::Json;
 use crate::results;
@@ -38,6 +38,7 @@ pub struct RecordedCall {
     pub tool: String,
     pub arguments: Json,
     pub result: Json,
+    pub filter: Option<Filter>,
     pub turn: Option<u32>,
     pub started: Instant,
     pub ended: Instant,
@@ -150,6 +151,16 @@ impl Writer {
                 .filter(|(_, value)| value.as_bool() != Some(false))
                 .map(|(key, value)| format!("{key} = {value}\n")),
         );
+        match &call.filter {
+            // A step's `js` is an expression, and may stand in a script.
+            Some(Filter::Js(code)) if !code.contains("return") && !code.contains("text") => {
+                text += &format!("js = {}\n", Value::from(config.redact(code)))
+            }
+            Some(_) => {
+                text += "# The result was filtered. Add `js` for the part that was needed.\n"
+            }
+            None => {}
+        }
         self.file.write_all(text.as_bytes())
     }
 }

@@ -147,12 +147,13 @@ impl Skill {
         Ok(Self { name, description, body, ..unread })
     }
 
-    /// The real path of a file in the folder. One answer serves for all that is not, so that
+    /// The real path of a file in the folder, unless it is hidden. One answer serves for all that is not, so that
     /// nothing is learned about other places.
     fn locate(&self, relative: &str) -> Result<PathBuf> {
-        let is_plain = Path::new(relative)
-            .components()
-            .all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+        let is_plain = Path::new(relative).components().all(|part| match part {
+            Component::Normal(name) => !name.as_encoded_bytes().starts_with(b"."),
+            other => other == Component::CurDir,
+        });
         let path = is_plain.then(|| self.folder.join(relative).canonicalize().ok()).flatten();
         let inside = path.filter(|path| path.starts_with(&self.folder) && path.is_file());
         inside.with_context(|| format!("{relative:.200} is no file inside the skill's folder"))

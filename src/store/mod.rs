@@ -1,17 +1,24 @@
-//! What ctxtax keeps on disk: the ledger of counts, held results, and cached catalogues.
+//! What ctxtax keeps: the ledger of counts, held results, and cached catalogues.
 
 mod catalog_cache;
 mod held;
 mod ledger;
 mod observed;
 mod read;
-mod sqlite;
+mod spool;
+mod sql;
+mod summaries;
+mod tables;
+mod vitals;
 mod write;
 
 pub use catalog_cache::CatalogCache;
 pub use held::{HeldResult, HeldStore};
 pub use ledger::Ledger;
 pub use observed::Ratio;
-pub use read::History;
-pub use sqlite::StoreError;
+pub use read::{History, Scope};
+pub use spool::Spool;
+pub use sql::{Place, StoreError};
+pub use summaries::{Pruned, Pruning};
+pub use vitals::{Health, Vitals};
 pub use write::Entry;

@@ -3,11 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use rusqlite::{Connection, params};
-
-use super::read::{count, each, key};
+use super::sql::{Access, Database, Result, values};
 use super::write::{Batch, Entry};
-use super::{Ledger, StoreError};
+use super::{Ledger, tables};
 use crate::tax::{
     CarriedCalls, ConversationKind, Key, Observed, RequestFacts, SurfaceCost, Target, Timestamp,
     Usage,
@@ -24,121 +22,111 @@ pub struct Ratio {
     pub host: String,
 }
 
-impl Batch<'_> {
-    pub(super) fn add_observed(&mut self, entry: &Entry, turn: &Observed) -> rusqlite::Result<()> {
-        self.add_surface(&turn.surface)?;
+impl<'a> Batch<'a> {
+    pub(super) fn add_observed(&mut self, entry: &Entry, turn: &'a Observed) {
+        self.surfaces.insert(turn.surface.key, &turn.surface);
         let RequestFacts { model, host_tools, rest, counted, usage, compacted, cache_voided } =
             &turn.request;
-        let [host_tools, rest, counted] =
-            [host_tools, rest, counted].map(|tokens| tokens.cast_signed());
+        let mut row = values![
+            entry.writer,
+            entry.sequence,
+            turn.source,
+            turn.conversation,
+            turn.kind.name(),
+            turn.started,
+            turn.ended,
+            turn.surface.key,
+            model,
+            *host_tools,
+            *rest,
+            *counted,
+            *compacted,
+            *cache_voided,
+        ];
         let figures =
             usage.map(|it| [it.input, it.cache_read, it.cache_write, it.cache_write_1h, it.output]);
-        let [input, read, write, write_1h, output] =
-            [0, 1, 2, 3, 4].map(|index| figures.map(|all| all[index].cast_signed()));
-        self.insert(
-            "observed (writer, sequence, source, conversation, kind, started, ended, surface, model, host_tools, \
-                       rest, counted, compacted, cache_voided, input, cache_read, cache_write, cache_write_1h, output)",
-            params![
-                entry.writer.0, entry.sequence, turn.source.0, turn.conversation.0, turn.kind.name(), turn.started.0, turn.ended.0,
-                turn.surface.key.0, model, host_tools, rest, counted, compacted, cache_voided, input, read, write, write_1h, output
-            ],
-        )?;
-        for carried in &turn.carried {
-            let target = self.add_target(carried.target.key(), &carried.target)?;
-            let [calls, arguments, results] =
-                [carried.calls, carried.arguments, carried.results].map(u64::cast_signed);
-            self.insert(
-                "observed_carried (writer, sequence, target, calls, arguments, results)",
-                (entry.writer.0, entry.sequence, target.0, calls, arguments, results),
-            )?;
+        row.extend((0..5).map(|index| figures.map(|all| all[index]).into()));
+        self.rows.add(tables::OBSERVED, row);
+        for CarriedCalls { target, calls, arguments, results } in &turn.carried {
+            let key = target.key();
+            self.add_target(key, target);
+            self.rows.add(
+                tables::OBSERVED_CARRIED,
+                values![entry.writer, entry.sequence, key, *calls, *arguments, *results],
+            );
         }
-        Ok(())
     }
 }
 
-/// Whole conversations that were active at or after `since`.
+/// Whole conversations that were active at or after `since`. Their surfaces have only a key.
 pub(super) fn read(
-    snapshot: &Connection,
+    snapshot: &mut Database,
     since: Timestamp,
-    surfaces: &HashMap<Key, Arc<SurfaceCost>>,
     targets: &HashMap<Key, Target>,
-) -> rusqlite::Result<Vec<Observed>> {
+) -> Result<Vec<Observed>> {
     const SELECTED: &str = "conversation IN (SELECT conversation FROM observed WHERE ended >= $1)";
-    let mut carried: HashMap<(i64, i64), Vec<CarriedCalls>> = HashMap::new();
+    let mut carried: HashMap<(Key, i64), Vec<CarriedCalls>> = HashMap::new();
     let sql = format!(
-        "SELECT writer, sequence, target, calls, arguments, results FROM observed_carried JOIN observed USING (writer, sequence) WHERE {SELECTED}"
+        "{} JOIN observed USING (writer, sequence) WHERE {SELECTED} ORDER BY target",
+        tables::OBSERVED_CARRIED.select()
     );
-    each(snapshot, &sql, [since.0], |row| {
-        let (calls, arguments, results) = (count(row, 3)?, count(row, 4)?, count(row, 5)?);
-        let known = targets.get(&key(row, 2)?).map(|target| CarriedCalls {
+    snapshot.each(&sql, &values![since], |row| {
+        let known = targets.get(&row.key(2)).map(|target| CarriedCalls {
             target: target.clone(),
-            calls,
-            arguments,
-            results,
+            calls: row.count(3),
+            arguments: row.count(4),
+            results: row.count(5),
         });
-        carried.entry((row.get(0)?, row.get(1)?)).or_default().extend(known);
-        Ok(())
+        carried.entry((row.key(0), row.integer(1))).or_default().extend(known);
     })?;
-    let sql = format!(
-        "SELECT writer, sequence, source, conversation, kind, started, ended, surface, model, host_tools, rest, counted,
-                compacted, cache_voided, input, cache_read, cache_write, cache_write_1h, output
-         FROM observed WHERE {SELECTED} ORDER BY started"
-    );
-    let mut turns = Vec::new();
-    each(snapshot, &sql, [since.0], |row| {
-        let usage = || {
-            let [input, cache_read, cache_write, cache_write_1h, output] =
-                [14, 15, 16, 17, 18].map(|column| count(row, column).ok());
-            Some(Usage {
-                input: input?,
-                cache_read: cache_read?,
-                cache_write: cache_write?,
-                cache_write_1h: cache_write_1h?,
-                output: output?,
-            })
-        };
-        turns.push(Observed {
-            source: key(row, 2)?,
-            conversation: key(row, 3)?,
-            kind: ConversationKind::parse(&row.get::<_, String>(4)?),
-            started: Timestamp(row.get(5)?),
-            ended: Timestamp(row.get(6)?),
-            surface: surfaces.get(&key(row, 7)?).cloned().unwrap_or_default(),
-            carried: carried.remove(&(row.get(0)?, row.get(1)?)).unwrap_or_default(),
-            request: RequestFacts {
-                model: row.get(8)?,
-                host_tools: count(row, 9)?,
-                rest: count(row, 10)?,
-                counted: count(row, 11)?,
-                compacted: row.get(12)?,
-                cache_voided: row.get(13)?,
-                usage: usage(),
-            },
-        });
-        Ok(())
-    })?;
-    Ok(turns)
+    let sql = format!("{} WHERE {SELECTED} ORDER BY started", tables::OBSERVED.select());
+    snapshot.all(&sql, &values![since], |row| Observed {
+        source: row.key(2),
+        conversation: row.key(3),
+        kind: ConversationKind::parse(&row.text(4)),
+        started: row.time(5),
+        ended: row.time(6),
+        surface: Arc::new(SurfaceCost { key: row.key(7), ..SurfaceCost::default() }),
+        carried: carried.remove(&(row.key(0), row.integer(1))).unwrap_or_default(),
+        request: RequestFacts {
+            model: row.text(8),
+            host_tools: row.count(9),
+            rest: row.count(10),
+            counted: row.count(11),
+            compacted: row.flag(12),
+            cache_voided: row.flag(13),
+            usage: row.optional(14).map(|_| Usage {
+                input: row.count(14),
+                cache_read: row.count(15),
+                cache_write: row.count(16),
+                cache_write_1h: row.count(17),
+                output: row.count(18),
+            }),
+        },
+    })
 }
 
 impl Ledger {
     /// The most recently used model first. Side requests have no tools, and so another ratio.
-    pub fn ratios(&self, tokenizer: &str) -> Result<Vec<Ratio>, StoreError> {
-        // SQLite takes `host` from the row that has the maximum.
+    pub fn ratios(&mut self, tokenizer: &str) -> Result<Vec<Ratio>> {
         let sql =
-            "SELECT model, total(input) / total(counted), count(*), host, max(started) AS latest
+            "SELECT model, host, CAST(sum(input) AS BIGINT), CAST(sum(counted) AS BIGINT), count(*)
                    FROM observed JOIN sources ON sources.id = source
                    WHERE tokenizer = $1 AND input > 0 AND counted > 0 AND kind <> 'side'
-                   GROUP BY model ORDER BY latest DESC";
-        let mut ratios = Vec::new();
-        each(&self.0.connection, sql, [tokenizer], |row| {
-            ratios.push(Ratio {
-                model: row.get(0)?,
-                ratio: row.get(1)?,
-                turns: count(row, 2)?,
-                host: row.get(3)?,
-            });
-            Ok(())
+                   GROUP BY model, host ORDER BY max(started) DESC";
+        let mut models = indexmap::IndexMap::<String, (String, [u64; 3])>::new();
+        self.0.transaction(Access::Read, |snapshot| {
+            snapshot.each(sql, &values![tokenizer], |row| {
+                let (_, sums) = models.entry(row.text(0)).or_insert((row.text(1), [0; 3]));
+                *sums = [0, 1, 2].map(|index| sums[index] + row.count(2 + index));
+            })
         })?;
-        Ok(ratios)
+        let ratio = |(model, (host, [input, counted, turns])): (_, (_, [u64; 3]))| Ratio {
+            model,
+            host,
+            turns,
+            ratio: input as f64 / counted as f64,
+        };
+        Ok(models.into_iter().map(ratio).collect())
     }
 }

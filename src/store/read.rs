@@ -1,18 +1,17 @@
 //! Reading events back.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rusqlite::{Connection, Params, Row};
-
-use super::{Ledger, StoreError};
+use super::sql::{Access, Database, Result, Row, values};
+use super::{Ledger, Pruned, observed, summaries, tables};
 use crate::tax::{
     Call, CallKind, Key, Observed, Served, ServerCost, Source, SurfaceCost, Target, Timeline,
     Timestamp, ToolCost,
 };
 
-/// A consistent snapshot of the ledger.
+/// A consistent snapshot of the ledger, or of its newer part.
 #[derive(Debug, Default)]
 pub struct History {
     pub sources: HashMap<Key, Source>,
@@ -23,154 +22,174 @@ pub struct History {
     pub calls: Vec<Call>,
     /// In order of time.
     pub observed: Vec<Observed>,
+    pub pruned: Vec<Pruned>,
+    /// Calls and observed turns that ended before the scope's time, whether they are here or not.
+    pub earlier_events: u64,
+}
+
+#[derive(Clone, Copy)]
+pub enum Scope {
+    /// All calls of the sources and conversations that were active since then, because later turns
+    /// still pay for earlier ones.
+    ActiveSince(Timestamp),
+    /// The same, but of a source that declares nothing only the calls since then. It may have
+    /// been in use for years.
+    Tail(Timestamp),
 }
 
 impl Ledger {
-    /// The calls of every source and conversation that was active at or after `since`. Their
-    /// earlier calls come too, because later turns still pay for them.
-    pub fn history(&mut self, since: Timestamp) -> Result<History, StoreError> {
-        let snapshot = self.0.connection.transaction()?;
-        let mut history = History::default();
-        each(
-            &snapshot,
-            "SELECT id, host, tokenizer, turn_gap_ms, conversation_idle_ms FROM sources",
-            [],
-            |row| {
-                let (turn_gap, conversation_idle) =
-                    (Duration::from_millis(count(row, 3)?), Duration::from_millis(count(row, 4)?));
-                let source = Source {
-                    key: key(row, 0)?,
-                    host: row.get(1)?,
-                    tokenizer: row.get(2)?,
-                    turn_gap,
-                    conversation_idle,
-                };
-                history.sources.insert(source.key, source);
-                Ok(())
-            },
-        )?;
-        each(&snapshot, "SELECT id, server, kind, name FROM targets", [], |row| {
-            let kind = CallKind::parse(&row.get::<_, String>(2)?).unwrap_or(CallKind::Tool);
-            history
-                .targets
-                .insert(key(row, 0)?, Target { server: row.get(1)?, kind, name: row.get(3)? });
-            Ok(())
-        })?;
-        each(&snapshot, "SELECT id, name FROM conversations", [], |row| {
-            history.conversations.insert(key(row, 0)?, row.get(1)?);
-            Ok(())
-        })?;
-        let surfaces = surfaces(&snapshot)?;
-        each(
-            &snapshot,
-            "SELECT at, source, server_set, surface FROM served ORDER BY at, sequence",
-            [],
-            |row| {
-                let surface =
-                    row.get::<_, Option<i64>>(3)?.and_then(|id| surfaces.get(&Key(id)).cloned());
-                history.timeline.insert(Served {
-                    at: Timestamp(row.get(0)?),
-                    source: key(row, 1)?,
-                    server_set: key(row, 2)?,
-                    surface,
-                });
-                Ok(())
-            },
-        )?;
-        history.calls = calls(&snapshot, since, &history.targets)?;
-        history.observed = super::observed::read(&snapshot, since, &surfaces, &history.targets)?;
-        Ok(history)
+    pub fn history(&mut self, scope: Scope) -> Result<History> {
+        self.0.transaction(Access::Read, |snapshot| history(snapshot, scope))
     }
+
+    /// That of the latest surface or observed turn.
+    pub fn last_tokenizer(&mut self) -> Result<Option<String>> {
+        let sql = "SELECT tokenizer FROM (SELECT source, at FROM served UNION ALL SELECT source, ended FROM observed
+                                          WHERE ended = (SELECT max(ended) FROM observed)) AS seen
+                   JOIN sources ON sources.id = source ORDER BY at DESC LIMIT 1";
+        Ok(self
+            .0
+            .transaction(Access::Read, |snapshot| snapshot.all(sql, &[], |row| row.text(0)))?
+            .pop())
+    }
+}
+
+pub(super) fn history(snapshot: &mut Database, scope: Scope) -> Result<History> {
+    let (Scope::ActiveSince(since) | Scope::Tail(since)) = scope;
+    let mut history = History { pruned: summaries::pruned(snapshot)?, ..History::default() };
+    snapshot.each(&tables::SOURCES.select(), &[], |row| {
+        let source = Source {
+            key: row.key(0),
+            host: row.text(1),
+            tokenizer: row.text(2),
+            turn_gap: Duration::from_millis(row.count(3)),
+            conversation_idle: Duration::from_millis(row.count(4)),
+            team: Some(row.text(5)).filter(|team| !team.is_empty()),
+        };
+        history.sources.insert(source.key, source);
+    })?;
+    snapshot.each(&tables::TARGETS.select(), &[], |row| {
+        let kind = CallKind::parse(&row.text(2)).unwrap_or_default();
+        history.targets.insert(row.key(0), Target { server: row.text(1), kind, name: row.text(3) });
+    })?;
+    snapshot.each(&tables::CONVERSATIONS.select(), &[], |row| {
+        history.conversations.insert(row.key(0), row.text(1));
+    })?;
+    history.calls = calls(snapshot, scope, &history.targets)?;
+    history.observed = observed::read(snapshot, since, &history.targets)?;
+    let earlier = "SELECT (SELECT count(*) FROM calls WHERE ended < $1) + (SELECT count(*) FROM observed WHERE ended < $1)";
+    history.earlier_events = snapshot.integer(earlier, &values![since])?.unsigned_abs();
+
+    let callers: HashSet<_> = history
+        .calls
+        .chunk_by(|first, next| first.source == next.source)
+        .map(|run| run[0].source)
+        .collect();
+    let mut served = Vec::new();
+    snapshot.each(&format!("{} ORDER BY at, sequence", tables::SERVED.select()), &[], |row| {
+        if row.time(2) >= since || callers.contains(&row.key(3)) {
+            served.push((
+                Served {
+                    at: row.time(2),
+                    source: row.key(3),
+                    server_set: row.key(4),
+                    surface: None,
+                },
+                row.optional(5).map(Key),
+            ));
+        }
+    })?;
+    let mut surfaces = Surfaces { snapshot, known: HashMap::new() };
+    for (served, surface) in served {
+        history.timeline.insert(Served {
+            surface: surface.map(|key| surfaces.get(key)).transpose()?,
+            ..served
+        });
+    }
+    for turn in &mut history.observed {
+        turn.surface = surfaces.get(turn.surface.key)?;
+    }
+    Ok(history)
 }
 
 fn calls(
-    snapshot: &Connection,
-    since: Timestamp,
+    snapshot: &mut Database,
+    scope: Scope,
     targets: &HashMap<Key, Target>,
-) -> rusqlite::Result<Vec<Call>> {
-    let sql = "SELECT source, target, conversation, turn, started, ended, arguments, raw, delivered, failed, estimated, overhead,
-                      coalesce(unfiltered, raw), doubled
-               FROM calls
-               WHERE ended >= $1 OR coalesce(conversation, source) IN
-                   (SELECT coalesce(conversation, source) FROM calls WHERE ended >= $1)";
-    let mut calls = Vec::new();
-    each(snapshot, sql, [since.0], |row| {
-        calls.push(Call {
-            source: key(row, 0)?,
-            target: key(row, 1)?,
-            kind: targets.get(&key(row, 1)?).map(|target| target.kind).unwrap_or_default(),
-            conversation: row.get::<_, Option<i64>>(2)?.map(Key),
-            turn: row.get(3)?,
-            started: Timestamp(row.get(4)?),
-            ended: Timestamp(row.get(5)?),
-            arguments: count(row, 6)?,
-            raw: count(row, 7)?,
-            delivered: count(row, 8)?,
-            failed: row.get(9)?,
-            estimated: row.get(10)?,
-            overhead: count(row, 11)?,
-            unfiltered: count(row, 12)?,
-            is_doubled: row.get(13)?,
-        });
-        Ok(())
-    })?;
-    Ok(calls)
-}
-
-fn surfaces(snapshot: &Connection) -> rusqlite::Result<HashMap<Key, Arc<SurfaceCost>>> {
-    let mut surfaces: HashMap<Key, SurfaceCost> = HashMap::new();
-    let sql = "SELECT id, mode, definitions, instructions,
-                      coalesce(always_on, definitions + instructions), coalesce(deferred, 0), coalesce(search, 0), profile
-               FROM surfaces";
-    each(snapshot, sql, [], |row| {
-        let surface = surfaces.entry(key(row, 0)?).or_default();
-        (surface.key, surface.mode, surface.profile) = (key(row, 0)?, row.get(1)?, row.get(7)?);
-        (surface.definitions, surface.instructions) = (count(row, 2)?, count(row, 3)?);
-        (surface.always_on, surface.deferred, surface.search) =
-            (count(row, 4)?, count(row, 5)?, count(row, 6)?);
-        Ok(())
-    })?;
-    each(snapshot, "SELECT surface, server, instructions FROM surface_servers", [], |row| {
-        let server = ServerCost { name: row.get(1)?, instructions: count(row, 2)? };
-        surfaces.entry(key(row, 0)?).or_default().servers.push(server);
-        Ok(())
-    })?;
-    each(
-        snapshot,
-        "SELECT surface, server, tool, enabled, tokens FROM surface_tools ORDER BY surface, server IN ('(ctxtax)', '(skills)'), server, tool",
-        [],
-        |row| {
-            let tool = ToolCost {
-                server: row.get(1)?,
-                name: row.get(2)?,
-                enabled: row.get(3)?,
-                tokens: count(row, 4)?,
-            };
-            surfaces.entry(key(row, 0)?).or_default().tools.push(tool);
-            Ok(())
+) -> Result<Vec<Call>> {
+    let call = |row: &mut Row| Call {
+        source: row.key(0),
+        target: row.key(1),
+        kind: targets.get(&row.key(1)).map(|target| target.kind).unwrap_or_default(),
+        conversation: row.optional(2).map(Key),
+        turn: row.optional(3).map(|turn| turn as u32),
+        started: row.time(4),
+        ended: row.time(5),
+        arguments: row.count(6),
+        raw: row.count(7),
+        delivered: row.count(8),
+        failed: row.flag(9),
+        estimated: row.flag(10),
+        overhead: row.count(11),
+        unfiltered: row.optional(12).map_or(row.count(7), i64::unsigned_abs),
+        is_doubled: row.flag(13),
+    };
+    let (select, (since, whole)) = (
+        tables::CALLS.select(),
+        match scope {
+            Scope::ActiveSince(since) => (since, ""),
+            Scope::Tail(since) => (since, "AND coalesce(conversation, turn) IS NOT NULL"),
         },
-    )?;
-    Ok(surfaces.into_iter().map(|(key, surface)| (key, Arc::new(surface))).collect())
-}
-
-pub(super) fn each(
-    connection: &Connection,
-    sql: &str,
-    params: impl Params,
-    mut visit: impl FnMut(&Row) -> rusqlite::Result<()>,
-) -> rusqlite::Result<()> {
-    let mut statement = connection.prepare(sql)?;
-    let mut rows = statement.query(params)?;
-    while let Some(row) = rows.next()? {
-        visit(row)?;
+    );
+    if since == Timestamp::default() {
+        return snapshot.all(&select, &[], call);
     }
-    Ok(())
+    // The sum keeps SQLite to the index of owners.
+    let sql = format!(
+        "{select} WHERE ended >= $1 UNION ALL {select} WHERE ended + 0 < $1 AND coalesce(conversation, source) IN
+             (SELECT coalesce(conversation, source) FROM calls WHERE ended >= $1 {whole})"
+    );
+    snapshot.all(&sql, &values![since], call)
 }
 
-pub(super) fn key(row: &Row, column: usize) -> rusqlite::Result<Key> {
-    row.get(column).map(Key)
+struct Surfaces<'a> {
+    snapshot: &'a mut Database,
+    known: HashMap<Key, Arc<SurfaceCost>>,
 }
 
-pub(super) fn count(row: &Row, column: usize) -> rusqlite::Result<u64> {
-    row.get(column).map(i64::unsigned_abs)
+impl Surfaces<'_> {
+    fn get(&mut self, key: Key) -> Result<Arc<SurfaceCost>> {
+        if let Some(known) = self.known.get(&key) {
+            return Ok(known.clone());
+        }
+        let (id, mut surface) = (values![key], SurfaceCost { key, ..SurfaceCost::default() });
+        self.snapshot.each(
+            &format!("{} WHERE id = $1", tables::SURFACES.select()),
+            &id,
+            |row| {
+                (surface.mode, surface.definitions, surface.instructions) =
+                    (row.text(1), row.count(2), row.count(3));
+                surface.always_on =
+                    row.optional(4).map_or(row.count(2) + row.count(3), i64::unsigned_abs);
+                (surface.deferred, surface.search) = (row.count(5), row.count(6));
+                surface.profile = Some(row.text(7)).filter(|profile| !profile.is_empty());
+            },
+        )?;
+        let of_surface = |table: &tables::Table| format!("{} WHERE surface = $1", table.select());
+        surface.servers = self.snapshot.all(&of_surface(tables::SURFACE_SERVERS), &id, |row| {
+            ServerCost { name: row.text(1), instructions: row.count(2) }
+        })?;
+        surface.tools =
+            self.snapshot.all(&of_surface(tables::SURFACE_TOOLS), &id, |row| ToolCost {
+                server: row.text(1),
+                name: row.text(2),
+                enabled: row.flag(3),
+                tokens: row.count(4),
+                size: row.optional(5).map_or(row.count(4), i64::unsigned_abs),
+            })?;
+        surface.tools.sort_by_cached_key(|tool| {
+            (tool.kind() != CallKind::Tool, tool.server.clone(), tool.name.clone())
+        });
+        Ok(self.known.entry(key).or_insert(Arc::new(surface)).clone())
+    }
 }

@@ -1,10 +1,11 @@
-//! Appending events. The SQL is plain enough for any engine, and writing twice changes nothing.
+//! Appending events.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use rusqlite::{Params, Transaction, TransactionBehavior};
-
-use super::{Ledger, StoreError};
+use super::Ledger;
+use super::sql::{Access, Result, values};
+use super::tables::{self, Rows};
+use super::vitals::Vitals;
 use crate::tax::{Call, Event, Key, Source, SurfaceCost, Target};
 
 /// An event, with the place that its writer gave it.
@@ -15,166 +16,160 @@ pub struct Entry {
     pub event: Event,
 }
 
+#[derive(Default)]
 pub(super) struct Batch<'a> {
-    transaction: Transaction<'a>,
-    /// Sources, targets and conversations that this batch has written already.
+    pub rows: Rows,
+    /// They may have thousands of rows, so they are written only if the ledger lacks them.
+    pub surfaces: HashMap<Key, &'a SurfaceCost>,
+    /// Sources, targets and conversations that this batch has already.
     described: HashSet<Key>,
 }
 
 impl Ledger {
-    /// Writes all of `entries` or none.
-    pub fn append(&mut self, entries: &[Entry]) -> Result<(), StoreError> {
-        let transaction =
-            self.0.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let mut batch = Batch { transaction, described: HashSet::new() };
-        for entry in entries {
-            batch.add(entry)?;
-        }
-        Ok(batch.transaction.commit()?)
+    /// Writes all of it or none.
+    pub fn append(&mut self, entries: &[Entry], vitals: Option<(Key, &Vitals)>) -> Result<()> {
+        let mut batch = Batch::default();
+        entries.iter().for_each(|entry| batch.add(entry));
+        vitals.iter().for_each(|(writer, vitals)| vitals.add_to(*writer, &mut batch.rows));
+        self.0.transaction(Access::Append, |database| {
+            for surface in batch.surfaces.into_values() {
+                if database
+                    .integer("SELECT count(*) FROM surfaces WHERE id = $1", &values![surface.key])?
+                    == 0
+                {
+                    add_surface(surface, &mut batch.rows);
+                }
+            }
+            batch.rows.write(database)
+        })
     }
 }
 
-impl Batch<'_> {
-    fn add(&mut self, entry: &Entry) -> rusqlite::Result<()> {
+impl<'a> Batch<'a> {
+    fn add(&mut self, entry: &'a Entry) {
         match &entry.event {
             Event::Served { source, served } => {
-                self.add_source(source)?;
-                if let Some(surface) = &served.surface {
-                    self.add_surface(surface)?;
-                }
-                let surface = served.surface.as_ref().map(|surface| surface.key.0);
-                self.insert(
-                    "served (writer, sequence, at, source, server_set, surface)",
-                    (
-                        entry.writer.0,
+                self.add_source(source);
+                self.surfaces
+                    .extend(served.surface.iter().map(|surface| (surface.key, &**surface)));
+                let surface = served.surface.as_ref().map(|surface| surface.key);
+                self.rows.add(
+                    tables::SERVED,
+                    values![
+                        entry.writer,
                         entry.sequence,
-                        served.at.0,
-                        served.source.0,
-                        served.server_set.0,
-                        surface,
-                    ),
-                )?;
+                        served.at,
+                        served.source,
+                        served.server_set,
+                        surface
+                    ],
+                );
             }
             Event::Call { source, target, conversation, call } => {
-                self.add_source(source)?;
-                self.add_target(call.target, target)?;
+                self.add_source(source);
+                self.add_target(call.target, target);
                 if let Some((key, name)) = call.conversation.zip(conversation.as_ref()) {
-                    self.add_conversation(key, name)?;
+                    self.add_conversation(key, name);
                 }
-                self.add_call(entry, call)?;
+                self.add_call(entry, call);
             }
             Event::Observed { source, conversation, turn } => {
-                self.add_source(source)?;
-                self.add_conversation(turn.conversation, conversation)?;
-                self.add_observed(entry, turn)?;
+                self.add_source(source);
+                self.add_conversation(turn.conversation, conversation);
+                self.add_observed(entry, turn);
             }
         }
-        Ok(())
     }
 
-    fn add_call(&self, entry: &Entry, call: &Call) -> rusqlite::Result<bool> {
-        self.insert(
-            "calls (writer, sequence, source, target, conversation, turn, started, ended, \
-                    arguments, raw, delivered, failed, estimated, overhead, unfiltered, doubled)",
-            (
-                entry.writer.0,
-                entry.sequence,
-                call.source.0,
-                call.target.0,
-                call.conversation.map(|key| key.0),
-                call.turn,
-                call.started.0,
-                call.ended.0,
-                call.arguments as i64,
-                call.raw as i64,
-                call.delivered as i64,
-                call.failed,
-                call.estimated,
-                call.overhead as i64,
-                call.unfiltered as i64,
-                call.is_doubled,
-            ),
-        )
+    fn add_call(&mut self, entry: &Entry, call: &Call) {
+        let row = values![
+            call.source,
+            call.target,
+            call.conversation,
+            call.turn,
+            call.started,
+            call.ended,
+            call.arguments,
+            call.raw,
+            call.delivered,
+            call.failed,
+            call.estimated,
+            call.overhead,
+            call.unfiltered,
+            call.is_doubled,
+            entry.writer,
+            entry.sequence,
+        ];
+        self.rows.add(tables::CALLS, row);
     }
 
-    pub(super) fn add_target(&mut self, key: Key, target: &Target) -> rusqlite::Result<Key> {
+    pub(super) fn add_target(&mut self, key: Key, target: &Target) {
         if self.described.insert(key) {
-            self.insert(
-                "targets (id, server, kind, name)",
-                (key.0, &target.server, target.kind.name(), &target.name),
-            )?;
+            self.rows.add(
+                tables::TARGETS,
+                values![key, &target.server, target.kind.name(), &target.name],
+            );
         }
-        Ok(key)
     }
 
-    fn add_conversation(&mut self, key: Key, name: &str) -> rusqlite::Result<()> {
+    fn add_conversation(&mut self, key: Key, name: &str) {
         if self.described.insert(key) {
-            self.insert("conversations (id, name)", (key.0, name))?;
+            self.rows.add(tables::CONVERSATIONS, values![key, name]);
         }
-        Ok(())
     }
 
-    fn add_source(&mut self, source: &Source) -> rusqlite::Result<()> {
+    fn add_source(&mut self, source: &Source) {
         if self.described.insert(source.key) {
-            let (gap, idle) =
-                (source.turn_gap.as_millis() as i64, source.conversation_idle.as_millis() as i64);
-            self.insert(
-                "sources (id, host, tokenizer, turn_gap_ms, conversation_idle_ms)",
-                (source.key.0, &source.host, &source.tokenizer, gap, idle),
-            )?;
+            let [gap, idle] =
+                [source.turn_gap, source.conversation_idle].map(|time| time.as_millis() as i64);
+            self.rows.add(
+                tables::SOURCES,
+                values![
+                    source.key,
+                    &source.host,
+                    &source.tokenizer,
+                    gap,
+                    idle,
+                    source.team.as_ref()
+                ],
+            );
         }
-        Ok(())
     }
+}
 
-    pub(super) fn add_surface(&self, surface: &SurfaceCost) -> rusqlite::Result<()> {
-        let id = surface.key.0;
-        let [definitions, instructions, always_on, deferred, search] = [
-            surface.definitions,
-            surface.instructions,
-            surface.always_on,
-            surface.deferred,
-            surface.search,
-        ]
-        .map(u64::cast_signed);
-        let row = (
-            id,
-            &surface.mode,
-            definitions,
-            instructions,
-            always_on,
-            deferred,
-            search,
-            &surface.profile,
-        );
-        if !self.insert(
-            "surfaces (id, mode, definitions, instructions, always_on, deferred, search, profile)",
-            row,
-        )? {
-            return Ok(());
-        }
-        for server in &surface.servers {
-            self.insert(
-                "surface_servers (surface, server, instructions)",
-                (id, &server.name, server.instructions as i64),
-            )?;
-        }
-        for tool in &surface.tools {
-            let row = (id, &tool.server, &tool.name, tool.enabled, tool.tokens as i64);
-            self.insert("surface_tools (surface, server, tool, enabled, tokens)", row)?;
-        }
-        Ok(())
+fn add_surface(surface: &SurfaceCost, rows: &mut Rows) {
+    let SurfaceCost {
+        key,
+        mode,
+        profile,
+        definitions,
+        instructions,
+        always_on,
+        deferred,
+        search,
+        servers,
+        tools,
+    } = surface;
+    rows.add(
+        tables::SURFACES,
+        values![
+            *key,
+            mode,
+            *definitions,
+            *instructions,
+            *always_on,
+            *deferred,
+            *search,
+            profile.as_ref()
+        ],
+    );
+    for server in servers {
+        rows.add(tables::SURFACE_SERVERS, values![*key, &server.name, server.instructions]);
     }
-
-    /// Whether the row was new.
-    pub(super) fn insert(
-        &self,
-        table_and_columns: &'static str,
-        row: impl Params,
-    ) -> rusqlite::Result<bool> {
-        let more_values = ", ?".repeat(table_and_columns.matches(',').count());
-        let sql = format!(
-            "INSERT INTO {table_and_columns} VALUES (?{more_values}) ON CONFLICT DO NOTHING"
+    for tool in tools {
+        rows.add(
+            tables::SURFACE_TOOLS,
+            values![*key, &tool.server, &tool.name, tool.enabled, tool.tokens, tool.size],
         );
-        Ok(self.transaction.prepare_cached(&sql)?.execute(row)? > 0)
     }
 }

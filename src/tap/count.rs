@@ -176,6 +176,7 @@ impl Counter {
             name: target.name,
             enabled: true,
             tokens,
+            size: tokens,
         };
         let tools: Vec<_> = tools.into_iter().map(tool).collect();
         let servers: Vec<_> = servers

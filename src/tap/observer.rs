@@ -1,7 +1,7 @@
 //! The thread that turns captured exchanges into observed turns.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -16,10 +16,11 @@ use super::names::Naming;
 use super::prompt::{self, Prompt};
 use super::reply::Reply;
 use super::threads::{Origin, Threads};
-use crate::config::TurnSettings;
+use crate::config::{Limits, TurnSettings};
 use crate::host_files::{Environment, HostKind, Setup};
 use crate::meter::LedgerWriter;
 use crate::protocol::Members;
+use crate::store::Place;
 use crate::tax::{Event, Key, Observed, RequestFacts, Source};
 use crate::text;
 use crate::tokens::{ImageFormula, Tokenizer};
@@ -51,7 +52,7 @@ struct Booking {
 }
 
 impl Observer {
-    pub fn start(tokenizer: Tokenizer, ledger: PathBuf, environment: Environment) -> Arc<Self> {
+    pub fn start(tokenizer: Tokenizer, ledger: Place, environment: Environment) -> Arc<Self> {
         let ((work, queue), backlog) = (mpsc::channel(), Arc::<AtomicUsize>::default());
         let observer =
             Arc::new(Self { work, backlog: backlog.clone(), in_flight: TaskTracker::new() });
@@ -65,8 +66,10 @@ impl Observer {
             run: Key::random(),
         };
         std::thread::spawn(move || {
-            let (mut writer, mut sources) =
-                (LedgerWriter::start(ledger, Arc::default()), indexmap::IndexSet::new());
+            let (mut writer, mut sources) = (
+                LedgerWriter::start(ledger, Limits::default().spool, Arc::default()),
+                indexmap::IndexSet::new(),
+            );
             for work in queue {
                 let exchange = match work {
                     Work::Exchange(exchange) => exchange,
@@ -207,6 +210,7 @@ impl Booking {
         Source {
             key: Key::of(&(self.run.0, host)),
             host: text::clip(host, 100),
+            team: None,
             tokenizer: self.tokenizer.name().to_owned(),
             turn_gap: gap.0,
             conversation_idle: conversation_idle.0,

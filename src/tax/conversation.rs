@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Call, CallKind, Key, RequestFacts, SurfaceCost, Timeline, Timestamp};
 
@@ -19,7 +19,7 @@ pub const MAX_TURN: u32 = 100_000;
 /// the new list with the closing turn.
 const RELIST_GRACE: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum TurnSource {
     Observed,
@@ -232,6 +232,16 @@ impl Conversation {
 }
 
 impl Turn {
+    /// That of its surfaces, or `mixed`.
+    pub fn mode(&self) -> &str {
+        match self.surfaces.split_first() {
+            Some((first, others)) if others.iter().all(|other| other.mode == first.mode) => {
+                &first.mode
+            }
+            _ => "mixed",
+        }
+    }
+
     /// Definitions, instructions, arguments and results without skills, and then skills.
     pub fn by_kind(&self) -> [u64; 5] {
         let [definitions, instructions, arguments, results] = self.skills_in;

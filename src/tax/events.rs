@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 /// Microseconds since 1970.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Timestamp(pub i64);
 
 /// An id derived from what it names, so that processes agree on it without asking each other.
@@ -27,6 +27,8 @@ pub struct Source {
     pub key: Key,
     /// The name in its `clientInfo`.
     pub host: String,
+    /// That of the caller, where callers are identified.
+    pub team: Option<String>,
     pub tokenizer: String,
     pub turn_gap: Duration,
     pub conversation_idle: Duration,
@@ -67,16 +69,20 @@ pub struct ServerCost {
     pub instructions: u64,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ToolCost {
     pub server: String,
     pub name: String,
     pub enabled: bool,
     /// What it adds to each turn: nothing if it is not listed.
     pub tokens: u64,
+    /// What its definition costs when it is listed, without a host profile.
+    pub size: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum CallKind {
     #[default]
@@ -89,7 +95,7 @@ pub enum CallKind {
 }
 
 /// What was called.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Target {
     pub server: String,
     pub kind: CallKind,
@@ -149,6 +155,11 @@ impl ToolCost {
 }
 
 impl Call {
+    /// Its declared conversation, or else its source.
+    pub fn owner(&self) -> Key {
+        self.conversation.unwrap_or(self.source)
+    }
+
     /// What later turns would carry for it without meta-tools and filters.
     pub fn always_on(&self) -> u64 {
         (self.arguments + self.unfiltered).saturating_sub(self.overhead)
@@ -176,6 +187,11 @@ impl Timestamp {
     #[must_use]
     pub fn plus(self, duration: Duration) -> Self {
         Self(self.0.saturating_add(duration.as_micros() as i64))
+    }
+
+    #[must_use]
+    pub fn minus(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub(duration.as_micros() as i64))
     }
 
     pub fn to_rfc3339(self) -> String {

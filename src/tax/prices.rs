@@ -39,7 +39,7 @@ struct Dollars(f64);
 /// What is usual across providers, for a model without a price.
 const USUAL_WEIGHTS: [f64; 3] = [0.1, 1.25, 2.0];
 
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Cost {
     /// The tax, with cached tokens counted at their price relative to plain input.
     pub weighted: u64,
@@ -96,6 +96,18 @@ impl Prices {
             .as_deref()
             .filter(|_| price.long_above.is_some_and(|limit| prompt > limit))
             .or(Some(price))
+    }
+
+    /// Under which caching has its usual weights.
+    pub fn none() -> Self {
+        Self { date: None, models: BTreeMap::new() }
+    }
+
+    /// What each turn adds to [`Cost::weighted`].
+    pub fn weights(&self, turns: &[Turn]) -> Vec<u64> {
+        let weight = |turns: &[Turn]| self.cost(turns, None, 1.0).weighted;
+        let later = turns.windows(2).map(|pair| weight(pair) - weight(&pair[..1]));
+        turns.first().map(|_| weight(&turns[..1])).into_iter().chain(later).collect()
     }
 
     /// Dollars for the tax if nothing is cached.

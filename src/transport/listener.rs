@@ -1,6 +1,6 @@
 //! An HTTP listener, and the rules on who may reach it.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use axum::Router;
 use axum::extract::{Request, State};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{HeaderMap, StatusCode, header};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -18,7 +19,7 @@ use tokio::sync::Semaphore;
 use url::Url;
 
 use crate::config::{Limits, ListenerSettings};
-use crate::text;
+use crate::text::{self, names_loopback};
 
 /// Holds the bearer token, which on a command line would show in the process list.
 pub const TOKEN_VARIABLE: &str = "CTXTAX_TOKEN";
@@ -31,13 +32,14 @@ const TOO_MANY_CONNECTIONS: &[u8] =
 
 pub struct Listener {
     socket: TcpListener,
-    guard: Arc<Guard>,
+    guard: Guard,
     is_pass_through: bool,
 }
 
 struct Guard {
     settings: ListenerSettings,
     is_loopback: bool,
+    is_for_browsers: bool,
 }
 
 impl Listener {
@@ -55,7 +57,7 @@ impl Listener {
             "{address} can be reached from other machines, so it needs a bearer token; \
              set {TOKEN_VARIABLE} or listener.token, or listen on 127.0.0.1"
         );
-        Self::open(resolved, Guard { settings, is_loopback }, false).await
+        Self::open(resolved, Guard { settings, is_loopback, is_for_browsers: false }, false).await
     }
 
     /// For another service's traffic, whose `Authorization` header is not ours to check.
@@ -67,7 +69,11 @@ impl Listener {
         );
         Self::open(
             resolved,
-            Guard { settings: ListenerSettings::default(), is_loopback: true },
+            Guard {
+                settings: ListenerSettings::default(),
+                is_loopback: true,
+                is_for_browsers: false,
+            },
             true,
         )
         .await
@@ -77,7 +83,14 @@ impl Listener {
         let socket = TcpListener::bind(address).await;
         let socket = socket
             .with_context(|| format!("cannot listen on {address}; choose another address"))?;
-        Ok(Self { socket, guard: Arc::new(guard), is_pass_through })
+        Ok(Self { socket, guard, is_pass_through })
+    }
+
+    /// A browser cannot send a bearer token, so it is asked for the token as a password.
+    #[must_use]
+    pub fn for_browsers(mut self) -> Self {
+        self.guard.is_for_browsers = true;
+        self
     }
 
     pub fn address(&self) -> Result<SocketAddr> {
@@ -88,7 +101,7 @@ impl Listener {
     pub async fn serve(self, routes: Router, limits: Limits) {
         let routes = routes.route(HEALTH_PATH, axum::routing::get(async || "ok\n"));
         let is_pass_through = self.is_pass_through;
-        let routes = routes.layer(middleware::from_fn_with_state(self.guard, admit));
+        let routes = routes.layer(middleware::from_fn_with_state(Arc::new(self.guard), admit));
         let places = Arc::new(Semaphore::new(limits.max_connections.get() as usize));
         loop {
             let Ok((mut stream, _)) = self.socket.accept().await else {
@@ -142,7 +155,10 @@ async fn admit(State(guard): State<Arc<Guard>>, request: Request, next: Next) ->
                 .into_response();
         }
         if !guard.accepts_token(headers) {
-            let challenge = [(header::WWW_AUTHENTICATE, "Bearer")];
+            let challenge = [(
+                header::WWW_AUTHENTICATE,
+                if guard.is_for_browsers { "Basic realm=\"ctxtax\"" } else { "Bearer" },
+            )];
             return (StatusCode::UNAUTHORIZED, challenge, "send the listener's bearer token\n")
                 .into_response();
         }
@@ -156,7 +172,12 @@ impl Guard {
             let origin = origin.to_str().unwrap_or_default();
             let is_listed =
                 |allowed: &String| allowed.trim_end_matches('/').eq_ignore_ascii_case(origin);
-            self.settings.allowed_origins.iter().any(is_listed)
+            let is_own_page = self.is_for_browsers
+                && origin.split_once("://").is_some_and(|(_, authority)| {
+                    headers.get(header::HOST).is_some_and(|host| host == authority)
+                });
+            is_own_page
+                || self.settings.allowed_origins.iter().any(is_listed)
                 || host_of(origin).is_some_and(|host| names_loopback(&host))
         })
     }
@@ -179,22 +200,22 @@ impl Guard {
         let Some(token) = &self.settings.token else {
             return true;
         };
-        let offered = headers
-            .get(header::AUTHORIZATION)
-            .and_then(|value| value.to_str().ok()?.split_once(' '));
         // Comparing digests tells a timing attack nothing about the token.
-        offered.is_some_and(|(scheme, offered)| {
-            scheme.eq_ignore_ascii_case("bearer")
-                && text::digest(offered.trim()) == text::digest(token.trim())
-        })
+        self.offered_token(headers)
+            .is_some_and(|offered| text::digest(offered) == text::digest(token.trim()))
+    }
+
+    fn offered_token(&self, headers: &HeaderMap) -> Option<String> {
+        let (scheme, offered) =
+            headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+        if self.is_for_browsers && scheme.eq_ignore_ascii_case("basic") {
+            let login = String::from_utf8(BASE64_STANDARD.decode(offered.trim()).ok()?).ok()?;
+            return Some(login.split_once(':')?.1.trim().to_owned());
+        }
+        scheme.eq_ignore_ascii_case("bearer").then(|| offered.trim().to_owned())
     }
 }
 
 fn host_of(url: &str) -> Option<String> {
     Url::parse(url).ok()?.host_str().map(str::to_owned)
-}
-
-pub fn names_loopback(host: &str) -> bool {
-    host == "localhost"
-        || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }

@@ -27,7 +27,7 @@ pub struct Options {
     pub compact: bool,
     /// Also wrap remote servers whose entry shows no credential.
     pub remote: bool,
-    pub ledger: Option<PathBuf>,
+    pub ledger: Option<String>,
 }
 
 /// A change to one file that has not been made yet.
@@ -258,8 +258,7 @@ impl Job<'_> {
         let host = self.file.host.map(|host| ("--host", host.name().to_owned()));
         let file = (self.scope == Scope::User || host.is_none())
             .then(|| ("--host-file", self.file.path.display().to_string()));
-        let ledger =
-            self.options.ledger.as_ref().map(|path| ("--ledger", path.display().to_string()));
+        let ledger = self.options.ledger.clone().map(|place| ("--ledger", place));
         command.extend(
             [host, file, ledger]
                 .into_iter()

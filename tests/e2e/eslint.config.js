@@ -5,6 +5,7 @@ import globals from "globals";
 export default [
   { ignores: ["**/.tools/"] },
   js.configs.recommended,
-  { files: ["tests/**"], languageOptions: { globals: globals.node } },
+  { files: ["tests/**"], languageOptions: { globals: { ...globals.node, document: "readonly" } } },
+  { files: ["src/web/**"], languageOptions: { globals: globals.browser } },
   { files: ["src/sandbox/**"], languageOptions: { sourceType: "script" } },
 ];

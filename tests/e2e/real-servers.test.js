@@ -8,12 +8,11 @@ import { test } from "node:test";
 
 import * as modern from "@modelcontextprotocol/client";
 import { Client } from "@modelcontextprotocol/sdk/client/index.js";
-import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
 import * as types from "@modelcontextprotocol/sdk/types.js";
 import { getEncoding } from "js-tiktoken";
 
-import { ctxtax, eventually, freePort, here, json, listeningProxy, npmServer, python, scratch, serve } from "./support.js";
+import { connect, eventually, freePort, here, json, listeningProxy, npmServer, python, scratch, serve } from "./support.js";
 
 const encoding = getEncoding("o200k_base");
 const count = (text) => encoding.encode(text, [], []).length;
@@ -38,13 +37,6 @@ function threeServers({ home, env }) {
   const config = join(home, "mcp.json");
   writeFileSync(config, JSON.stringify({ mcpServers }));
   return { config, repository };
-}
-
-async function connect(t, args, env, client = new Client(info)) {
-  const transport = new StdioClientTransport({ command: ctxtax, args: ["proxy", ...args], env, stderr: "ignore" });
-  await client.connect(transport);
-  t.after(() => client.close());
-  return client;
 }
 
 test("three servers at once: the report and the metrics equal an independent count", async (t) => {

@@ -8,6 +8,9 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 
+import { Client } from "@modelcontextprotocol/sdk/client/index.js";
+import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
+
 export const here = (...parts) => join(import.meta.dirname, ...parts);
 export const ctxtax = process.env.CTXTAX_BIN ?? here("../../target/debug/ctxtax");
 export const python = here(".tools/venv/bin/python");
@@ -61,4 +64,16 @@ export function json(args, env) {
   const { status, stdout, stderr } = spawnSync(ctxtax, ["--json", ...args], { env, encoding: "utf8" });
   if (status !== 0) throw new Error(`ctxtax ${args[0]} exited with ${status}: ${stderr}${stdout}`);
   return JSON.parse(stdout);
+}
+
+export async function connect(t, args, env, client = new Client({ name: "e2e-host", version: "1.0.0" })) {
+  const transport = new StdioClientTransport({ command: ctxtax, args: ["proxy", ...args], env, stderr: "ignore" });
+  await client.connect(transport);
+  t.after(() => client.close());
+  return client;
+}
+
+export async function dashboard(t, args, env) {
+  const port = await freePort();
+  return serve(t, port, ctxtax, ["dashboard", "--listen", String(port), ...args], env);
 }

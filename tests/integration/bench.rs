@@ -78,7 +78,7 @@ fn a_broken_search_costs_more_and_a_broken_filter_is_wrong() {
     let (status, wrong) = runs(&home, &args[..3]);
     assert_eq!(
         (status, &wrong[2]["correct"], &wrong[2]["failure"]),
-        (1, &json!(false), &json!("How many are paid?: expected 300, got 900"))
+        (1, &json!(false), &json!("How many are paid? (s.toml:4): expected 300, got 900"))
     );
 }
 

@@ -221,7 +221,7 @@ fn a_result_that_cannot_be_stored_is_delivered_whole() {
         let call = json!({"name": "echo", "arguments": {"text": rows(900)}, "jq": filter});
         assert_eq!(proxy.call("call_tool", call)["result"], text_result(&rows(900)));
     }
-    proxy.logged("cannot be held in held");
+    proxy.logged("cannot be held in");
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod architecture;
 mod bench;
 mod bridging;
 mod code_mode;
+mod dashboard;
 mod fidelity;
 mod filters;
 mod held;

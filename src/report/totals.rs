@@ -1,0 +1,217 @@
+//! All of a report that adds up, so that it can outlive the events that it came from.
+//!
+//! Pruned ledgers hold these as JSON. Fields may be added, but never renamed or given a new meaning.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::ops::AddAssign;
+
+use indexmap::IndexMap;
+use indexmap::map::serde_seq;
+use serde::{Deserialize, Serialize};
+
+use super::attribution::Usage;
+use super::{ConversationReport, TokenCounts};
+use crate::catalog::ToolCount;
+use crate::metrics::{Buckets, TURN_TAX_BOUNDS};
+use crate::tax::{CallKind, Cost, SurfaceCost, Target, Timestamp, ToolCost, Turn, TurnSource};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Totals {
+    #[serde(with = "serde_seq")]
+    pub groups: IndexMap<Group, Sums>,
+    #[serde(with = "serde_seq")]
+    pub tools: IndexMap<Target, Usage>,
+    /// By server: its instructions over all turns, its calls' microseconds, and its tools as last seen.
+    pub instructions: IndexMap<String, u64>,
+    pub latency: IndexMap<String, Buckets>,
+    pub offers: BTreeMap<String, Offered>,
+    pub cost: Cost,
+    pub estimated_calls: u64,
+    /// Of always-on conversations: what they paid, and would have in `deferred` and in `search`.
+    pub modelled: [u64; 3],
+    pub token_counts: BTreeSet<TokenCounts>,
+    pub profiles: BTreeSet<String>,
+    pub unpriced_models: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Group {
+    pub host: String,
+    pub team: Option<String>,
+    /// That of the turn, since a conversation's may yet become `mixed`.
+    pub mode: String,
+    pub turn_source: TurnSource,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, derive_more::AddAssign)]
+#[serde(default)]
+pub struct Sums {
+    pub conversations: u64,
+    pub turns: u64,
+    /// These five are the tax.
+    pub definitions: u64,
+    pub instructions: u64,
+    pub arguments: u64,
+    pub results: u64,
+    pub skills: u64,
+    pub discovery: u64,
+    pub always_on: u64,
+    /// The provider's own figures.
+    pub input: u64,
+    pub cache_read: u64,
+    pub cache_write: u64,
+    pub output: u64,
+    pub cache_voided: u64,
+    pub turn_tax: Buckets,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Offered {
+    /// Whether a proxy served it, which outranks what the tap saw, and when.
+    seen: (bool, i64),
+    pub instructions: u64,
+    pub tools: Vec<ToolCost>,
+}
+
+impl Sums {
+    /// In the order of [`crate::metrics::TAX_KINDS`].
+    pub fn by_kind(&self) -> [u64; 5] {
+        [self.definitions, self.instructions, self.arguments, self.results, self.skills]
+    }
+
+    pub fn tax(&self) -> u64 {
+        self.by_kind().iter().sum()
+    }
+
+    fn add_turn(&mut self, turn: &Turn) {
+        let [definitions, instructions, arguments, results, skills] = turn.by_kind();
+        let usage = turn.observed.as_ref().and_then(|facts| facts.usage).unwrap_or_default();
+        *self += Self {
+            turns: 1,
+            definitions,
+            instructions,
+            arguments,
+            results,
+            skills,
+            discovery: turn.discovery,
+            always_on: turn.always_on,
+            input: usage.input,
+            cache_read: usage.cache_read,
+            cache_write: usage.cache_write,
+            output: usage.output,
+            cache_voided: turn.observed.as_ref().is_some_and(|facts| facts.cache_voided).into(),
+            ..Self::default()
+        };
+        self.turn_tax.observe(&TURN_TAX_BOUNDS, turn.tax);
+    }
+}
+
+impl Totals {
+    pub fn sums(&self) -> Sums {
+        self.by(|_| ()).swap_remove(&()).unwrap_or_default()
+    }
+
+    pub fn by<K: Eq + std::hash::Hash>(&self, key: impl Fn(&Group) -> K) -> IndexMap<K, Sums> {
+        let mut merged = IndexMap::new();
+        add_all(&mut merged, self.groups.iter().map(|(group, sums)| (key(group), sums.clone())));
+        merged
+    }
+
+    pub fn turn_sources(&self) -> BTreeSet<TurnSource> {
+        self.groups.keys().map(|group| group.turn_source).collect()
+    }
+
+    pub fn tool_count(&self) -> ToolCount {
+        self.offers
+            .values()
+            .flat_map(|offer| &offer.tools)
+            .filter(|tool| tool.kind() == CallKind::Tool)
+            .map(|tool| tool.enabled)
+            .collect()
+    }
+
+    pub(super) fn add_conversation(&mut self, conversation: &ConversationReport) {
+        let runs = conversation.turns.chunk_by(|turn, next| turn.mode() == next.mode());
+        for (place, turns) in runs.enumerate() {
+            let group = Group {
+                host: conversation.host.clone(),
+                team: conversation.team.clone(),
+                mode: turns[0].mode().to_owned(),
+                turn_source: conversation.turn_source,
+            };
+            let sums = self.groups.entry(group).or_default();
+            sums.conversations += u64::from(place == 0);
+            turns.iter().for_each(|turn| sums.add_turn(turn));
+        }
+        let modelled =
+            conversation.modelled.map(|it| [conversation.cumulative, it.deferred, it.search]);
+        *self += Self {
+            cost: conversation.cost,
+            estimated_calls: conversation.estimated_calls,
+            modelled: modelled.unwrap_or_default(),
+            token_counts: [conversation.token_counts].into(),
+            profiles: conversation.profile.iter().cloned().collect(),
+            unpriced_models: conversation
+                .model
+                .iter()
+                .filter(|_| conversation.cost.unpriced_turns > 0)
+                .cloned()
+                .collect(),
+            ..Self::default()
+        };
+    }
+
+    /// Each surface with whether a proxy served it, and when. A later one has the last word on each of its servers.
+    pub(super) fn note_offers(&mut self, mut surfaces: Vec<(bool, Timestamp, &SurfaceCost)>) {
+        surfaces.sort_by_key(|(is_served, at, _)| (*is_served, *at));
+        let mut noted = HashSet::new();
+        for (is_served, at, surface) in
+            surfaces.into_iter().rev().filter(|(.., surface)| noted.insert(surface.key))
+        {
+            for tools in surface.tools.chunk_by(|tool, next| tool.server == next.server) {
+                let (server, seen) = (&tools[0].server, (is_served, at.0));
+                if self.offers.get(server).is_none_or(|known| known.seen < seen) {
+                    let instructions = surface
+                        .servers
+                        .iter()
+                        .find(|it| it.name == *server)
+                        .map_or(0, |it| it.instructions);
+                    self.offers.insert(
+                        server.clone(),
+                        Offered { seen, instructions, tools: tools.to_vec() },
+                    );
+                }
+            }
+        }
+    }
+}
+
+impl AddAssign for Totals {
+    fn add_assign(&mut self, more: Self) {
+        add_all(&mut self.groups, more.groups);
+        add_all(&mut self.tools, more.tools);
+        add_all(&mut self.instructions, more.instructions);
+        add_all(&mut self.latency, more.latency);
+        for (server, offer) in more.offers {
+            if self.offers.get(&server).is_none_or(|known| known.seen < offer.seen) {
+                self.offers.insert(server, offer);
+            }
+        }
+        self.cost = [self.cost, more.cost].into_iter().sum();
+        self.estimated_calls += more.estimated_calls;
+        self.modelled = [0, 1, 2].map(|mode| self.modelled[mode] + more.modelled[mode]);
+        self.token_counts.extend(more.token_counts);
+        self.profiles.extend(more.profiles);
+        self.unpriced_models.extend(more.unpriced_models);
+    }
+}
+
+pub(super) fn add_all<K: Eq + std::hash::Hash, V: AddAssign + Default>(
+    sums: &mut IndexMap<K, V>,
+    more: impl IntoIterator<Item = (K, V)>,
+) {
+    for (key, value) in more {
+        *sums.entry(key).or_default() += value;
+    }
+}

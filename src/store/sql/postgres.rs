@@ -1,0 +1,229 @@
+//! A PostgreSQL connection that several replicas may open and migrate at once.
+
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use futures_util::TryStreamExt;
+use futures_util::future::try_join_all;
+use tokio::runtime::{Builder, Runtime};
+use tokio::task::JoinHandle;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
+use tokio_postgres::{Client, Statement};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::place::Address;
+use super::{Access, Engine, Result, Row, Schema, StoreError, Value};
+
+const CONNECT_PATIENCE: Duration = Duration::from_secs(3);
+/// For a statement of a proxy's, which has a spool or a caller to turn to, and for any other.
+const APPEND_PATIENCE: Duration = Duration::from_secs(5);
+const PATIENCE: Duration = Duration::from_secs(600);
+/// Statements sent before their answers are awaited.
+const PIPELINE: usize = 500;
+/// Three names must fit one index entry, of 2,704 bytes at most.
+const LONGEST_TEXT: usize = 800;
+
+/// The callers are plain threads, so connections are driven from here.
+static RUNTIME: LazyLock<std::io::Result<Runtime>> =
+    LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).enable_all().build());
+
+pub(super) struct Postgres {
+    runtime: &'static Runtime,
+    client: Client,
+    connection: JoinHandle<()>,
+    lock: i64,
+    patience: Duration,
+    statements: HashMap<String, Statement>,
+}
+
+impl From<tokio_postgres::Error> for StoreError {
+    fn from(error: tokio_postgres::Error) -> Self {
+        let remedy = match error.code() {
+            Some(&SqlState::INVALID_PASSWORD) => "; check the URL or PGPASSWORD",
+            Some(&SqlState::INVALID_CATALOG_NAME) => "; create the database first",
+            Some(&SqlState::INSUFFICIENT_PRIVILEGE) => "; the role should own the database",
+            _ => "",
+        };
+        // The details of a database's error may quote a row.
+        let text = match error.as_db_error() {
+            Some(refusal) => refusal.message().to_owned(),
+            None => format!("{:#}", anyhow::Error::from(error)),
+        };
+        let is_about_tls = text.contains("TLS");
+        Self::Postgres(format!(
+            "{text}{}",
+            if is_about_tls { "; see sslmode and sslrootcert" } else { remedy }
+        ))
+    }
+}
+
+async fn within<T>(
+    patience: Duration,
+    work: impl Future<Output = std::result::Result<T, tokio_postgres::Error>>,
+) -> Result<T> {
+    let silent = |_| StoreError::Postgres(format!("no answer within {} s", patience.as_secs()));
+    Ok(tokio::time::timeout(patience, work).await.map_err(silent)??)
+}
+
+impl Postgres {
+    pub(super) fn open(address: &Address, schema: &Schema) -> Result<Self> {
+        let runtime = RUNTIME.as_ref().map_err(|error| StoreError::Postgres(error.to_string()))?;
+        let tls =
+            address.trust.client().map_err(|error| StoreError::Postgres(format!("{error:#}")))?;
+        let mut config = address.config.clone();
+        config.application_name(address.config.get_application_name().unwrap_or("ctxtax"));
+        let (client, connection) = runtime
+            .block_on(within(CONNECT_PATIENCE, config.connect(MakeRustlsConnect::new(tls))))?;
+        let connection = runtime.spawn(async { drop(connection.await) });
+        let mut database = Self {
+            runtime,
+            client,
+            connection,
+            lock: schema.application_id,
+            patience: APPEND_PATIENCE,
+            statements: HashMap::new(),
+        };
+        database.run(&format!("SET search_path = {}", schema.postgres_name))?;
+        if !database.pending(schema)?.is_empty() {
+            database.migrate(schema)?;
+        }
+        Ok(database)
+    }
+
+    fn pending(&mut self, schema: &Schema) -> Result<&'static [&'static str]> {
+        let mut version = 0;
+        self.query("SELECT count(*) FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'format'", &[], &mut |row| version = row.integer(0))?;
+        if version > 0 {
+            self.query("SELECT version FROM format", &[], &mut |row| version = row.integer(0))?;
+        }
+        schema.pending(schema.postgres_migrations, version)
+    }
+
+    /// The version is read again under the lock: another replica may have been first.
+    fn migrate(&mut self, schema: &Schema) -> Result<()> {
+        self.begin(Access::Exclusive)?;
+        // `IF NOT EXISTS` would need the right to create one even if an operator has made it.
+        self.run(&format!(
+            "DO $$ BEGIN IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = '{0}') THEN CREATE SCHEMA {0}; END IF; END $$;
+             CREATE TABLE IF NOT EXISTS {0}.format (version BIGINT NOT NULL)",
+            schema.postgres_name
+        ))?;
+        let mut version = 0;
+        self.query("SELECT version FROM format", &[], &mut |row| version = row.integer(0))?;
+        for migration in schema.pending(schema.postgres_migrations, version)? {
+            self.run(migration)?;
+        }
+        let version = schema.postgres_migrations.len();
+        self.run(&format!("DELETE FROM format; INSERT INTO format VALUES ({version}); COMMIT"))
+    }
+
+    /// A connection that has failed is closed, so that nothing more waits for it.
+    fn wait<T>(
+        &self,
+        work: impl Future<Output = std::result::Result<T, tokio_postgres::Error>>,
+    ) -> Result<T> {
+        self.runtime.block_on(within(self.patience, work)).inspect_err(|_| self.connection.abort())
+    }
+
+    fn prepared(&mut self, sql: &str) -> Result<Statement> {
+        if !self.statements.contains_key(sql) {
+            self.statements.insert(sql.to_owned(), self.wait(self.client.prepare(sql))?);
+        }
+        Ok(self.statements[sql].clone())
+    }
+}
+
+impl Engine for Postgres {
+    fn begin(&mut self, access: Access) -> Result<()> {
+        self.patience = if matches!(access, Access::Append) { APPEND_PATIENCE } else { PATIENCE };
+        self.run(&match access {
+            Access::Read => "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY".to_owned(),
+            Access::Append => format!(
+                "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '30s'; SELECT pg_advisory_xact_lock_shared({})",
+                self.lock
+            ),
+            Access::Exclusive => format!("BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({})", self.lock),
+        })
+    }
+
+    fn run(&mut self, script: &str) -> Result<()> {
+        self.wait(self.client.batch_execute(script))
+    }
+
+    fn execute(&mut self, sql: &str, each: &[Vec<Value>]) -> Result<u64> {
+        let statement = self.prepared(sql)?;
+        let send = |some: &[Vec<Value>]| {
+            let sent =
+                some.iter().map(|parameters| self.client.execute_raw(&statement, parameters));
+            self.wait(try_join_all(sent)).map(|changed| changed.iter().sum::<u64>())
+        };
+        each.chunks(PIPELINE).map(send).sum()
+    }
+
+    fn query(
+        &mut self,
+        sql: &str,
+        parameters: &[Value],
+        visit: &mut dyn FnMut(&mut Row),
+    ) -> Result<()> {
+        let statement = self.prepared(sql)?;
+        self.wait(async {
+            let (mut rows, mut row) =
+                (pin!(self.client.query_raw(&statement, parameters).await?), Row::default());
+            while let Some(found) = rows.try_next().await? {
+                row.0.clear();
+                for (index, column) in found.columns().iter().enumerate() {
+                    row.0.push(match *column.type_() {
+                        Type::TEXT => found.try_get::<_, Option<&str>>(index)?.into(),
+                        Type::BYTEA => {
+                            found.try_get::<_, Option<Vec<u8>>>(index)?.map(Bytes::from).into()
+                        }
+                        _ => found.try_get::<_, Option<i64>>(index)?.into(),
+                    });
+                }
+                visit(&mut row);
+            }
+            Ok(())
+        })
+    }
+
+    fn is_current(&self) -> bool {
+        !self.client.is_closed()
+    }
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        self.connection.abort();
+    }
+}
+
+impl ToSql for Value {
+    fn to_sql(
+        &self,
+        _: &Type,
+        out: &mut BytesMut,
+    ) -> std::result::Result<IsNull, Box<dyn std::error::Error + Sync + Send>> {
+        match self {
+            Self::Null => return Ok(IsNull::Yes),
+            Self::Integer(number) => out.extend_from_slice(&number.to_be_bytes()),
+            // A name that PostgreSQL refuses would hold up every event after it.
+            Self::Text(text) => {
+                let text = text.replace('\0', "\u{fffd}");
+                out.extend_from_slice(&text.as_bytes()[..text.floor_char_boundary(LONGEST_TEXT)]);
+            }
+            Self::Bytes(bytes) => out.extend_from_slice(bytes),
+        }
+        Ok(IsNull::No)
+    }
+
+    fn accepts(kind: &Type) -> bool {
+        [Type::INT8, Type::TEXT, Type::BYTEA].contains(kind)
+    }
+
+    to_sql_checked!();
+}

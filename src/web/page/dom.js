@@ -1,0 +1,129 @@
+// Building the page. Outside text only ever becomes a text node or an attribute's value.
+
+/** @import { Child, Column } from "./types.d.ts" */
+
+/**
+ * @template {Element} T
+ * @param {T} element
+ * @param {Record<string, string | number | boolean>} attributes
+ * @param {Child[]} children
+ */
+export function filled(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (value !== false) element.setAttribute(name, value === true ? "" : String(value));
+  }
+  for (const child of children) {
+    if (Array.isArray(child)) filled(element, {}, child);
+    else if (child) element.append(child);
+  }
+  return element;
+}
+
+/**
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag
+ * @param {Record<string, string | number | boolean>} attributes
+ * @param {Child[]} children
+ */
+export const h = (tag, attributes = {}, ...children) => filled(document.createElement(tag), attributes, children);
+
+/**
+ * Replaces what `parent` holds. The keyboard's focus stays with the element of the same `data-key`.
+ * @param {HTMLElement} parent
+ * @param {Child[]} children
+ */
+export function replace(parent, ...children) {
+  const focused = parent.contains(document.activeElement) && document.activeElement?.getAttribute("data-key");
+  parent.replaceChildren();
+  filled(parent, {}, children);
+  if (focused) /** @type {HTMLElement | null} */ (parent.querySelector(`[data-key="${CSS.escape(focused)}"]`))?.focus({ preventScroll: true });
+}
+
+/**
+ * @param {string} path
+ * @param {unknown} [body]
+ * @returns {Promise<any>}
+ */
+export async function ask(path, body) {
+  // A request may not be made from an address that still holds a login.
+  const address = new URL(`api/${path}`, location.origin + location.pathname);
+  const response = await fetch(address, body === undefined ? {} : { method: "POST", body: JSON.stringify(body) });
+  if (response.ok) return response.json();
+  const text = await response.text();
+  throw new Error(text.startsWith("{") ? JSON.parse(text).error : text);
+}
+
+/**
+ * Gives a function that asks again, and draws only if the answer or the width has changed.
+ * @template Answer
+ * @param {string} path
+ * @param {(answer: Answer) => void} draw
+ */
+export function following(path, draw) {
+  let drawn = "";
+  return async () => {
+    const answer = await ask(path);
+    const state = JSON.stringify([answer, innerWidth]);
+    if (state !== drawn) draw(answer);
+    drawn = state;
+  };
+}
+
+/** @param {unknown} error `undefined` once all is well. */
+export function showProblem(error) {
+  const banner = /** @type {HTMLElement} */ (document.getElementById("problem"));
+  const reason = error instanceof TypeError ? "ctxtax does not answer. Is `ctxtax dashboard` still running?" : error instanceof Error && error.message;
+  if (banner.textContent !== (reason || "")) banner.textContent = reason || "";
+  banner.hidden = !reason;
+}
+
+export const grouped = new Intl.NumberFormat("en", { maximumFractionDigits: 0 }).format;
+export const brief = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 }).format;
+export const percent = (/** @type {number} */ part, /** @type {number} */ whole) => `${(whole ? (100 * part) / whole : 0).toFixed(1)}%`;
+export const counted = (/** @type {number} */ count, /** @type {string} */ noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+/**
+ * @param {string} title
+ * @param {Child[]} children
+ */
+export const card = (title, ...children) => h("section", { class: "card" }, h("h2", {}, title), children);
+export const note = (/** @type {Child[]} */ ...children) => h("p", { class: "note" }, children);
+
+/**
+ * @param {string} label
+ * @param {string} value
+ * @param {string} detail
+ * @param {string} [source] How it was obtained.
+ */
+export const figure = (label, value, detail, source) =>
+  h("div", { class: "figure card" }, h("h2", {}, label), h("strong", {}, value), h("span", {}, detail), source && h("small", {}, source));
+
+export const empty = () =>
+  card(
+    "Nothing is recorded yet",
+    h("p", {}, "Route a host through the proxy, and use it. This page then fills by itself."),
+    h("pre", {}, "ctxtax wrap claude-code   # or another host\nctxtax run -- claude      # for its real turns"),
+    h("p", {}, "To look around first, run ", h("code", {}, "ctxtax demo --serve"), ". To try the meter on your own servers, run ", h("code", {}, "ctxtax dashboard .mcp.json"), "."),
+  );
+
+/**
+ * @template Row
+ * @param {string} name
+ * @param {Column<Row>[]} columns
+ * @param {Row[]} rows
+ * @param {(column: Column<Row>) => [Record<string, string | boolean>, Child]} [heading]
+ */
+export function table(name, columns, rows, heading = (column) => [{}, column.label]) {
+  const alignment = (/** @type {Column<Row>} */ column) => ({ class: rows.length > 0 && typeof column.value(rows[0]) === "number" && "number" });
+  const cell = (/** @type {Column<Row>} */ column, /** @type {Row} */ row) => {
+    const value = column.value(row);
+    return h("td", alignment(column), column.cell?.(row) ?? (typeof value === "number" ? grouped(value) : value));
+  };
+  const headings = columns.map((column) => {
+    const [attributes, content] = heading(column);
+    return h("th", { scope: "col", ...alignment(column), ...attributes }, content);
+  });
+  const body = rows.map((row) => h("tr", {}, columns.map((column) => cell(column, row))));
+  const scrolling = { class: "scroll", tabindex: 0, role: "region", "aria-label": name, "data-key": name };
+  return h("div", scrolling, h("table", {}, h("thead", {}, h("tr", {}, headings)), h("tbody", {}, body)));
+}

@@ -1,0 +1,216 @@
+//! The dashboard's data and metrics, and large ledgers: checkpoints, pruning and copying.
+
+use rusqlite::Connection;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn get(origin: &str, path: &str) -> String {
+    http("GET", &format!("{origin}{path}"), &[], "").text()
+}
+
+fn data(origin: &str, path: &str) -> Value {
+    serde_json::from_str(&get(origin, &format!("/api/{path}"))).unwrap()
+}
+
+fn counters(origin: &str) -> Vec<String> {
+    let is_counter =
+        |line: &&str| ["_total", "_bucket", "_sum", "_count"].iter().any(|end| line.contains(end));
+    get(origin, "/metrics").lines().filter(is_counter).map(str::to_owned).collect()
+}
+
+fn converse(home: &Home, server: &Server, conversation: Option<&str>, turns: &[u32]) {
+    let mut proxy =
+        home.proxy(&format!("{}disabled_tools = ['hidden']", server.entry("s")), &[]).greeted();
+    for turn in turns {
+        let place = json!({"ctxtax/turn": turn, "ctxtax/conversation": conversation});
+        proxy.host.result(
+            "tools/call",
+            json!({"name": "echo", "arguments": {"text": "a few words"}, "_meta": place}),
+        );
+    }
+    proxy.finish();
+}
+
+/// A ledger file of 240 old conversations of 100 calls, of three kinds: declared, undeclared, and
+/// all of one source that only pauses divide.
+fn large_ledger(home: &Home) -> Connection {
+    let server = Server::legacy(&["echo", "hidden"]);
+    let mut proxy = home.proxy(&server.entry("s"), &["--ledger", "large"]).greeted();
+    proxy.call("echo", json!({"text": "hi"}));
+    proxy.finish();
+    let ledger = Connection::open(home.path("large")).unwrap();
+    ledger.execute_batch(include_str!("fixtures/many-conversations.sql")).unwrap();
+    ledger
+}
+
+/// The quick report, and the totals of the one that reads everything.
+fn both_reports(home: &Home) -> (String, String) {
+    let quick = home.run(&["report", "--by", "tool", "--csv"]).stdout
+        + &home.run(&["report", "--by", "host", "--csv"]).stdout;
+    let full = ["tool", "host"]
+        .map(|view| home.run(&["report", "--by", view, "--csv", "--since", "1971-01-01"]).stdout);
+    (quick, full.concat())
+}
+
+#[test]
+fn a_checkpoint_gives_the_totals_of_a_full_read_whatever_arrives_later() {
+    let home = Home::new();
+    let ledger = large_ledger(&home);
+    let changes = [
+        "",
+        "",
+        // An event that is late, a conversation that is taken up again, and more of the latest.
+        "INSERT INTO calls SELECT 2, 1, source, target, conversation, turn, started + 1, ended + 1, 7, 7, 7, 0, 0, 0, 7, 0 FROM calls WHERE writer = 1 AND sequence = 150",
+        "INSERT INTO calls SELECT 2, 2, source, target, conversation, 200, unixepoch() * 1000000, unixepoch() * 1000000, 7, 7, 7, 0, 0, 0, 7, 0 FROM calls WHERE writer = 1 AND sequence = 350",
+        "INSERT INTO calls SELECT 3, sequence, source, target, NULL, NULL, started + 864000000000, ended + 864000000000, 7, 7, 7, 0, 0, 0, 7, 0 FROM calls WHERE writer = 1 AND conversation IS NULL",
+        "",
+    ];
+    let mut seen = Vec::new();
+    for change in changes {
+        ledger.execute_batch(change).unwrap();
+        home.json(&["ledger", "copy", "large"]);
+        let (quick, full) = both_reports(&home);
+        assert_eq!(quick, full, "{change}");
+        seen.push(full);
+    }
+    seen.dedup();
+    assert_eq!(seen.len(), 4);
+
+    home.run(&["report", "--ledger", "large"]);
+    assert_eq!(
+        ledger
+            .query_row("SELECT count(*) FROM checkpoints", [], |row| row.get::<_, i64>(0))
+            .unwrap(),
+        1
+    );
+    let before = home.run(&["report", "--ledger", "large"]).stdout;
+    ledger
+        .execute_batch("UPDATE calls SET delivered = 99999 WHERE writer = 1 AND sequence = 150")
+        .unwrap();
+    assert_eq!(
+        home.run(&["report", "--ledger", "large"]).stdout,
+        before,
+        "the old events were read again"
+    );
+}
+
+#[test]
+fn pruning_keeps_every_total_and_counter() {
+    let home = Home::new();
+    large_ledger(&home);
+    assert_eq!(home.json(&["ledger", "copy", "large"])["events"], 24_001);
+    assert_eq!(home.json(&["ledger", "copy", "large"])["events"], 0);
+    let exposed = || {
+        let dashboard = home.start(&["dashboard", "--listen", "0"]);
+        counters(&dashboard.origin())
+    };
+    let (before, metrics) = (home.json(&["report"]), exposed());
+    for (age, left) in [("25d", 121), ("1d", 1)] {
+        let removed = home.json(&["ledger", "prune", "--older-than", age]);
+        assert_eq!(removed, json!({"conversations": 120, "events": 12_000}));
+        let after = home.json(&["report"]);
+        assert_eq!(after["conversations"].as_array().unwrap().len(), left);
+        for key in [
+            "tools",
+            "turns",
+            "cumulative",
+            "always_on",
+            "cost",
+            "by_server",
+            "by_tool",
+            "by_host",
+            "never_called",
+        ] {
+            assert_eq!(after[key], before[key], "{key}");
+        }
+        assert_eq!(exposed(), metrics);
+    }
+    assert_eq!(home.json(&["ledger", "prune", "--older-than", "1d"])["events"], 0);
+    assert!(
+        home.run(&["report", "--since", "60d"])
+            .stdout
+            .contains("were pruned, and are left out here")
+    );
+}
+
+#[test]
+fn counters_stay_when_the_ledger_shrinks_or_breaks_and_labels_are_not_a_hosts_own() {
+    let home = Home::new();
+    let ledger = large_ledger(&home);
+    let dashboard = home.start(&["dashboard", "--listen", "0", "--ledger", "large"]);
+    let (origin, before) = (dashboard.origin(), counters(&dashboard.origin()));
+    assert!(before.iter().any(|line| {
+        line.starts_with("ctxtax_turns_total{host=\"other\",mode=\"always-on\",team=\"(none)\"}")
+    }));
+    ledger.execute_batch("DELETE FROM calls WHERE writer = 1").unwrap();
+    eventually("the smaller ledger", || {
+        (data(&origin, "overview")["conversations"] == 1).then_some(())
+    });
+    assert_eq!(counters(&origin), before);
+    ledger.execute_batch("DROP TABLE sources").unwrap();
+    eventually("the failure", || {
+        get(&origin, "/metrics").contains("ctxtax_ledger_up 0").then_some(())
+    });
+    assert_eq!(counters(&origin), before);
+    assert!(
+        data(&origin, "overview")["error"].as_str().unwrap().contains("cannot read the ledger")
+    );
+}
+
+#[test]
+fn the_meter_prices_the_ledgers_tools_as_it_does_the_real_ones_and_exports_no_secret() {
+    let described = |name: &str| json!({"name": name, "description": "Says the same again, at some length. ".repeat(9), "inputSchema": {"type": "object"}});
+    let (home, server) = (
+        Home::new(),
+        Server::new(Offer {
+            tools: vec![described("echo"), described("hidden")],
+            ..Offer::legacy(&[])
+        }),
+    );
+    converse(&home, &server, Some("one"), &[1, 3]);
+    home.write("given.toml", format!("{}env = {{ HEADERS = 'first-secret' }}\n[servers.gone]\ncommand = 'false'\nargs = ['--api-key', 'second-secret', 'postgres://u:third-secret@127.0.0.1/d', 'plain']", server.entry("s")));
+    let [of_ledger, of_file, with_secrets] = [&[][..], &["ctxtax.toml"], &["given.toml"]]
+        .map(|files| home.start(&[&["dashboard", "--listen", "0"], files].concat()));
+    let run = |dashboard: &Proxy, settings: &Value| {
+        let response =
+            http("POST", &format!("{}/api/meter", dashboard.origin()), &[], &settings.to_string());
+        serde_json::from_str::<Value>(&response.text()).unwrap()
+    };
+    let mut settings = json!({"disabled": {}, "turns": 7, "names_only": true, "filter": true, "caching": false, "skill": "script"});
+    assert_eq!(run(&of_ledger, &settings)["steps"], run(&of_file, &settings)["steps"]);
+    let config = run(&with_secrets, &settings)["config"].to_string();
+    assert!(
+        !config.contains("-secret") && config.contains("${HEADERS}") && config.contains("plain"),
+        "{config}"
+    );
+
+    // The recorded conversation's first call, and the turn that reads it.
+    (settings["disabled"], settings["turns"], settings["skill"]) =
+        (json!({"s": ["hidden"]}), json!(2), json!("none"));
+    let turns = &home.json(&["report"])["conversations"][0]["turns"];
+    assert_eq!(
+        run(&of_ledger, &settings)["steps"][0]["per_turn"],
+        json!([turns[0]["tax"], turns[1]["tax"]])
+    );
+    settings["turns"] = json!(201);
+    assert!(run(&of_ledger, &settings)["error"].as_str().unwrap().contains("from 1 to 200"));
+}
+
+#[test]
+fn the_page_has_a_strict_policy_and_the_listeners_rules() {
+    let home = Home::new();
+    assert!(
+        home.run(&["dashboard", "--listen", "0.0.0.0:0"]).stderr.contains("needs a bearer token")
+    );
+    let dashboard = home.start(&["dashboard", "--listen", "0"]);
+    let page = http("GET", &format!("{}/", dashboard.origin()), &[], "");
+    let policy = page.header("content-security-policy");
+    assert!(policy.starts_with("default-src 'none'") && !policy.contains("unsafe"));
+    for foreign in [("origin", "https://elsewhere.example"), ("host", "elsewhere.example")] {
+        assert_eq!(
+            http("GET", &format!("{}/api/overview", dashboard.origin()), &[foreign], "").status(),
+            403
+        );
+    }
+}
