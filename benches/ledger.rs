@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 const MULTIPLY: &str = "
     CREATE TEMP TABLE numbers AS WITH RECURSIVE counting (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM counting WHERE n < 9999)
         SELECT n, random() AS id, (unixepoch() - 3600 - (9999 - n) * 300) * 1000000 AS at FROM counting;
-    CREATE TEMP TABLE kinds AS SELECT row_number() OVER () - 1 AS n, * FROM calls ORDER BY started LIMIT 4;
+    CREATE TEMP TABLE kinds AS SELECT row_number() OVER (ORDER BY started) - 1 AS n, * FROM calls ORDER BY started LIMIT 4;
     INSERT INTO sources SELECT numbers.id, host, tokenizer, turn_gap_ms, conversation_idle_ms, NULL FROM numbers, (SELECT * FROM sources LIMIT 1);
     INSERT INTO served SELECT id, 1, numbers.at, id, server_set, surface FROM numbers, (SELECT * FROM served ORDER BY at LIMIT 1);
     DELETE FROM calls;
@@ -60,6 +60,7 @@ fn main() -> Result<()> {
     let ledger = rusqlite::Connection::open(folder.path().join("ledger"))?;
     ledger.execute_batch(MULTIPLY)?;
     let calls: i64 = ledger.query_row("SELECT count(*) FROM calls", [], |row| row.get(0))?;
+    ensure!(calls == 1_000_000, "the ledger has {calls} calls");
     println!("{calls} calls in {} MB", folder.path().join("ledger").metadata()?.len() / 1_000_000);
 
     time("report, without a checkpoint", 3, || {

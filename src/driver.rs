@@ -65,7 +65,11 @@ impl Driver {
             .arg("--held")
             .arg(folder.path().join("held.sqlite"))
             .env("CTXTAX_LEDGER", ledger.in_full());
-        command.env("CTXTAX_LOG", "ctxtax=warn").stdin(Stdio::piped()).stdout(Stdio::piped());
+        command
+            .env("CTXTAX_LOG", "ctxtax=warn")
+            .env("OTEL_SDK_DISABLED", "true")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped());
         let mut process = command.spawn().context("cannot start the proxy")?;
         let (input, output) =
             process.stdin.take().zip(process.stdout.take()).expect("both were piped");

@@ -2,12 +2,13 @@
 
 use wildmatch::WildMatch;
 
-use crate::config::{Mode, ResultRule, ToolRules};
+use crate::config::{Grant, Mode, ResultRule, ToolRules};
 
 /// Globs over the server's own tool names: `*` is any text and `?` one character.
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
-    enabled: Option<Globs>,
+    /// A tool must be in each.
+    enabled: Vec<Globs>,
     disabled: Globs,
     pinned: Globs,
     readonly: Globs,
@@ -53,7 +54,7 @@ impl Policy {
 
     pub fn of(rules: &ToolRules) -> Self {
         Self {
-            enabled: rules.enabled.as_deref().map(Globs::new),
+            enabled: Vec::from_iter(rules.enabled.as_deref().map(Globs::new)),
             disabled: Globs::new(&rules.disabled),
             pinned: Globs::new(&rules.pinned),
             readonly: Globs::new(&rules.readonly),
@@ -89,6 +90,15 @@ impl Policy {
         policy
     }
 
+    /// For a caller with this profile.
+    #[must_use]
+    pub fn narrowed(&self, server: &str, grant: &Grant) -> Self {
+        let mut policy =
+            self.extended(&[], grant.disabled_tools.get(server).map_or(&[], Vec::as_slice));
+        policy.enabled.extend(grant.enabled_tools.get(server).map(|globs| Globs::new(globs)));
+        policy
+    }
+
     pub fn pins(&self, tool: &str) -> bool {
         self.pinned.matches(tool)
     }
@@ -104,7 +114,7 @@ impl Policy {
 
     /// `disabled_tools` wins over `enabled_tools`.
     pub fn enables(&self, tool: &str) -> bool {
-        self.enabled.as_ref().is_none_or(|globs| globs.matches(tool))
+        self.enabled.iter().all(|globs| globs.matches(tool))
             && !self.disabled.matches_any_spelling(tool)
     }
 
@@ -114,7 +124,7 @@ impl Policy {
     }
 
     pub fn restricts(&self) -> bool {
-        self.enabled.is_some() || !self.disabled.0.is_empty() || !self.confirm.0.is_empty()
+        !self.enabled.is_empty() || !self.disabled.0.is_empty() || !self.confirm.0.is_empty()
     }
 
     /// Globs that match none of `tools`, which usually means a typing mistake.

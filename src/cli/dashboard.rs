@@ -117,7 +117,7 @@ fn serve(
         when_ready(&page);
         tokio::select! {
             () = listener.serve(dashboard.routes(), config.limits) => {}
-            () = stop => {}
+            _ = stop => {}
         }
         Ok(Verdict::Done)
     })

@@ -49,6 +49,7 @@ impl HostFlags {
             |host| setup.as_ref().map_or(Profile::of(host), |setup| Profile::of_setup(host, setup));
         let is_one_of_several = self.wrapped || self.host.is_some();
         KnownHost {
+            is_remote: false,
             profile: self.host.map(profile),
             has_own_key,
             process: is_one_of_several.then(parent_process).flatten(),

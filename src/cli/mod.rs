@@ -52,6 +52,15 @@ struct Shared {
     /// The vocabulary to count with, such as cl100k_base, llama3 or qwen2 [default: o200k_base]
     #[arg(long, global = true, value_name = "NAME")]
     tokenizer: Option<Tokenizer>,
+    /// How the log on stderr is written
+    #[arg(
+        long,
+        global = true,
+        env = "CTXTAX_LOG_FORMAT",
+        default_value = "text",
+        value_name = "FORMAT"
+    )]
+    log_format: process::LogFormat,
 }
 
 #[derive(Subcommand)]
@@ -136,7 +145,8 @@ enum Verdict {
 pub fn main() -> ExitCode {
     let Cli { command, shared } = Cli::parse();
     // A worker has no log, nor a thread for one.
-    let logs = (!matches!(command, Command::SandboxWorker { .. })).then(process::start_logging);
+    let logs = (!matches!(command, Command::SandboxWorker { .. }))
+        .then(|| process::start_logging(shared.log_format));
     let outcome = match command {
         Command::Demo(arguments) => demo::run(&arguments, &shared),
         Command::Dashboard(arguments) => dashboard::run(&arguments, &shared),
@@ -155,11 +165,19 @@ pub fn main() -> ExitCode {
         Command::SandboxWorker { memory } => crate::sandbox::serve(memory).map(|()| Verdict::Done),
         Command::DemoServer { name } => crate::demo::serve(&name).map(|()| Verdict::Done),
     };
+    let is_json = shared.log_format == process::LogFormat::Json;
+    outcome
+        .as_ref()
+        .err()
+        .filter(|_| is_json)
+        .into_iter()
+        .for_each(|error| tracing::error!("{error:#}"));
     drop(logs);
     match outcome {
         Ok(Verdict::Done) => ExitCode::SUCCESS,
         Ok(Verdict::CheckFailed) => ExitCode::from(1),
         Ok(Verdict::Status(status)) => ExitCode::from(status),
+        Err(_) if is_json => ExitCode::from(2),
         Err(error) => {
             format!("error: {error:#}")
                 .lines()

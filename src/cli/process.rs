@@ -11,19 +11,25 @@ use tracing_subscriber::EnvFilter;
 const LOG_VARIABLE: &str = "CTXTAX_LOG";
 const BUFFERED_LOG_LINES: usize = 2048;
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub(super) enum LogFormat {
+    Text,
+    Json,
+}
+
 /// Logs through a thread of their own: a host that does not read our stderr must not stall calls.
-pub(super) fn start_logging() -> WorkerGuard {
+pub(super) fn start_logging(format: LogFormat) -> WorkerGuard {
     let (writer, guard) = NonBlockingBuilder::default()
         .buffered_lines_limit(BUFFERED_LOG_LINES)
         .finish(std::io::stderr());
-    let filter =
-        EnvFilter::try_from_env(LOG_VARIABLE).unwrap_or_else(|_| EnvFilter::new("ctxtax=info"));
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(writer)
-        .without_time()
-        .with_target(false)
-        .init();
+    let filter = EnvFilter::try_from_env(LOG_VARIABLE)
+        .unwrap_or_else(|_| EnvFilter::new("ctxtax=info,opentelemetry=warn"));
+    let log =
+        tracing_subscriber::fmt().with_env_filter(filter).with_writer(writer).with_target(false);
+    match format {
+        LogFormat::Text => log.without_time().init(),
+        LogFormat::Json => log.json().flatten_event(true).init(),
+    }
     guard
 }
 
@@ -39,9 +45,9 @@ pub(super) fn block_on<T>(many_hosts: bool, work: impl Future<Output = Result<T>
     outcome
 }
 
-/// Completes on SIGINT, SIGTERM or SIGHUP. They are caught from the moment of this call.
+/// Completes on SIGINT, SIGTERM or SIGHUP, with whether it was SIGTERM. They are caught from the moment of this call.
 #[cfg(unix)]
-pub(super) fn stop_signal() -> Result<impl Future<Output = ()>> {
+pub(super) fn stop_signal() -> Result<impl Future<Output = bool>> {
     use tokio::signal::unix::{SignalKind, signal};
 
     let (mut interrupt, mut terminate, mut hangup) = (
@@ -51,16 +57,16 @@ pub(super) fn stop_signal() -> Result<impl Future<Output = ()>> {
     );
     Ok(async move {
         tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-            _ = hangup.recv() => {}
+            _ = interrupt.recv() => false,
+            _ = terminate.recv() => true,
+            _ = hangup.recv() => false,
         }
     })
 }
 
 #[cfg(not(unix))]
-pub(super) fn stop_signal() -> Result<impl Future<Output = ()>> {
-    Ok(async { tokio::signal::ctrl_c().await.unwrap_or_default() })
+pub(super) fn stop_signal() -> Result<impl Future<Output = bool>> {
+    Ok(async { tokio::signal::ctrl_c().await.is_ok() })
 }
 
 /// `None` if the input has ended, as it has in a script.

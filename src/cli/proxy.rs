@@ -13,7 +13,7 @@ use crate::host_files::Environment;
 use crate::proxy::{self, Proxy, Stores};
 use crate::scenario::Recorder;
 use crate::servers::Context;
-use crate::store::{CatalogCache, HeldStore, Ledger};
+use crate::store::{CatalogCache, HeldStore, Ledger, Place};
 use crate::transport::listener::Listener;
 
 #[derive(Args)]
@@ -109,6 +109,7 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
     if arguments.listen.is_some() {
         // Hosts that connect are not this process's parent.
         (host.process, host.environment) = Default::default();
+        host.is_remote = true;
     }
     config.skills.extend(
         arguments.skills.iter().map(|path| SkillFolder { path: path.clone(), is_trusted: false }),
@@ -117,6 +118,10 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
         !config.servers.is_empty() || !config.skills.is_empty(),
         "{} enables no server; add one",
         arguments.config.clone().unwrap_or_default().display()
+    );
+    ensure!(
+        arguments.record.is_none() || !config.listener.identifies_callers(),
+        "--record would mix the content of all callers; record with a config that names none"
     );
     let flags = arguments.presentation;
     config = flags.apply(config);
@@ -142,6 +147,11 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
         cache: CatalogCache::in_user_folder(&environment).filter(|_| !arguments.no_cache),
         config_path: arguments.config.as_ref().and_then(|path| std::path::absolute(path).ok()),
         relay_stderr: true,
+        withheld_variables: own_credentials(
+            &config,
+            &environment,
+            [ledger.as_ref(), held.place().ok()],
+        ),
         ..Context::default()
     };
     let recorder = arguments
@@ -188,4 +198,24 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
         }
         Ok(Verdict::Done)
     })
+}
+
+/// The variables that would give a server, or whoever can ask it for its environment, another
+/// caller's token or the database.
+fn own_credentials(
+    config: &Config,
+    environment: &Environment,
+    places: [Option<&Place>; 2],
+) -> Vec<String> {
+    let uses_postgres = places.iter().any(|place| matches!(place, Some(Place::Postgres(_))));
+    let is_own = |name: &str, value: &str| {
+        config.own_secrets.contains(value)
+            || (uses_postgres && ["CTXTAX_LEDGER", "CTXTAX_HELD", "PGPASSWORD"].contains(&name))
+    };
+    environment
+        .0
+        .iter()
+        .filter(|(name, value)| is_own(name, value))
+        .map(|(name, _)| name.clone())
+        .collect()
 }

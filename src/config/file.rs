@@ -8,6 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use indexmap::IndexMap;
 use serde::Deserialize;
 
+use super::access::{CallerEntry, Grant, TeamEntry};
 use super::server::{Secrets, names_a_secret, parse_url, url_secrets};
 use super::{
     Config, EmbeddingSettings, Endpoint, HostLists, HttpTransport, Launch, Limits,
@@ -42,6 +43,9 @@ struct File {
     results: ResultSettings,
     sandbox: SandboxLimits,
     servers: IndexMap<String, Entry>,
+    callers: IndexMap<String, CallerEntry>,
+    teams: IndexMap<String, TeamEntry>,
+    profiles: IndexMap<String, Grant>,
 }
 
 #[derive(Default, Deserialize)]
@@ -121,6 +125,7 @@ impl File {
                 self.servers.len()
             );
         }
+        let names: Vec<_> = self.servers.keys().cloned().collect();
         let (mut servers, mut mistakes) = (Vec::new(), Vec::new());
         for (name, entry) in
             self.servers.into_iter().filter(|(_, entry)| entry.enabled != Some(false))
@@ -132,12 +137,27 @@ impl File {
         }
         let mut expansion = environment.expansion();
         self.listener.token = self.listener.token.map(|token| expansion.expand(&token));
+        self.callers.values_mut().for_each(|caller| caller.token = expansion.expand(&caller.token));
         let mut database = |named: String| match expansion.expand(&named) {
             url if url.contains("://") => url,
             path => dialect.path(&path, environment).display().to_string(),
         };
         let ledger = self.ledger.map(&mut database);
         self.results.store = self.results.store.map(database);
+        let own_secrets =
+            expansion.substituted.iter().filter(|value| !Path::new(value).is_absolute());
+        let own_secrets = Secrets::new(own_secrets.map(|value| value.trim().to_owned()));
+        if let Some(jwt) = &mut self.listener.jwt {
+            jwt.ca_file = jwt
+                .ca_file
+                .take()
+                .map(|path| dialect.path(&expansion.expand(&path.to_string_lossy()), environment));
+            let addresses = [&mut jwt.issuer, &mut jwt.resource]
+                .into_iter()
+                .chain(&mut jwt.audience)
+                .chain(&mut jwt.jwks_url);
+            addresses.for_each(|value| *value = expansion.expand(value));
+        }
         let folders = self
             .skills
             .iter()
@@ -156,8 +176,10 @@ impl File {
         if !mistakes.is_empty() {
             bail!("{}", mistakes.join("\n"));
         }
+        self.listener.admit(self.callers, self.teams, self.profiles, &names)?;
         let defaults = Presentation::default();
         Ok(Config {
+            own_secrets,
             servers,
             presentation: Presentation {
                 mode: self.mode,

@@ -1,6 +1,7 @@
 //! The `[limits]` table.
 
 use std::num::NonZeroU32;
+use std::time::Duration;
 
 use serde::Deserialize;
 
@@ -19,6 +20,13 @@ pub struct Limits {
     pub max_connections: NonZeroU32,
     /// Sets of running servers: one per HTTP session, or per capability set of stateless hosts.
     pub max_sessions: NonZeroU32,
+    pub max_sessions_per_caller: NonZeroU32,
+    /// Of one named caller, at one replica.
+    pub requests_per_minute: NonZeroU32,
+    /// On SIGTERM, how long a listener goes on accepting while `/readyz` fails, and then waits for calls.
+    #[serde(deserialize_with = "zero_or_more")]
+    pub drain_delay: Duration,
+    pub drain_timeout: Span,
     /// After this long without a request, an HTTP connection is closed.
     pub connection_idle: Span,
     /// After this long without a request or an open stream, a session's servers are stopped.
@@ -37,6 +45,13 @@ pub struct Limits {
     pub spool: Size,
 }
 
+fn zero_or_more<'de, D: serde::Deserializer<'de>>(text: D) -> Result<Duration, D::Error> {
+    match String::deserialize(text)? {
+        text if humantime::parse_duration(&text) == Ok(Duration::ZERO) => Ok(Duration::ZERO),
+        text => text.parse::<Span>().map(|span| span.0).map_err(serde::de::Error::custom),
+    }
+}
+
 impl Default for Limits {
     fn default() -> Self {
         let count = |count| NonZeroU32::new(count).expect("defaults are positive");
@@ -47,6 +62,10 @@ impl Default for Limits {
             max_calls_in_flight: count(4096),
             max_connections: count(1000),
             max_sessions: count(256),
+            max_sessions_per_caller: count(32),
+            requests_per_minute: count(3000),
+            drain_delay: Duration::ZERO,
+            drain_timeout: Span::seconds(30),
             connection_idle: Span::seconds(120),
             session_idle: Span::seconds(30 * 60),
             start_wait: Span::seconds(10),

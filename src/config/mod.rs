@@ -1,5 +1,6 @@
 //! Settings, read from `ctxtax.toml` or a host's file and resolved once.
 
+mod access;
 mod file;
 mod limits;
 mod presentation;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
+pub use access::{Grant, JwtSettings, ListenerSettings, Permission, Principal};
 pub use limits::Limits;
 pub use presentation::{EmbeddingSettings, HostLists, Mode, Presentation, ToolRules};
 pub use results::{Filter, ResultRule, ResultSettings, SandboxLimits};
@@ -42,6 +44,8 @@ pub struct Config {
     pub skills: Vec<SkillFolder>,
     pub results: ResultSettings,
     pub sandbox: SandboxLimits,
+    /// The values of the variables in its tokens and databases, which servers must not inherit.
+    pub own_secrets: Secrets,
 }
 
 #[derive(Clone, Debug)]
@@ -59,15 +63,6 @@ pub struct TurnSettings {
     pub gap: Span,
     /// A pause this long ends an undeclared conversation.
     pub conversation_idle: Span,
-}
-
-/// Who may reach an HTTP listener.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct ListenerSettings {
-    pub token: Option<String>,
-    pub allowed_hosts: Vec<String>,
-    pub allowed_origins: Vec<String>,
 }
 
 /// What a file turned out to hold.

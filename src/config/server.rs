@@ -162,6 +162,10 @@ pub fn url_secrets(url: &Url) -> Vec<String> {
 }
 
 impl Secrets {
+    pub fn contains(&self, value: &str) -> bool {
+        self.0.iter().any(|secret| secret == value.trim())
+    }
+
     pub fn redact(&self, text: &str) -> String {
         self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"))
     }

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
+use super::Traced;
 use super::queue::{CallWork, Delivery, Held, Queue, Work};
 use crate::protocol::{Json, Members, Outcome, RpcError, meta};
 use crate::surface::{Instructions, Surface};
@@ -16,6 +17,7 @@ const LONGEST_CONVERSATION_NAME: usize = 256;
 pub struct Account {
     queue: Arc<Queue>,
     source: Arc<Source>,
+    named_caller: Option<Key>,
     caller: Key,
     server_set: Key,
     ends_when_dropped: bool,
@@ -40,12 +42,14 @@ impl Account {
     pub(super) fn new(
         queue: Arc<Queue>,
         source: Source,
+        named_caller: Option<Key>,
         server_set: Key,
         ends_when_dropped: bool,
     ) -> Self {
         Self {
             queue,
-            caller: Key::of(&source.host),
+            caller: named_caller.unwrap_or_else(|| Key::of(&source.host)),
+            named_caller,
             source: Arc::new(source),
             server_set,
             ends_when_dropped,
@@ -124,6 +128,7 @@ impl Account {
         target: Target,
         arguments: Option<Json>,
         declared: Declared,
+        traced: impl FnOnce() -> Traced,
     ) -> MeteredCall {
         let call = Call {
             source: self.source.key,
@@ -136,6 +141,8 @@ impl Account {
             source: self.source.clone(),
             target,
             conversation: declared.conversation,
+            named_caller: self.named_caller,
+            traced: self.queue.is_traced.then(traced),
             call,
             arguments,
             unwrapped: None,
@@ -217,7 +224,13 @@ impl MeteredCall {
     pub fn finish(mut self, outcome: &Outcome) {
         match outcome {
             Ok(result) => self.book(Some(result.clone()), false),
-            Err(error) => self.book(Some(as_shown_to_model(error)), true),
+            Err(error) => {
+                self.work
+                    .iter_mut()
+                    .flat_map(|work| &mut work.traced)
+                    .for_each(|traced| traced.error_code = error.code());
+                self.book(Some(as_shown_to_model(error)), true);
+            }
         }
     }
 

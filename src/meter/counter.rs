@@ -2,12 +2,13 @@
 
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::ledger_writer::LedgerWriter;
 use super::live::Live;
 use super::queue::{Backlog, CallWork, Delivery, Work};
 use super::surfaces::SurfaceCounter;
+use super::telemetry::Telemetry;
 use crate::metrics::Metrics;
 use crate::results;
 use crate::tax::{CallKind, Event, Key, Served};
@@ -17,12 +18,16 @@ use crate::tokens::Tokenizer;
 /// forwarding path does not pay for waking it each time.
 const NAP: Duration = Duration::from_millis(10);
 
+/// No scrape asks for the turns of metrics that are pushed.
+const PUBLISH_INTERVAL: Duration = Duration::from_secs(2);
+
 struct Counter {
     tokenizer: Tokenizer,
     backlog: Arc<Backlog>,
     ledger: Option<LedgerWriter>,
     live: Live,
     surfaces: SurfaceCounter,
+    telemetry: Option<Telemetry>,
     has_warned: bool,
 }
 
@@ -32,24 +37,56 @@ pub(super) fn start(
     backlog: Arc<Backlog>,
     ledger: Option<LedgerWriter>,
     metrics: Arc<Metrics>,
+    is_over_http: bool,
 ) {
-    let mut counter = Counter {
-        tokenizer,
-        backlog,
-        ledger,
-        live: Live::new(metrics),
-        surfaces: SurfaceCounter::default(),
-        has_warned: false,
-    };
     std::thread::spawn(move || {
-        while let Ok(work) = queue.recv() {
-            std::iter::once(work).chain(queue.try_iter()).for_each(|work| counter.handle(work));
+        let telemetry = Telemetry::is_wanted().then(|| Telemetry::start(&metrics, is_over_http));
+        let telemetry = telemetry.and_then(|started| {
+            started
+                .inspect_err(|error| tracing::warn!("not exporting to OpenTelemetry: {error:#}"))
+                .ok()
+        });
+        let patience = if telemetry.is_some() { PUBLISH_INTERVAL } else { Duration::MAX };
+        let mut counter = Counter {
+            tokenizer,
+            backlog,
+            ledger,
+            live: Live::new(metrics),
+            surfaces: SurfaceCounter::default(),
+            telemetry,
+            has_warned: false,
+        };
+        let mut published = Instant::now();
+        loop {
+            match queue.recv_timeout(patience) {
+                Ok(work) => std::iter::once(work)
+                    .chain(queue.try_iter())
+                    .for_each(|work| counter.handle(work)),
+                Err(mpsc::RecvTimeoutError::Timeout) => {}
+                Err(mpsc::RecvTimeoutError::Disconnected) => return,
+            }
+            if published.elapsed() >= patience {
+                counter.publish();
+                published = Instant::now();
+            }
             std::thread::sleep(NAP);
         }
     });
 }
 
 impl Counter {
+    fn publish(&mut self) {
+        self.live.publish(&self.backlog.oldest_open());
+    }
+
+    fn finish(&mut self) {
+        self.ledger.take().into_iter().for_each(LedgerWriter::finish);
+        if let Some(telemetry) = self.telemetry.take() {
+            self.publish();
+            telemetry.finish();
+        }
+    }
+
     fn handle(&mut self, work: Work) {
         let event = match work {
             Work::Served { source, server_set, at, held } => {
@@ -60,10 +97,8 @@ impl Counter {
                 }
             }
             Work::Call(work) => self.count_call(*work),
-            Work::Publish(_done) => return self.live.publish(&self.backlog.oldest_open()),
-            Work::Finish(_done) => {
-                return self.ledger.take().into_iter().for_each(LedgerWriter::finish);
-            }
+            Work::Publish(_done) => return self.publish(),
+            Work::Finish(_done) => return self.finish(),
         };
         self.live.record(&event);
         if let Some(ledger) = &mut self.ledger {
@@ -80,6 +115,8 @@ impl Counter {
             source,
             target,
             conversation,
+            named_caller,
+            traced,
             mut call,
             arguments,
             unwrapped,
@@ -118,8 +155,12 @@ impl Counter {
         }
         self.backlog.close(&call);
         (call.target, call.kind) = (target.key(), target.kind);
-        call.conversation =
-            conversation.as_ref().map(|name| Key::of(&(name, self.tokenizer.name())));
+        call.conversation = conversation
+            .as_ref()
+            .map(|name| Key::of(&(name, self.tokenizer.name())).within(named_caller));
+        if let Some((telemetry, traced)) = self.telemetry.as_ref().zip(traced) {
+            telemetry.record(traced, &source, &target, &call);
+        }
         Event::Call { source, target, conversation, call }
     }
 }

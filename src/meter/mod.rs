@@ -10,6 +10,7 @@ mod ledger_writer;
 mod live;
 mod queue;
 mod surfaces;
+mod telemetry;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,8 +20,9 @@ use tokio::time::timeout;
 
 pub use account::{Account, Declared, MeteredCall};
 pub use ledger_writer::LedgerWriter;
+pub use telemetry::Traced;
 
-use crate::config::Config;
+use crate::config::{Config, Principal};
 use crate::metrics::{self, Metrics};
 use crate::store::Place;
 use crate::tax::{Key, Source};
@@ -46,13 +48,21 @@ impl Meter {
         config: &Config,
         tokenizer: Tokenizer,
         ledger: Option<Place>,
+        is_over_http: bool,
         metrics: Arc<Metrics>,
     ) -> Self {
         let (queue, work) = Queue::new(config.limits.meter_queue);
         metrics.info.with_label_values(&[env!("CARGO_PKG_VERSION"), tokenizer.name()]).set(1);
         let writer =
             ledger.map(|place| LedgerWriter::start(place, config.limits.spool, metrics.clone()));
-        counter::start(tokenizer, work, queue.backlog().clone(), writer, metrics.clone());
+        counter::start(
+            tokenizer,
+            work,
+            queue.backlog().clone(),
+            writer,
+            metrics.clone(),
+            is_over_http,
+        );
         let settings = Source {
             key: Key::default(),
             host: String::new(),
@@ -74,23 +84,51 @@ impl Meter {
     /// An account that ends with the host's connection.
     ///
     /// The proxies of one host `process` come to the same source, and so add up.
-    pub fn connection_account(&self, host: &str, process: Option<&str>) -> Account {
+    pub fn connection_account(
+        &self,
+        host: &str,
+        process: Option<&str>,
+        caller: Option<&Principal>,
+    ) -> Account {
         let Source { tokenizer, turn_gap, conversation_idle, .. } = &self.settings;
         let key = process.map_or_else(Key::random, |process| {
             Key::of(&(process, tokenizer, turn_gap, conversation_idle))
         });
-        Account::new(self.queue.clone(), self.source(key, host), self.server_set, true)
+        self.account(key, host, caller, true)
     }
 
-    /// The account of stateless requests that look alike. Other processes come to the same one.
-    pub fn stateless_account(&self, host: &str, likeness: &str) -> Account {
+    /// The account of a caller's stateless requests that look alike. Other processes come to the same one.
+    pub fn stateless_account(
+        &self,
+        host: &str,
+        likeness: &str,
+        caller: Option<&Principal>,
+    ) -> Account {
         let Source { tokenizer, turn_gap, conversation_idle, .. } = &self.settings;
         let key = Key::of(&(likeness, self.server_set.0, tokenizer, turn_gap, conversation_idle));
-        Account::new(self.queue.clone(), self.source(key, host), self.server_set, false)
+        self.account(key.within(caller.map(Key::of_caller)), host, caller, false)
     }
 
-    fn source(&self, key: Key, host: &str) -> Source {
-        Source { key, host: text::clip(host, 100), ..self.settings.clone() }
+    fn account(
+        &self,
+        key: Key,
+        host: &str,
+        caller: Option<&Principal>,
+        ends_when_dropped: bool,
+    ) -> Account {
+        let source = Source {
+            key,
+            host: text::clip(host, 100),
+            team: caller.map(|caller| caller.team.clone()),
+            ..self.settings.clone()
+        };
+        Account::new(
+            self.queue.clone(),
+            source,
+            caller.map(Key::of_caller),
+            self.server_set,
+            ends_when_dropped,
+        )
     }
 
     /// The metrics, including every call that has been answered.

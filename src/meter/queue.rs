@@ -7,6 +7,7 @@ use std::sync::{Arc, mpsc};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+use super::telemetry::{Telemetry, Traced};
 use crate::config::Size;
 use crate::profiles::Profile;
 use crate::protocol::Json;
@@ -41,6 +42,8 @@ pub(super) struct CallWork {
     pub source: Arc<Source>,
     pub target: Target,
     pub conversation: Option<String>,
+    pub named_caller: Option<Key>,
+    pub traced: Option<Traced>,
     /// Complete but for its keys and counts.
     pub call: Call,
     pub arguments: Option<Json>,
@@ -63,6 +66,7 @@ pub(super) struct Queue {
     sender: mpsc::Sender<Work>,
     backlog: Arc<Backlog>,
     limit: Size,
+    pub is_traced: bool,
 }
 
 #[derive(Default)]
@@ -105,7 +109,10 @@ impl Backlog {
 impl Queue {
     pub(super) fn new(limit: Size) -> (Self, mpsc::Receiver<Work>) {
         let (sender, receiver) = mpsc::channel();
-        (Self { sender, backlog: Arc::default(), limit }, receiver)
+        (
+            Self { sender, backlog: Arc::default(), limit, is_traced: Telemetry::is_wanted() },
+            receiver,
+        )
     }
 
     pub(super) fn backlog(&self) -> &Arc<Backlog> {

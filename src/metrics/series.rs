@@ -9,6 +9,7 @@ pub struct Series {
 macro_rules! series {
     ($($constant:ident $name:literal $help:literal)*) => {
         $(pub const $constant: &Series = &Series { name: concat!("ctxtax_", $name), help: $help };)*
+        pub const ALL: &[&Series] = &[$($constant),*];
     };
 }
 

@@ -33,7 +33,7 @@ pub(super) async fn relay_approved(exchange: &Exchange, tool: &Tool, params: Jso
     let params = params.with("arguments", &arguments);
     let call = text::digest(format!("{} {}", tool.served_name, arguments.compact()));
     let remember = |approval| {
-        let state = text::unguessable();
+        let state = exchange.session.replica.new_state();
         exchange
             .session
             .approvals

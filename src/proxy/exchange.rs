@@ -7,7 +7,7 @@ use http::HeaderMap;
 
 use super::session::Session;
 use crate::host_files::HostKind;
-use crate::meter::{Account, Declared, MeteredCall};
+use crate::meter::{Account, Declared, MeteredCall, Traced};
 use crate::protocol::{
     Era, Id, Json, Members, Message, Notification, Outcome, RpcError, meta, method,
 };
@@ -94,7 +94,23 @@ impl Exchange {
             self.session.host_profile.is_some_and(|profile| profile.host == HostKind::Codex);
         let own_id =
             if is_codex { self.meta.string("threadId") } else { self.session.conversation.clone() };
-        self.account.begin(target, arguments, Declared::from_meta(&self.meta).or_in(own_id))
+        self.account.begin(target, arguments, Declared::from_meta(&self.meta).or_in(own_id), || {
+            self.traced()
+        })
+    }
+
+    fn traced(&self) -> Traced {
+        let context = ["traceparent", "tracestate"].into_iter().filter_map(|key| {
+            Some((key.to_owned(), self.meta.string(key).filter(|it| it.len() <= 512)?))
+        });
+        let id = self.id.as_json();
+        Traced {
+            method: self.method.clone(),
+            request_id: crate::text::clip(&id.as_string().unwrap_or_else(|| id.compact()), 100),
+            protocol_version: self.session.profile.revision.name(),
+            context: context.collect(),
+            error_code: None,
+        }
     }
 
     /// An interim result is not booked: the host repeats the call, and its model sees only the last.

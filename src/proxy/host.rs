@@ -13,13 +13,14 @@ use tokio_util::sync::CancellationToken;
 use super::exchange::Exchange;
 use super::session::Session;
 use super::{Proxy, modern, router};
-use crate::config::Mode;
+use crate::config::{Mode, Principal};
 use crate::meter::Account;
 use crate::protocol::{
     Id, Json, Malformed, Members, Message, Notification, Request, Revision, RpcError, headers,
     meta, method,
 };
 use crate::servers::{Caller, ClientProfile};
+use crate::tax::Key;
 use crate::transport::{Budget, Outbox};
 
 static LAST_HOST_ID: AtomicU64 = AtomicU64::new(0);
@@ -29,6 +30,7 @@ pub(super) struct Host {
     id: u64,
     /// The mode in the path that it used.
     mode: Option<Mode>,
+    principal: Option<Arc<Principal>>,
     /// Set for a stateless HTTP request, which has no connection to own servers or an account.
     headers: Option<HeaderMap>,
     legacy: Mutex<Option<Arc<Session>>>,
@@ -40,6 +42,13 @@ pub(super) struct Host {
     pub gone: CancellationToken,
 }
 
+/// How a host came in: the mode in its path, and whose token it showed.
+#[derive(Default)]
+pub(super) struct Entry {
+    pub mode: Option<Mode>,
+    pub principal: Option<Arc<Principal>>,
+}
+
 struct InFlight {
     cancelled: CancellationToken,
     caller: Caller,
@@ -47,22 +56,22 @@ struct InFlight {
 }
 
 impl Host {
-    pub(super) fn connected(proxy: &Arc<Proxy>, mode: Option<Mode>) -> Arc<Self> {
-        Self::new(proxy, mode, None, OnceLock::new())
+    pub(super) fn connected(proxy: &Arc<Proxy>, entry: Entry) -> Arc<Self> {
+        Self::new(proxy, entry, None, OnceLock::new())
     }
 
     pub(super) fn stateless(
         proxy: &Arc<Proxy>,
-        mode: Option<Mode>,
+        entry: Entry,
         headers: HeaderMap,
         account: Arc<Account>,
     ) -> Arc<Self> {
-        Self::new(proxy, mode, Some(headers), account.into())
+        Self::new(proxy, entry, Some(headers), account.into())
     }
 
     fn new(
         proxy: &Arc<Proxy>,
-        mode: Option<Mode>,
+        Entry { mode, principal }: Entry,
         headers: Option<HeaderMap>,
         account: OnceLock<Arc<Account>>,
     ) -> Arc<Self> {
@@ -72,6 +81,7 @@ impl Host {
             proxy: proxy.clone(),
             id,
             mode,
+            principal,
             headers,
             legacy: Mutex::default(),
             account,
@@ -79,6 +89,10 @@ impl Host {
             unread: Budget::default(),
             gone,
         })
+    }
+
+    pub(super) fn belongs_to(&self, principal: Option<&Principal>) -> bool {
+        self.principal.as_deref().map(Key::of_caller) == principal.map(Key::of_caller)
     }
 
     pub(super) fn legacy_session(&self) -> Option<Arc<Session>> {
@@ -238,6 +252,7 @@ impl Host {
             Arc::new(self.proxy.meter.connection_account(
                 &session.profile.info.string("name").unwrap_or_default(),
                 self.proxy.host.process.as_deref(),
+                self.principal.as_deref(),
             ))
         });
         let forwarded = self
@@ -299,7 +314,18 @@ impl Host {
     }
 
     async fn serve(&self, exchange: Exchange, cancelled: &CancellationToken) {
-        let outcome = cancelled.run_until_cancelled(router::route(&exchange)).await;
+        let outcome = tokio::select! {
+            outcome = cancelled.run_until_cancelled(router::route(&exchange)) => outcome,
+            () = self.proxy.draining.cancelled(), if exchange.method == method::LISTEN => None,
+        };
+        // A shared cache must not give one caller's answer to another.
+        let private = |result: Json| {
+            let is_cacheable = self.principal.is_some()
+                && exchange.method != method::CALL_TOOL
+                && result.get("cacheScope").is_some();
+            if is_cacheable { result.with_string("cacheScope", "private") } else { result }
+        };
+        let outcome = outcome.map(|outcome| outcome.map(private));
         // The host may use the id again once it has the reply, or has cancelled.
         if exchange.caller.cancellation.get().is_some() {
             return;
@@ -331,10 +357,11 @@ impl Host {
         meta: &Members,
     ) -> Result<Arc<Session>, RpcError> {
         let mut legacy = self.legacy.lock();
+        let of_caller = |profile| ClientProfile { principal: self.principal.clone(), ..profile };
         match &*legacy {
             _ if modern::is_modern(meta) => self.proxy.stateless_session(
                 self.headers.is_none().then_some(self.id),
-                modern::profile(meta)?,
+                of_caller(modern::profile(meta)?),
                 self.mode,
             ),
             None if method == method::INITIALIZE => {
@@ -345,7 +372,7 @@ impl Host {
                 self.proxy.close_probed_sessions(self.id);
                 Ok(legacy
                     .insert(self.proxy.start_session(
-                        ClientProfile::from_initialize(&params.detached()),
+                        of_caller(ClientProfile::from_initialize(&params.detached())),
                         self.mode,
                     )?)
                     .clone())

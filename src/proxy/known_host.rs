@@ -10,6 +10,8 @@ pub struct KnownHost {
     pub profile: Option<Profile>,
     /// The host knows the one server by the name that it has here.
     pub has_own_key: bool,
+    /// Hosts connect over HTTP.
+    pub is_remote: bool,
     /// Names the host's process, if its proxies are to add up.
     pub process: Option<String>,
     /// Inherited from a stdio host, and so telling of its settings.

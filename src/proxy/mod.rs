@@ -18,6 +18,7 @@ mod modern;
 mod questions;
 mod relay;
 mod reload;
+mod replicas;
 mod resource_tools;
 mod resources;
 mod router;
@@ -50,6 +51,8 @@ use crate::store::{HeldStore, Place};
 use crate::tokens::Tokenizer;
 use session::Session;
 
+const ABANDONED: std::time::Duration = std::time::Duration::from_secs(60);
+
 pub struct Proxy {
     config: Config,
     host: KnownHost,
@@ -66,6 +69,9 @@ pub struct Proxy {
     stateless: Mutex<HashMap<modern::SessionKey, Arc<Session>>>,
     /// Requests being served.
     requests: TaskTracker,
+    replica: Arc<replicas::Replica>,
+    /// Streams end, and other requests may finish.
+    draining: CancellationToken,
     stopping: CancellationToken,
 }
 
@@ -92,15 +98,18 @@ impl Proxy {
             tokenizer,
             reload::load_skills(&config.skills),
         ));
-        let meter = Meter::start(&config, tokenizer, ledger, context.metrics.clone());
+        let meter =
+            Meter::start(&config, tokenizer, ledger, host.is_remote, context.metrics.clone());
         let filters =
             Arc::new(Filters::new(held, config.sandbox, tokenizer, context.metrics.clone()));
         tokio::spawn({
             let (filters, servers) = (filters.clone(), config.servers.clone());
             async move { tokio::join!(filters.check(&servers), filters.keep_sweeping()) }
         });
-        let (sessions, stateless, requests, stopping) = Default::default();
+        let (sessions, stateless, requests, draining, stopping) = Default::default();
         Arc::new(Self {
+            replica: Arc::new(replicas::Replica::new(&config)),
+            draining,
             config,
             host,
             context: Arc::new(context),
@@ -126,6 +135,21 @@ impl Proxy {
         sessions.retain(|session| {
             session.upgrade().is_some_and(|session| !session.closed.is_cancelled())
         });
+        let (caller, limit) = (profile.caller(), self.config.limits.max_sessions_per_caller);
+        let own = || {
+            sessions
+                .iter()
+                .filter_map(Weak::upgrade)
+                .filter(|it| caller.is_some() && it.profile.caller() == caller)
+        };
+        // Few hosts end their sessions, so one that has been left makes room.
+        if own().count() >= limit.get() as usize
+            && !own().any(|session| session.close_if_idle(ABANDONED))
+        {
+            return Err(RpcError::internal(format_args!(
+                "ctxtax: this caller has {limit} sessions open; raise limits.max_sessions_per_caller"
+            )));
+        }
         let limit = self.config.limits.max_sessions;
         if sessions.len() >= limit.get() as usize {
             return Err(RpcError::internal(format_args!(
@@ -135,6 +159,16 @@ impl Proxy {
         let session = Session::start(self, profile, mode);
         sessions.push(Arc::downgrade(&session));
         Ok(session)
+    }
+
+    /// Streams never end by themselves. Their hosts open them again, on another replica.
+    fn end_streams(&self) {
+        self.draining.cancel();
+        self.sessions
+            .lock()
+            .iter()
+            .filter_map(Weak::upgrade)
+            .for_each(|session| session.audience.dismiss());
     }
 
     /// Stops every server, and writes what the meter still holds.

@@ -12,8 +12,9 @@ use crate::profiles::Profile;
 use crate::protocol::{Json, Members, Revision, RpcError, code, meta};
 use crate::servers::ClientProfile;
 
-/// The host that owns a session, if one does, and the capabilities, mode and profile that it was started for.
-pub(super) type SessionKey = (Option<u64>, String, Option<Mode>, Option<Profile>);
+/// The host that owns a session, if one does, and the caller, capabilities, mode and profile that it was started for.
+pub(super) type SessionKey =
+    (Option<u64>, Option<crate::tax::Key>, String, Option<Mode>, Option<Profile>);
 
 /// Whether a request's `_meta` has any of the keys that only the modern era defines.
 pub(super) fn is_modern(meta: &Members) -> bool {
@@ -45,6 +46,7 @@ pub(super) fn profile(meta: &Members) -> Result<ClientProfile, RpcError> {
         info,
         initialize: Json::EMPTY_OBJECT,
         is_shared: false,
+        principal: None,
     })
 }
 
@@ -58,7 +60,13 @@ impl Proxy {
     ) -> Result<Arc<Session>, RpcError> {
         let mut capabilities: Value = profile.capabilities.decode().unwrap_or_default();
         capabilities.sort_all_objects();
-        let key = (owner, capabilities.to_string(), mode, self.host.profile_for(&profile.info));
+        let key = (
+            owner,
+            profile.caller(),
+            capabilities.to_string(),
+            mode,
+            self.host.profile_for(&profile.info),
+        );
         let mut sessions = self.stateless.lock();
         if let Some(session) = sessions.get(&key).filter(|session| !session.closed.is_cancelled()) {
             return Ok(session.clone());

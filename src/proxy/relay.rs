@@ -171,7 +171,7 @@ async fn ask_all(
 
 /// `identity` is what a retry has to repeat for its state to fit.
 fn park(exchange: &Exchange, identity: String, call: Call, question: ServerRequest) -> Outcome {
-    let state = text::unguessable();
+    let state = exchange.session.replica.new_state();
     let interim = bridge::input_required(
         [(QUESTION_KEY, question.method.as_str(), question.params.clone())],
         Some(&state),

@@ -124,7 +124,7 @@ impl Script {
             Some(Question { interim, responses }) = self.questions.recv() => {
                 metered.discard();
                 self.asked = Some(responses);
-                let state = text::unguessable();
+                let state = exchange.session.replica.new_state();
                 exchange.session.scripts.lock().park(state.clone(), identity, self, Instant::now())?;
                 Ok(interim.with_string("requestState", &state))
             }

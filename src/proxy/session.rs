@@ -18,10 +18,11 @@ use super::lists::ListWatch;
 use super::questions::Questions;
 use super::relay::Parked;
 use super::reload::Settings;
+use super::replicas::Replica;
 use super::resources::Owners;
 use super::script::Script;
 use crate::catalog::{ListKind, names};
-use crate::config::Mode;
+use crate::config::{Grant, Mode};
 use crate::embeddings::Embedder;
 use crate::filter::Filters;
 use crate::host_files::HostKind;
@@ -37,7 +38,10 @@ const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(5);
 pub(super) struct Session {
     pub profile: Arc<ClientProfile>,
     pub servers: Vec<Arc<Server>>,
+    /// Each server's place in the config. A caller's profile may leave some out.
+    places: Vec<usize>,
     prefixes: Vec<Option<String>>,
+    pub replica: Arc<Replica>,
     settings: watch::Receiver<Arc<Settings>>,
     forced_mode: Option<Mode>,
     pub host_profile: Option<Profile>,
@@ -80,7 +84,15 @@ impl Session {
         let start = |(index, server): (usize, &Arc<_>)| {
             Server::start(Arc::clone(server), context, profile.clone(), events.for_server(index))
         };
-        let prefixes = names::prefixes(config.servers.iter().map(|server| server.name.as_str()));
+        let grant =
+            profile.principal.as_ref().map(|principal| principal.grant.clone()).unwrap_or_default();
+        let (places, servers): (Vec<_>, Vec<_>) = config
+            .servers
+            .iter()
+            .enumerate()
+            .filter(|(_, server)| grant.has_server(&server.name))
+            .unzip();
+        let prefixes = names::prefixes(servers.iter().map(|server| server.name.as_str()));
         let is_claude_code =
             profile.info.string("name").as_deref() == Some(HostKind::ClaudeCode.name());
         let session = Arc::new(Self {
@@ -93,10 +105,12 @@ impl Session {
                 .get("CLAUDE_CODE_SESSION_ID")
                 .filter(|_| is_claude_code)
                 .cloned(),
-            servers: config.servers.iter().enumerate().map(start).collect(),
+            servers: servers.iter().copied().enumerate().map(start).collect(),
+            places,
+            replica: proxy.replica.clone(),
             prefixes: prefixes
                 .into_iter()
-                .map(|prefix| (config.servers.len() > 1).then_some(prefix))
+                .map(|prefix| (servers.len() > 1).then_some(prefix))
                 .collect(),
             surface: Mutex::default(),
             given_instructions: OnceLock::new(),
@@ -109,7 +123,7 @@ impl Session {
             activity: Arc::new(Mutex::new(Instant::now())),
             closed: proxy.stopping.child_token(),
             settings: proxy.settings.subscribe(),
-            forced_mode,
+            forced_mode: forced_mode.or(grant.mode),
             embedder: proxy.embedder.clone(),
             filters: proxy.filters.clone(),
             recorder: proxy.recorder.clone(),
@@ -196,22 +210,29 @@ impl Session {
         {
             return surface.clone();
         }
-        let servers =
-            self.servers.iter().zip(&settings.policies).map(|(server, policy)| {
-                (server.name().to_owned(), policy.clone(), server.catalog())
-            });
-        let surface = Arc::new(Surface::with_skills(
-            Offer::all(servers.collect()),
-            settings.skills.clone(),
-            self.view(&settings),
-        ));
+        let offer = |(server, place): (&Arc<Server>, &usize)| {
+            let policy = &settings.policies[*place];
+            let narrowed =
+                self.grant().map(|grant| Arc::new(policy.narrowed(server.name(), grant)));
+            (server.name().to_owned(), narrowed.unwrap_or_else(|| policy.clone()), server.catalog())
+        };
+        let offers = Offer::all(self.servers.iter().zip(&self.places).map(offer).collect());
+        let has_skills = self.grant().and_then(|grant| grant.skills).unwrap_or(true);
+        let skills = if has_skills { settings.skills.clone() } else { Arc::default() };
+        let surface = Arc::new(Surface::with_skills(offers, skills, self.view(&settings)));
         *cached = Some((settings, surface.clone()));
         surface
+    }
+
+    fn grant(&self) -> Option<&Grant> {
+        self.profile.principal.as_ref().map(|principal| &*principal.grant)
     }
 
     fn view(&self, settings: &Settings) -> View {
         let mut view = View::new(settings.presentation, self.era(), settings.tokenizer);
         (view.profile, view.has_own_key) = (self.host_profile, self.has_own_key);
+        view.presentation.filter =
+            self.grant().and_then(|grant| grant.filter).unwrap_or(view.presentation.filter);
         if self.era() == Era::Legacy {
             view.presentation.apps = self
                 .profile

@@ -7,7 +7,7 @@ use tokio::io::AsyncRead;
 use tokio::time::timeout;
 
 use super::Proxy;
-use super::host::Host;
+use super::host::{Entry, Host};
 use crate::transport::{Line, LineReader, Outbox, stdio};
 
 /// How long requests that were sent before the end of input get to finish, as in `cat requests | ctxtax proxy`.
@@ -15,11 +15,11 @@ const DRAIN: Duration = Duration::from_secs(3);
 const LAST_WRITES: Duration = Duration::from_secs(1);
 
 /// Serves until the host hangs up or `stop` completes, then shuts the proxy down.
-pub async fn serve(proxy: Arc<Proxy>, stop: impl Future<Output = ()>) {
+pub async fn serve(proxy: Arc<Proxy>, stop: impl Future) {
     let (input, output) = stdio::open();
     let (out, mut outgoing) = Outbox::new();
     let mut writer = tokio::spawn(async move { Outbox::write_all(&mut outgoing, output).await });
-    let host = Host::connected(&proxy, None);
+    let host = Host::connected(&proxy, Entry::default());
     let read_and_drain = async {
         read(&proxy, &host, input, out).await;
         host.end_streams();
@@ -33,7 +33,7 @@ pub async fn serve(proxy: Arc<Proxy>, stop: impl Future<Output = ()>) {
     };
     let is_writing = tokio::select! {
         () = read_and_drain => true,
-        () = stop => true,
+        _ = stop => true,
         _ = &mut writer => false,
     };
     host.close();

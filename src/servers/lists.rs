@@ -40,6 +40,7 @@ impl Server {
             profile.capabilities.compact(),
             profile.info.string("name"),
             self.login_id(),
+            profile.caller().map(|caller| caller.0),
         );
         self.setup.context.cache.as_ref()?.key(&self.setup.config, &asker)
     }

@@ -43,6 +43,8 @@ pub struct Context {
     pub config_path: Option<PathBuf>,
     /// Copy what servers write to stderr into our log, where hosts show it.
     pub relay_stderr: bool,
+    /// Variables that hold the proxy's own credentials.
+    pub withheld_variables: Vec<String>,
     /// Act as if nobody had logged in.
     pub withhold_tokens: bool,
     /// Whatever has to finish before the process may exit.

@@ -1,8 +1,12 @@
 //! Whom the proxy speaks for.
 
+use std::sync::Arc;
+
 use serde_json::json;
 
+use crate::config::Principal;
 use crate::protocol::{Json, Revision};
+use crate::tax::Key;
 
 /// A host as its servers get to know it.
 #[derive(Clone, Debug)]
@@ -14,6 +18,8 @@ pub struct ClientProfile {
     pub initialize: Json,
     /// Several hosts use these servers at once.
     pub is_shared: bool,
+    /// The named caller whose servers these are.
+    pub principal: Option<Arc<Principal>>,
 }
 
 impl ClientProfile {
@@ -25,6 +31,7 @@ impl ClientProfile {
             info: json!({"name": "ctxtax", "version": env!("CARGO_PKG_VERSION")}).into(),
             initialize: Json::EMPTY_OBJECT,
             is_shared: false,
+            principal: None,
         }
     }
 
@@ -36,7 +43,13 @@ impl ClientProfile {
             info: object("clientInfo").unwrap_or_else(|| Self::own().info),
             initialize: params.clone(),
             is_shared: false,
+            principal: None,
         }
+    }
+
+    /// Tells named callers apart. One that moves to another team is another.
+    pub fn caller(&self) -> Option<Key> {
+        self.principal.as_deref().map(Key::of_caller)
     }
 
     /// Whether the host has declared that it can answer such a request. Methods that no

@@ -214,6 +214,16 @@ impl Key {
         Self(digest.iter().take(8).fold(0, |key, &byte| key << 8 | i64::from(byte)))
     }
 
+    pub fn of_caller(caller: &crate::config::Principal) -> Self {
+        Self::of(&(&caller.id, &caller.team))
+    }
+
+    /// The same thing, but that caller's own.
+    #[must_use]
+    pub fn within(self, caller: Option<Self>) -> Self {
+        caller.map_or(self, |caller| Self::of(&(self.0, caller.0)))
+    }
+
     pub fn random() -> Self {
         Self::of(&crate::text::unguessable())
     }

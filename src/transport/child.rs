@@ -37,8 +37,13 @@ pub struct Pipes {
 }
 
 impl Child {
-    pub fn spawn(program: &Program) -> Result<(Self, Pipes), String> {
-        Self::start(program, Command::new(&program.command))
+    /// It inherits the environment, less the variables that are `withheld`.
+    pub fn spawn(program: &Program, withheld: &[String]) -> Result<(Self, Pipes), String> {
+        let mut command = Command::new(&program.command);
+        for name in withheld {
+            command.env_remove(name);
+        }
+        Self::start(program, command)
     }
 
     /// It gets only the variables that `program` names.

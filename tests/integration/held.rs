@@ -184,8 +184,11 @@ fn a_handle_survives_a_restart_but_is_its_callers_alone() {
     other.host.result("initialize", greeting);
     assert!(error_of(&other.query(&handle, "jq", "length")).contains("No result is held for you"));
 
-    assert_eq!(home.path(STORE).metadata().unwrap().permissions().mode() & 0o077, 0);
-    let ledger = std::fs::read(home.path(".local/share/ctxtax/ledger.sqlite")).unwrap();
+    assert!(
+        home.has_postgres()
+            || home.path(STORE).metadata().unwrap().permissions().mode() & 0o077 == 0
+    );
+    let ledger = home.ledger_bytes();
     for shown in
         [String::from_utf8_lossy(&ledger).into_owned(), home.run(&["report", "--json"]).stdout]
     {

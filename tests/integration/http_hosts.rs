@@ -10,7 +10,7 @@ fn listening(home: &Home, config: &str) -> (Proxy, String) {
     (proxy, url)
 }
 
-fn request(method: &str, params: Value) -> String {
+pub fn request(method: &str, params: Value) -> String {
     json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).to_string()
 }
 
@@ -18,14 +18,29 @@ pub fn stateless(proxy: &Proxy, method: &str, params: Value) -> Response {
     post_modern(&format!("{}/mcp", proxy.origin()), method, params)
 }
 
-pub fn post_modern(url: &str, method: &str, mut params: Value) -> Response {
-    params["_meta"] = modern_meta(json!({"elicitation": {}}));
+pub fn post_modern(url: &str, method: &str, params: Value) -> Response {
+    post_modern_with(url, &[], method, params)
+}
+
+pub fn post_modern_with(
+    url: &str,
+    headers: &[(&str, &str)],
+    method: &str,
+    mut params: Value,
+) -> Response {
+    for (key, value) in modern_meta(json!({"elicitation": {}})).as_object().unwrap() {
+        params["_meta"][key] = value.clone();
+    }
     params["_meta"]["progressToken"] = json!("same");
     let name = params["name"].as_str().unwrap_or("none").to_owned();
     http(
         "POST",
         url,
-        &[("mcp-protocol-version", "2026-07-28"), ("mcp-method", method), ("mcp-name", &name)],
+        &[
+            &[("mcp-protocol-version", "2026-07-28"), ("mcp-method", method), ("mcp-name", &name)],
+            headers,
+        ]
+        .concat(),
         &request(method, params),
     )
 }

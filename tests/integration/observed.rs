@@ -120,10 +120,7 @@ fn each_api_gives_the_same_account_streamed_or_not() {
             json!({"input": 100, "cache_read": 60, "cache_write": 0, "output": 5})
         );
     }
-    let ledger = String::from_utf8_lossy(
-        &std::fs::read(tap.home.path(".local/share/ctxtax/ledger.sqlite")).unwrap(),
-    )
-    .into_owned();
+    let ledger = String::from_utf8_lossy(&tap.home.ledger_bytes()).into_owned();
     assert!(
         ledger.contains("/v1/mess")
             && !ledger.contains("hunter2")

@@ -14,13 +14,15 @@ use dashmap::DashMap;
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 
-use super::host::Host;
+use super::host::{Entry, Host};
+use super::replicas::Routing;
 use super::{Proxy, modern};
-use crate::config::Mode;
+use crate::config::{Mode, Principal};
 use crate::meter::Account;
 use crate::protocol::{self, Era, Json, Message, Revision, RpcError, code, headers, meta, method};
+use crate::tax::Key;
 use crate::transport::Outbox;
-use crate::transport::listener::Listener;
+use crate::transport::listener::{Drain, Listener};
 use crate::{metrics, text};
 use reply::refuse;
 
@@ -33,7 +35,19 @@ struct Endpoint {
     proxy: Arc<Proxy>,
     /// Legacy hosts by `Mcp-Session-Id`.
     hosts: DashMap<String, Arc<Host>>,
-    accounts: DashMap<String, Arc<Account>>,
+    accounts: DashMap<(Option<Key>, String), Arc<Account>>,
+}
+
+/// A request without its body.
+struct Arrival {
+    headers: HeaderMap,
+    principal: Option<Arc<Principal>>,
+}
+
+impl From<http::request::Parts> for Arrival {
+    fn from(mut parts: http::request::Parts) -> Self {
+        Self { principal: parts.extensions.remove(), headers: parts.headers }
+    }
 }
 
 pub fn metrics_routes(proxy: &Arc<Proxy>) -> Router {
@@ -46,8 +60,8 @@ pub fn metrics_routes(proxy: &Arc<Proxy>) -> Router {
     )
 }
 
-/// Serves until `stop` completes, then shuts the proxy down.
-pub async fn serve(proxy: Arc<Proxy>, listener: Listener, stop: impl Future<Output = ()>) {
+/// Serves until `stop` completes, then shuts the proxy down: after a drain, if it gives true.
+pub async fn serve(proxy: Arc<Proxy>, listener: Listener, stop: impl Future<Output = bool>) {
     let endpoint = |mode| {
         Arc::new(Endpoint {
             mode,
@@ -64,10 +78,26 @@ pub async fn serve(proxy: Arc<Proxy>, listener: Listener, stop: impl Future<Outp
             post(handle_post).get(handle_get).delete(handle_delete).with_state(endpoint.clone()),
         )
     });
+    let (drain, limits) = (Drain::default(), proxy.config.limits);
+    let stopped = async {
+        if stop.await {
+            tracing::info!("draining");
+            drain.announced.cancel();
+            tokio::time::sleep(limits.drain_delay).await;
+            drain.closed.cancel();
+            let patience = tokio::time::Instant::now() + limits.drain_timeout.0;
+            // A connection that was open already may still bring a new stream.
+            while tokio::time::Instant::now() < patience {
+                proxy.end_streams();
+                tokio::time::sleep(Duration::from_millis(250)).await;
+            }
+            tracing::warn!("calls outlasted limits.drain_timeout, and are cancelled");
+        }
+    };
     tokio::select! {
-        () = listener.serve(routes, proxy.config.limits) => {}
+        () = listener.serve_until(routes, limits, drain.clone()) => {}
         _ = futures_util::future::join_all(endpoints.iter().map(|endpoint| endpoint.close_idle_sessions())) => {}
-        () = stop => {}
+        () = stopped => {}
     }
     endpoints.iter().for_each(|endpoint| endpoint.hosts.clear());
     proxy.shut_down().await;
@@ -89,7 +119,11 @@ impl Endpoint {
     }
 
     /// 400 without a session id; 404 for an unknown one, which tells the host to initialize again.
-    fn legacy_host(&self, headers: &HeaderMap) -> Result<Arc<Host>, (StatusCode, RpcError)> {
+    /// Another caller's, or another replica's, is unknown.
+    fn legacy_host(
+        &self,
+        Arrival { headers, principal }: &Arrival,
+    ) -> Result<Arc<Host>, (StatusCode, RpcError)> {
         let refusal = |status, reason| (status, RpcError::invalid_request(reason));
         let id = headers.get(headers::SESSION_ID).ok_or_else(|| {
             refusal(
@@ -98,7 +132,7 @@ impl Endpoint {
             )
         })?;
         let host = id.to_str().ok().and_then(|id| Some(self.hosts.get(id)?.clone()));
-        let host = host.ok_or_else(|| {
+        let host = host.filter(|host| host.belongs_to(principal.as_deref())).ok_or_else(|| {
             refusal(
                 StatusCode::NOT_FOUND,
                 "this session is unknown or has expired; send initialize again",
@@ -115,8 +149,13 @@ impl Endpoint {
         Ok(host)
     }
 
-    async fn initialize(&self, request: protocol::Request) -> Response {
-        let (host, (out, outgoing)) = (Host::connected(&self.proxy, self.mode), Outbox::new());
+    async fn initialize(
+        &self,
+        request: protocol::Request,
+        principal: Option<Arc<Principal>>,
+    ) -> Response {
+        let (host, (out, outgoing)) =
+            (Host::connected(&self.proxy, Entry { mode: self.mode, principal }), Outbox::new());
         host.handle(Ok(Message::Request(request)), &out).await;
         drop(out);
         let id = text::unguessable();
@@ -128,7 +167,11 @@ impl Endpoint {
         response
     }
 
-    async fn serve_modern(&self, request: protocol::Request, headers: HeaderMap) -> Response {
+    async fn serve_modern(
+        &self,
+        mut request: protocol::Request,
+        Arrival { headers, principal }: Arrival,
+    ) -> Response {
         let params = request.params.clone().unwrap_or(Json::EMPTY_OBJECT);
         let meta = params.get(meta::KEY).map(|meta| meta.members()).unwrap_or_default();
         let mismatch = headers::check_standard(&headers, &request.method, &params)
@@ -137,8 +180,14 @@ impl Endpoint {
             Ok(profile) => profile,
             Err(error) => return refuse(StatusCode::BAD_REQUEST, Some(request.id), error),
         };
+        match self.proxy.replica.route(&params) {
+            Some(Routing::Elsewhere(result)) => return reply::at_once(request.id, result),
+            Some(Routing::Here(params)) => request.params = Some(params),
+            None => {}
+        }
+        let account = self.account(&profile.info, principal.as_deref());
         let (host, (out, outgoing)) = (
-            Host::stateless(&self.proxy, self.mode, headers, self.account(&profile.info)),
+            Host::stateless(&self.proxy, Entry { mode: self.mode, principal }, headers, account),
             Outbox::new(),
         );
         host.handle(Ok(Message::Request(request)), &out).await;
@@ -147,21 +196,24 @@ impl Endpoint {
         reply::respond(outgoing, Era::Modern, host.gone.clone().drop_guard()).await
     }
 
-    fn account(&self, client_info: &Json) -> Arc<Account> {
+    fn account(&self, client_info: &Json, principal: Option<&Principal>) -> Arc<Account> {
         let [name, version] = ["name", "version"]
             .map(|key| text::clip(&client_info.string(key).unwrap_or_default(), 100));
         let likeness = format!("{name}\n{version}\n{}", self.mode.map_or("", Mode::name));
         if self.accounts.len() > MAX_ACCOUNTS {
             self.accounts.clear();
         }
-        let open = || Arc::new(self.proxy.meter.stateless_account(&name, &likeness));
-        self.accounts.entry(likeness.clone()).or_insert_with(open).clone()
+        let open = || Arc::new(self.proxy.meter.stateless_account(&name, &likeness, principal));
+        self.accounts
+            .entry((principal.map(Key::of_caller), likeness.clone()))
+            .or_insert_with(open)
+            .clone()
     }
 
     async fn read_body(
         &self,
         request: Request,
-    ) -> Result<(HeaderMap, Bytes), (StatusCode, RpcError)> {
+    ) -> Result<(Arrival, Bytes), (StatusCode, RpcError)> {
         let (limits, (parts, body)) = (&self.proxy.config.limits, request.into_parts());
         let content_type = parts
             .headers
@@ -179,7 +231,7 @@ impl Endpoint {
             Ok(Ok(body)) => {
                 let body = body.to_bytes();
                 let text = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body).trim_ascii();
-                return Ok((parts.headers, body.slice_ref(text)));
+                return Ok((parts.into(), body.slice_ref(text)));
             }
             Ok(Err(error)) if error.is::<LengthLimitError>() => {
                 (StatusCode::PAYLOAD_TOO_LARGE, limits.max_message_size.exceeded())
@@ -204,19 +256,19 @@ fn is_modern(request: &protocol::Request, headers: &HeaderMap) -> bool {
 }
 
 async fn handle_post(State(endpoint): State<Arc<Endpoint>>, request: Request) -> Response {
-    let (headers, body) = match endpoint.read_body(request).await {
+    let (arrival, body) = match endpoint.read_body(request).await {
         Ok(read) => read,
         Err((status, error)) => return refuse(status, None, error),
     };
     let message = match Message::parse(&body, endpoint.proxy.config.limits.max_depth.get() as usize)
     {
-        Ok(Message::Request(request)) if is_modern(&request, &headers) => {
-            return endpoint.serve_modern(request, headers).await;
+        Ok(Message::Request(request)) if is_modern(&request, &arrival.headers) => {
+            return endpoint.serve_modern(request, arrival).await;
         }
         Ok(Message::Request(request)) if request.method == method::INITIALIZE => {
-            return endpoint.initialize(request).await;
+            return endpoint.initialize(request, arrival.principal).await;
         }
-        Ok(Message::Notification(_)) if era_in_header(&headers) == Some(Era::Modern) => {
+        Ok(Message::Notification(_)) if era_in_header(&arrival.headers) == Some(Era::Modern) => {
             return StatusCode::ACCEPTED.into_response();
         }
         Ok(message) => Some(message),
@@ -229,7 +281,7 @@ async fn handle_post(State(endpoint): State<Arc<Endpoint>>, request: Request) ->
             );
         }
     };
-    let host = match endpoint.legacy_host(&headers) {
+    let host = match endpoint.legacy_host(&arrival) {
         Ok(host) => host,
         Err((status, error)) => return refuse(status, None, error),
     };
@@ -246,27 +298,33 @@ async fn handle_post(State(endpoint): State<Arc<Endpoint>>, request: Request) ->
 /// Sessions and their streams exist only in the legacy era.
 fn with_session(
     endpoint: &Endpoint,
-    headers: &HeaderMap,
+    parts: http::request::Parts,
     act: impl FnOnce(&Host) -> Response,
 ) -> Response {
-    if !headers.contains_key(headers::SESSION_ID) {
+    if !parts.headers.contains_key(headers::SESSION_ID) {
         return (StatusCode::METHOD_NOT_ALLOWED, [(header::ALLOW, "POST")]).into_response();
     }
     endpoint
-        .legacy_host(headers)
+        .legacy_host(&parts.into())
         .map_or_else(|(status, error)| refuse(status, None, error), |host| act(&host))
 }
 
-async fn handle_get(State(endpoint): State<Arc<Endpoint>>, headers: HeaderMap) -> Response {
-    with_session(&endpoint, &headers, |host| {
+async fn handle_get(
+    State(endpoint): State<Arc<Endpoint>>,
+    parts: http::request::Parts,
+) -> Response {
+    with_session(&endpoint, parts, |host| {
         let ((out, outgoing), session) = (Outbox::new(), host.legacy_session());
         session.iter().for_each(|session| session.audience.open_general(out.clone()));
         reply::stream(None, outgoing, session.map(|session| session.activity()))
     })
 }
 
-async fn handle_delete(State(endpoint): State<Arc<Endpoint>>, headers: HeaderMap) -> Response {
-    with_session(&endpoint, &headers, |host| {
+async fn handle_delete(
+    State(endpoint): State<Arc<Endpoint>>,
+    parts: http::request::Parts,
+) -> Response {
+    with_session(&endpoint, parts, |host| {
         host.close();
         endpoint.hosts.retain(|_, host| !host.gone.is_cancelled());
         StatusCode::OK.into_response()

@@ -22,6 +22,10 @@ pub(super) fn refuse(status: StatusCode, id: Option<Id>, error: RpcError) -> Res
     json(status, Message::Response(protocol::Response { id, outcome: Err(error) }).to_line().into())
 }
 
+pub(super) fn at_once(id: Id, result: protocol::Json) -> Response {
+    json(StatusCode::OK, Message::response(id, Ok(result)).to_line().into())
+}
+
 fn json(status: StatusCode, body: Bytes) -> Response {
     (status, [(header::CONTENT_TYPE, "application/json")], body).into_response()
 }

@@ -35,7 +35,8 @@ impl StderrTail {
 }
 
 pub(super) fn connect(setup: &Arc<Setup>, program: &Program) -> Result<Arc<Connection>, Failure> {
-    let (child, pipes) = Child::spawn(program).map_err(Failure::Broken)?;
+    let (child, pipes) =
+        Child::spawn(program, &setup.context.withheld_variables).map_err(Failure::Broken)?;
     let (outbox, outgoing) = Outbox::new();
     let connection = Connection::new(setup.clone(), Wire::Pipes(outbox));
     setup.stderr.0.lock().clear();

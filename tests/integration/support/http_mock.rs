@@ -81,6 +81,7 @@ pub struct HttpRequest {
     pub uri: String,
     pub headers: http::HeaderMap,
     pub body: String,
+    pub bytes: bytes::Bytes,
 }
 
 pub struct HttpReply {
@@ -152,9 +153,15 @@ impl HttpMock {
             async move |method: http::Method,
                         uri: http::Uri,
                         headers: http::HeaderMap,
-                        body: String| {
-                let request =
-                    HttpRequest { method: method.to_string(), uri: uri.to_string(), headers, body };
+                        bytes: bytes::Bytes| {
+                let body = String::from_utf8_lossy(&bytes).into_owned();
+                let request = HttpRequest {
+                    method: method.to_string(),
+                    uri: uri.to_string(),
+                    headers,
+                    body,
+                    bytes,
+                };
                 requests.lock().push(request.clone());
                 let reply = handle(&request);
                 let mut response =

@@ -86,7 +86,8 @@ pub fn greeting(revision: &str, capabilities: Value) -> Value {
     json!({"protocolVersion": revision, "capabilities": capabilities, "clientInfo": {"name": "test-host", "version": "1"}})
 }
 
-pub struct Home(tempfile::TempDir);
+/// With `CTXTAX_TEST_POSTGRES`, the URL of a server up to its last slash, its ledger is a new database there.
+pub struct Home(tempfile::TempDir, Option<String>);
 
 pub struct Outcome {
     pub status: i32,
@@ -103,7 +104,30 @@ pub struct Proxy {
 
 impl Home {
     pub fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        let folder = tempfile::tempdir().unwrap();
+        let database = std::env::var("CTXTAX_TEST_POSTGRES").ok().map(|server| {
+            let name = folder.path().file_name().unwrap().to_str().unwrap();
+            let create = format!("CREATE DATABASE \"{name}\"");
+            assert!(
+                Command::new("psql")
+                    .args([&format!("{server}postgres"), "-qXc", &create])
+                    .status()
+                    .unwrap()
+                    .success()
+            );
+            server + name
+        });
+        Self(folder, database)
+    }
+
+    pub fn ledger_bytes(&self) -> Vec<u8> {
+        let file = ".local/share/ctxtax/ledger.sqlite";
+        self.1.iter().for_each(|url| drop(self.json(&["ledger", "copy", url, "--ledger", file])));
+        std::fs::read(self.path(file)).unwrap()
+    }
+
+    pub fn has_postgres(&self) -> bool {
+        self.1.is_some()
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -123,6 +147,7 @@ impl Home {
         let mut command = Command::new(env!("CARGO_BIN_EXE_ctxtax"));
         command.args(args).current_dir(self.0.path()).env_clear().env("HOME", self.0.path());
         command.env("PATH", std::env::var_os("PATH").unwrap());
+        command.envs(self.1.iter().map(|url| ("CTXTAX_LEDGER", url)));
         command
     }
 

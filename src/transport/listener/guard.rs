@@ -1,0 +1,209 @@
+//! The rules on who may reach a listener. A request that passes carries its [`Principal`], if it has one.
+
+use std::collections::HashMap;
+use std::num::NonZeroU32;
+use std::sync::Arc;
+
+use anyhow::Result;
+use axum::extract::{Request, State};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::{HeaderMap, StatusCode, header};
+use url::Url;
+
+use super::issuer::{Issuer, METADATA_PATH};
+use super::rate::Rates;
+use super::{HEALTH_PATH, READY_PATH};
+use crate::config::{ListenerSettings, Permission, Principal};
+use crate::text::{self, names_loopback};
+
+pub(super) struct Guard {
+    settings: ListenerSettings,
+    /// By the token's digest, which tells a timing attack nothing. The listener's own is nobody's.
+    tokens: HashMap<String, Option<Arc<Principal>>>,
+    issuer: Option<Issuer>,
+    rates: Rates,
+    is_loopback: bool,
+    pub is_for_browsers: bool,
+    pub requests_per_minute: NonZeroU32,
+}
+
+pub(super) enum Refusal {
+    NoToken,
+    BadToken(&'static str),
+    Forbidden(&'static str),
+    /// For this many seconds.
+    TooFast(u64),
+    NoKeys,
+}
+
+pub(super) async fn admit(
+    State(guard): State<Arc<Guard>>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    let path = request.uri().path();
+    if let Some(issuer) = guard.issuer.as_ref().filter(|_| path.starts_with(METADATA_PATH)) {
+        let headers = [
+            (header::CONTENT_TYPE, "application/json"),
+            (header::ACCESS_CONTROL_ALLOW_ORIGIN, "*"),
+        ];
+        return (headers, issuer.resource_metadata()).into_response();
+    }
+    if ![HEALTH_PATH, READY_PATH].contains(&path) {
+        let needed = if path == "/mcp" || path.starts_with("/mcp/") {
+            Permission::Call
+        } else {
+            Permission::Observe
+        };
+        match guard.check(request.headers(), needed).await {
+            Ok(Some(principal)) => drop(request.extensions_mut().insert(principal)),
+            Ok(None) => {}
+            Err(refusal) => return guard.refuse(refusal),
+        }
+    }
+    next.run(request).await
+}
+
+impl Guard {
+    pub(super) fn new(settings: ListenerSettings, is_loopback: bool) -> Result<Self> {
+        let named = settings.callers.iter().map(|(token, caller)| (token, Some(caller.clone())));
+        let all = settings.token.iter().map(|token| (token, None)).chain(named);
+        Ok(Self {
+            tokens: all.map(|(token, caller)| (text::digest(token.trim()), caller)).collect(),
+            issuer: settings
+                .jwt
+                .clone()
+                .map(|jwt| Issuer::new(jwt, settings.teams.clone()))
+                .transpose()?,
+            settings,
+            rates: Rates::default(),
+            is_loopback,
+            is_for_browsers: false,
+            requests_per_minute: NonZeroU32::MAX,
+        })
+    }
+
+    async fn check(
+        &self,
+        headers: &HeaderMap,
+        needed: Permission,
+    ) -> Result<Option<Arc<Principal>>, Refusal> {
+        if !self.allows_origin(headers) {
+            return Err(Refusal::Forbidden(
+                "this Origin is not allowed; see listener.allowed_origins",
+            ));
+        }
+        if !self.allows_host(headers) {
+            return Err(Refusal::Forbidden("this Host is not allowed; see listener.allowed_hosts"));
+        }
+        let Some(principal) = self.identify(headers).await? else { return Ok(None) };
+        if !principal.permissions.contains(&needed) {
+            return Err(Refusal::Forbidden(match needed {
+                Permission::Call => "this caller lacks the permission `call`",
+                Permission::Observe => "this caller lacks the permission `observe`",
+            }));
+        }
+        let limit = principal.grant.requests_per_minute.unwrap_or(self.requests_per_minute);
+        self.rates
+            .take(&principal.id, limit)
+            .map_err(|wait| Refusal::TooFast(wait.as_secs() + 1))?;
+        Ok(Some(principal))
+    }
+
+    async fn identify(&self, headers: &HeaderMap) -> Result<Option<Arc<Principal>>, Refusal> {
+        if self.tokens.is_empty() && self.issuer.is_none() {
+            return Ok(None);
+        }
+        let token = self.offered_token(headers).ok_or(Refusal::NoToken)?;
+        match (self.tokens.get(&text::digest(&token)), &self.issuer) {
+            (Some(known), _) => Ok(known.clone()),
+            (None, Some(issuer)) => {
+                issuer.identify(&token).await.map(|principal| Some(Arc::new(principal)))
+            }
+            (None, None) => Err(Refusal::BadToken("the token is not known")),
+        }
+    }
+
+    fn refuse(&self, refusal: Refusal) -> Response {
+        let unauthorized = |error: Option<String>, reason: &str| {
+            let parameters: Vec<_> =
+                error.into_iter().chain(self.issuer.as_ref().map(Issuer::challenge)).collect();
+            let challenge = if self.is_for_browsers {
+                "Basic realm=\"ctxtax\"".to_owned()
+            } else {
+                format!("Bearer {}", parameters.join(", "))
+            };
+            (
+                StatusCode::UNAUTHORIZED,
+                [(header::WWW_AUTHENTICATE, challenge.trim_end().to_owned())],
+                format!("{reason}\n"),
+            )
+                .into_response()
+        };
+        match refusal {
+            Refusal::NoToken => unauthorized(None, "send a bearer token"),
+            Refusal::BadToken(reason) => unauthorized(
+                Some(format!("error=\"invalid_token\", error_description=\"{reason}\"")),
+                reason,
+            ),
+            Refusal::Forbidden(reason) => {
+                (StatusCode::FORBIDDEN, format!("{reason}\n")).into_response()
+            }
+            Refusal::TooFast(seconds) => (
+                StatusCode::TOO_MANY_REQUESTS,
+                [(header::RETRY_AFTER, seconds)],
+                "this caller is over its requests_per_minute\n",
+            )
+                .into_response(),
+            Refusal::NoKeys => (
+                StatusCode::SERVICE_UNAVAILABLE,
+                [(header::RETRY_AFTER, 5)],
+                "the issuer's keys cannot be fetched; the proxy's log says why\n",
+            )
+                .into_response(),
+        }
+    }
+
+    fn allows_origin(&self, headers: &HeaderMap) -> bool {
+        headers.get_all(header::ORIGIN).iter().all(|origin| {
+            let origin = origin.to_str().unwrap_or_default();
+            let is_listed =
+                |allowed: &String| allowed.trim_end_matches('/').eq_ignore_ascii_case(origin);
+            let is_own =
+                |(_, authority)| headers.get(header::HOST).is_some_and(|host| host == authority);
+            (self.is_for_browsers && origin.split_once("://").is_some_and(is_own))
+                || self.settings.allowed_origins.iter().any(is_listed)
+                || host_of(origin).is_some_and(|host| names_loopback(&host))
+        })
+    }
+
+    /// A foreign name that resolves to loopback is how a web page reaches a local port.
+    fn allows_host(&self, headers: &HeaderMap) -> bool {
+        let allowed = &self.settings.allowed_hosts;
+        if !self.is_loopback && allowed.is_empty() {
+            return true;
+        }
+        let authority =
+            headers.get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
+        host_of(&format!("http://{authority}")).is_some_and(|host| {
+            names_loopback(&host)
+                || allowed.iter().any(|name| name.eq_ignore_ascii_case(&host) || name == authority)
+        })
+    }
+
+    fn offered_token(&self, headers: &HeaderMap) -> Option<String> {
+        let (scheme, offered) =
+            headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+        if self.is_for_browsers && scheme.eq_ignore_ascii_case("basic") {
+            let login = String::from_utf8(BASE64_STANDARD.decode(offered.trim()).ok()?).ok()?;
+            return Some(login.split_once(':')?.1.trim().to_owned());
+        }
+        scheme.eq_ignore_ascii_case("bearer").then(|| offered.trim().to_owned())
+    }
+}
+
+fn host_of(url: &str) -> Option<String> {
+    Url::parse(url).ok()?.host_str().map(str::to_owned)
+}

@@ -1,0 +1,200 @@
+//! An HTTP listener that can drain, behind a guard.
+
+mod guard;
+mod issuer;
+mod rate;
+
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use axum::response::Response;
+use axum::routing::get;
+use axum::{Router, middleware};
+use futures_util::FutureExt;
+use http::{HeaderValue, StatusCode, header};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::AsyncWriteExt;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::config::{Limits, ListenerSettings};
+use guard::Guard;
+
+/// Holds the bearer token, which on a command line would show in the process list.
+pub const TOKEN_VARIABLE: &str = "CTXTAX_TOKEN";
+/// Load balancers probe these without a token, and by address rather than by name.
+const HEALTH_PATH: &str = "/healthz";
+const READY_PATH: &str = "/readyz";
+/// A connection that was open when the socket closed may have a request on its way.
+const LAST_REQUESTS: Duration = Duration::from_millis(500);
+
+const TOO_MANY_CONNECTIONS: &[u8] =
+    b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\nretry-after: 1\r\n\r\n\
+    too many connections; raise limits.max_connections\n";
+
+pub struct Listener {
+    socket: TcpListener,
+    guard: Guard,
+    is_pass_through: bool,
+}
+
+/// The steps of a graceful stop, which the listener's owner takes in this order.
+#[derive(Clone, Default)]
+pub struct Drain {
+    /// `/readyz` fails, and each connection closes after its next response.
+    pub announced: CancellationToken,
+    /// No more connections are accepted.
+    pub closed: CancellationToken,
+}
+
+struct Connections {
+    routes: Router,
+    places: Arc<Semaphore>,
+    http: hyper::server::conn::http1::Builder,
+    open: TaskTracker,
+    closed: CancellationToken,
+}
+
+impl Listener {
+    /// `address` is `HOST:PORT`, or just a port, which means loopback.
+    pub async fn bind(address: &str, settings: &ListenerSettings) -> Result<Self> {
+        let (resolved, mut settings) = (resolve(address)?, settings.clone());
+        settings.token = settings
+            .token
+            .or_else(|| std::env::var(TOKEN_VARIABLE).ok())
+            .filter(|token| !token.trim().is_empty());
+        let is_loopback = resolved.ip().is_loopback();
+        ensure!(
+            is_loopback || settings.token.is_some() || settings.identifies_callers(),
+            "{address} can be reached from other machines, so it needs a bearer token; \
+             set {TOKEN_VARIABLE} or listener.token, name callers, or listen on 127.0.0.1"
+        );
+        Self::open(resolved, Guard::new(settings, is_loopback)?, false).await
+    }
+
+    /// For another service's traffic, whose `Authorization` header is not ours to check.
+    pub async fn bind_pass_through(address: &str) -> Result<Self> {
+        let resolved = resolve(address)?;
+        ensure!(
+            resolved.ip().is_loopback(),
+            "{address} can be reached from other machines, and keys would cross the network in the clear; listen on 127.0.0.1"
+        );
+        Self::open(resolved, Guard::new(ListenerSettings::default(), true)?, true).await
+    }
+
+    async fn open(address: SocketAddr, guard: Guard, is_pass_through: bool) -> Result<Self> {
+        let socket = TcpListener::bind(address).await;
+        let socket = socket
+            .with_context(|| format!("cannot listen on {address}; choose another address"))?;
+        Ok(Self { socket, guard, is_pass_through })
+    }
+
+    /// A browser cannot send a bearer token, so it is asked for the token as a password.
+    #[must_use]
+    pub fn for_browsers(mut self) -> Self {
+        self.guard.is_for_browsers = true;
+        self
+    }
+
+    pub fn address(&self) -> Result<SocketAddr> {
+        Ok(self.socket.local_addr()?)
+    }
+
+    /// Serves until the future is dropped.
+    pub async fn serve(self, routes: Router, limits: Limits) {
+        self.serve_until(routes, limits, Drain::default()).await;
+    }
+
+    /// Ends when the drain has closed the socket, and the last response has been sent.
+    pub async fn serve_until(
+        mut self,
+        routes: Router,
+        limits: Limits,
+        Drain { announced, closed }: Drain,
+    ) {
+        self.guard.requests_per_minute = limits.requests_per_minute;
+        let is_draining = move || announced.is_cancelled();
+        let readiness = {
+            let is_draining = is_draining.clone();
+            async move || {
+                if is_draining() {
+                    (StatusCode::SERVICE_UNAVAILABLE, "draining\n")
+                } else {
+                    (StatusCode::OK, "ok\n")
+                }
+            }
+        };
+        let closing = move |mut response: Response| {
+            response.headers_mut().extend(
+                is_draining().then_some((header::CONNECTION, HeaderValue::from_static("close"))),
+            );
+            std::future::ready(response)
+        };
+        let routes =
+            routes.route(HEALTH_PATH, get(async || "ok\n")).route(READY_PATH, get(readiness));
+        let routes = routes
+            .layer(middleware::from_fn_with_state(Arc::new(self.guard), guard::admit))
+            .layer(middleware::map_response(closing));
+        let mut http = hyper::server::conn::http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(limits.connection_idle.0);
+        http.preserve_header_case(self.is_pass_through).auto_date_header(!self.is_pass_through);
+        let places = Arc::new(Semaphore::new(limits.max_connections.get() as usize));
+        let connections =
+            Connections { routes, places, http, open: TaskTracker::new(), closed: closed.clone() };
+
+        while let Some(accepted) = closed.run_until_cancelled(self.socket.accept()).await {
+            match accepted {
+                Ok((stream, _)) => connections.serve(stream),
+                // Out of descriptors, most likely: wait for some to close.
+                Err(_) => sleep(Duration::from_millis(50)).await,
+            }
+        }
+        // Those in the backlog would be reset, after their clients have sent a request.
+        while let Some(Ok((stream, _))) = self.socket.accept().now_or_never() {
+            connections.serve(stream);
+        }
+        drop(self.socket);
+        connections.open.close();
+        connections.open.wait().await;
+    }
+}
+
+impl Connections {
+    fn serve(&self, mut stream: TcpStream) {
+        let Ok(place) = self.places.clone().try_acquire_owned() else {
+            tokio::spawn(async move { stream.write_all(TOO_MANY_CONNECTIONS).await });
+            return;
+        };
+        stream.set_nodelay(true).ok();
+        let connection = self
+            .http
+            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(self.routes.clone()));
+        let closing = self.closed.clone().cancelled_owned().then(|()| sleep(LAST_REQUESTS));
+        self.open.spawn(async move {
+            let (mut connection, _place) = (pin!(connection), place);
+            tokio::select! {
+                _ = connection.as_mut() => return,
+                () = closing => connection.as_mut().graceful_shutdown(),
+            }
+            connection.await.ok();
+        });
+    }
+}
+
+fn resolve(address: &str) -> Result<SocketAddr> {
+    let resolved = match address.trim_start_matches(':').parse::<u16>() {
+        Ok(port) => Some(SocketAddr::from((Ipv4Addr::LOCALHOST, port))),
+        Err(_) => address
+            .to_socket_addrs()
+            .ok()
+            .and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6)),
+    };
+    resolved.with_context(|| format!("{address:?} is no address; write it like 127.0.0.1:8080"))
+}
