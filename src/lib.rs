@@ -6,6 +6,8 @@
 
 // Helpers without knowledge of MCP.
 mod files;
+#[cfg(test)]
+mod fuzz;
 mod text;
 
 mod table;
@@ -70,7 +72,7 @@ pub use cli::main;
 pub mod for_benches {
     pub use crate::catalog::search::{Document, Index};
     pub use crate::config::EmbeddingSettings;
-    pub use crate::driver::Driver;
     pub use crate::embeddings::Embedder;
-    pub use crate::protocol::Json;
+    pub use crate::protocol::{Json, Message};
+    pub use crate::tokens::Tokenizer;
 }

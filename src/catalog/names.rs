@@ -59,7 +59,6 @@ mod tests {
     use std::collections::HashSet;
 
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -70,7 +69,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(crate::fuzz::seeded())]
 
         #[test]
         fn names_fit_and_never_collide(

@@ -19,7 +19,7 @@ mod wrap;
 
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::text;
 use crate::tokens::Tokenizer;
@@ -126,6 +126,11 @@ enum Command {
         after_help = "Examples:\n  ctxtax login docs --config ctxtax.toml\n  ctxtax login https://docs.example.com/mcp"
     )]
     Login(login::Arguments),
+    /// Print a shell's completion script
+    #[command(
+        after_help = "Example: ctxtax completions bash > ~/.local/share/bash-completion/completions/ctxtax"
+    )]
+    Completions { shell: clap_complete::Shell },
     #[command(hide = true)]
     DemoServer { name: String },
     #[command(hide = true, name = crate::sandbox::WORKER_COMMAND)]
@@ -140,6 +145,18 @@ enum Verdict {
     CheckFailed,
     /// That of a program that it ran.
     Status(u8),
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<Verdict> {
+    // The generators would offer the hidden commands too.
+    let (whole, mut script) = (Cli::command(), Vec::new());
+    let shown = whole.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
+    let mut command = clap::Command::new("ctxtax")
+        .version(env!("CARGO_PKG_VERSION"))
+        .args(whole.get_arguments())
+        .subcommands(shown);
+    clap_complete::generate(shell, &mut command, "ctxtax", &mut script);
+    output::text(String::from_utf8_lossy(&script)).map(|()| Verdict::Done)
 }
 
 pub fn main() -> ExitCode {
@@ -161,6 +178,7 @@ pub fn main() -> ExitCode {
         Command::Advise(arguments) => advise::run(arguments, &shared),
         Command::ReplayServer { script } => crate::scenario::serve(&script).map(|()| Verdict::Done),
         Command::Ledger(arguments) => ledger::run(arguments, &shared),
+        Command::Completions { shell } => completions(shell),
         Command::Login(arguments) => login::run(&arguments),
         Command::SandboxWorker { memory } => crate::sandbox::serve(memory).map(|()| Verdict::Done),
         Command::DemoServer { name } => crate::demo::serve(&name).map(|()| Verdict::Done),

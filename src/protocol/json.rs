@@ -8,17 +8,16 @@ use std::fmt;
 use std::ops::Range;
 
 use bytes::Bytes;
-use serde::de::{self, DeserializeOwned, MapAccess, Visitor};
+use serde::de::{DeserializeOwned, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 
+use super::Members;
+use super::scan::{scan, scan_members};
+
 /// One valid JSON value in UTF-8, without outer whitespace. Cloning is cheap.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Json(Bytes);
-
-/// The members of an object, in the order sent.
-#[derive(Clone, Debug, Default)]
-pub struct Members(Vec<(String, Json)>);
+pub struct Json(pub(super) Bytes);
 
 impl Json {
     pub const EMPTY_OBJECT: Self = Self(Bytes::from_static(b"{}"));
@@ -26,6 +25,10 @@ impl Json {
 
     pub fn parse(text: impl Into<Bytes>) -> serde_json::Result<Self> {
         let text = text.into();
+        if scan(&text, |_| ()).is_some() && str::from_utf8(&text).is_ok() {
+            return Ok(Self(text.slice_ref(text.trim_ascii())));
+        }
+        // It is serde that can say what is wrong.
         let raw: &RawValue = serde_json::from_slice(&text)?;
         Ok(Self(text.slice_ref(raw.get().as_bytes())))
     }
@@ -49,12 +52,13 @@ impl Json {
     }
 
     pub fn object<'a>(members: impl IntoIterator<Item = (&'a str, Json)>) -> Self {
-        let mut text = vec![b'{'];
+        let mut text = Vec::with_capacity(128);
+        text.push(b'{');
         for (key, value) in members {
             if text.len() > 1 {
                 text.push(b',');
             }
-            text.extend_from_slice(&Self::of(key).0);
+            serde_json::to_writer(&mut text, key).expect("a vector takes any write");
             text.push(b':');
             text.extend_from_slice(&value.0);
         }
@@ -110,8 +114,7 @@ impl Json {
     /// The string's value. Half a surrogate pair, which JavaScript servers emit when they cut
     /// text, becomes U+FFFD.
     pub fn as_string(&self) -> Option<String> {
-        let decoded = self.is_string().then(|| self.decode::<LossyString>());
-        decoded.flatten().map(|string| string.0)
+        self.is_string().then(|| string_value(&self.0).into_owned())
     }
 
     pub fn decode<T: DeserializeOwned>(&self) -> Option<T> {
@@ -120,18 +123,27 @@ impl Json {
 
     /// The members of an object; none for any other value.
     pub fn members(&self) -> Members {
-        Members::parse(&self.0).unwrap_or_default()
+        Members::split(&self.0).map(|(members, _)| members).unwrap_or_default()
     }
 
     /// The elements of an array; none for any other value.
     pub fn elements(&self) -> Vec<Json> {
-        let elements: Vec<&RawValue> = serde_json::from_slice(&self.0).unwrap_or_default();
-        let share = |raw: &RawValue| Self(self.0.slice_ref(raw.get().as_bytes()));
-        elements.into_iter().map(share).collect()
+        let mut elements = Vec::new();
+        if self.is_array() {
+            scan(&self.0, |element| elements.push(Self(self.0.slice(element))));
+        }
+        elements
     }
 
+    /// The last member of that name, as in [`Members::get`].
     pub fn get(&self, key: &str) -> Option<Json> {
-        self.members().get(key).cloned()
+        let mut found = None;
+        scan_members(&self.0, |name, value| {
+            if string_value(&self.0[name]) == key {
+                found = Some(value);
+            }
+        });
+        found.map(|value| Self(self.0.slice(value)))
     }
 
     pub fn string(&self, key: &str) -> Option<String> {
@@ -148,17 +160,16 @@ impl Json {
     /// read the value that was checked here.
     #[must_use]
     pub fn with(&self, key: &str, value: &Json) -> Self {
-        let members = self.members();
-        let matching = members.iter().filter(|(name, _)| *name == key);
-        let spans: Vec<_> = matching.map(|(_, old)| self.span_of(old)).collect();
+        let (mut spans, mut end) = (Vec::new(), None);
+        scan_members(&self.0, |name, value| {
+            end = Some(value.end);
+            spans.extend((string_value(&self.0[name]) == key).then_some(value));
+        });
         if !spans.is_empty() {
             return self.splice(&spans, &value.0);
         }
         let member = Self::object([(key, value.clone())]);
-        let Some((_, last)) = members.0.last() else {
-            return member;
-        };
-        let end = self.span_of(last).end;
+        let Some(end) = end else { return member };
         let addition = [b",", &member.0[1..member.0.len() - 1]].concat();
         self.splice(std::slice::from_ref(&(end..end)), &addition)
     }
@@ -195,11 +206,6 @@ impl Json {
         Self(Bytes::copy_from_slice(&self.0))
     }
 
-    fn span_of(&self, member: &Json) -> Range<usize> {
-        let start = member.0.as_ptr().addr() - self.0.as_ptr().addr();
-        start..start + member.0.len()
-    }
-
     fn splice(&self, spans: &[Range<usize>], replacement: &[u8]) -> Self {
         let mut text = Vec::with_capacity(self.0.len() + replacement.len());
         let mut copied = 0;
@@ -213,56 +219,13 @@ impl Json {
     }
 }
 
-impl Members {
-    /// Validates `text` and splits it in the same pass.
-    pub fn parse(text: &Bytes) -> serde_json::Result<Self> {
-        let mut deserializer = serde_json::Deserializer::from_slice(text);
-        let members = deserializer.deserialize_map(MembersVisitor(text))?;
-        deserializer.end()?;
-        Ok(members)
-    }
-
-    /// The last member of that name, as JavaScript and Python read it.
-    pub fn get(&self, key: &str) -> Option<&Json> {
-        let found = self.0.iter().rev().find(|(name, _)| name == key);
-        found.map(|(_, value)| value)
-    }
-
-    /// Like [`Self::get`], but `null` counts as absent.
-    pub fn present(&self, key: &str) -> Option<&Json> {
-        self.get(key).filter(|value| !value.is_null())
-    }
-
-    pub fn string(&self, key: &str) -> Option<String> {
-        self.get(key)?.as_string()
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = (&str, &Json)> {
-        self.0.iter().map(|(key, value)| (key.as_str(), value))
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-}
-
-struct MembersVisitor<'a>(&'a Bytes);
-
-impl<'de> Visitor<'de> for MembersVisitor<'_> {
-    type Value = Members;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("a JSON object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Members, A::Error> {
-        let mut members = Vec::new();
-        // Keys are read raw first, since only that path checks their UTF-8.
-        while let Some((key, value)) = map.next_entry::<&RawValue, &RawValue>()? {
-            let key: LossyString = serde_json::from_str(key.get()).map_err(de::Error::custom)?;
-            members.push((key.0, Json(self.0.slice_ref(value.get().as_bytes()))));
-        }
-        Ok(Members(members))
+/// The value of a valid string literal.
+pub(super) fn string_value(literal: &[u8]) -> Cow<'_, str> {
+    let inner = &literal[1..literal.len() - 1];
+    match memchr::memchr(b'\\', inner).is_none().then(|| str::from_utf8(inner)) {
+        Some(Ok(plain)) => Cow::Borrowed(plain),
+        _ => serde_json::from_slice(literal)
+            .map_or_else(|_| Cow::default(), |LossyString(text)| text.into()),
     }
 }
 
@@ -279,10 +242,11 @@ impl<'de> Deserialize<'de> for LossyString {
             }
 
             fn visit_bytes<E>(self, bytes: &[u8]) -> Result<LossyString, E> {
-                Ok(LossyString(match String::from_utf8_lossy(bytes) {
-                    Cow::Borrowed(text) => text.to_owned(),
+                Ok(LossyString(match str::from_utf8(bytes) {
+                    Ok(text) => text.to_owned(),
                     // A lone surrogate is three invalid bytes here, but one character.
-                    Cow::Owned(text) => text.replace("\u{fffd}\u{fffd}\u{fffd}", "\u{fffd}"),
+                    Err(_) => String::from_utf8_lossy(bytes)
+                        .replace("\u{fffd}\u{fffd}\u{fffd}", "\u{fffd}"),
                 }))
             }
         }

@@ -2,7 +2,6 @@
 
 use bytes::Bytes;
 
-use super::compact::nests_deeper_than;
 use super::{Json, Members, RpcError, code};
 
 /// A request id or a progress token, in its sender's own bytes.
@@ -82,19 +81,20 @@ impl Message {
     }
 
     pub fn parse(text: &Bytes, max_depth: usize) -> Result<Self, Malformed> {
-        let members = Members::parse(text).map_err(|error| match Json::parse(text.clone()) {
-            Ok(_) => {
-                Malformed::anonymous(RpcError::invalid_request("a message must be a JSON object"))
-            }
-            Err(_) => Malformed::salvage(
-                text,
-                RpcError::new(code::PARSE, format_args!("Parse error: {error}")),
-            ),
-        })?;
+        let (members, depth) =
+            Members::parse(text).ok_or_else(|| match Json::parse(text.clone()) {
+                Ok(_) => Malformed::anonymous(RpcError::invalid_request(
+                    "a message must be a JSON object",
+                )),
+                Err(error) => Malformed::salvage(
+                    text,
+                    RpcError::new(code::PARSE, format_args!("Parse error: {error}")),
+                ),
+            })?;
         let id = members.get("id").and_then(Id::new);
         let is_response = members.get("method").is_none()
             && (members.get("result").is_some() || members.get("error").is_some());
-        let parsed = if nests_deeper_than(text, max_depth) {
+        let parsed = if depth > max_depth {
             Err(format!("the message nests more than {max_depth} levels deep (limits.max_depth)"))
         } else if members.string("jsonrpc").as_deref() != Some("2.0") {
             Err(r#"a message needs "jsonrpc": "2.0""#.to_owned())
@@ -202,7 +202,29 @@ impl Malformed {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::fuzz;
+
+    const LINES: &[&str] = &[
+        r#"{"jsonrpc":"2.0","id":"é","method":"tools/call","params":{"name":"a\n"}}"#,
+        "{\"result\":{\r\n\"id\":[1.0]},\"jsonrpc\":\"2.0\",\"id\":7}",
+        r#"{"jsonrpc":"2.0","id":null,"error":{"code":-1}}"#,
+    ];
+
+    proptest! {
+        #![proptest_config(fuzz::seeded())]
+
+        #[test]
+        fn whatever_is_read_is_passed_on_or_refused_in_one_valid_line(text in fuzz::damaged(LINES)) {
+            let message = Message::parse(&text, 10).map_or_else(Malformed::into_reply, Some);
+            if let Some(line) = message.map(|message| message.to_line()) {
+                prop_assert_eq!(memchr::memchr2(b'\n', b'\r', &line), Some(line.len() - 1));
+                prop_assert_eq!(Message::parse(&line.clone().into(), 10).unwrap().to_line(), line);
+            }
+        }
+    }
 
     #[test]
     fn the_id_of_a_broken_response_is_found_at_either_end() {

@@ -4,13 +4,16 @@ mod compact;
 mod error;
 pub mod headers;
 mod json;
+mod members;
 mod message;
 pub mod meta;
 pub mod method;
 mod revision;
+mod scan;
 
-pub use compact::string_end;
 pub use error::{RpcError, code};
-pub use json::{Json, Members};
+pub use json::Json;
+pub use members::Members;
 pub use message::{Id, Malformed, Message, Notification, Outcome, Request, Response};
 pub use revision::{Era, Revision};
+pub use scan::string_end;

@@ -315,7 +315,9 @@ impl Host {
 
     async fn serve(&self, exchange: Exchange, cancelled: &CancellationToken) {
         let outcome = tokio::select! {
-            outcome = cancelled.run_until_cancelled(router::route(&exchange)) => outcome,
+            biased;
+            () = cancelled.cancelled() => None,
+            outcome = router::route(&exchange) => Some(outcome),
             () = self.proxy.draining.cancelled(), if exchange.method == method::LISTEN => None,
         };
         // A shared cache must not give one caller's answer to another.

@@ -102,7 +102,7 @@ pub(super) async fn relay(exchange: &Exchange, index: usize, params: Option<Json
                     && eras.1 == Era::Modern
                     && std::mem::take(&mut may_resend) =>
             {
-                server.refresh(ListKind::Tools).await.ok();
+                Box::pin(server.refresh(ListKind::Tools)).await.ok();
                 call = start(sent.clone()).await?;
             }
             CallEvent::Done(Err(failure)) => return Err(server.error(failure)),

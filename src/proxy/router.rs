@@ -18,8 +18,16 @@ pub(super) async fn route(exchange: &Exchange) -> Outcome {
     if method != method::DISCOVER {
         session.mark_in_use();
     }
+    match method {
+        method::CALL_TOOL => tools::call(exchange).await,
+        // A task is as large as its largest branch, and is copied as it starts. So rare ones are boxed.
+        _ => Box::pin(route_rest(exchange)).await,
+    }
+}
+
+async fn route_rest(exchange: &Exchange) -> Outcome {
+    let (session, method) = (&exchange.session, exchange.method.as_str());
     match (method, session.era()) {
-        (method::CALL_TOOL, _) => tools::call(exchange).await,
         (method::INITIALIZE, Era::Legacy) | (method::DISCOVER, Era::Modern) => {
             greeting::greet(exchange).await
         }

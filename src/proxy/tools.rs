@@ -39,7 +39,7 @@ pub(super) async fn call(exchange: &Exchange) -> Outcome {
     }
     let surface = exchange.session.surface();
     match surface.meta_tool(&name) {
-        Some(tool) => meta_tools::call(exchange, tool).await,
+        Some(tool) => Box::pin(meta_tools::call(exchange, tool)).await,
         None => call_directly(exchange, &name, surface).await,
     }
 }
@@ -56,9 +56,9 @@ async fn call_directly(exchange: &Exchange, name: &str, mut surface: Arc<Surface
         // The list may be a cached one, or the server may have added the tool without saying so.
         let server = &session.servers[index];
         refreshed = if is_open {
-            server.ensure(ListKind::Tools).await
+            Box::pin(server.ensure(ListKind::Tools)).await
         } else {
-            server.refresh(ListKind::Tools).await
+            Box::pin(server.refresh(ListKind::Tools)).await
         };
         surface = session.surface();
     }
@@ -111,13 +111,13 @@ pub(super) async fn run(exchange: &Exchange, tool: &Tool, params: Json, route: R
     };
     let recorded = session.recorder.as_ref().map(|_| (params.get("arguments"), Instant::now()));
     let outcome = if tool.needs_confirmation {
-        relay_approved(exchange, tool, params).await
+        Box::pin(relay_approved(exchange, tool, params)).await
     } else {
         relay(exchange, tool.server, Some(params)).await
     };
     let outcome = match outcome {
         Ok(result) if resolves_links => {
-            Ok(resource_tools::resolve_links(exchange, tool.server, result).await)
+            Ok(Box::pin(resource_tools::resolve_links(exchange, tool.server, result)).await)
         }
         outcome => outcome,
     };
@@ -171,7 +171,7 @@ pub(super) async fn deliver(
         let answered = exchange.answered.lock().take_if(|_| cut.filter.is_some());
         drop(answered);
         if let Some(delivered) =
-            exchange.session.filters.cut(exchange.account.caller(), result, &cut).await
+            Box::pin(exchange.session.filters.cut(exchange.account.caller(), result, &cut)).await
         {
             metered.finish_cut(result, &delivered);
             return Ok(exchange.acceptable(delivered));

@@ -176,9 +176,17 @@ impl Cut {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::fuzz;
+
+    const RESULTS: &[&str] = &[
+        r#"{"rows":[{"id":12345678901234567,"a b":[[],{"é":null}]},{"id":"\ud83d"}],"next":true}"#,
+        "{\"a\":1}\r\n[2]\r\n{\"a\":\"x\"}\n",
+        "Found:\n```json\n[\n{\"name\":\"one\"},\n{\"name\":\"another one\"}\n]\n```",
+        "# export\nid,name,name\r\n1,\"a,\nb\",c\r\n2,é,\r\n",
+        "id\ttitle\n1\t\"Open\n2\tb\n",
+    ];
 
     #[test]
     fn the_shape_covers_every_element() {
@@ -191,14 +199,17 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(fuzz::seeded())]
 
         #[test]
         fn any_text_is_previewed_within_its_allowance(
-            pieces in prop::collection::vec(r#"[\[\]{}",:\t\n]|"[a-c]":|\{"k":\[1\]\}|a,b\n|\PC{0,40}"#, 0..60),
+            text in prop_oneof![
+                fuzz::damaged_text(RESULTS),
+                prop::collection::vec(r#"[\[\]{}",:\t\n]|"[a-c]":|\{"k":\[1\]\}|a,b\n|\PC{0,40}"#, 0..60).prop_map(|pieces| pieces.concat()),
+            ],
             tokens in 20..200u64,
         ) {
-            let (text, tokenizer) = (pieces.concat(), Tokenizer::default());
+            let tokenizer = Tokenizer::default();
             let preview = Preview::new(&text, tokenizer);
             prop_assert!(tokenizer.count(&preview.shape(tokens)) <= tokens);
             prop_assert!(tokenizer.count(&preview.samples(tokens)) <= tokens);

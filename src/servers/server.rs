@@ -261,7 +261,7 @@ impl Server {
                 Some(bridge::modern_params(params, profile, level))
             }
             (Era::Modern, Era::Legacy) => {
-                self.hear_all_logs(params.as_ref()).await;
+                Box::pin(self.hear_all_logs(params.as_ref())).await;
                 params.map(|params| bridge::legacy_params(&params))
             }
             _ => params,

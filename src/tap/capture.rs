@@ -234,3 +234,23 @@ impl HttpBody for Tee {
         self.body.size_hint()
     }
 }
+
+#[cfg(test)]
+impl Exchange {
+    pub(super) fn of(path: &str, user_agent: &str, bodies: [Bytes; 2]) -> Self {
+        let [request, reply] =
+            bodies.map(|body| Copied { chunks: vec![body], ..Copied::default() });
+        Self {
+            api: Api::of_path(path).unwrap(),
+            path: path.to_owned(),
+            user_agent: user_agent.to_owned(),
+            conversation: None,
+            agent: None,
+            started: Timestamp::now(),
+            ended: Timestamp::now(),
+            request,
+            reply,
+            is_accepted: true,
+        }
+    }
+}

@@ -1,7 +1,6 @@
 //! The thread that turns captured exchanges into observed turns.
 
 use std::collections::HashMap;
-
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -56,15 +55,7 @@ impl Observer {
         let ((work, queue), backlog) = (mpsc::channel(), Arc::<AtomicUsize>::default());
         let observer =
             Arc::new(Self { work, backlog: backlog.clone(), in_flight: TaskTracker::new() });
-        let (threads, servers) = Default::default();
-        let mut booking = Booking {
-            tokenizer,
-            environment,
-            counter: Counter::new(tokenizer),
-            threads,
-            servers,
-            run: Key::random(),
-        };
+        let mut booking = Booking::new(tokenizer, environment);
         std::thread::spawn(move || {
             let (mut writer, mut sources) = (
                 LedgerWriter::start(ledger, Limits::default().spool, Arc::default()),
@@ -125,9 +116,14 @@ impl Exchange {
 }
 
 impl Booking {
+    fn new(tokenizer: Tokenizer, environment: Environment) -> Self {
+        let (counter, (threads, servers)) = (Counter::new(tokenizer), Default::default());
+        Self { tokenizer, environment, counter, threads, servers, run: Key::random() }
+    }
+
     fn observe(&mut self, exchange: &Exchange) -> Result<(Source, String, Observed), String> {
-        let body = Members::parse(&exchange.request.decoded()?)
-            .map_err(|_| "its body is no JSON object")?;
+        let (body, _) =
+            Members::parse(&exchange.request.decoded()?).ok_or("its body is no JSON object")?;
         let prompt =
             Prompt::read(exchange.api, &exchange.path, &body).ok_or("its body has no messages")?;
         let reply = exchange
@@ -214,6 +210,70 @@ impl Booking {
             tokenizer: self.tokenizer.name().to_owned(),
             turn_gap: gap.0,
             conversation_idle: conversation_idle.0,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytes::Bytes;
+    use proptest::prelude::*;
+    use proptest::sample::select;
+
+    use super::*;
+    use crate::fuzz;
+
+    static REQUESTS: [(&str, &str); 4] = [
+        (
+            "/messages",
+            r####"{"model":"m","system":[{"type":"text","text":"# MCP Server Instructions\n\n## s\nBe brief."}],"metadata":{"user_id":"{\"session_id\":\"c\"}"},"tools":[{"name":"mcp__s__t","description":"d","input_schema":{},"defer_loading":true}],"messages":[{"role":"user","content":"deferred tools are now available\nmcp__s__t\nmcp__s__u"},{"role":"assistant","content":[{"type":"tool_use","id":"1","name":"mcp__s__t","input":{"a":1}}]},{"role":"user","content":[{"type":"tool_result","tool_use_id":"1","content":[{"type":"tool_reference","tool_name":"mcp__s__t"},{"type":"image","source":{"data":"iVBORw0KGgoAAAANSUhEUv//////////"}}]}]}]}"####,
+        ),
+        (
+            "/responses",
+            r####"{"instructions":"i","previous_response_id":"r","tools":[{"type":"namespace","name":"mcp__s","description":"d","tools":[{"name":"t","parameters":{}}]},{"name":"exec","description":"x\n### `mcp__s__u`\ny"}],"input":[{"type":"function_call","call_id":"1","namespace":"mcp__s","name":"t","arguments":"{}"},{"type":"function_call_output","call_id":"1","output":"o"}]}"####,
+        ),
+        (
+            "/chat/completions",
+            r#"{"tools":[{"function":{"name":"s_t","parameters":{}}}],"messages":[{"role":"system","content":"s"},{"role":"assistant","tool_calls":[{"id":"1","function":{"name":"s_t","arguments":"{"}}]},{"tool_call_id":"1","content":[{"image_url":{"url":"data:;base64,R0lGODlhAAAAAA=="}}]}]}"#,
+        ),
+        (
+            "/models/m:generateContent",
+            r#"{"tools":[{"functionDeclarations":[{"name":"mcp_s_t"}]}],"contents":[{"role":"model","parts":[{"functionCall":{"name":"mcp_s_t","args":{}}},{"functionResponse":{"name":"mcp_s_t","response":{"output":"o"}}}]}]}"#,
+        ),
+    ];
+    const REPLY: &str = r#"{"id":"r","output":[{"type":"message","content":"a"}],"usage":{"input_tokens":9,"prompt_tokens":9,"promptTokenCount":9,"cache_read_input_tokens":2,"cachedContentTokenCount":2,"input_tokens_details":{"cached_tokens":2},"prompt_tokens_details":{"cache_write_tokens":2}}}"#;
+    const STREAM: &str = "event: a\ndata: {\"message\":{\"usage\":{\"input_tokens\":9}}}\n\ndata: {\"usage\":{\"output_tokens\":1}}\n\ndata: [DONE]";
+
+    fn exchanges() -> impl Strategy<Value = (&'static str, [Bytes; 2])> {
+        (0..REQUESTS.len()).prop_flat_map(|index| {
+            let (path, sample) = &REQUESTS[index];
+            let request = prop_oneof![
+                fuzz::reshaped(sample).prop_map(Bytes::from),
+                fuzz::damaged(std::slice::from_ref(sample))
+            ];
+            let reply =
+                prop_oneof![fuzz::reshaped(REPLY).prop_map(Bytes::from), fuzz::damaged(&[STREAM])];
+            (Just(*path), (request, reply).prop_map(<[_; 2]>::from))
+        })
+    }
+
+    proptest! {
+        #![proptest_config(fuzz::seeded())]
+
+        #[test]
+        fn any_bodies_are_booked_with_figures_that_add_up_or_are_refused(
+            exchanges in prop::collection::vec(exchanges(), 1..4),
+            host in select(&["claude-cli/2", "codex_exec/1", "GeminiCLI/1", "opencode/1", ""][..]),
+        ) {
+            let mut booking = Booking::new(Tokenizer::default(), Environment::default());
+            booking.servers.extend(HostKind::calling_itself(host).map(|host| (host, vec!["s".to_owned()])));
+            for (path, bodies) in exchanges {
+                if let Ok((_, _, turn)) = booking.observe(&Exchange::of(path, host, bodies)) {
+                    let usage = turn.request.usage.unwrap_or_default();
+                    prop_assert!(usage.cache_read + usage.cache_write <= usage.input, "{usage:?}");
+                    prop_assert!(turn.surface.always_on <= turn.request.counted);
+                }
+            }
         }
     }
 }

@@ -92,7 +92,7 @@ fn usage(api: Api, figures: &Json) -> Usage {
         cache_write_1h: 0,
         output: at(&[output]),
     };
-    match api {
+    let usage = match api {
         Api::Anthropic => {
             let (cache_read, cache_write) =
                 (at(&["cache_read_input_tokens"]), at(&["cache_creation_input_tokens"]));
@@ -113,5 +113,19 @@ fn usage(api: Api, figures: &Json) -> Usage {
             output: at(&["candidatesTokenCount"]) + at(&["thoughtsTokenCount"]),
             ..Usage::default()
         },
+    };
+    // An input that is smaller than its cached part was given without it.
+    let cached = usage.cache_read + usage.cache_write;
+    Usage { input: usage.input + if usage.input < cached { cached } else { 0 }, ..usage }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_input_that_leaves_out_its_cached_part_is_made_whole() {
+        let reply = r#"{"usage":{"prompt_tokens":5,"prompt_tokens_details":{"cached_tokens":90}}}"#;
+        assert_eq!(Api::Chat.usage_in(&reply.into()).unwrap().input, 95);
     }
 }

@@ -295,7 +295,6 @@ impl Turn {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
     use crate::tax::Served;
@@ -363,7 +362,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(crate::fuzz::seeded())]
 
         #[test]
         fn the_order_of_arrival_does_not_matter(

@@ -51,9 +51,20 @@ impl Tokenizer {
             counter.encode_ordinary(text).len()
         } else {
             let counter = tiktoken::get_encoding(self.vocabulary);
+            release_freed_memory_once();
             counter.expect("every listed vocabulary is compiled in").count(text)
         };
         count as u64
+    }
+}
+
+/// Loading a vocabulary frees 9 MiB in small pieces, which glibc would keep.
+fn release_freed_memory_once() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        static RELEASE: std::sync::Once = std::sync::Once::new();
+        // SAFETY: `malloc_trim` touches only memory that is free.
+        RELEASE.call_once(|| _ = unsafe { libc::malloc_trim(0) });
     }
 }
 
@@ -114,7 +125,6 @@ impl fmt::Display for Tokenizer {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -138,9 +148,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
-        })]
+        #![proptest_config(ProptestConfig { cases: 1000, ..crate::fuzz::seeded() })]
 
         #[test]
         fn the_fast_counter_equals_the_reference(text in awkward_text()) {

@@ -79,3 +79,32 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
         (!text.is_empty()).then(|| Line::Text(line.slice_ref(text)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::fuzz;
+
+    proptest! {
+        #![proptest_config(fuzz::seeded())]
+
+        #[test]
+        fn lines_do_not_depend_on_how_the_stream_is_cut(
+            stream in fuzz::damaged(&["\u{feff}{\"id\":1,\"result\":{}}\r\n\n \n{\"result\":[],\"id\":2}\nshort"]),
+            (read_size, limit) in (1..40usize, 1..40usize),
+        ) {
+            let expected = stream.split(|&byte| byte == b'\n').filter_map(|line| {
+                let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii();
+                (line.len() > limit || !text.is_empty()).then(|| (line.len() <= limit).then(|| text.to_vec()))
+            });
+            let reader = BufReader::with_capacity(read_size, &stream[..]);
+            let mut lines = LineReader { reader, ..LineReader::new(&stream[..], Size(limit)) };
+            let read = std::iter::from_fn(|| lines.next().now_or_never().unwrap().unwrap());
+            let read = read.map(|line| if let Line::Text(text) = line { Some(text.to_vec()) } else { None });
+            prop_assert_eq!(Vec::from_iter(read), Vec::from_iter(expected));
+        }
+    }
+}

@@ -86,14 +86,32 @@ impl SseParser {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::fuzz;
+
+    const STREAM: &str = "\u{feff}: hello\r\nid: 7\r\nretry: 250\r\ndata:\r\n\r\nevent: endpoint\rdata: a\r\ndata:b\n\nid: 8\ndata: cut";
+
+    proptest! {
+        #![proptest_config(fuzz::seeded())]
+
+        #[test]
+        fn a_damaged_stream_reads_the_same_in_any_pieces(stream in fuzz::damaged(&[STREAM]), size in 1..20usize) {
+            let [whole, in_pieces] = [usize::MAX, size].map(|size| {
+                let mut parser = SseParser::default();
+                stream.chunks(size).for_each(|chunk| parser.handle_bytes(chunk));
+                (parser.buffered(), parser.events, parser.last_event_id, parser.retry)
+            });
+            prop_assert_eq!(whole, in_pieces);
+        }
+    }
 
     #[test]
-    fn events_do_not_depend_on_how_the_stream_is_cut() {
-        let stream = "\u{feff}: hello\r\nid: 7\r\nretry: 250\r\ndata:\r\n\r\nevent: endpoint\rdata: a\r\ndata:b\n\nid: 8\ndata: cut";
-        for size in 1..stream.len() {
+    fn every_line_ending_and_field_is_read() {
+        for size in 1..STREAM.len() {
             let mut parser = SseParser::default();
-            stream.as_bytes().chunks(size).for_each(|chunk| parser.handle_bytes(chunk));
+            STREAM.as_bytes().chunks(size).for_each(|chunk| parser.handle_bytes(chunk));
             assert_eq!(
                 parser.poll_event(),
                 Some(SseEvent { name: "endpoint".into(), data: "a\nb".into() })

@@ -75,8 +75,8 @@ impl Wire {
                 outbox.send(&message).await;
                 Ok(())
             }
-            Self::Streamable(wire) => wire.send(connection, &message).await,
-            Self::OldSse(wire) => wire.send(&message).await,
+            Self::Streamable(wire) => Box::pin(wire.send(connection, &message)).await,
+            Self::OldSse(wire) => Box::pin(wire.send(&message)).await,
         }
     }
 

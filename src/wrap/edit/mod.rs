@@ -39,13 +39,71 @@ pub(super) fn open(text: &str, is_toml: bool) -> Result<Box<dyn Editor>> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
     use serde_json::json;
 
-    use crate::host_files::parse_json;
+    use crate::fuzz;
+    use crate::host_files::{parse_json, parse_toml};
+
+    const JSON: &[&str] = &[
+        "{\r\n // one\r\n \"m\": {\"s\": {\"command\": \"x\", /* two */ \"args\": [\r\n  \"a\", // b\r\n  \"c\",\r\n ], \"env\": {},},},\r\n}",
+        r#"{"m":{"s":{"env":{"A":"é"},"command":"x","command":"y"},"t":{}}}"#,
+    ];
+    const TOML: &[&str] = &[
+        "# one\r\n[m.s]\r\ncommand = 'x' # two\r\nargs = [\r\n  'a', # b\r\n  'c',\r\n]\r\n\r\n# three\r\n[m.s.env]\r\nA = \"\"\"é\r\n\"\"\"",
+        "m.t = {}\nm.s = { command = \"x\", args = [], env = { A = '' } }\n",
+        "[m]\ns.command = 'x'\ns.env.A = '''\na\nb'''\n",
+    ];
+
+    /// The edits of `wrap`, on any file that a host would read.
+    fn edits_change_only_what_they_name(text: &str, is_toml: bool) -> Result<(), TestCaseError> {
+        let read = |text: &str| match is_toml {
+            true => parse_toml::<serde_json::Value>("f".as_ref(), &text.replace("\r\n", "\n")).ok(),
+            false => parse_json("f".as_ref(), text).ok()?.decode(),
+        };
+        let is_server = |file: &serde_json::Value| file["m"]["s"].is_object();
+        let (Some(original), Ok(mut editor)) =
+            (read(text).filter(is_server), super::open(text, is_toml))
+        else {
+            return Ok(());
+        };
+        let (place, mut expected) = (["m".to_owned(), "s".to_owned()], original.clone());
+        let server = expected["m"]["s"].as_object_mut().unwrap();
+        let args = server.get("args").and_then(|args| args.as_array()).cloned().unwrap_or_default();
+        server.insert("args".into(), [vec![json!("proxy")], args].concat().into());
+        server.insert("command".into(), json!("a \"b\"\\"));
+        server.remove("env");
+        editor.set(&place, "command", &server["command"]).unwrap();
+        editor.replace_front(&place, "args", 0, &["proxy".to_owned()]).unwrap();
+        editor.remove(&place, "env").unwrap();
+        prop_assert_eq!(read(&editor.text()), Some(expected), "{}", editor.text());
+
+        let mut editor = super::open(&editor.text(), is_toml).unwrap();
+        ["command", "args", "env"]
+            .iter()
+            .for_each(|key| editor.restore(&place, key, text).unwrap());
+        prop_assert_eq!(read(&editor.text()), Some(original), "{}", editor.text());
+        Ok(())
+    }
+
+    #[test]
+    fn toml_with_mixed_line_endings_keeps_each() {
+        let mut editor = super::open("a = '''\nx'''\r\nb = 1\r\nc = 2", true).unwrap();
+        editor.set(&[], "d", &json!(3)).unwrap();
+        assert_eq!(editor.text(), "a = '''\nx'''\r\nb = 1\r\nc = 2\r\nd = 3");
+    }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(fuzz::seeded())]
+
+        #[test]
+        fn damaged_json_is_edited_exactly(text in fuzz::damaged_text(JSON)) {
+            edits_change_only_what_they_name(&text, false)?;
+        }
+
+        #[test]
+        fn damaged_toml_is_edited_exactly(text in fuzz::damaged_text(TOML)) {
+            edits_change_only_what_they_name(&text, true)?;
+        }
 
         #[test]
         fn edits_keep_json_valid_and_its_comments(

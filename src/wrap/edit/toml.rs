@@ -2,25 +2,21 @@
 
 use anyhow::{Context, Result};
 use serde_json::Value;
+use similar::{Algorithm, DiffTag, capture_diff_slices};
 use toml_edit::{DocumentMut, InlineTable, Item, TableLike};
 
 use super::Editor;
 
 pub(super) struct TomlEditor {
     document: DocumentMut,
-    /// `toml_edit` writes LF, and ends the last line.
-    has_crlf: bool,
-    ends_with_break: bool,
+    /// For its line endings: `toml_edit` writes LF, and ends the last line.
+    original: String,
 }
 
 impl TomlEditor {
     pub(super) fn new(text: &str) -> Result<Self> {
         let document = text.parse().ok().context("it is not valid TOML")?;
-        Ok(Self {
-            document,
-            has_crlf: text.contains("\r\n"),
-            ends_with_break: text.is_empty() || text.ends_with('\n'),
-        })
+        Ok(Self { document, original: text.to_owned() })
     }
 
     fn table(&mut self, place: &[String]) -> Result<&mut dyn TableLike> {
@@ -104,9 +100,23 @@ impl Editor for TomlEditor {
     }
 
     fn text(&self) -> String {
-        let text = self.document.to_string().replace("\r\n", "\n");
-        let text = if self.ends_with_break { &text } else { text.trim_end_matches('\n') };
-        if self.has_crlf { text.replace('\n', "\r\n") } else { text.to_owned() }
+        let written = self.document.to_string();
+        let [old, new] = [&self.original, &written].map(|text| Vec::from_iter(text.lines()));
+        let has_crlf =
+            Vec::from_iter(self.original.split_inclusive('\n').map(|line| line.ends_with("\r\n")));
+        let is_mostly_crlf =
+            2 * has_crlf.iter().filter(|it| **it).count() > self.original.matches('\n').count();
+        let ending = |is_crlf| if is_crlf { "\r\n" } else { "\n" };
+        let mut endings = vec![ending(is_mostly_crlf); new.len()];
+        let ended = &old[..self.original.matches('\n').count()];
+        for step in capture_diff_slices(Algorithm::Myers, ended, &new) {
+            if let (DiffTag::Equal, old, new) = step.as_tag_tuple() {
+                old.zip(new).for_each(|(old, new)| endings[new] = ending(has_crlf[old]));
+            }
+        }
+        let text: String =
+            new.iter().zip(endings).flat_map(|(line, ending)| [*line, ending]).collect();
+        if ended.len() == old.len() { text } else { text.trim_end_matches(['\r', '\n']).to_owned() }
     }
 }
 

@@ -149,29 +149,32 @@ impl HttpMock {
         );
         let (mock, handle) = (Self { origin, requests: Arc::default() }, Arc::new(handle));
         let requests = mock.requests.clone();
-        let routes = axum::Router::new().fallback(
-            async move |method: http::Method,
-                        uri: http::Uri,
-                        headers: http::HeaderMap,
-                        bytes: bytes::Bytes| {
-                let body = String::from_utf8_lossy(&bytes).into_owned();
-                let request = HttpRequest {
-                    method: method.to_string(),
-                    uri: uri.to_string(),
-                    headers,
-                    body,
-                    bytes,
-                };
-                requests.lock().push(request.clone());
-                let reply = handle(&request);
-                let mut response =
-                    (http::StatusCode::from_u16(reply.status).unwrap(), reply.body).into_response();
-                for (name, value) in reply.headers {
-                    response.headers_mut().insert(name, value.parse().unwrap());
-                }
-                response
-            },
-        );
+        let routes = axum::Router::new()
+            .fallback(
+                async move |method: http::Method,
+                            uri: http::Uri,
+                            headers: http::HeaderMap,
+                            bytes: bytes::Bytes| {
+                    let body = String::from_utf8_lossy(&bytes).into_owned();
+                    let request = HttpRequest {
+                        method: method.to_string(),
+                        uri: uri.to_string(),
+                        headers,
+                        body,
+                        bytes,
+                    };
+                    requests.lock().push(request.clone());
+                    let reply = handle(&request);
+                    let mut response =
+                        (http::StatusCode::from_u16(reply.status).unwrap(), reply.body)
+                            .into_response();
+                    for (name, value) in reply.headers {
+                        response.headers_mut().insert(name, value.parse().unwrap());
+                    }
+                    response
+                },
+            )
+            .layer(axum::extract::DefaultBodyLimit::disable());
         RUNTIME.spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
                 let (service, tls) = (TowerToHyperService::new(routes.clone()), tls.clone());

@@ -3,9 +3,11 @@ mod peer;
 mod server;
 
 use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -17,6 +19,7 @@ pub use server::{Offer, Server, text_result, tool};
 
 /// Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(30);
+const MEMORY_CAP: libc::rlim_t = 512 << 20;
 
 pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
     let (deadline, mut pause) = (Instant::now() + PATIENCE, Duration::from_micros(200));
@@ -100,6 +103,7 @@ pub struct Proxy {
     pub host: Peer,
     pub process: Child,
     stderr: Arc<Mutex<String>>,
+    log_reader: JoinHandle<()>,
 }
 
 impl Home {
@@ -143,11 +147,20 @@ impl Home {
         std::fs::read_to_string(self.path(name)).unwrap()
     }
 
+    /// Under a memory cap.
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_ctxtax"));
         command.args(args).current_dir(self.0.path()).env_clear().env("HOME", self.0.path());
         command.env("PATH", std::env::var_os("PATH").unwrap());
         command.envs(self.1.iter().map(|url| ("CTXTAX_LEDGER", url)));
+        let cap = libc::rlimit { rlim_cur: MEMORY_CAP, rlim_max: libc::RLIM_INFINITY };
+        let limit = move || {
+            // SAFETY: it is given a valid `rlimit`.
+            let status = unsafe { libc::setrlimit(libc::RLIMIT_DATA, &cap) };
+            if status == 0 { Ok(()) } else { Err(std::io::Error::last_os_error()) }
+        };
+        // SAFETY: `limit` makes one system call, and neither locks nor allocates.
+        unsafe { command.pre_exec(limit) };
         command
     }
 
@@ -198,13 +211,14 @@ impl Proxy {
             .unwrap();
         let stderr = Arc::new(Mutex::new(String::new()));
         let (log, lines) = (stderr.clone(), BufReader::new(process.stderr.take().unwrap()).lines());
-        std::thread::spawn(move || {
+        let log_reader = std::thread::spawn(move || {
             lines.map_while(Result::ok).for_each(|line| *log.lock() += &(line + "\n"))
         });
         Self {
             host: Peer::new(process.stdout.take().unwrap(), process.stdin.take().unwrap()),
             process,
             stderr,
+            log_reader,
         }
     }
 
@@ -248,6 +262,13 @@ impl Proxy {
     /// The log, once it holds `text`.
     pub fn logged(&self, text: &str) -> String {
         eventually(text, || Some(self.stderr.lock().clone()).filter(|log| log.contains(text)))
+    }
+
+    /// All that a proxy which has exited wrote to its log.
+    pub fn log(&self) -> String {
+        eventually("the end of the log", || {
+            self.log_reader.is_finished().then(|| self.stderr.lock().clone())
+        })
     }
 
     /// The first `http://HOST:PORT` in the log.

@@ -89,7 +89,7 @@ impl Reader<'_> {
                 Val::obj(members)
             }
             b'"' => {
-                self.at = string_end(&self.bytes, start);
+                self.at = string_end(&self.bytes, start).expect("the text has been checked");
                 if !self.bytes[start..self.at].contains(&b'\\') {
                     return Val::utf8_str(self.bytes.slice(start + 1..self.at - 1));
                 }
@@ -116,12 +116,24 @@ impl Reader<'_> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use proptest::prelude::*;
 
-    #[test]
-    fn it_reads_what_jaq_reads() {
-        let json = r#" {"a" : [1, -0.50e+3, {}, [], null,true , false], "b\n\u00e9": "x\\", "": {"n": 123456789012345678901234567890}}"#.trim();
-        let expected = jaq_json::read::parse_single(json.as_bytes()).unwrap();
-        assert_eq!(parse(json).to_string(), expected.to_string());
+    use super::*;
+    use crate::fuzz;
+
+    const SAMPLE: &str = r#"{"a" : [1, -0.50e+3, {}, [], null,true , false], "b\n\u00e9": "x\\", "": {"n": 123456789012345678901234567890}}"#;
+
+    proptest! {
+        #![proptest_config(fuzz::seeded())]
+
+        #[test]
+        fn it_reads_what_jaq_reads(text in fuzz::damaged_text(&[SAMPLE])) {
+            let value = value_of(&text);
+            if let Data::Json(json) = Data::detect(&text)
+                && let Ok(expected) = jaq_json::read::parse_single(json.as_bytes())
+            {
+                prop_assert_eq!(value.to_string(), expected.to_string());
+            }
+        }
     }
 }
