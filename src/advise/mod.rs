@@ -88,7 +88,7 @@ impl Advice {
     pub fn new(setting: &Setting, report: &Report) -> Self {
         let &Setting { servers, knows_definitions, texts, presentation, profile, tokenizer } =
             setting;
-        let usage = Usage::new(servers, report, tokenizer);
+        let usage = Usage::new(setting, report);
         let planner = Planner::new(servers, &usage, profile, tokenizer);
         let (plan, mut findings) = planner.advise();
         findings.retain(|finding| match finding.kind {
@@ -120,8 +120,11 @@ impl Advice {
             let all = server.catalog.iter().flat_map(|catalog| catalog.items(ListKind::Tools));
             let tools = all.filter(|tool| server.policy.enables(&tool.key)).collect();
             // A host that defers pays for few definitions.
-            let turns =
-                if profile.is_some_and(|profile| profile.defers) { 0 } else { usage.turns() };
+            let turns = if profile.is_some_and(|profile| profile.defers) {
+                0
+            } else {
+                usage.turns_listing(&server.name)
+            };
             let subject = Subject { name: &server.name, tools, tokenizer, turns };
             findings.extend(size::findings(&subject).chain(design::findings(&subject)));
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::usage::Usage;
+use super::usage::{Served, Usage};
 use super::{Finding, some_of};
 use crate::catalog::search::terms;
 use crate::config::{Mode, Presentation};
@@ -14,7 +14,7 @@ use crate::measure::Gathered;
 use crate::profiles::Profile;
 use crate::protocol::{Era, Json};
 use crate::surface::{Offer, Surface, View};
-use crate::tax::{Key, Treatment, Use};
+use crate::tax::{Key, Replay, Treatment, Use};
 use crate::text::{counted, grouped, percent};
 use crate::tokens::Tokenizer;
 
@@ -30,7 +30,7 @@ pub struct Plan {
     /// By server.
     pub pinned: BTreeMap<String, Vec<String>>,
     pub disabled: BTreeMap<String, Vec<String>>,
-    /// The cumulative tax, modelled: plain always-on, and with these settings.
+    /// The cumulative tax, modelled: as served, and with these settings.
     pub before: u64,
     pub after: u64,
     pub saving: u64,
@@ -53,11 +53,16 @@ impl<'a> Planner<'a> {
         tokenizer: Tokenizer,
     ) -> Self {
         let view = View { profile, ..View::new(Presentation::default(), Era::Legacy, tokenizer) };
-        let searched = Surface::new(offers(servers, &Plan::default()), view.forcing(Mode::Search));
+        let searched =
+            Surface::new(offers(servers.iter(), &Plan::default()), view.forcing(Mode::Search));
         Self { servers, usage, view, searched, lookups: RefCell::default() }
     }
 
     fn per_turn(&self, plan: &Plan) -> u64 {
+        self.per_turn_of(self.servers.iter(), plan)
+    }
+
+    fn per_turn_of(&self, servers: impl Iterator<Item = &'a Gathered>, plan: &Plan) -> u64 {
         let presentation =
             Presentation { filter: plan.filter, compact: plan.compact, ..self.view.presentation };
         let is_plain = plan.mode == Mode::AlwaysOn && !plan.filter && !plan.compact;
@@ -66,7 +71,7 @@ impl<'a> Planner<'a> {
         } else {
             View { presentation, ..self.view }.forcing(plan.mode)
         };
-        Surface::new(offers(self.servers, plan), view).per_turn()
+        Surface::new(offers(servers, plan), view).per_turn()
     }
 
     pub(super) fn per_turn_now(&self) -> u64 {
@@ -85,7 +90,26 @@ impl<'a> Planner<'a> {
     }
 
     fn cost(&self, plan: &Plan) -> u64 {
-        let per_turn = self.per_turn(plan);
+        self.cost_after(&|_| plan.clone())
+    }
+
+    /// Of all conversations, each with its own servers and with `change` made to its own settings.
+    fn cost_after(&self, change: &dyn Fn(Plan) -> Plan) -> u64 {
+        let mut known = HashMap::new();
+        let cost = |(conversation, served): (_, &'a Served)| {
+            let (plan, per_turn) = known.entry(served).or_insert_with(|| {
+                let plan =
+                    change(Plan { mode: served.mode, filter: served.filter, ..Plan::default() });
+                let servers = self.servers.iter().filter(|it| served.servers.contains(&it.name));
+                let per_turn = self.per_turn_of(servers, &plan);
+                (plan, per_turn)
+            });
+            self.cost_of(conversation, plan, *per_turn)
+        };
+        self.usage.conversations.iter().zip(&self.usage.served).map(cost).sum()
+    }
+
+    fn cost_of(&self, conversation: &Replay, plan: &Plan, per_turn: u64) -> u64 {
         let lookup = |call: &Use| {
             let (_, target) =
                 self.usage.tools.get(&call.target).filter(|_| plan.mode != Mode::AlwaysOn)?;
@@ -99,39 +123,41 @@ impl<'a> Planner<'a> {
             searches: true,
             budget: plan.filter.then_some(self.view.presentation.result_budget),
         };
-        self.usage
-            .conversations
-            .iter()
-            .map(|conversation| conversation.cumulative(&treatment))
-            .sum()
+        conversation.cumulative(&treatment)
     }
 
     pub(super) fn advise(&self) -> (Plan, Vec<Finding>) {
-        let (plain, mut findings) = (Plan::default(), Vec::new());
-        let before = self.cost(&plain);
-        let saving_of = |plan: &Plan| before.saturating_sub(self.cost(plan));
-        let mut plan = Plan {
-            filter: saving_of(&Plan { filter: true, ..plain.clone() }) > 0,
-            ..plain.clone()
-        };
-        if plan.filter {
-            findings.push(self.filter_finding(saving_of(&plan)));
+        let (mut plan, mut findings) = (Plan::default(), Vec::new());
+        let before = self.cost_after(&|served| served);
+        let saving_of =
+            |change: &dyn Fn(Plan) -> Plan| before.saturating_sub(self.cost_after(change));
+        plan.filter = self.cost(&Plan { filter: true, ..plan.clone() }) < self.cost(&plan);
+        if plan.filter
+            && let saving @ 1.. = saving_of(&|served| Plan { filter: true, ..served })
+        {
+            findings.push(self.filter_finding(saving));
         }
         plan.compact = self.cost(&Plan { compact: true, ..plan.clone() }) < self.cost(&plan);
         plan.mode = self.best_mode(&plan);
-        findings.push(
-            self.mode_finding(plan.mode, saving_of(&Plan { mode: plan.mode, ..plain.clone() })),
-        );
+        if plan.mode == Mode::AlwaysOn || !self.all_had(plan.mode) {
+            findings.push(
+                self.mode_finding(
+                    plan.mode,
+                    saving_of(&|served| Plan { mode: plan.mode, ..served }),
+                ),
+            );
+        }
         if !self.usage.is_assumed {
             let unused = self.never_called();
             let finding = |(server, tools): (&String, &Vec<String>)| {
-                let saving = saving_of(&Plan {
+                let turns = Some(self.usage.turns_listing(server)).filter(|turns| *turns > 0)?;
+                let saving = saving_of(&|served| Plan {
                     disabled: [(server.clone(), tools.clone())].into(),
-                    ..plain.clone()
+                    ..served
                 });
                 let evidence = format!(
                     "{} paid for {}, and none called them",
-                    counted(self.usage.turns(), "turn"),
+                    counted(turns, "turn"),
                     some_of(tools)
                 );
                 let change =
@@ -153,6 +179,10 @@ impl<'a> Planner<'a> {
         (Plan { before, after, saving: before.saturating_sub(after), ..plan }, findings)
     }
 
+    fn all_had(&self, mode: Mode) -> bool {
+        self.usage.served.iter().all(|served| served.mode == mode)
+    }
+
     fn host_defers(&self) -> bool {
         self.view.profile.is_some_and(|profile| profile.defers)
     }
@@ -169,12 +199,13 @@ impl<'a> Planner<'a> {
 
     fn mode_finding(&self, mode: Mode, saving: u64) -> Finding {
         let (now, lean) = (self.per_turn_now(), self.per_turn(&Plan { mode, ..Plan::default() }));
+        let always_on = if self.all_had(mode) { "Stay always-on" } else { "Go back to always-on" };
         let (change, evidence) = match mode {
             Mode::AlwaysOn if self.host_defers() => {
-                ("Stay always-on".to_owned(), "this host defers tools itself".to_owned())
+                (always_on.to_owned(), "this host defers tools itself".to_owned())
             }
             Mode::AlwaysOn => (
-                "Stay always-on".to_owned(),
+                always_on.to_owned(),
                 format!(
                     "a turn pays {} tokens, too few to repay lookups and their turns",
                     grouped(now)
@@ -223,7 +254,14 @@ impl<'a> Planner<'a> {
 
     fn never_called(&self) -> BTreeMap<String, Vec<String>> {
         let called: BTreeSet<_> = self.usage.calls().map(|(_, target, ..)| target).collect();
-        let all: BTreeSet<_> = self.usage.tools.values().map(|(_, target)| target).collect();
+        let was_served = |server| self.usage.served.iter().any(|it| it.servers.contains(server));
+        let all: BTreeSet<_> = self
+            .usage
+            .tools
+            .values()
+            .map(|(_, target)| target)
+            .filter(|target| was_served(&target.server))
+            .collect();
         let mut unused = BTreeMap::<_, Vec<_>>::new();
         all.difference(&called).for_each(|target| {
             unused.entry(target.server.clone()).or_default().push(target.name.clone())
@@ -246,7 +284,7 @@ impl<'a> Planner<'a> {
             let new_cost = self.cost(&pinned);
             if new_cost < cost {
                 let evidence = format!(
-                    "{} of {} use it, and listing it costs less than looking it up",
+                    "it is used in {} of {}, and listing it costs less than looking it up",
                     conversations.len(),
                     counted(self.usage.conversations.len() as u64, "conversation")
                 );
@@ -266,7 +304,7 @@ impl<'a> Planner<'a> {
     }
 }
 
-fn offers(servers: &[Gathered], plan: &Plan) -> Vec<Offer> {
+fn offers<'a>(servers: impl Iterator<Item = &'a Gathered>, plan: &Plan) -> Vec<Offer> {
     let offer = |server: &Gathered| {
         let [pinned, disabled] = [&plan.pinned, &plan.disabled]
             .map(|all| all.get(&server.name).map_or(&[][..], Vec::as_slice));
@@ -276,5 +314,5 @@ fn offers(servers: &[Gathered], plan: &Plan) -> Vec<Offer> {
             server.catalog.clone(),
         )
     };
-    Offer::all(servers.iter().map(offer).collect())
+    Offer::all(servers.map(offer).collect())
 }

@@ -1,14 +1,15 @@
 //! How the tools are used: by the ledger, or failing that by an assumption.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::{Finding, some_of};
+use super::{Finding, Setting, some_of};
 use crate::catalog::ListKind;
+use crate::config::Mode;
 use crate::measure::Gathered;
-use crate::report::Report;
+use crate::report::{ConversationReport, Report};
+use crate::surface::MetaTool;
 use crate::tax::{CallKind, Key, Replay, ReplayTurn, Target, Use};
 use crate::text::{counted, grouped};
-use crate::tokens::Tokenizer;
 
 const ASSUMED_TURNS: usize = 20;
 const ASSUMED_TOOLS: usize = 4;
@@ -17,14 +18,57 @@ const SMALLEST_REPEAT: u64 = 500;
 
 pub(super) struct Usage {
     pub conversations: Vec<Replay>,
+    /// Beside each conversation.
+    pub served: Vec<Served>,
     pub is_assumed: bool,
     /// The server's place and the name of each enabled tool.
     pub tools: HashMap<Key, (usize, Target)>,
     pub largest_delivered: Option<u64>,
 }
 
+/// What a conversation had, which is what a change is measured against.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Served {
+    pub mode: Mode,
+    pub filter: bool,
+    pub servers: BTreeSet<String>,
+}
+
+impl Served {
+    fn of(conversation: &ConversationReport, servers: &[Gathered]) -> Self {
+        let mut surfaces: Vec<_> =
+            conversation.turns.iter().flat_map(|turn| &turn.surfaces).collect();
+        surfaces.sort_by_key(|surface| surface.key);
+        surfaces.dedup_by_key(|surface| surface.key);
+        let tools = || surfaces.iter().flat_map(|surface| &surface.tools);
+        let has = |meta: MetaTool| {
+            tools().any(|tool| tool.kind() == CallKind::Discovery && tool.name == meta.name())
+        };
+        let offered: BTreeSet<_> = tools().map(|tool| &tool.server).collect();
+        let named =
+            [Mode::Search, Mode::Code].into_iter().find(|mode| mode.name() == conversation.mode);
+        Self {
+            mode: named.unwrap_or(if has(MetaTool::Describe) {
+                Mode::Deferred
+            } else {
+                Mode::AlwaysOn
+            }),
+            filter: has(MetaTool::QueryResult),
+            servers: servers
+                .iter()
+                .map(|server| &server.name)
+                .filter(|name| offered.contains(name))
+                .cloned()
+                .collect(),
+        }
+    }
+}
+
 impl Usage {
-    pub(super) fn new(servers: &[Gathered], report: &Report, tokenizer: Tokenizer) -> Self {
+    pub(super) fn new(
+        &Setting { servers, presentation, tokenizer, .. }: &Setting,
+        report: &Report,
+    ) -> Self {
         let mut all = Vec::new();
         for (place, server) in servers.iter().enumerate() {
             let items = server.catalog.iter().flat_map(|catalog| catalog.items(ListKind::Tools));
@@ -46,6 +90,7 @@ impl Usage {
             .map(|pair| pair[1].results.saturating_sub(pair[0].results));
         let mut usage = Self {
             conversations: own.iter().map(|it| it.replay.clone()).collect(),
+            served: own.iter().map(|it| Served::of(it, servers)).collect(),
             is_assumed: own.is_empty(),
             largest_delivered: added.max(),
             tools,
@@ -67,12 +112,29 @@ impl Usage {
                 });
             }
             usage.conversations.push(Replay(turns));
+            usage.served.push(Served {
+                mode: if presentation.mode == Mode::Auto {
+                    Mode::AlwaysOn
+                } else {
+                    presentation.mode
+                },
+                filter: presentation.filter,
+                servers: servers.iter().map(|server| server.name.clone()).collect(),
+            });
         }
         usage
     }
 
     pub(super) fn turns(&self) -> u64 {
         self.conversations.iter().map(|conversation| conversation.0.len() as u64).sum()
+    }
+
+    /// Those that paid for the definitions of this server.
+    pub(super) fn turns_listing(&self, server: &str) -> u64 {
+        let all = self.conversations.iter().zip(&self.served);
+        all.filter(|(_, served)| served.mode == Mode::AlwaysOn && served.servers.contains(server))
+            .map(|(it, _)| it.0.len() as u64)
+            .sum()
     }
 
     /// Each call of these servers' tools, with its conversation's place and how many later turns carried it.

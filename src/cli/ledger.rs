@@ -11,7 +11,7 @@ use super::{Shared, Verdict, output};
 use crate::config::Config;
 use crate::host_files::Environment;
 use crate::report::{self, Report, Selection};
-use crate::store::{Ledger, Place};
+use crate::store::{Ledger, Overlap, Place};
 use crate::tax::Timestamp;
 use crate::text::counted;
 
@@ -33,6 +33,9 @@ enum Action {
     Copy {
         /// A SQLite file, or a postgres:// URL
         from: String,
+        /// For events that the totals of a prune may hold already
+        #[arg(long, default_value = "refuse", value_name = "HOW")]
+        overlap: Overlap,
     },
     /// Delete the events of old conversations, and keep their totals
     #[command(after_help = "Example: ctxtax ledger prune --older-than 90d")]
@@ -49,15 +52,15 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
     let named = named(shared, arguments.config.as_deref())?;
     let place = Ledger::locate(named.as_deref())?;
     let (facts, text) = match arguments.action {
-        Action::Copy { from } => {
+        Action::Copy { from, overlap } => {
             let (from, mut source) =
                 (Place::parse(&from)?, open(Some(&from))?.context("name the ledger to copy")?);
             ensure!(
                 from.to_string() != place.to_string(),
                 "{from} is the ledger itself; name the one to copy into with --ledger"
             );
-            let copied =
-                Ledger::create(&place).and_then(|mut ledger| ledger.copy_from(&mut source));
+            let copied = Ledger::create(&place)
+                .and_then(|mut ledger| ledger.copy_from(&mut source, overlap));
             let events = copied.with_context(|| format!("cannot copy into the ledger {place}"))?;
             (
                 json!({"events": events}),
@@ -80,8 +83,9 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
 
 /// The flag, or else what the config says.
 pub(super) fn named(shared: &Shared, config: Option<&std::path::Path>) -> Result<Option<String>> {
-    let config = config.map(|path| Config::load(path, &Environment::of_process())).transpose()?;
-    Ok(shared.ledger.clone().or(config.and_then(|config| config.ledger)))
+    let in_config =
+        config.map(|path| Config::ledger_in(path, &Environment::of_process())).transpose()?;
+    Ok(shared.ledger.clone().or(in_config.flatten()))
 }
 
 /// The default ledger may not be there yet, but one that was named has to be.

@@ -87,7 +87,19 @@ enum Dialect<'a> {
 }
 
 pub(super) fn from_toml(path: &Path, text: &str, environment: &Environment) -> Result<Config> {
-    let file: File = parse_toml(path, text)?;
+    resolve_ours(parse_toml(path, text)?, path, environment)
+}
+
+pub(super) fn ledger_in_toml(
+    path: &Path,
+    text: &str,
+    environment: &Environment,
+) -> Result<Option<String>> {
+    let File { ledger, .. } = parse_toml(path, text)?;
+    Ok(resolve_ours(File { ledger, ..File::default() }, path, environment)?.ledger)
+}
+
+fn resolve_ours(file: File, path: &Path, environment: &Environment) -> Result<Config> {
     let absolute = std::path::absolute(path)?;
     let folder = absolute.parent().unwrap_or(Path::new("/"));
     file.resolve(Dialect::Ours { folder }, environment).with_context(|| path.display().to_string())
@@ -135,11 +147,24 @@ impl File {
                 Err(mistake) => mistakes.push(format!("server {name:?}: {mistake:#}")),
             }
         }
+        let tokens = self.callers.values().map(|caller| &caller.token).chain(&self.listener.token);
+        mistakes.extend(
+            tokens
+                .chain(&self.ledger)
+                .chain(&self.results.store)
+                .filter_map(|it| missing_braces(it)),
+        );
         let mut expansion = environment.expansion();
         self.listener.token = self.listener.token.map(|token| expansion.expand(&token));
         self.callers.values_mut().for_each(|caller| caller.token = expansion.expand(&caller.token));
         let mut database = |named: String| match expansion.expand(&named) {
             url if url.contains("://") => url,
+            empty if empty.trim().is_empty() => {
+                mistakes.push(format!(
+                    "the database {named:?} is empty; name a file or a postgres:// URL"
+                ));
+                empty
+            }
             path => dialect.path(&path, environment).display().to_string(),
         };
         let ledger = self.ledger.map(&mut database);
@@ -343,6 +368,16 @@ impl Dialect<'_> {
             (Self::Host, None) => written.into(),
         }
     }
+}
+
+/// Taken as written, `$TOKEN` would be a password that anyone can guess.
+fn missing_braces(value: &str) -> Option<String> {
+    let is_variable = |name: &&str| {
+        !name.is_empty()
+            && name.bytes().all(|it| it.is_ascii_uppercase() || it.is_ascii_digit() || it == b'_')
+    };
+    let name = value.trim().strip_prefix('$').filter(is_variable)?;
+    Some(format!("${name} is not expanded; write ${{{name}}}"))
 }
 
 fn unset_variable(expansion: &Expansion) -> Option<String> {

@@ -89,6 +89,16 @@ impl Config {
         }
     }
 
+    /// Only the ledger, for a command that has no use for the file's tokens.
+    pub fn ledger_in(path: &Path, environment: &Environment) -> Result<Option<String>> {
+        let text = files::read_text(path)?;
+        let file = HostFile::parse(path, &text, None)?;
+        match file.is_toml && file.lists().is_empty() {
+            true => file::ledger_in_toml(path, &text, environment),
+            false => Ok(None),
+        }
+    }
+
     /// Entries whose variables have been translated.
     pub fn of_host(
         servers: impl IntoIterator<Item = (String, HostServer)>,

@@ -12,6 +12,7 @@ use crate::catalog::ListKind;
 use crate::protocol::{Era, Json, Outcome, RpcError};
 use crate::servers::bridge;
 use crate::surface;
+use crate::text::printable;
 
 #[derive(Default)]
 pub(super) struct ListWatch {
@@ -56,24 +57,22 @@ pub(super) async fn list(exchange: &Exchange, kind: ListKind) -> Outcome {
     let items = items_of(&surface, kind);
     *session.lists.known[kind as usize].lock() = Some(items.clone());
     if kind == ListKind::Tools {
-        for remark in
-            remarks(&surface).filter(|remark| session.lists.logged.lock().insert(remark.clone()))
-        {
-            tracing::info!("{}", crate::text::printable(&remark));
+        let is_new = |remark: &String| session.lists.logged.lock().insert(remark.clone());
+        if let Some(reason) = surface.reason.clone().filter(is_new) {
+            tracing::info!("auto: {}", printable(&reason));
         }
+        idle_rules(&surface).filter(is_new).for_each(|rule| tracing::warn!("{}", printable(&rule)));
         exchange.account.served(surface, session.instructions());
     }
     exchange.own_result(session.envelope(kind).with(kind.field(), &items))
 }
 
-/// What an operator should know of a surface: why `auto` chose it, and rules that have no effect.
-fn remarks(surface: &surface::Surface) -> impl Iterator<Item = String> {
-    let unmatched = surface.offers.iter().flat_map(|offer| {
+fn idle_rules(surface: &surface::Surface) -> impl Iterator<Item = String> {
+    surface.offers.iter().flat_map(|offer| {
         let tools = offer.catalog.as_ref().and_then(|catalog| catalog.list(ListKind::Tools));
         let globs = tools.map(|tools| offer.policy.unmatched(tools.items.iter().map(|tool| tool.key.as_str())));
         globs.into_iter().flatten().map(|glob| format!("server {:?}: {glob:?} matches no tool; tool lists take the server's own names, without a prefix", offer.name))
-    });
-    surface.reason.iter().map(|reason| format!("auto: {reason}")).chain(unmatched)
+    })
 }
 
 fn items_of(surface: &surface::Surface, kind: ListKind) -> Json {

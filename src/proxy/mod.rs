@@ -151,7 +151,12 @@ impl Proxy {
             )));
         }
         let limit = self.config.limits.max_sessions;
-        if sessions.len() >= limit.get() as usize {
+        if sessions.len() >= limit.get() as usize
+            && !sessions
+                .iter()
+                .filter_map(Weak::upgrade)
+                .any(|session| session.close_if_idle(ABANDONED))
+        {
             return Err(RpcError::internal(format_args!(
                 "ctxtax: {limit} sessions are open; raise limits.max_sessions"
             )));

@@ -1,6 +1,7 @@
 //! Finding a history's conversations, and accounting for any choice of them.
 
 use super::attribution::Attribution;
+use super::totals::Sighting;
 use super::{ConversationReport, Selection, Totals, conversations, observed, replay};
 use crate::config::Mode;
 use crate::store::History;
@@ -149,13 +150,28 @@ pub(super) fn account(
         keep(report);
     }
     let sources = history.sources.values().filter(|source| source.tokenizer == tokenizer);
-    let served = sources
-        .flat_map(|source| history.timeline.of_source(source.key))
-        .filter(|served| served.at >= selection.since);
-    let served = served.filter_map(|served| Some((true, served.at, served.surface.as_deref()?)));
-    totals.note_offers(
-        paid_for.iter().map(|(at, surface)| (false, *at, &**surface)).chain(served).collect(),
-    );
+    let served = sources.flat_map(|source| {
+        let since = history
+            .timeline
+            .of_source(source.key)
+            .iter()
+            .filter(|served| served.at >= selection.since);
+        since.filter_map(|served| {
+            Some(Sighting {
+                is_served: true,
+                at: served.at,
+                team: source.team.as_deref(),
+                surface: served.surface.as_deref()?,
+            })
+        })
+    });
+    let paid_for = paid_for.iter().map(|(at, surface)| Sighting {
+        is_served: false,
+        at: *at,
+        team: None,
+        surface,
+    });
+    totals.note_offers(paid_for.chain(served).collect());
     totals += attribution.finish(&history.targets);
     totals
 }

@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::AddAssign;
+use std::time::Duration;
 
 use indexmap::IndexMap;
 use indexmap::map::serde_seq;
@@ -14,6 +15,8 @@ use super::{ConversationReport, TokenCounts};
 use crate::catalog::ToolCount;
 use crate::metrics::{Buckets, TURN_TAX_BOUNDS};
 use crate::tax::{CallKind, Cost, SurfaceCost, Target, Timestamp, ToolCost, Turn, TurnSource};
+
+const TEAMS_REMEMBERED: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -26,6 +29,8 @@ pub struct Totals {
     pub instructions: IndexMap<String, u64>,
     pub latency: IndexMap<String, Buckets>,
     pub offers: BTreeMap<String, Offered>,
+    /// By server and team: what `offers` is chosen from, where callers have teams.
+    pub(super) team_offers: BTreeMap<String, BTreeMap<String, Offered>>,
     pub cost: Cost,
     pub estimated_calls: u64,
     /// Of always-on conversations: what they paid, and would have in `deferred` and in `search`.
@@ -72,6 +77,14 @@ pub struct Offered {
     seen: (bool, i64),
     pub instructions: u64,
     pub tools: Vec<ToolCost>,
+}
+
+pub(super) struct Sighting<'a> {
+    /// By a proxy, rather than seen by the tap.
+    pub is_served: bool,
+    pub at: Timestamp,
+    pub team: Option<&'a str>,
+    pub surface: &'a SurfaceCost,
 }
 
 impl Sums {
@@ -162,28 +175,47 @@ impl Totals {
         };
     }
 
-    /// Each surface with whether a proxy served it, and when. A later one has the last word on each of its servers.
-    pub(super) fn note_offers(&mut self, mut surfaces: Vec<(bool, Timestamp, &SurfaceCost)>) {
-        surfaces.sort_by_key(|(is_served, at, _)| (*is_served, *at));
+    /// A later surface has the last word on each of its servers.
+    pub(super) fn note_offers(&mut self, mut surfaces: Vec<Sighting>) {
+        surfaces.sort_by_key(|it| (it.is_served, it.at));
         let mut noted = HashSet::new();
-        for (is_served, at, surface) in
-            surfaces.into_iter().rev().filter(|(.., surface)| noted.insert(surface.key))
+        for Sighting { is_served, at, team, surface } in
+            surfaces.into_iter().rev().filter(|it| noted.insert((it.team, it.surface.key)))
         {
             for tools in surface.tools.chunk_by(|tool, next| tool.server == next.server) {
-                let (server, seen) = (&tools[0].server, (is_served, at.0));
-                if self.offers.get(server).is_none_or(|known| known.seen < seen) {
-                    let instructions = surface
-                        .servers
-                        .iter()
-                        .find(|it| it.name == *server)
-                        .map_or(0, |it| it.instructions);
-                    self.offers.insert(
-                        server.clone(),
-                        Offered { seen, instructions, tools: tools.to_vec() },
-                    );
-                }
+                let server = &tools[0].server;
+                let instructions = surface
+                    .servers
+                    .iter()
+                    .find(|it| it.name == *server)
+                    .map_or(0, |it| it.instructions);
+                let offer =
+                    Offered { seen: (is_served, at.0), instructions, tools: tools.to_vec() };
+                self.note_offer(server, team, offer);
             }
         }
+    }
+
+    /// Teams that have different lists take turns at being last, so the costliest stands for them all.
+    fn note_offer(&mut self, server: &str, team: Option<&str>, mut offer: Offered) {
+        if let Some(team) = team {
+            let by_team = self.team_offers.entry(server.to_owned()).or_default();
+            keep_later(by_team, team, offer.clone());
+            let latest = by_team.values().map(|it| it.seen).max().unwrap_or(offer.seen);
+            let recent = by_team
+                .values()
+                .filter(|it| Timestamp(it.seen.1).plus(TEAMS_REMEMBERED).0 >= latest.1);
+            let costliest =
+                recent.max_by_key(|it| it.tools.iter().map(|tool| tool.tokens).sum::<u64>());
+            offer = Offered { seen: latest, ..costliest.cloned().unwrap_or(offer) };
+        }
+        keep_later(&mut self.offers, server, offer);
+    }
+}
+
+fn keep_later(offers: &mut BTreeMap<String, Offered>, key: &str, offer: Offered) {
+    if offers.get(key).is_none_or(|known| known.seen <= offer.seen) {
+        offers.insert(key.to_owned(), offer);
     }
 }
 
@@ -193,10 +225,11 @@ impl AddAssign for Totals {
         add_all(&mut self.tools, more.tools);
         add_all(&mut self.instructions, more.instructions);
         add_all(&mut self.latency, more.latency);
-        for (server, offer) in more.offers {
-            if self.offers.get(&server).is_none_or(|known| known.seen < offer.seen) {
-                self.offers.insert(server, offer);
-            }
+        more.offers.into_iter().for_each(|(server, offer)| self.note_offer(&server, None, offer));
+        for (server, by_team) in more.team_offers {
+            by_team
+                .into_iter()
+                .for_each(|(team, offer)| self.note_offer(&server, Some(&team), offer));
         }
         self.cost = [self.cost, more.cost].into_iter().sum();
         self.estimated_calls += more.estimated_calls;

@@ -84,7 +84,9 @@ impl Server {
                 }
                 Err(failure) => (failure, false),
             };
-            up.set((connections.get() > 0).into());
+            // Another session's process says that a program works. Its idle connection says nothing of a URL.
+            let is_program = matches!(self.setup.config.launch, Launch::Program(_));
+            up.set((connections.get() > 0 && (was_up || is_program)).into());
             failures.inc();
             let description = self.describe(&failure);
             if self.setup.context.relay_stderr && description != last_logged {

@@ -14,7 +14,7 @@ mod write;
 
 pub use catalog_cache::CatalogCache;
 pub use held::{HeldResult, HeldStore};
-pub use ledger::Ledger;
+pub use ledger::{Ledger, Overlap};
 pub use observed::Ratio;
 pub use read::{History, Scope};
 pub use spool::Spool;

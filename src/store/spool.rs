@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::sql::{Access, Place, Result, StoreError};
-use super::{Entry, Ledger, Vitals, tables};
+use super::{Entry, Ledger, Overlap, Vitals, tables};
 use crate::config::Size;
 use crate::tax::Key;
 use crate::{files, text};
@@ -46,7 +46,7 @@ impl Spool {
             return Ok(0);
         }
         self.ledger()?.0.transaction(Access::Exclusive, |spool| {
-            let moved = ledger.take_in(spool)?;
+            let moved = ledger.take_in(spool, Overlap::Add)?;
             tables::ALL
                 .iter()
                 .try_for_each(|table| spool.run(&format!("DELETE FROM {}", table.name)))?;

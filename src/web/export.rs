@@ -1,6 +1,9 @@
 //! The meter's settings as a `ctxtax.toml`. Whoever may see the page must not learn a credential.
 
+use std::sync::LazyLock;
+
 use anyhow::Result;
+use regex::Regex;
 use serde_json::{Value, json};
 
 use super::catalogue::Catalogue;
@@ -24,6 +27,11 @@ const KEPT: [&str; 13] = [
     "readonly_tools",
     "trusted",
 ];
+
+/// A variable and nothing else, but for a scheme such as `Bearer` or a flag in front.
+static REFERENCE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"^([A-Za-z-]+[ =])?\$\{\w+\}$").expect("it is valid"));
+const SHORTEST_KEY: usize = 16;
 
 /// `skills` is whether they go in the prompt, if there are any.
 pub(super) fn config(catalogue: &Catalogue, plan: &Plan, skills: Option<bool>) -> Result<String> {
@@ -64,11 +72,7 @@ fn withhold_secrets(server: &str, table: &mut Value) -> bool {
     let variable = |name: &str| {
         json!(format!("${{{}}}", text::plain_name(name).replace('-', "_").to_uppercase()))
     };
-    let is_reference = |value: &Value| {
-        value
-            .as_str()
-            .is_some_and(|it| it.ends_with('}') && it.contains("${") && !it.contains(":-"))
-    };
+    let is_reference = |value: &Value| value.as_str().is_some_and(|it| REFERENCE.is_match(it));
     let has_credential = |value: &str| {
         url::Url::parse(
             value
@@ -77,6 +81,7 @@ fn withhold_secrets(server: &str, table: &mut Value) -> bool {
                 .map_or(value, |(_, url)| url),
         )
         .is_ok_and(|url| !url_secrets(&url).is_empty())
+            || looks_random(value)
     };
     for (key, prefix) in [("env", String::new()), ("headers", format!("{server}_"))] {
         let values = table.get_mut(key).and_then(Value::as_object_mut).into_iter().flatten();
@@ -95,10 +100,17 @@ fn withhold_secrets(server: &str, table: &mut Value) -> bool {
         let has_value = text.contains(['=', ':', ' ']);
         let is_secret =
             follows_flag || has_credential(&text) || (has_value && names_a_secret(&text));
-        follows_flag = text.starts_with('-') && !has_value && names_a_secret(&text);
+        follows_flag =
+            text.starts_with('-') && !has_value && names_a_secret(&text.replace('-', "_"));
         if is_secret && !is_reference(argument) {
             *argument = variable(&format!("{server}_argument_{}", place + 1));
         }
     }
     *table != before
+}
+
+/// Keys are long runs of letters and digits together, which words are not.
+fn looks_random(text: &str) -> bool {
+    text.split(|it: char| !it.is_ascii_alphanumeric())
+        .any(|run| run.len() >= SHORTEST_KEY && run.contains(|it: char| it.is_ascii_digit()))
 }

@@ -12,8 +12,9 @@ use crate::tax::Timestamp;
 /// A snapshot is reused for this many times as long as it took, so reading never fills a core.
 const REST: u32 = 4;
 const LONGEST_REST: Duration = Duration::from_secs(2);
-/// A proxy repeats that a server is down. Silence means that the proxy has gone.
+/// A proxy repeats what it knows of a server. Silence means that the proxy has gone.
 const DOWN_BELIEVED: Duration = Duration::from_secs(120);
+const UP_BELIEVED: Duration = Duration::from_secs(30 * 60);
 
 pub(super) struct Snapshot {
     pub report: Report,
@@ -64,9 +65,10 @@ impl Follower {
         if report.turns > 0 {
             self.selection.tokenizer = report.tokenizer.parse().ok();
         }
-        vitals
-            .servers
-            .retain(|_, health| health.is_up || health.at.plus(DOWN_BELIEVED) > Timestamp::now());
+        vitals.servers.retain(|_, health| {
+            health.at.plus(if health.is_up { UP_BELIEVED } else { DOWN_BELIEVED })
+                > Timestamp::now()
+        });
         self.open = Some(ledger);
         Ok(Snapshot { report, vitals })
     }

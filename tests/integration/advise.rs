@@ -140,3 +140,24 @@ fn the_ledger_tells_what_to_pin_and_filter_and_the_config_keeps_its_variables() 
             .contains("exists and is left as it is")
     );
 }
+
+#[test]
+fn a_lean_set_up_is_not_promised_what_it_saves_already() {
+    let idle =
+        (0..40).map(|n| json!({"name": format!("idle_{n}"), "description": " word".repeat(100)}));
+    let server =
+        Server::new(Offer { tools: idle.chain([tool("echo")]).collect(), ..Offer::legacy(&[]) });
+    let home = Home::new();
+    let mut proxy = home.proxy(&server.entry("s"), &["--mode", "deferred"]).greeted();
+    proxy.host.result("tools/call", json!({"name": "echo", "_meta": {"ctxtax/turn": 20}}));
+    proxy.finish();
+    let (advice, paid) = (
+        home.json(&["advise", "ctxtax.toml"]),
+        home.json(&["report"])["cumulative"].as_f64().unwrap(),
+    );
+    assert!(
+        (advice["plan"]["before"].as_f64().unwrap() / paid - 1.0).abs() < 0.2,
+        "{paid}: {advice}"
+    );
+    assert!(!kinds(&advice).iter().any(|kind| kind.starts_with("never-called")), "{advice}");
+}

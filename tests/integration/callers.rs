@@ -203,6 +203,37 @@ fn permissions_and_rates_are_each_callers_own_and_servers_get_no_token() {
 }
 
 #[test]
+fn teams_that_differ_leave_the_ledgers_gauges_steady_and_are_advised_on_what_they_had() {
+    let idle =
+        (0..40).map(|n| json!({"name": format!("idle_{n}"), "description": " word".repeat(100)}));
+    let shared = Server::new(Offer::modern(&["echo", "hidden"]));
+    let private = Server::new(Offer { tools: idle.collect(), ..Offer::modern(&[]) });
+    let home = Home::new();
+    let mut proxy =
+        start(&home, &[&shared.entry("shared"), &private.entry("private"), CALLERS].concat());
+    call(&proxy, FIRST, "shared__echo", json!({}));
+    for turn in 1..30 {
+        post(&proxy, SECOND, "tools/call", json!({"name": "echo", "_meta": {"ctxtax/turn": turn}}));
+    }
+    proxy.stop();
+    let report = home.json(&["report", "--config", "ctxtax.toml"]);
+    assert_eq!(report["tools"], json!({"enabled": 42, "total": 42}));
+
+    let advice =
+        Outcome::of(home.command(&["advise", "ctxtax.toml", "--json"]).env("FIRST", FIRST)).json();
+    let findings = advice["findings"].as_array().unwrap();
+    assert!(
+        findings.iter().all(|it| it["saving"].as_u64() < report["cumulative"].as_u64()),
+        "{advice}"
+    );
+    let unused = findings
+        .iter()
+        .find(|it| it["kind"] == "never-called" && it["server"] == "private")
+        .unwrap();
+    assert!(unused["evidence"].as_str().unwrap().starts_with("2 turns paid"), "{unused}");
+}
+
+#[test]
 fn a_mistake_in_who_may_do_what_is_refused() {
     let home = Home::new();
     let good =
@@ -214,6 +245,8 @@ fn a_mistake_in_who_may_do_what_is_refused() {
         (SECOND, "short", "16 characters"),
         (SECOND, FIRST, "also another's"),
         (SECOND, "${UNSET}", "UNSET"),
+        (SECOND, "$TOKEN_OF_THE_SECOND", "write ${TOKEN_OF_THE_SECOND}"),
+        ("[servers.shared]", "ledger = '${UNSET:-}'\n[servers.shared]", "is empty"),
         (
             "[teams.red]",
             "[listener.jwt]\nissuer = 'http://id.example.com'\nresource = 'https://a.example'\n[teams.red]",

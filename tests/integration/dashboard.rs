@@ -135,6 +135,25 @@ fn pruning_keeps_every_total_and_counter() {
 }
 
 #[test]
+fn a_copy_after_either_ledger_was_pruned_doubles_nothing() {
+    for pruned in [&[][..], &["--ledger", "large"]] {
+        let home = Home::new();
+        large_ledger(&home);
+        home.json(&["ledger", "copy", "large"]);
+        let total = |flags: &[&str]| home.json(&[&["report"], flags].concat())["cumulative"].take();
+        let before = total(&[]);
+        home.json(&[&["ledger", "prune", "--older-than", "25d"], pruned].concat());
+        assert!(home.run(&["ledger", "copy", "large"]).stderr.contains("--overlap skip"));
+        assert_eq!(home.json(&["ledger", "copy", "large", "--overlap", "skip"])["events"], 0);
+        home.json(&["ledger", "copy", "large", "--ledger", "new"]);
+        home.json(&["ledger", "copy", "large", "--ledger", "new"]);
+        assert_eq!([total(&[]), total(&["--ledger", "new"])], [before.clone(), before.clone()]);
+        home.json(&["ledger", "copy", "large", "--overlap", "add"]);
+        assert_ne!(total(&[]), before);
+    }
+}
+
+#[test]
 fn counters_stay_when_the_ledger_shrinks_or_breaks_and_labels_are_not_a_hosts_own() {
     let home = Home::new();
     let ledger = large_ledger(&home);
@@ -169,7 +188,7 @@ fn the_meter_prices_the_ledgers_tools_as_it_does_the_real_ones_and_exports_no_se
         }),
     );
     converse(&home, &server, Some("one"), &[1, 3]);
-    home.write("given.toml", format!("{}env = {{ HEADERS = 'first-secret' }}\n[servers.gone]\ncommand = 'false'\nargs = ['--api-key', 'second-secret', 'postgres://u:third-secret@127.0.0.1/d', 'plain']", server.entry("s")));
+    home.write("given.toml", format!("{}env = {{ HEADERS = 'first-secret' }}\n[servers.gone]\ncommand = 'false'\nargs = ['--api-key', 'second-secret', 'postgres://u:third-secret@127.0.0.1/d', '--pat', 'fourth-secret', 'x_0123456789abcdef-secret', 'postgres://u:fifth-secret@${{HOME}}', 'plain']", server.entry("s")));
     let [of_ledger, of_file, with_secrets] = [&[][..], &["ctxtax.toml"], &["given.toml"]]
         .map(|files| home.start(&[&["dashboard", "--listen", "0"], files].concat()));
     let run = |dashboard: &Proxy, settings: &Value| {

@@ -18,13 +18,14 @@ fn booked_calls(home: &Home) -> u64 {
 }
 
 #[test]
-fn processes_that_start_together_lose_nothing_however_they_are_stopped() {
+fn twenty_processes_that_start_together_lose_nothing_however_they_are_stopped() {
     let (home, server) = (Home::new(), Server::legacy(&["echo"]));
     std::thread::scope(|scope| {
-        for signal in [0, libc::SIGINT, libc::SIGTERM].repeat(2) {
+        for signal in [0, 0, libc::SIGINT, libc::SIGTERM].repeat(5) {
             let (home, server) = (&home, &server);
             scope.spawn(move || {
                 let mut proxy = proxy_after_a_call(home, server);
+                (1..50).for_each(|_| drop(proxy.call("echo", json!({}))));
                 if signal == 0 {
                     proxy.host.hang_up()
                 } else {
@@ -34,12 +35,37 @@ fn processes_that_start_together_lose_nothing_however_they_are_stopped() {
             });
         }
     });
-    assert_eq!(booked_calls(&home), 6);
+    assert_eq!(booked_calls(&home), 20 * 50);
     let mode: String = Connection::open(home.path("ledger"))
         .unwrap()
         .pragma_query_value(None, "journal_mode", |row| row.get(0))
         .unwrap();
     assert_eq!(mode, "wal");
+}
+
+/// How much a kill loses is a matter of time, and so for `benches/soak.rs`.
+#[test]
+fn a_kill_in_the_middle_of_writing_leaves_a_whole_ledger_without_gaps() {
+    let (home, server) = (Home::new(), Server::legacy(&["echo"]));
+    proxy_after_a_call(&home, &server).finish();
+    let ledger = Connection::open(home.path("ledger")).unwrap();
+    let number = |sql| ledger.query_row(sql, [], |row| row.get::<_, i64>(0)).unwrap();
+    for _ in 0..5 {
+        let (proxy, before) =
+            (proxy_after_a_call(&home, &server), number("SELECT count(*) FROM calls"));
+        while number("SELECT count(*) FROM calls") < before + 20 {
+            proxy.call("echo", json!({}));
+        }
+        proxy.signal(libc::SIGKILL);
+    }
+    assert_eq!(
+        number("SELECT count(*) FROM pragma_integrity_check WHERE integrity_check != 'ok'"),
+        0
+    );
+    let with_gaps = "SELECT count(*) FROM (SELECT 1 FROM calls GROUP BY writer HAVING max(sequence) - min(sequence) >= count(*))";
+    assert_eq!(number(with_gaps), 0);
+    proxy_after_a_call(&home, &server).finish();
+    assert_eq!(booked_calls(&home), number("SELECT count(*) FROM calls") as u64);
 }
 
 #[test]
@@ -83,6 +109,14 @@ fn an_unusable_ledger_warns_once_and_is_left_as_it_was() {
         let report = home.run(&["report", "--ledger", "ledger"]);
         assert!(report.status == 2 && report.stderr.contains(remedy), "{}", report.stderr);
         assert_eq!(std::fs::read(home.path("ledger")).unwrap(), before);
+    }
+}
+
+#[test]
+fn a_mistyped_database_address_is_refused_without_its_password() {
+    for address in ["host=127.0.0.1 password=hunter2", "postgres:/user:hunter2@127.0.0.1/d"] {
+        let told = Home::new().run(&["report", "--ledger", address]).stderr;
+        assert!(told.contains("or a postgres:// URL") && !told.contains("hunter2"), "{told}");
     }
 }
 

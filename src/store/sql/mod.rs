@@ -70,6 +70,10 @@ pub enum StoreError {
     TooLarge,
     #[error("the spool is full; raise limits.spool")]
     SpoolIsFull,
+    #[error(
+        "one of the two was pruned, so old events could count twice; pass --overlap skip if they were copied before, or else --overlap add"
+    )]
+    Overlap,
 }
 
 impl Schema {

@@ -28,8 +28,14 @@ impl Place {
             Some(("postgres" | "postgresql", _)) => {
                 Ok(Self::Postgres(Arc::new(Address::parse(named)?)))
             }
-            Some(_) => bail!("a database is the path of a SQLite file, or a postgres:// URL"),
-            None => Ok(Self::File(std::path::absolute(named)?)),
+            // As a file's name, a mistyped address would show its password.
+            None if !["password=", "postgres:", "postgresql:"]
+                .iter()
+                .any(|it| named.contains(it)) =>
+            {
+                Ok(Self::File(std::path::absolute(named)?))
+            }
+            _ => bail!("a database is the path of a SQLite file, or a postgres:// URL"),
         }
     }
 

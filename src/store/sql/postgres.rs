@@ -42,22 +42,20 @@ pub(super) struct Postgres {
 
 impl From<tokio_postgres::Error> for StoreError {
     fn from(error: tokio_postgres::Error) -> Self {
-        let remedy = match error.code() {
-            Some(&SqlState::INVALID_PASSWORD) => "; check the URL or PGPASSWORD",
-            Some(&SqlState::INVALID_CATALOG_NAME) => "; create the database first",
-            Some(&SqlState::INSUFFICIENT_PRIVILEGE) => "; the role should own the database",
-            _ => "",
-        };
+        let error_code = error.code().cloned();
         // The details of a database's error may quote a row.
         let text = match error.as_db_error() {
             Some(refusal) => refusal.message().to_owned(),
             None => format!("{:#}", anyhow::Error::from(error)),
         };
-        let is_about_tls = text.contains("TLS");
-        Self::Postgres(format!(
-            "{text}{}",
-            if is_about_tls { "; see sslmode and sslrootcert" } else { remedy }
-        ))
+        let remedy = match error_code {
+            Some(SqlState::INVALID_CATALOG_NAME) => "; create the database first",
+            Some(SqlState::INSUFFICIENT_PRIVILEGE) => "; the role should own the database",
+            _ if text.contains("TLS") => "; see sslmode and sslrootcert",
+            _ if text.contains("password") => "; check the URL or PGPASSWORD",
+            _ => "",
+        };
+        Self::Postgres(text + remedy)
     }
 }
 
@@ -139,7 +137,9 @@ impl Postgres {
 
 impl Engine for Postgres {
     fn begin(&mut self, access: Access) -> Result<()> {
-        self.patience = if matches!(access, Access::Append) { APPEND_PATIENCE } else { PATIENCE };
+        // A reader's statements may take long, but one whose BEGIN does has lost its server.
+        self.patience =
+            if matches!(access, Access::Exclusive) { PATIENCE } else { APPEND_PATIENCE };
         self.run(&match access {
             Access::Read => "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY".to_owned(),
             Access::Append => format!(
@@ -147,7 +147,9 @@ impl Engine for Postgres {
                 self.lock
             ),
             Access::Exclusive => format!("BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({})", self.lock),
-        })
+        })?;
+        self.patience = if matches!(access, Access::Append) { APPEND_PATIENCE } else { PATIENCE };
+        Ok(())
     }
 
     fn run(&mut self, script: &str) -> Result<()> {

@@ -29,7 +29,7 @@ pub(super) fn remedy(error: &rusqlite::Error) -> &'static str {
             "; close the program that holds it"
         }
         Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
-            "; move the file aside to start a new one"
+            "; name the right file, or move the file aside to start a new one"
         }
         Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => "; free some disk space",
         _ => "",

@@ -18,7 +18,7 @@ function figures(it) {
   return h(
     "div",
     { class: "figures" },
-    figure("Tools enabled", `${it.tools.enabled}/${it.tools.total}`, `${grouped(it.tools.total - it.tools.enabled)} are disabled`, "as last served"),
+    figure("Tools enabled", `${it.tools.enabled}/${it.tools.total}`, `${grouped(it.tools.total - it.tools.enabled)} disabled`, "as last served"),
     figure("Tax per turn", amount(mean), `tokens, over ${counted(it.turns, "turn")}`, source),
     figure("Cumulative tax", amount(it.cumulative), `tokens in ${counted(it.conversations, "conversation")}`, source),
     figure("Context window", percent(mean, it.context_window), `of ${brief(it.context_window)}; lately up to ${percent(it.peak ?? 0, it.context_window)}`, source),
@@ -34,7 +34,7 @@ function causes(it) {
     { name: "Skills", colour: "skills", tokens: it.parts.skills },
   ].filter(({ tokens }) => tokens > 0);
   const servers = it.by_server.slice(0, ROWS).map((server) => ({
-    name: server.name === "(ctxtax)" ? "(meta-tools)" : server.name,
+    name: server.name,
     parts: /** @type {[string, number][]} */ (
       server.name === "(skills)" ? [["skills", server.cumulative]] : [["definitions", server.definitions + server.instructions], ["carried", server.carried]]
     ),
