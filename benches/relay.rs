@@ -8,12 +8,14 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 use support::pipes::Host;
 use support::{CTXTAX, command, http, mebibytes, percentile, report, server};
 
 const HTTP_HOSTS: usize = 200;
-const HTTP_TIME: Duration = Duration::from_secs(8);
+const HTTP_ROUNDS: u32 = 5;
+const HTTP_ROUND: Duration = Duration::from_secs(2);
 const STARTS: usize = 21;
 
 struct Route {
@@ -62,10 +64,10 @@ fn over_stdio(home: &Path) -> Result<()> {
     std::thread::sleep(Duration::from_secs(2));
     // The last of a family is the server.
     let idle = hosts.iter().map(|host| {
-        host.process
-            .family()
-            .split_last()
-            .map_or(0.0, |(_, own)| own.iter().fold(0.0, |sum, id| sum + mebibytes(*id, "VmRSS")))
+        let family = host.process.family();
+        let own = &family[..family.len() - 1];
+        ["VmRSS", "RssAnon"]
+            .map(|field| own.iter().fold(0.0, |sum, id| sum + mebibytes(*id, field)))
     });
     let idle: Vec<_> = idle.collect();
 
@@ -107,7 +109,7 @@ fn over_stdio(home: &Path) -> Result<()> {
         "not every call was counted"
     );
 
-    println!("\n{:<16} first tool list   idle memory", "");
+    println!("\n{:<16} first tool list   idle memory   not shared", "");
     let mut times = vec![Vec::new(); routes.len()];
     for _ in 0..STARTS {
         for (route, times) in routes.iter().zip(&mut times) {
@@ -116,37 +118,30 @@ fn over_stdio(home: &Path) -> Result<()> {
             host.finish()?;
         }
     }
-    for ((route, times), idle) in routes.iter().zip(&mut times).zip(idle) {
-        println!("{:<16} {:>12.1} ms {idle:>9.1} MiB", route.name, percentile(times, 0.5));
+    for ((route, times), [idle, private]) in routes.iter().zip(&mut times).zip(idle) {
+        println!(
+            "{:<16} {:>12.1} ms {idle:>9.1} MiB {private:>8.1} MiB",
+            route.name,
+            percentile(times, 0.5)
+        );
     }
     Ok(())
 }
 
-async fn load(port: u16, is_stateless: bool) -> Result<Vec<Duration>> {
-    let mut hosts = Vec::new();
-    for _ in 0..HTTP_HOSTS {
-        hosts.push(http::Host::connect(port, is_stateless, "").await?);
-    }
+async fn load(hosts: &mut [http::Host]) -> Result<Vec<Duration>> {
     let started = Instant::now();
-    let work = hosts.into_iter().map(|mut host| {
-        tokio::spawn(async move {
-            let mut times = Vec::new();
-            while let sent = Instant::now()
-                && sent < started + HTTP_TIME
-            {
-                let answer =
-                    host.call(json!({"name": "echo", "arguments": {"text": "hello"}})).await?;
-                ensure!(answer.contains("hello"), "{answer}");
-                times.push(sent.elapsed());
-            }
-            Ok(times)
-        })
+    let work = hosts.iter_mut().map(async |host| {
+        let mut times = Vec::new();
+        while let sent = Instant::now()
+            && sent < started + HTTP_ROUND
+        {
+            let answer = host.call(json!({"name": "echo", "arguments": {"text": "hello"}})).await?;
+            ensure!(answer.contains("hello"), "{answer}");
+            times.push(sent.elapsed());
+        }
+        Ok(times)
     });
-    Ok(futures_util::future::try_join_all(work)
-        .await?
-        .into_iter()
-        .collect::<Result<Vec<_>>>()?
-        .concat())
+    Ok(try_join_all(work).await?.concat())
 }
 
 fn over_http(home: &Path) -> Result<()> {
@@ -162,16 +157,30 @@ fn over_http(home: &Path) -> Result<()> {
         ("ctxtax, sessions", &own, false),
         ("mcp-proxy, sessions", &[&peer, "--host", "127.0.0.1", "--port"], false),
     ];
-    println!(
-        "\n{HTTP_HOSTS} hosts over HTTP    calls a second      median         p99      memory"
-    );
+    let mut contestants = Vec::new();
     for (name, line, is_stateless) in runs.into_iter().filter(|(_, line, _)| !line[0].is_empty()) {
         let (process, port) = http::listen(|port| {
             command(home, &[line, &[port, "--"], &server.each_ref().map(String::as_str)].concat())
         })?;
-        let mut times = runtime.block_on(load(port, is_stateless))?;
+        let connect = |_| runtime.block_on(http::Host::connect(port, is_stateless, ""));
+        let hosts = (0..HTTP_HOSTS).map(connect).collect::<Result<Vec<_>>>()?;
+        contestants.push((name, hosts, process, Vec::new(), Duration::ZERO));
+    }
+    for _ in 0..HTTP_ROUNDS {
+        for (_, hosts, _, times, spent) in &mut contestants {
+            let started = Instant::now();
+            times.extend(runtime.block_on(load(hosts))?);
+            *spent += started.elapsed();
+            // A ledger is written a little later, which must not slow the next.
+            std::thread::sleep(Duration::from_millis(400));
+        }
+    }
+    println!(
+        "\n{HTTP_HOSTS} hosts over HTTP    calls a second      median         p99      memory"
+    );
+    for (name, _hosts, process, mut times, spent) in contestants {
         let (rate, memory) =
-            (times.len() as f64 / HTTP_TIME.as_secs_f64(), mebibytes(process.0.id(), "VmHWM"));
+            (times.len() as f64 / spent.as_secs_f64(), mebibytes(process.0.id(), "VmHWM"));
         let [median, tail] = [0.5, 0.99].map(|share| percentile(&mut times, share));
         println!("{name:<22} {rate:>14.0} {median:>8.1} ms {tail:>8.1} ms {memory:>7.0} MiB");
     }

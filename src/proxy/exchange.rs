@@ -28,7 +28,7 @@ pub(super) struct Exchange {
     /// Where this request's notifications and its reply go.
     pub out: Outbox,
     /// Of a modern request over HTTP.
-    pub headers: Option<HeaderMap>,
+    pub headers: Option<Arc<HeaderMap>>,
     /// The server's answer, held until it has been queued for the host. See `Connection::resolve`.
     pub answered: parking_lot::Mutex<Option<crate::servers::Call>>,
 }

@@ -32,7 +32,7 @@ pub(super) struct Host {
     mode: Option<Mode>,
     principal: Option<Arc<Principal>>,
     /// Set for a stateless HTTP request, which has no connection to own servers or an account.
-    headers: Option<HeaderMap>,
+    headers: Option<Arc<HeaderMap>>,
     legacy: Mutex<Option<Arc<Session>>>,
     account: OnceLock<Arc<Account>>,
     in_flight: Mutex<HashMap<Id, InFlight>>,
@@ -66,13 +66,13 @@ impl Host {
         headers: HeaderMap,
         account: Arc<Account>,
     ) -> Arc<Self> {
-        Self::new(proxy, entry, Some(headers), account.into())
+        Self::new(proxy, entry, Some(headers.into()), account.into())
     }
 
     fn new(
         proxy: &Arc<Proxy>,
         Entry { mode, principal }: Entry,
-        headers: Option<HeaderMap>,
+        headers: Option<Arc<HeaderMap>>,
         account: OnceLock<Arc<Account>>,
     ) -> Arc<Self> {
         let id = LAST_HOST_ID.fetch_add(1, Ordering::Relaxed);
@@ -257,7 +257,8 @@ impl Host {
         });
         let forwarded = self
             .headers
-            .iter()
+            .as_deref()
+            .into_iter()
             .flatten()
             .filter(|(name, _)| name.as_str().starts_with(headers::PARAM_PREFIX));
         let caller = Caller {

@@ -38,8 +38,9 @@ pub(super) fn profile(meta: &Members) -> Result<ClientProfile, RpcError> {
         return Err(RpcError::new(code::UNSUPPORTED_VERSION, "Unsupported protocol version")
             .with_data(data));
     }
-    let info = object(meta::CLIENT_INFO)
-        .unwrap_or_else(|| json!({"name": "unknown", "version": "0"}).into());
+    let info = object(meta::CLIENT_INFO).unwrap_or_else(|| {
+        Json::object([("name", Json::of("unknown")), ("version", Json::of("0"))])
+    });
     Ok(ClientProfile {
         revision: Revision::MODERN,
         capabilities,

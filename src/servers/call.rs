@@ -46,7 +46,7 @@ pub struct Call {
     pub(super) id: u64,
     pub(super) is_cancellable: bool,
     pub(super) cancellation: Arc<OnceLock<Json>>,
-    pub(super) events: mpsc::Receiver<CallEvent>,
+    pub(super) events: mpsc::Receiver<Box<CallEvent>>,
     pub(super) answer: oneshot::Receiver<Answer>,
     pub(super) patience: Option<(Span, &'static str)>,
     pub(super) started: Instant,
@@ -83,7 +83,7 @@ impl Call {
         tokio::select! {
             // What the server sent before its answer goes first.
             biased;
-            Some(event) = self.events.recv() => event,
+            Some(event) = self.events.recv() => *event,
             answer = &mut self.answer => CallEvent::Done(answer.map_or(Err(Failure::Stopped), |answer| {
                 self.reserved = answer.reserved;
                 answer.outcome

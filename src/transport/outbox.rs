@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use crate::protocol::{Message, RpcError};
@@ -86,11 +86,14 @@ impl Outbox {
     /// Copies the queue to a pipe until either ends.
     pub async fn write_all(
         receiver: &mut mpsc::UnboundedReceiver<Outgoing>,
-        mut pipe: impl AsyncWrite + Unpin,
+        pipe: impl AsyncWrite + Unpin,
     ) -> std::io::Result<()> {
+        let mut pipe = BufWriter::new(pipe);
         while let Some(outgoing) = receiver.recv().await {
             pipe.write_all(&outgoing.line).await?;
-            pipe.flush().await?;
+            if receiver.is_empty() {
+                pipe.flush().await?;
+            }
         }
         Ok(())
     }

@@ -203,12 +203,13 @@ impl Connection {
     }
 
     pub(super) async fn deliver(&self, id: u64, event: CallEvent) {
+        let event = Box::new(event);
         let Some((events, is_parked)) =
             self.with_pending(id, |pending| (pending.events.clone(), pending.is_parked))
         else {
             return;
         };
-        match event {
+        match *event {
             CallEvent::Notification(_) if is_parked => {}
             // A second question while the first is open waits its turn without blocking the wire.
             _ if is_parked => drop(tokio::spawn(async move { events.send(event).await.ok() })),

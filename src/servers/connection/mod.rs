@@ -49,7 +49,8 @@ struct Pending {
     /// Its host reads too slowly, and misses notifications until it catches up.
     is_lagging: bool,
     was_answered: Arc<AtomicBool>,
-    events: mpsc::Sender<CallEvent>,
+    /// Boxed, since a channel makes room for 32 at once and most calls have none.
+    events: mpsc::Sender<Box<CallEvent>>,
     answer: oneshot::Sender<Answer>,
 }
 
