@@ -149,10 +149,14 @@ fn ledgers_of_every_format_open_whole() {
         include_str!("fixtures/ledger-format-1.sql"),
         include_str!("fixtures/ledger-format-2.sql"),
         include_str!("fixtures/ledger-format-3.sql"),
+        include_str!("fixtures/ledger-format-4.sql"),
     ];
-    for (version, cumulative, saving) in
-        [(1, 4350, 0), (2, 4350, 3 * 2000 - 15), (3, 4400, 3 * 2000 + 285)]
-    {
+    for (version, cumulative, saving) in [
+        (1, 4350, 0),
+        (2, 4350, 3 * 2000 - 15),
+        (3, 4400, 3 * 2000 + 285),
+        (4, 8800, 6 * 2000 + 570),
+    ] {
         let home = Home::new();
         Connection::open(home.path("ledger"))
             .unwrap()
