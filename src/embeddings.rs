@@ -15,7 +15,7 @@ use url::Url;
 use crate::config::{EmbeddingSettings, Size};
 use crate::protocol::Json;
 use crate::transport::http_client;
-use crate::{files, text};
+use crate::{files, ids};
 
 const BATCH: usize = 32;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
@@ -49,7 +49,7 @@ impl Embedder {
         let base = settings.url.trim_end_matches('/').trim_end_matches("/embeddings");
         let url = Url::parse(&format!("{base}/embeddings"))
             .context("embeddings.url must be an address such as http://127.0.0.1:11434/v1")?;
-        let name = format!("{}.json", text::digest(format!("{url} {}", settings.model)));
+        let name = format!("{}.json", ids::digest(format!("{url} {}", settings.model)));
         let cache_file = files::cache_dir()
             .ok()
             .filter(|_| is_cached)
@@ -96,7 +96,7 @@ impl Embedder {
         if vectors.len() > MAX_CACHED.max(2 * texts.len()) {
             vectors.clear();
         }
-        let keys: Vec<_> = texts.iter().map(text::digest).collect();
+        let keys: Vec<_> = texts.iter().map(ids::digest).collect();
         // Another length means that another model now answers to the name.
         let missing: Vec<_> = keys
             .iter()

@@ -5,9 +5,11 @@
 //! Modules are listed in layers. Each imports only from those above it, which a test checks.
 
 // Helpers without knowledge of MCP.
+mod addresses;
 mod files;
 #[cfg(test)]
 mod fuzz;
+mod ids;
 mod text;
 
 mod table;

@@ -1,7 +1,5 @@
 //! Showing outside text and figures to people.
 
-use sha2::{Digest, Sha256};
-
 /// `text` with control and direction characters escaped, so that it cannot drive a terminal or
 /// forge a log line.
 pub fn printable(text: &str) -> String {
@@ -63,29 +61,4 @@ pub fn dollars(amount: f64) -> String {
 
 pub fn percent(part: u64, whole: u64) -> String {
     format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
-}
-
-/// The SHA-256 of `text` in hexadecimal: a name that is the same on every run and machine.
-pub fn digest(text: impl AsRef<[u8]>) -> String {
-    hex(&Sha256::digest(text))
-}
-
-/// 128 random bits in hexadecimal.
-pub fn unguessable() -> String {
-    format!("{:032x}", random_bits())
-}
-
-pub fn random_bits() -> u128 {
-    let mut bytes = [0; 16];
-    getrandom::fill(&mut bytes).expect("the operating system provides randomness");
-    u128::from_le_bytes(bytes)
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-pub fn names_loopback(host: &str) -> bool {
-    host == "localhost"
-        || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
 }

@@ -1,5 +1,6 @@
 //! `ctxtax advise`: what to change, ranked by the tokens that it would save.
 
+mod cost;
 mod design;
 mod plan;
 mod render;
@@ -13,14 +14,13 @@ pub use plan::Plan;
 pub use write::{add_servers, config_text};
 
 use crate::catalog::Item;
-use crate::catalog::ListKind;
 use crate::config::{Mode, Presentation};
 use crate::measure::{Gathered, Texts};
 use crate::profiles::Profile;
 use crate::report::Report;
 use crate::text::grouped;
 use crate::tokens::Tokenizer;
-use plan::Planner;
+use cost::Pricer;
 use usage::Usage;
 
 /// The evidence names at most this many tools.
@@ -45,7 +45,7 @@ pub struct Advice {
 pub struct Finding {
     pub kind: &'static str,
     pub saving: u64,
-    /// `config` if a setting does it, `server` if the server's author has to.
+    /// `config` if a setting does it, `server` if the server's author has to, or `prompt`.
     pub fixed_in: &'static str,
     pub server: Option<String>,
     pub tools: Vec<String>,
@@ -89,16 +89,8 @@ impl Advice {
         let &Setting { servers, knows_definitions, texts, presentation, profile, tokenizer } =
             setting;
         let usage = Usage::new(setting, report);
-        let planner = Planner::new(servers, &usage, profile, tokenizer);
-        let (plan, mut findings) = planner.advise();
-        findings.retain(|finding| match finding.kind {
-            "filter" => !presentation.filter,
-            "mode" => plan.mode == Mode::AlwaysOn || plan.mode != presentation.mode,
-            "pin" => !servers.iter().any(|it| {
-                finding.server.as_ref() == Some(&it.name) && it.policy.pins(&finding.tools[0])
-            }),
-            _ => true,
-        });
+        let pricer = Pricer::new(setting, &usage);
+        let (plan, mut findings) = plan::advise(&pricer);
         findings.extend(usage.findings());
         findings.extend(
             texts.instruction_files.iter().filter(|file| file.tokens > LONGEST_INSTRUCTIONS).map(
@@ -111,14 +103,13 @@ impl Advice {
                     Finding {
                         suggestion: true,
                         fixed_in: "prompt",
-                        ..Finding::for_config(design::PROCEDURE, 0, change, evidence)
+                        ..Finding::new(design::PROCEDURE, 0, change, evidence)
                     }
                 },
             ),
         );
         for server in servers.iter().filter(|_| knows_definitions) {
-            let all = server.catalog.iter().flat_map(|catalog| catalog.items(ListKind::Tools));
-            let tools = all.filter(|tool| server.policy.enables(&tool.key)).collect();
+            let tools = server.enabled_tools().collect();
             // A host that defers pays for few definitions.
             let turns = if profile.is_some_and(|profile| profile.defers) {
                 0
@@ -128,6 +119,12 @@ impl Advice {
             let subject = Subject { name: &server.name, tools, tokenizer, turns };
             findings.extend(size::findings(&subject).chain(design::findings(&subject)));
         }
+        findings.retain(|finding| match finding.kind {
+            "filter" => !presentation.filter,
+            "unreferenced-defs" => !presentation.compact,
+            "mode" => plan.mode == Mode::AlwaysOn || plan.mode != presentation.mode,
+            _ => true,
+        });
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.saving));
         Self {
             tokenizer,
@@ -135,7 +132,8 @@ impl Advice {
             conversations: usage.conversations.len() as u64,
             turns: usage.turns(),
             scorecard: scorecard(
-                planner.per_turn_now() + texts.per_turn(),
+                pricer.per_turn(&Plan::default()) + texts.per_turn(),
+                presentation,
                 &usage,
                 &findings,
                 knows_definitions,
@@ -148,11 +146,11 @@ impl Advice {
 
 fn scorecard(
     per_turn: u64,
+    limits: Presentation,
     usage: &Usage,
     findings: &[Finding],
     knows_definitions: bool,
 ) -> [Score; 3] {
-    let limits = Presentation::default();
     let largest = usage.largest_delivered;
     let procedures: u64 = findings
         .iter()
@@ -192,7 +190,7 @@ fn scorecard(
 }
 
 impl Finding {
-    fn for_config(kind: &'static str, saving: u64, change: String, evidence: String) -> Self {
+    fn new(kind: &'static str, saving: u64, change: String, evidence: String) -> Self {
         Self {
             kind,
             saving,
@@ -225,7 +223,7 @@ impl Subject<'_> {
             faults.iter().map(|(tool, _, note)| format!("{}{note}", tool.key)).collect();
         let finding = Finding {
             fixed_in: "server",
-            ..Finding::for_config(kind, saving, change.to_owned(), some_of(&notes))
+            ..Finding::new(kind, saving, change.to_owned(), some_of(&notes))
         };
         (!faults.is_empty()).then(|| {
             finding.about(self.name, faults.iter().map(|(tool, ..)| tool.key.clone()).collect())

@@ -1,24 +1,15 @@
-//! The settings that would have cost least, found by pricing the real surfaces over the recorded use.
+//! The settings that would have cost least, and the findings that explain them.
 
-use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::usage::{Served, Usage};
+use super::cost::Pricer;
 use super::{Finding, some_of};
-use crate::catalog::search::terms;
-use crate::config::{Mode, Presentation};
-use crate::measure::Gathered;
-use crate::profiles::Profile;
-use crate::protocol::{Era, Json};
-use crate::surface::{Offer, Surface, View};
-use crate::tax::{Key, Replay, Treatment, Use};
+use crate::config::Mode;
 use crate::text::{counted, grouped, percent};
-use crate::tokens::Tokenizer;
 
-/// Showing the names avoids the worst misses of a search, so `deferred` wins unless it costs this much more.
+/// Showing more avoids the worst misses of a search, so the fuller mode wins unless it costs this much more.
 const WORTH_OF_NAMES: f64 = 1.1;
 const MOST_PINS_TRIED: usize = 20;
 
@@ -36,283 +27,173 @@ pub struct Plan {
     pub saving: u64,
 }
 
-pub(super) struct Planner<'a> {
-    servers: &'a [Gathered],
-    usage: &'a Usage,
-    view: View,
-    /// For asking what a search returns.
-    searched: Surface,
-    lookups: RefCell<HashMap<Key, u64>>,
-}
-
-impl<'a> Planner<'a> {
-    pub(super) fn new(
-        servers: &'a [Gathered],
-        usage: &'a Usage,
-        profile: Option<Profile>,
-        tokenizer: Tokenizer,
-    ) -> Self {
-        let view = View { profile, ..View::new(Presentation::default(), Era::Legacy, tokenizer) };
-        let searched =
-            Surface::new(offers(servers.iter(), &Plan::default()), view.forcing(Mode::Search));
-        Self { servers, usage, view, searched, lookups: RefCell::default() }
+pub(super) fn advise(pricer: &Pricer) -> (Plan, Vec<Finding>) {
+    let (mut plan, mut findings) = (best_settings(pricer), Vec::new());
+    let before = pricer.cost_after(|past| past);
+    let saving_of =
+        |change: &dyn Fn(Plan) -> Plan| before.saturating_sub(pricer.cost_after(change));
+    if plan.filter
+        && let saving @ 1.. = saving_of(&|past| Plan { filter: true, ..past })
+    {
+        findings.push(filter_finding(pricer, saving));
     }
-
-    fn per_turn(&self, plan: &Plan) -> u64 {
-        self.per_turn_of(self.servers.iter(), plan)
+    if plan.mode == Mode::AlwaysOn || !all_had(pricer, plan.mode) {
+        let saving = saving_of(&|past| Plan { mode: plan.mode, ..past });
+        findings.push(mode_finding(pricer, plan.mode, saving));
     }
-
-    fn per_turn_of(&self, servers: impl Iterator<Item = &'a Gathered>, plan: &Plan) -> u64 {
-        let presentation =
-            Presentation { filter: plan.filter, compact: plan.compact, ..self.view.presentation };
-        let is_plain = plan.mode == Mode::AlwaysOn && !plan.filter && !plan.compact;
-        let view = if is_plain {
-            self.view.baseline()
-        } else {
-            View { presentation, ..self.view }.forcing(plan.mode)
-        };
-        Surface::new(offers(servers, plan), view).per_turn()
-    }
-
-    pub(super) fn per_turn_now(&self) -> u64 {
-        self.per_turn(&Plan::default())
-    }
-
-    /// What a search for the words of the tool's name returns.
-    fn lookup(&self, key: Key, name: &str) -> u64 {
-        *self.lookups.borrow_mut().entry(key).or_insert_with(|| {
-            let arguments =
-                Json::object([("query", Json::of(&terms::words(name).join(" ")))]).members();
-            self.searched.query(&arguments).map_or(0, |query| {
-                self.view.tokenizer.count_result(&self.searched.search(&query, None))
-            })
-        })
-    }
-
-    fn cost(&self, plan: &Plan) -> u64 {
-        self.cost_after(&|_| plan.clone())
-    }
-
-    /// Of all conversations, each with its own servers and with `change` made to its own settings.
-    fn cost_after(&self, change: &dyn Fn(Plan) -> Plan) -> u64 {
-        let mut known = HashMap::new();
-        let cost = |(conversation, served): (_, &'a Served)| {
-            let (plan, per_turn) = known.entry(served).or_insert_with(|| {
-                let plan =
-                    change(Plan { mode: served.mode, filter: served.filter, ..Plan::default() });
-                let servers = self.servers.iter().filter(|it| served.servers.contains(&it.name));
-                let per_turn = self.per_turn_of(servers, &plan);
-                (plan, per_turn)
-            });
-            self.cost_of(conversation, plan, *per_turn)
-        };
-        self.usage.conversations.iter().zip(&self.usage.served).map(cost).sum()
-    }
-
-    fn cost_of(&self, conversation: &Replay, plan: &Plan, per_turn: u64) -> u64 {
-        let lookup = |call: &Use| {
-            let (_, target) =
-                self.usage.tools.get(&call.target).filter(|_| plan.mode != Mode::AlwaysOn)?;
-            let is_pinned =
-                plan.pinned.get(&target.server).is_some_and(|pinned| pinned.contains(&target.name));
-            (!is_pinned).then(|| self.lookup(call.target, &target.name))
-        };
-        let treatment = Treatment {
-            surface: &|_| per_turn,
-            lookup: &lookup,
-            searches: true,
-            budget: plan.filter.then_some(self.view.presentation.result_budget),
-        };
-        conversation.cumulative(&treatment)
-    }
-
-    pub(super) fn advise(&self) -> (Plan, Vec<Finding>) {
-        let (mut plan, mut findings) = (Plan::default(), Vec::new());
-        let before = self.cost_after(&|served| served);
-        let saving_of =
-            |change: &dyn Fn(Plan) -> Plan| before.saturating_sub(self.cost_after(change));
-        plan.filter = self.cost(&Plan { filter: true, ..plan.clone() }) < self.cost(&plan);
-        if plan.filter
-            && let saving @ 1.. = saving_of(&|served| Plan { filter: true, ..served })
-        {
-            findings.push(self.filter_finding(saving));
-        }
-        plan.compact = self.cost(&Plan { compact: true, ..plan.clone() }) < self.cost(&plan);
-        plan.mode = self.best_mode(&plan);
-        if plan.mode == Mode::AlwaysOn || !self.all_had(plan.mode) {
-            findings.push(
-                self.mode_finding(
-                    plan.mode,
-                    saving_of(&|served| Plan { mode: plan.mode, ..served }),
-                ),
+    if !pricer.usage.is_assumed {
+        for (server, tools) in never_called(pricer) {
+            let disabled = BTreeMap::from([(server.clone(), tools.clone())]);
+            let saving = saving_of(&|past| Plan { disabled: disabled.clone(), ..past });
+            let turns = pricer.usage.turns_listing(&server);
+            if saving == 0 || turns == 0 {
+                continue;
+            }
+            let change =
+                format!("Disable or defer {} of {server}", counted(tools.len() as u64, "tool"));
+            let evidence = format!(
+                "{} paid for {}, and none called them",
+                counted(turns, "turn"),
+                some_of(&tools)
             );
-        }
-        if !self.usage.is_assumed {
-            let unused = self.never_called();
-            let finding = |(server, tools): (&String, &Vec<String>)| {
-                let turns = Some(self.usage.turns_listing(server)).filter(|turns| *turns > 0)?;
-                let saving = saving_of(&|served| Plan {
-                    disabled: [(server.clone(), tools.clone())].into(),
-                    ..served
-                });
-                let evidence = format!(
-                    "{} paid for {}, and none called them",
-                    counted(turns, "turn"),
-                    some_of(tools)
-                );
-                let change =
-                    format!("Disable or defer {} of {server}", counted(tools.len() as u64, "tool"));
-                (saving > 0).then(|| {
-                    Finding::for_config("never-called", saving, change, evidence)
-                        .about(server, tools.clone())
-                })
-            };
-            findings.extend(unused.iter().filter_map(finding));
+            findings
+                .push(Finding::new("never-called", saving, change, evidence).about(&server, tools));
             // A lean mode keeps them within reach, so they are disabled only where there is none.
-            if plan.mode != Mode::AlwaysOn {
-                findings.extend(self.pin(&mut plan));
-            } else if !self.host_defers() {
-                plan.disabled = unused;
+            if plan.mode == Mode::AlwaysOn && !host_defers(pricer) {
+                plan.disabled.extend(disabled);
             }
         }
-        let after = self.cost(&plan);
-        (Plan { before, after, saving: before.saturating_sub(after), ..plan }, findings)
-    }
-
-    fn all_had(&self, mode: Mode) -> bool {
-        self.usage.served.iter().all(|served| served.mode == mode)
-    }
-
-    fn host_defers(&self) -> bool {
-        self.view.profile.is_some_and(|profile| profile.defers)
-    }
-
-    fn best_mode(&self, plan: &Plan) -> Mode {
-        let [always_on, deferred, search] = [Mode::AlwaysOn, Mode::Deferred, Mode::Search]
-            .map(|mode| self.cost(&Plan { mode, ..plan.clone() }) as f64);
-        match () {
-            () if self.host_defers() || always_on <= search * WORTH_OF_NAMES => Mode::AlwaysOn,
-            () if deferred <= search * WORTH_OF_NAMES => Mode::Deferred,
-            () => Mode::Search,
+        if plan.mode != Mode::AlwaysOn {
+            findings.extend(pin(pricer, &mut plan));
         }
     }
-
-    fn mode_finding(&self, mode: Mode, saving: u64) -> Finding {
-        let (now, lean) = (self.per_turn_now(), self.per_turn(&Plan { mode, ..Plan::default() }));
-        let always_on = if self.all_had(mode) { "Stay always-on" } else { "Go back to always-on" };
-        let (change, evidence) = match mode {
-            Mode::AlwaysOn if self.host_defers() => {
-                (always_on.to_owned(), "this host defers tools itself".to_owned())
-            }
-            Mode::AlwaysOn => (
-                always_on.to_owned(),
-                format!(
-                    "a turn pays {} tokens, too few to repay lookups and their turns",
-                    grouped(now)
-                ),
-            ),
-            _ => (
-                format!("Set mode = \"{}\"", mode.name()),
-                format!(
-                    "a turn would pay {} tokens instead of {} ({}), before lookups",
-                    grouped(lean),
-                    grouped(now),
-                    percent(lean, now)
-                ),
-            ),
-        };
-        Finding::for_config("mode", saving, change, evidence)
-    }
-
-    fn filter_finding(&self, saving: u64) -> Finding {
-        let mut largest = BTreeMap::new();
-        for (_, target, call, _) in self
-            .usage
-            .calls()
-            .filter(|(.., call, _)| call.result > self.view.presentation.result_budget)
-        {
-            largest
-                .entry(&target.name)
-                .and_modify(|most: &mut u64| *most = call.result.max(*most))
-                .or_insert(call.result);
-        }
-        let mut largest = Vec::from_iter(largest);
-        largest.sort_by_key(|(_, tokens)| std::cmp::Reverse(*tokens));
-        let notes: Vec<_> = largest
-            .iter()
-            .map(|(name, tokens)| format!("{name} ({} tokens)", grouped(*tokens)))
-            .collect();
-        let evidence = format!(
-            "results over the budget: {}. The saving holds if a part of each is all that is needed",
-            some_of(&notes)
-        );
-        Finding {
-            tools: largest.into_iter().map(|(name, _)| name.clone()).collect(),
-            ..Finding::for_config("filter", saving, "Set filter = true".to_owned(), evidence)
-        }
-    }
-
-    fn never_called(&self) -> BTreeMap<String, Vec<String>> {
-        let called: BTreeSet<_> = self.usage.calls().map(|(_, target, ..)| target).collect();
-        let was_served = |server| self.usage.served.iter().any(|it| it.servers.contains(server));
-        let all: BTreeSet<_> = self
-            .usage
-            .tools
-            .values()
-            .map(|(_, target)| target)
-            .filter(|target| was_served(&target.server))
-            .collect();
-        let mut unused = BTreeMap::<_, Vec<_>>::new();
-        all.difference(&called).for_each(|target| {
-            unused.entry(target.server.clone()).or_default().push(target.name.clone())
-        });
-        unused
-    }
-
-    /// Pins, one at a time, each tool whose lookups cost more than its definition would.
-    fn pin(&self, plan: &mut Plan) -> Vec<Finding> {
-        let mut used_in = BTreeMap::<_, BTreeSet<usize>>::new();
-        for (conversation, target, ..) in self.usage.calls() {
-            used_in.entry(target).or_default().insert(conversation);
-        }
-        let mut most_used = Vec::from_iter(used_in);
-        most_used.sort_by_key(|(_, conversations)| std::cmp::Reverse(conversations.len()));
-        let (mut findings, mut cost) = (Vec::new(), self.cost(plan));
-        for (target, conversations) in most_used.into_iter().take(MOST_PINS_TRIED) {
-            let mut pinned = plan.clone();
-            pinned.pinned.entry(target.server.clone()).or_default().push(target.name.clone());
-            let new_cost = self.cost(&pinned);
-            if new_cost < cost {
-                let evidence = format!(
-                    "it is used in {} of {}, and listing it costs less than looking it up",
-                    conversations.len(),
-                    counted(self.usage.conversations.len() as u64, "conversation")
-                );
-                findings.push(
-                    Finding::for_config(
-                        "pin",
-                        cost - new_cost,
-                        format!("Pin {}", target.name),
-                        evidence,
-                    )
-                    .about(&target.server, vec![target.name.clone()]),
-                );
-                (*plan, cost) = (pinned, new_cost);
-            }
-        }
-        findings
-    }
+    let after = pricer.cost(&plan);
+    (Plan { before, after, saving: before.saturating_sub(after), ..plan }, findings)
 }
 
-fn offers<'a>(servers: impl Iterator<Item = &'a Gathered>, plan: &Plan) -> Vec<Offer> {
-    let offer = |server: &Gathered| {
-        let [pinned, disabled] = [&plan.pinned, &plan.disabled]
-            .map(|all| all.get(&server.name).map_or(&[][..], Vec::as_slice));
-        (
-            server.name.clone(),
-            Arc::new(server.policy.extended(pinned, disabled)),
-            server.catalog.clone(),
+fn all_had(pricer: &Pricer, mode: Mode) -> bool {
+    pricer.usage.served.iter().all(|past| past.mode == mode)
+}
+
+fn host_defers(pricer: &Pricer) -> bool {
+    pricer.setting.profile.is_some_and(|profile| profile.defers)
+}
+
+/// A query takes a turn, so whether a filter pays depends on the mode.
+fn best_settings(pricer: &Pricer) -> Plan {
+    let cheaper = |plain: Plan, changed: Plan| {
+        std::cmp::min_by_key(
+            (pricer.cost(&plain), plain),
+            (pricer.cost(&changed), changed),
+            |(cost, _)| *cost,
         )
     };
-    Offer::all(servers.map(offer).collect())
+    let compact = pricer.setting.presentation.compact;
+    let [always_on, deferred, search] =
+        [Mode::AlwaysOn, Mode::Deferred, Mode::Search].map(|mode| {
+            let plain = Plan { mode, compact, ..Plan::default() };
+            cheaper(plain.clone(), Plan { filter: true, ..plain })
+        });
+    let is_worth_it = |(cost, _): &(u64, Plan)| *cost as f64 <= search.0 as f64 * WORTH_OF_NAMES;
+    let (_, plan) = if host_defers(pricer) || is_worth_it(&always_on) {
+        always_on
+    } else if is_worth_it(&deferred) {
+        deferred
+    } else {
+        search
+    };
+    let compacted = Plan { compact: true, ..plan.clone() };
+    // It shortens what a lookup returns too, so it is judged on the whole list.
+    let whole_list = |plan: &Plan| pricer.per_turn(&Plan { mode: Mode::AlwaysOn, ..plan.clone() });
+    if whole_list(&compacted) < whole_list(&plan) { compacted } else { plan }
+}
+
+fn mode_finding(pricer: &Pricer, mode: Mode, saving: u64) -> Finding {
+    let (now, lean) =
+        (pricer.per_turn(&Plan::default()), pricer.per_turn(&Plan { mode, ..Plan::default() }));
+    let always_on = if all_had(pricer, mode) { "Stay always-on" } else { "Go back to always-on" };
+    let (change, evidence) = match mode {
+        Mode::AlwaysOn if host_defers(pricer) => {
+            (always_on.to_owned(), "this host defers tools itself".to_owned())
+        }
+        Mode::AlwaysOn => (
+            always_on.to_owned(),
+            format!(
+                "a turn pays {} tokens, too few to repay lookups and their turns",
+                grouped(now)
+            ),
+        ),
+        _ => (
+            format!("Set mode = \"{}\"", mode.name()),
+            format!(
+                "a turn would pay {} tokens instead of {} ({}), before lookups",
+                grouped(lean),
+                grouped(now),
+                percent(lean, now)
+            ),
+        ),
+    };
+    Finding::new("mode", saving, change, evidence)
+}
+
+fn filter_finding(pricer: &Pricer, saving: u64) -> Finding {
+    let (mut largest, budget) =
+        (BTreeMap::<_, u64>::new(), pricer.setting.presentation.result_budget);
+    for (_, target, call, _) in pricer.usage.calls().filter(|(.., call, _)| call.result > budget) {
+        let most = largest.entry(target).or_default();
+        *most = call.result.max(*most);
+    }
+    let mut largest = Vec::from_iter(largest);
+    largest.sort_by_key(|(_, tokens)| std::cmp::Reverse(*tokens));
+    let notes: Vec<_> = largest
+        .iter()
+        .map(|(target, tokens)| format!("{} ({} tokens)", target.name, grouped(*tokens)))
+        .collect();
+    let evidence = format!(
+        "results over the budget: {}. The saving holds if a part of each is all that is needed",
+        some_of(&notes)
+    );
+    Finding {
+        tools: largest.into_iter().map(|(target, _)| target.name.clone()).collect(),
+        ..Finding::new("filter", saving, "Set filter = true".to_owned(), evidence)
+    }
+}
+
+fn never_called(pricer: &Pricer) -> BTreeMap<String, Vec<String>> {
+    let called: BTreeSet<_> = pricer.usage.calls().map(|(_, target, ..)| target).collect();
+    let all: BTreeSet<_> = pricer.usage.tools.values().map(|(_, target)| target).collect();
+    let mut unused = BTreeMap::<_, Vec<_>>::new();
+    for target in all.difference(&called) {
+        unused.entry(target.server.clone()).or_default().push(target.name.clone());
+    }
+    unused
+}
+
+/// Pins, one at a time, each tool whose lookups cost more than its definition would.
+fn pin(pricer: &Pricer, plan: &mut Plan) -> Vec<Finding> {
+    let mut used_in = BTreeMap::<_, BTreeSet<usize>>::new();
+    for (conversation, target, ..) in pricer.usage.calls() {
+        used_in.entry(target).or_default().insert(conversation);
+    }
+    let mut most_used = Vec::from_iter(used_in);
+    most_used.sort_by_key(|(_, conversations)| std::cmp::Reverse(conversations.len()));
+    let (mut findings, mut cost) = (Vec::new(), pricer.cost(plan));
+    for (target, conversations) in most_used.into_iter().take(MOST_PINS_TRIED) {
+        let mut pinned = plan.clone();
+        pinned.pinned.entry(target.server.clone()).or_default().push(target.name.clone());
+        let new_cost = pricer.cost(&pinned);
+        if new_cost < cost {
+            let evidence = format!(
+                "it is used in {} of {}, and listing it costs less than looking it up",
+                conversations.len(),
+                counted(pricer.usage.conversations.len() as u64, "conversation")
+            );
+            findings.push(
+                Finding::new("pin", cost - new_cost, format!("Pin {}", target.name), evidence)
+                    .about(&target.server, vec![target.name.clone()]),
+            );
+            (*plan, cost) = (pinned, new_cost);
+        }
+    }
+    findings
 }

@@ -121,7 +121,7 @@ fn repeats(subject: &Subject) -> Option<Finding> {
     );
     let tools: BTreeSet<_> =
         wasted.iter().flat_map(|(.., tools)| tools.iter().map(|&tool| tool.to_owned())).collect();
-    let finding = Finding::for_config(
+    let finding = Finding::new(
         "repeated-text",
         total * subject.turns,
         "Say shared rules once, in the server's instructions".to_owned(),

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::{Finding, Setting, some_of};
-use crate::catalog::ListKind;
 use crate::config::Mode;
 use crate::measure::Gathered;
 use crate::report::{ConversationReport, Report};
@@ -19,7 +18,7 @@ const SMALLEST_REPEAT: u64 = 500;
 pub(super) struct Usage {
     pub conversations: Vec<Replay>,
     /// Beside each conversation.
-    pub served: Vec<Served>,
+    pub served: Vec<PastSettings>,
     pub is_assumed: bool,
     /// The server's place and the name of each enabled tool.
     pub tools: HashMap<Key, (usize, Target)>,
@@ -28,13 +27,13 @@ pub(super) struct Usage {
 
 /// What a conversation had, which is what a change is measured against.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Served {
+pub(super) struct PastSettings {
     pub mode: Mode,
     pub filter: bool,
     pub servers: BTreeSet<String>,
 }
 
-impl Served {
+impl PastSettings {
     fn of(conversation: &ConversationReport, servers: &[Gathered]) -> Self {
         let mut surfaces: Vec<_> =
             conversation.turns.iter().flat_map(|turn| &turn.surfaces).collect();
@@ -71,9 +70,7 @@ impl Usage {
     ) -> Self {
         let mut all = Vec::new();
         for (place, server) in servers.iter().enumerate() {
-            let items = server.catalog.iter().flat_map(|catalog| catalog.items(ListKind::Tools));
-            let enabled = items.filter(|tool| server.policy.enables(&tool.key));
-            all.extend(enabled.map(|tool| {
+            all.extend(server.enabled_tools().map(|tool| {
                 (place, Target::new(&server.name, CallKind::Tool, &tool.key), &tool.raw)
             }));
         }
@@ -90,7 +87,7 @@ impl Usage {
             .map(|pair| pair[1].results.saturating_sub(pair[0].results));
         let mut usage = Self {
             conversations: own.iter().map(|it| it.replay.clone()).collect(),
-            served: own.iter().map(|it| Served::of(it, servers)).collect(),
+            served: own.iter().map(|it| PastSettings::of(it, servers)).collect(),
             is_assumed: own.is_empty(),
             largest_delivered: added.max(),
             tools,
@@ -112,7 +109,7 @@ impl Usage {
                 });
             }
             usage.conversations.push(Replay(turns));
-            usage.served.push(Served {
+            usage.served.push(PastSettings {
                 mode: if presentation.mode == Mode::Auto {
                     Mode::AlwaysOn
                 } else {
@@ -173,23 +170,20 @@ impl Usage {
                 some_of(&names),
                 grouped(tools.values().sum())
             );
-            Finding::for_config("result-sent-twice", 0, "Filter its large results, which keeps one copy".to_owned(), evidence).about(server, names)
+            Finding::new("result-sent-twice", 0, "Filter its large results, which keeps one copy".to_owned(), evidence).about(server, names)
         });
         let mut repeated = BTreeMap::<&Target, (u64, u64)>::new();
         for ((target, .., result), carried_by) in alike.iter().filter(|(_, calls)| calls.len() > 1)
         {
             let (count, saving) = repeated.entry(target).or_default();
             // The first is needed, and is the one that most turns carried.
-            (*count, *saving) = (
-                *count + carried_by.len() as u64 - 1,
-                *saving
-                    + result
-                        * (carried_by.iter().sum::<u64>() - carried_by.iter().max().unwrap_or(&0)),
-            );
+            let first = carried_by.iter().max().unwrap_or(&0);
+            *count += carried_by.len() as u64 - 1;
+            *saving += result * (carried_by.iter().sum::<u64>() - first);
         }
         let of_repeats = repeated.into_iter().map(|(target, (count, saving))| {
             let evidence = format!("{} had arguments and a result of exactly the size of an earlier one's in the same conversation", counted(count, "call"));
-            let finding = Finding::for_config("result-repeated", saving, format!("Find out why {} is asked again for what the history holds", target.name), evidence);
+            let finding = Finding::new("result-repeated", saving, format!("Find out why {} is asked again for what the history holds", target.name), evidence);
             Finding { suggestion: true, fixed_in: "prompt", ..finding }.about(&target.server, vec![target.name.clone()])
         });
         of_doubled.chain(of_repeats).collect()

@@ -12,8 +12,13 @@ use crate::measure;
 
 /// `config` has the servers as their files gave them, with variables unexpanded.
 pub fn config_text(plan: &Plan, mut config: Value) -> Result<String> {
-    (config["mode"], config["filter"], config["compact"]) =
-        (json!(plan.mode), json!(plan.filter), json!(plan.compact));
+    config["mode"] = json!(plan.mode);
+    config["filter"] = json!(plan.filter);
+    config["compact"] = json!(plan.compact);
+    // The plan was priced with one mode for all.
+    for server in servers_in(&mut config).filter_map(Value::as_object_mut) {
+        server.shift_remove("mode");
+    }
     for (key, by_server) in [("pinned_tools", &plan.pinned), ("disabled_tools", &plan.disabled)] {
         for (server, tools) in by_server {
             let Some(table) = config["servers"].get_mut(server) else { continue };
@@ -47,11 +52,9 @@ pub fn add_servers(
     if file.lists().is_empty() {
         let (mut settings, whole) =
             (file.json.decode::<Value>().unwrap_or_default(), std::path::absolute(path)?);
-        whole
-            .parent()
-            .filter(|own| Some(*own) != folder)
-            .into_iter()
-            .for_each(|own| anchor(&mut settings, own));
+        if let Some(own) = whole.parent().filter(|own| Some(*own) != folder) {
+            anchor(&mut settings, own);
+        }
         for (key, value) in settings.as_object().cloned().unwrap_or_default() {
             match (config[&key].as_object_mut(), value) {
                 (Some(earlier), Value::Object(more)) => earlier.extend(more),
@@ -84,20 +87,23 @@ fn anchor(settings: &mut Value, folder: &Path) {
     for key in ["skills", "trusted_skills"] {
         settings.get_mut(key).and_then(Value::as_array_mut).into_iter().flatten().for_each(anchor);
     }
-    for pointer in ["/ledger", "/results/store"] {
-        settings.pointer_mut(pointer).into_iter().for_each(anchor);
+    for pointer in ["/ledger", "/results/store", "/listener/jwt/ca_file"] {
+        if let Some(path) = settings.pointer_mut(pointer) {
+            anchor(path);
+        }
     }
-    for server in settings
+    for (key, value) in servers_in(settings).filter_map(Value::as_object_mut).flatten() {
+        let has_folder = value.as_str().is_some_and(|it| it.contains(std::path::is_separator));
+        if ["cwd", "ca_file"].contains(&key.as_str()) || (key == "command" && has_folder) {
+            anchor(value);
+        }
+    }
+}
+
+fn servers_in(config: &mut Value) -> impl Iterator<Item = &mut Value> {
+    config
         .get_mut("servers")
         .and_then(Value::as_object_mut)
         .into_iter()
         .flat_map(|all| all.values_mut())
-    {
-        for key in ["command", "cwd", "ca_file"] {
-            let is_path = |value: &&mut Value| {
-                key != "command" || value.as_str().is_some_and(|it| it.contains('/'))
-            };
-            server.get_mut(key).filter(is_path).into_iter().for_each(anchor);
-        }
-    }
 }

@@ -16,7 +16,7 @@ use crate::report::Report;
 use crate::scenario::Scenario;
 use crate::tax::Turn;
 use crate::tokens::Tokenizer;
-use crate::{files, text};
+use crate::{files, ids, text};
 
 /// The keys of a user's config that say how tools are shown. Its servers' commands are not run.
 const SHOWN_BY: [&str; 6] =
@@ -139,7 +139,7 @@ impl Runner {
             "bench/{}/{}{filter}/{}",
             text::clip(&scenario.name, 40),
             variant.name,
-            &text::unguessable()[..6]
+            &ids::unguessable()[..6]
         );
         let flags = ["--tokenizer", self.tokenizer.name()];
         Driver::start(

@@ -1,6 +1,6 @@
 //! The names under which several servers' tools and prompts are served.
 
-use crate::text;
+use crate::{ids, text};
 
 /// What every host and model API accepts: `[A-Za-z0-9_-]{1,64}`.
 const MAX_LENGTH: usize = 64;
@@ -51,7 +51,7 @@ pub fn split(served: &str) -> Option<(&str, &str)> {
 
 fn with_digest(ascii: &str, original: &str, max_length: usize, joiner: char) -> String {
     let stem = &ascii[..ascii.len().min(max_length - DIGEST_LENGTH - 1)];
-    format!("{stem}{joiner}{}", &text::digest(original)[..DIGEST_LENGTH])
+    format!("{stem}{joiner}{}", &ids::digest(original)[..DIGEST_LENGTH])
 }
 
 #[cfg(test)]

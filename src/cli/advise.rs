@@ -1,10 +1,6 @@
 //! `ctxtax advise`.
 
-use crate::advise::{Setting, add_servers};
-use crate::measure::Texts;
-use crate::scenario::REPLAY_COMMAND;
-use crate::skills::Library;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -12,14 +8,16 @@ use clap::Args;
 use serde_json::json;
 
 use super::{Shared, Verdict, found_hosts, output, process, report};
-use crate::advise::{self, Advice};
+use crate::advise::{self, Advice, Plan, Setting};
 use crate::bench::{Pricing, Runner};
 use crate::config::Config;
 use crate::files;
 use crate::host_files::{Environment, HostKind, to_toml};
-use crate::measure::Inputs;
+use crate::measure::{Gathered, Inputs, Texts};
 use crate::report::{Report, Selection};
-use crate::scenario::Scenario;
+use crate::scenario::{REPLAY_COMMAND, Scenario};
+use crate::skills::Library;
+use crate::store::Ledger;
 use crate::tax::Timestamp;
 use crate::text::printable;
 
@@ -91,20 +89,22 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
         (shared.tokenizer.or(inputs.tokenizer).unwrap_or_default(), inputs.profile);
     let texts =
         Texts::new(&Arc::new(Library::load(&inputs.skills)), &inputs.instruction_files, tokenizer)?;
-    let presentation = inputs.presentation;
+    let (presentation, ledger) =
+        (inputs.presentation, shared.ledger.clone().or(inputs.ledger.take()));
     let servers = process::block_on(false, inputs.gather())?;
-    for (name, error) in
-        servers.iter().filter_map(|server| Some((&server.name, server.error.as_ref()?)))
-    {
-        eprintln!("{}", printable(&format!("left out or incomplete: server {name:?}: {error}")));
-    }
+    servers.iter().for_each(Gathered::warn_of_error);
     ensure!(servers.iter().any(|server| server.catalog.is_some()), "no server could be measured");
     let selection = Selection {
         since: arguments.since.unwrap_or_default(),
         tokenizer: Some(tokenizer),
         ..Selection::default()
     };
-    let recorded = || super::ledger::report(shared.ledger.as_deref(), &selection, Report::read);
+    let recorded =
+        || match Ledger::locate(ledger.as_deref())?.is_missing() && shared.ledger.is_none() {
+            // A config may name one that no proxy has made yet.
+            true => Report::empty(&selection),
+            false => super::ledger::report(ledger.as_deref(), &selection, Report::read),
+        };
     let advice = Advice::new(
         &Setting {
             servers: &servers,
@@ -119,34 +119,36 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
     if shared.json { output::json(&advice) } else { output::text(&advice) }?;
 
     if let Some(path) = &arguments.write {
-        let mut config = json!({"servers": {}});
-        let path = &std::path::absolute(path)?;
-        files
-            .iter()
-            .try_for_each(|file| add_servers(file, path.parent(), &mut config, &environment))?;
-        // What replays a scenario's catalogue is temporary.
-        config["servers"]
-            .as_object_mut()
-            .into_iter()
-            .for_each(|all| all.retain(|_, server| server["args"][0] != REPLAY_COMMAND));
-        for server in servers
-            .iter()
-            .filter(|server| config["servers"].get(&server.name).is_none())
-            .collect::<Vec<_>>()
-        {
-            eprintln!(
-                "{}",
-                printable(&format!(
-                    "fill in the command of server {:?}, which came from a saved catalogue",
-                    server.name
-                ))
-            );
-            config["servers"][&server.name] = json!({"command": server.name});
-        }
-        let text = advise::config_text(&advice.plan, config)?;
-        files::write_private(path, text.as_bytes())
-            .with_context(|| format!("cannot write {}", path.display()))?;
-        eprintln!("wrote {}", printable(&path.display().to_string()));
+        write(&std::path::absolute(path)?, &advice.plan, &files, &servers, &environment)?;
     }
     Ok(Verdict::Done)
+}
+
+fn write(
+    path: &Path,
+    plan: &Plan,
+    sources: &[PathBuf],
+    servers: &[Gathered],
+    environment: &Environment,
+) -> Result<()> {
+    let mut config = json!({"servers": {}});
+    for source in sources {
+        advise::add_servers(source, path.parent(), &mut config, environment)?;
+    }
+    for Gathered { name, .. } in servers {
+        let entry = &mut config["servers"][name];
+        // What replays a scenario's catalogue is temporary.
+        if entry.is_null() || entry.pointer("/args/0").is_some_and(|first| first == REPLAY_COMMAND)
+        {
+            *entry = json!({"command": name});
+            let task = format!(
+                "fill in the command of server {name:?}, which came from a saved catalogue"
+            );
+            eprintln!("{}", printable(&task));
+        }
+    }
+    files::write_private(path, advise::config_text(plan, config)?.as_bytes())
+        .with_context(|| format!("cannot write {}", path.display()))?;
+    eprintln!("wrote {}", printable(&path.display().to_string()));
+    Ok(())
 }

@@ -12,11 +12,10 @@ use super::{Shared, Verdict, process};
 use crate::advise::add_servers;
 use crate::config::Config;
 use crate::host_files::{Environment, HostKind};
-use crate::measure::{Inputs, Texts};
+use crate::measure::{Gathered, Inputs, Texts};
 use crate::report::Selection;
 use crate::skills::Library;
 use crate::store::{Ledger, Place};
-use crate::text::printable;
 use crate::tokens::Tokenizer;
 use crate::transport::listener::Listener;
 use crate::web::{Dashboard, Given};
@@ -89,14 +88,7 @@ fn given(files: &[PathBuf], host: Option<HostKind>, tokenizer: Tokenizer) -> Res
     let texts = Texts::new(&skills, &inputs.instruction_files, tokenizer)?;
     let servers =
         if files.is_empty() { Vec::new() } else { process::block_on(false, inputs.gather())? };
-    for (name, error) in
-        servers.iter().filter_map(|server| Some((&server.name, server.error.as_ref()?)))
-    {
-        tracing::warn!(
-            "{}",
-            printable(&format!("left out or incomplete: server {name:?}: {error}"))
-        );
-    }
+    servers.iter().for_each(Gathered::warn_of_error);
     Given { servers, config, presentation, profile, texts, skills, example_skill: None }
         .with_some_skill()
 }

@@ -128,7 +128,9 @@ impl Arguments {
             .iter()
             .chain(&self.config)
             .try_for_each(|path| inputs.add_path(path, environment))?;
-        server.into_iter().for_each(|server| inputs.add_config(Config::single(server), None));
+        if let Some(server) = server {
+            inputs.add_config(Config::single(server), None);
+        }
         Ok(vec![inputs])
     }
 

@@ -184,12 +184,9 @@ pub fn main() -> ExitCode {
         Command::DemoServer { name } => crate::demo::serve(&name).map(|()| Verdict::Done),
     };
     let is_json = shared.log_format == process::LogFormat::Json;
-    outcome
-        .as_ref()
-        .err()
-        .filter(|_| is_json)
-        .into_iter()
-        .for_each(|error| tracing::error!("{error:#}"));
+    if is_json && let Err(error) = &outcome {
+        tracing::error!("{error:#}");
+    }
     drop(logs);
     match outcome {
         Ok(Verdict::Done) => ExitCode::SUCCESS,

@@ -85,9 +85,11 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
     let since = arguments.since.unwrap_or_default();
     let turn_gap = arguments.turn_gap.map(|gap| gap.0);
     let ratio = |model: &str| {
-        let ratios = ledger::open(named.as_deref())
-            .ok()??
-            .ratios(shared.tokenizer.unwrap_or_default().name());
+        let mut ledger = ledger::open(named.as_deref()).ok()??;
+        let tokenizer = Selection { tokenizer: shared.tokenizer, ..Selection::default() }
+            .tokenizer_in(&mut ledger)
+            .ok()?;
+        let ratios = ledger.ratios(&tokenizer);
         ratios.ok()?.into_iter().find(|learned| learned.model == model).map(|learned| learned.ratio)
     };
     let selection = Selection {

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use url::Url;
 
 use super::Mode;
-use crate::text;
+use crate::addresses;
 
 const SHORTEST_TOKEN: usize = 16;
 
@@ -101,11 +101,7 @@ impl Grant {
 impl JwtSettings {
     /// Keys that came over plain HTTP could be anyone's.
     pub fn trusted_url(text: &str) -> Option<Url> {
-        let is_safe = |url: &Url| {
-            url.scheme() == "https"
-                || (url.scheme() == "http" && url.host_str().is_some_and(text::names_loopback))
-        };
-        Url::parse(text).ok().filter(is_safe)
+        Url::parse(text).ok().filter(addresses::is_secure)
     }
 }
 

@@ -44,7 +44,9 @@ impl Record {
             return json!({"items": rows.collect::<Vec<_>>(), "next_cursor": null});
         }
         let mut row = self.row(0, arguments);
-        arguments.get("id").into_iter().for_each(|id| row["id"] = id.clone());
+        if let Some(id) = arguments.get("id") {
+            row["id"] = id.clone();
+        }
         row
     }
 

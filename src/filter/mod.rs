@@ -20,8 +20,8 @@ use crate::sandbox::{Job, Output, Program, Sandbox};
 use crate::store::{HeldResult, HeldStore};
 use crate::surface::Cut;
 use crate::tax::Key;
-use crate::text;
 use crate::tokens::Tokenizer;
+use crate::{ids, text};
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
 const CONSOLE_SHOWN: usize = 500;
@@ -234,7 +234,7 @@ impl Reply {
 
 /// In decimal, 128 bits cost fewer tokens than in hexadecimal, and always the same number.
 fn new_handle() -> String {
-    format!("r_{:039}", text::random_bits())
+    format!("r_{:039}", ids::random_bits())
 }
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {

@@ -64,7 +64,9 @@ impl HostServer {
         let is_set = |key: &String, value: &mut Value| {
             key == "enabled_tools" || (*value != json!([]) && *value != json!({}))
         };
-        table.as_object_mut().into_iter().for_each(|keys| keys.retain(is_set));
+        if let Some(keys) = table.as_object_mut() {
+            keys.retain(is_set);
+        }
         table
     }
 }

@@ -114,7 +114,9 @@ fn opencode(file: &Value, name: &str, server: &mut HostServer) {
         } else if action.is_object() || is_exception {
             server.other_rules.push(format!("the rule for {rule:?}"));
         } else {
-            server.enabled_tools.iter_mut().for_each(|enabled| enabled.push(glob.clone()));
+            if let Some(enabled) = &mut server.enabled_tools {
+                enabled.push(glob.clone());
+            }
             server.confirm_tools.extend((action == "ask").then_some(glob));
         }
     }

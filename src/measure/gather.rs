@@ -10,11 +10,12 @@ use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::catalog::{Catalog, ListKind, Policy, SavedCatalog};
+use crate::catalog::{Catalog, Item, ListKind, Policy, SavedCatalog};
 use crate::config::{Config, Loaded, Presentation, ServerConfig, SkillFolder, Span};
 use crate::host_files::{Environment, HostFile, HostKind, Setup};
 use crate::profiles::Profile;
 use crate::servers::{ClientProfile, Context, Events, Server};
+use crate::surface::Offer;
 use crate::tokens::Tokenizer;
 use crate::{skills, text};
 
@@ -30,6 +31,33 @@ pub struct Gathered {
     pub stderr: Vec<String>,
 }
 
+impl Gathered {
+    pub fn tools(&self) -> &[Item] {
+        self.catalog.as_ref().map_or(&[], |catalog| catalog.items(ListKind::Tools))
+    }
+
+    pub fn enabled_tools(&self) -> impl Iterator<Item = &Item> {
+        self.tools().iter().filter(|tool| self.policy.enables(&tool.key))
+    }
+
+    /// As a proxy would hold them, each under the policy that it is given.
+    pub fn offers<'a>(
+        servers: impl IntoIterator<Item = &'a Self>,
+        policy: impl Fn(&Self) -> Arc<Policy>,
+    ) -> Vec<Offer> {
+        let offer = |server: &Self| (server.name.clone(), policy(server), server.catalog.clone());
+        Offer::all(servers.into_iter().map(offer).collect())
+    }
+
+    /// For a command that goes on without the server.
+    pub fn warn_of_error(&self) {
+        if let Some(error) = &self.error {
+            let warning = format!("left out or incomplete: server {:?}: {error}", self.name);
+            tracing::warn!("{}", crate::text::printable(&warning));
+        }
+    }
+}
+
 enum Input {
     Saved(Gathered),
     Live(Arc<ServerConfig>, Arc<Context>),
@@ -41,6 +69,7 @@ pub struct Inputs {
     inputs: Vec<Input>,
     /// The first that a config file names.
     pub tokenizer: Option<Tokenizer>,
+    pub ledger: Option<String>,
     /// That of the last config file.
     pub presentation: Presentation,
     pub skills: Vec<SkillFolder>,
@@ -101,6 +130,7 @@ impl Inputs {
             ..Context::default()
         });
         self.tokenizer = self.tokenizer.or(config.tokenizer);
+        self.ledger = self.ledger.take().or(config.ledger);
         self.skills.append(&mut config.skills);
         if path.is_some() {
             self.presentation = config.presentation;

@@ -157,12 +157,7 @@ pub struct MeasuredMode {
 }
 
 fn offers(gathered: &[Gathered]) -> Vec<Offer> {
-    Offer::all(
-        gathered
-            .iter()
-            .map(|server| (server.name.clone(), server.policy.clone(), server.catalog.clone()))
-            .collect(),
-    )
+    Gathered::offers(gathered, |server| server.policy.clone())
 }
 
 /// Every enabled definition as a model would get it, under names that are distinct and valid.
@@ -261,8 +256,7 @@ impl Measurement {
 
 impl MeasuredServer {
     fn new(gathered: &Gathered, Options { tokenizer, profile, presentation, .. }: Options) -> Self {
-        let items =
-            gathered.catalog.as_ref().map_or(&[][..], |catalog| catalog.items(ListKind::Tools));
+        let items = gathered.tools();
         let measure = |item: &crate::catalog::Item| {
             let listed = if presentation.compact {
                 crate::catalog::compacted(&item.raw)

@@ -209,7 +209,8 @@ impl MeteredCall {
     #[must_use]
     pub fn outside_context(mut self) -> Self {
         if let Some(work) = &mut self.work {
-            (work.arguments, work.delivery) = (None, Delivery::Withheld);
+            work.arguments = None;
+            work.delivery = Delivery::Withheld;
         }
         self
     }
@@ -225,10 +226,9 @@ impl MeteredCall {
         match outcome {
             Ok(result) => self.book(Some(result.clone()), false),
             Err(error) => {
-                self.work
-                    .iter_mut()
-                    .flat_map(|work| &mut work.traced)
-                    .for_each(|traced| traced.error_code = error.code());
+                if let Some(traced) = self.work.as_mut().and_then(|work| work.traced.as_mut()) {
+                    traced.error_code = error.code();
+                }
                 self.book(Some(as_shown_to_model(error)), true);
             }
         }
@@ -236,12 +236,15 @@ impl MeteredCall {
 
     /// For an attempt that the host will repeat, and that its model never sees.
     pub fn discard(mut self) {
-        self.work.take().iter().for_each(|work| self.queue.backlog().close(&work.call));
+        if let Some(work) = self.work.take() {
+            self.queue.backlog().close(&work.call);
+        }
     }
 
     fn book(&mut self, result: Option<Json>, failed: bool) {
         if let Some(mut work) = self.work.take() {
-            (work.result, work.call.failed) = (result, failed);
+            work.result = result;
+            work.call.failed = failed;
             work.call.ended = Timestamp::now().max(work.call.started);
             self.queue.push(Work::Call(work));
         }

@@ -80,7 +80,9 @@ impl Counter {
     }
 
     fn finish(&mut self) {
-        self.ledger.take().into_iter().for_each(LedgerWriter::finish);
+        if let Some(ledger) = self.ledger.take() {
+            ledger.finish();
+        }
         if let Some(telemetry) = self.telemetry.take() {
             self.publish();
             telemetry.finish();

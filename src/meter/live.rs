@@ -144,7 +144,8 @@ impl Live {
             bucketed_turns: 0,
         });
         open.conversation.add(call);
-        (open.last_ended, open.is_settled) = (open.last_ended.max(call.ended), false);
+        open.last_ended = open.last_ended.max(call.ended);
+        open.is_settled = false;
     }
 
     fn close(&mut self, key: Key) {

@@ -16,10 +16,10 @@ use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
 use prometheus::proto::MetricType;
 
+use crate::ids;
 use crate::metrics::Metrics;
 use crate::metrics::series::{self, Series};
 use crate::tax::{Call, CallKind, Source, Target, Timestamp};
-use crate::text;
 
 /// Those that the MCP conventions advise, in seconds.
 const DURATION_BOUNDS: [f64; 14] =
@@ -180,7 +180,9 @@ impl Telemetry {
             .with_start_time(system_time(call.started))
             .with_attributes(attributes);
         let mut span = span.start_with_context(tracer, &parent);
-        failure.into_iter().for_each(|_| span.set_status(Status::error("")));
+        if failure.is_some() {
+            span.set_status(Status::error(""));
+        }
         span.end_with_timestamp(system_time(call.ended));
     }
 
@@ -203,7 +205,7 @@ fn resource() -> Resource {
     let defaults = [
         ("service.name", "ctxtax".to_owned()),
         ("service.version", env!("CARGO_PKG_VERSION").to_owned()),
-        ("service.instance.id", text::unguessable()),
+        ("service.instance.id", ids::unguessable()),
     ];
     Resource::builder()
         .with_attributes(

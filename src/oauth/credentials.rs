@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use crate::{files, text};
+use crate::{files, ids};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -87,7 +87,7 @@ impl Tokens {
 
 impl CredentialFile {
     pub(super) fn for_server(url: &Url) -> Result<Self> {
-        let name = format!("{}.json", &text::digest(url.as_str())[..32]);
+        let name = format!("{}.json", &ids::digest(url.as_str())[..32]);
         Ok(Self(files::data_dir()?.join("credentials").join(name)))
     }
 

@@ -16,8 +16,8 @@ use url::Url;
 use super::credentials::{Client, CredentialFile, Credentials, Tokens};
 use super::redirect::{Redirect, parameter};
 use crate::config::{Endpoint, Size};
+use crate::ids;
 use crate::protocol::Json;
-use crate::text;
 use crate::transport::http_client;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -97,7 +97,7 @@ pub async fn login(
     let secret =
         settings.client_secret.clone().or(registered_secret).filter(|secret| !secret.is_empty());
     let mut credentials = Credentials::default();
-    credentials.login_id = text::unguessable();
+    credentials.login_id = ids::unguessable();
     credentials.client =
         Client { id: sent("client_id"), secret, secret_in_body: wants_secret_in_body(&metadata) };
     credentials.issuer = metadata.issuer;
@@ -121,11 +121,7 @@ fn wants_secret_in_body(metadata: &AuthorizationMetadata) -> bool {
 
 /// The address came from the server, and is about to be opened or sent a secret.
 fn require_secure(url: &Url) -> Result<()> {
-    let is_local = url.host_str().is_some_and(crate::text::names_loopback);
-    ensure!(
-        url.scheme() == "https" || (url.scheme() == "http" && is_local),
-        "{url} does not use HTTPS, which OAuth requires"
-    );
+    ensure!(crate::addresses::is_secure(url), "{url} does not use HTTPS, which OAuth requires");
     Ok(())
 }
 

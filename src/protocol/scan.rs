@@ -17,12 +17,14 @@ pub(super) fn scan(text: &[u8], mut part: impl FnMut(Range<usize>)) -> Option<us
     let (mut at, mut part_start) = (after_spacing(text, 0), 0);
     loop {
         if open.innermost() == Some(b'}') {
-            let end = (text.get(at) == Some(&b'"')).then(|| string_end(text, at))??;
+            expect(text, at, b'"')?;
+            let end = string_end(text, at)?;
             if open.depth == 1 {
                 part(at..end);
             }
             let colon = after_spacing(text, end);
-            at = (text.get(colon) == Some(&b':')).then(|| after_spacing(text, colon + 1))?;
+            expect(text, colon, b':')?;
+            at = after_spacing(text, colon + 1);
         }
         if open.depth == 1 {
             part_start = at;
@@ -72,7 +74,8 @@ pub(super) fn scan_members(
         Some(key) => member(key, part),
         None => key = Some(part),
     };
-    text.trim_ascii_start().starts_with(b"{").then(|| scan(text, pair))?
+    expect(text, after_spacing(text, 0), b'{')?;
+    scan(text, pair)
 }
 
 /// The closing brackets that are still to come. The usual depths need no allocation.
@@ -87,7 +90,10 @@ impl Brackets {
     fn push(&mut self, closing: u8) {
         match self.depth.checked_sub(self.outer.len()) {
             None => self.outer[self.depth] = closing,
-            Some(index) => drop(self.deeper.splice(index.., [closing])),
+            Some(index) => {
+                self.deeper.truncate(index);
+                self.deeper.push(closing);
+            }
         }
         self.depth += 1;
     }
@@ -96,6 +102,10 @@ impl Brackets {
         let index = self.depth.checked_sub(1)?;
         self.outer.get(index).or_else(|| self.deeper.get(index - self.outer.len())).copied()
     }
+}
+
+fn expect(text: &[u8], at: usize, byte: u8) -> Option<()> {
+    (text.get(at) == Some(&byte)).then_some(())
 }
 
 fn after_spacing(text: &[u8], mut at: usize) -> usize {
@@ -192,6 +202,8 @@ fn escaped_bytes(backslashes: u64, first_is_escaped: &mut bool) -> u64 {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::HashMap;
+
     use proptest::prelude::*;
     use serde::de::IgnoredAny;
     use serde_json::value::RawValue;
@@ -200,6 +212,7 @@ mod tests {
     use crate::fuzz;
 
     const SAMPLES: &[&str] = &[
+        r#"{"a" : {"b":[]}, "c":"d","":-0}"#,
         r#" [0, -1.5e+3 ,"a\"\\\/\b\f\n\r\t\u00e9é",true,false,null,[],{ },{"a":[{"":1,"b" : 2}]}] "#,
         r#"[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[{"a":[{"b":[1]},[{"c":2}]]}]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]"#,
     ];
@@ -212,6 +225,11 @@ mod tests {
             let mut parts = Vec::new();
             let depth = scan(text.as_bytes(), |part| parts.push(&text[part]));
             prop_assert_eq!(depth.is_some(), serde_json::from_str::<IgnoredAny>(&text).is_ok());
+            if let Ok(members) = serde_json::from_str::<HashMap<String, &RawValue>>(&text) {
+                let found = parts.chunks(2).map(|pair| (serde_json::from_str(pair[0]).unwrap(), pair[1]));
+                let expected = members.into_iter().map(|(key, value)| (key, value.get()));
+                prop_assert_eq!(found.collect::<HashMap<String, _>>(), expected.collect());
+            }
             if let Ok(elements) = serde_json::from_str::<Vec<&RawValue>>(&text) {
                 prop_assert_eq!(parts, Vec::from_iter(elements.into_iter().map(RawValue::get)));
             }

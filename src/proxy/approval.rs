@@ -9,7 +9,7 @@ use super::relay::relay;
 use crate::protocol::{Era, Json, Outcome, RpcError, method};
 use crate::servers::bridge;
 use crate::surface::{Answer, Tool};
-use crate::text;
+use crate::{ids, text};
 
 const QUESTION_KEY: &str = "ctxtax/confirm";
 const VALUE_SHOWN: usize = 1000;
@@ -31,7 +31,7 @@ pub(super) async fn relay_approved(exchange: &Exchange, tool: &Tool, params: Jso
     let arguments = params.get("arguments").unwrap_or(Json::EMPTY_OBJECT);
     // An approval holds for these very arguments, so the server must not read others.
     let params = params.with("arguments", &arguments);
-    let call = text::digest(format!("{} {}", tool.served_name, arguments.compact()));
+    let call = ids::digest(format!("{} {}", tool.served_name, arguments.compact()));
     let remember = |approval| {
         let state = exchange.session.replica.new_state();
         exchange

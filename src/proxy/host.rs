@@ -101,7 +101,13 @@ impl Host {
 
     pub(super) fn close(&self) {
         self.gone.cancel();
-        self.legacy.lock().take().iter().for_each(|session| session.closed.cancel());
+        self.close_session();
+    }
+
+    fn close_session(&self) {
+        if let Some(session) = self.legacy.lock().take() {
+            session.closed.cancel();
+        }
     }
 
     /// Ends the requests that would otherwise never end.
@@ -226,10 +232,11 @@ impl Host {
             (method::INITIALIZED, _) | (_, None) => {}
             // A `tools/call` without an id would pass by the tool lists.
             (other, _) if !other.starts_with("notifications/") => {}
-            (method::PROGRESS, Some(session)) => notification
-                .params
-                .into_iter()
-                .for_each(|params| session.questions.handle_progress(params)),
+            (method::PROGRESS, Some(session)) => {
+                if let Some(params) = notification.params {
+                    session.questions.handle_progress(params);
+                }
+            }
             (_, Some(session)) => {
                 session.servers.iter().for_each(|server| server.notify(notification.clone()))
             }
@@ -337,7 +344,7 @@ impl Host {
         match outcome {
             Some(outcome) => {
                 if outcome.is_err() && exchange.method == method::INITIALIZE {
-                    self.legacy.lock().take().iter().for_each(|session| session.closed.cancel());
+                    self.close_session();
                 }
                 cancelled
                     .run_until_cancelled(

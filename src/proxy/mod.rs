@@ -182,7 +182,9 @@ impl Proxy {
         self.stateless.lock().clear();
         self.requests.close();
         self.requests.wait().await;
-        self.recorder.iter().for_each(|recorder| recorder.finish());
+        if let Some(recorder) = &self.recorder {
+            recorder.finish();
+        }
         tokio::join!(self.meter.finish(), self.context.wait_for_exits());
     }
 }

@@ -6,11 +6,11 @@ use futures_util::future::try_join_all;
 
 use super::exchange::Exchange;
 use crate::catalog::ListKind;
+use crate::ids;
 use crate::meter::MeteredCall;
 use crate::protocol::{Era, Json, Outcome, RpcError, code, method};
 use crate::servers::bridge::{self, Question, Rounds, Step};
 use crate::servers::{Call, CallEvent, Failure, ServerRequest};
-use crate::text;
 
 /// The key of the one question in an interim result that the proxy makes.
 const QUESTION_KEY: &str = "request";
@@ -107,7 +107,7 @@ pub(super) async fn relay(exchange: &Exchange, index: usize, params: Option<Json
             }
             CallEvent::Done(Err(failure)) => return Err(server.error(failure)),
             CallEvent::Done(Ok(Ok(result))) if eras == (Era::Legacy, Era::Modern) => match rounds
-                .handle_result(result, text::unguessable)?
+                .handle_result(result, ids::unguessable)?
             {
                 Step::Finished(result) => break Ok(result),
                 Step::Ask(questions) => {

@@ -6,8 +6,8 @@
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 
 use crate::config::Config;
+use crate::ids;
 use crate::protocol::Json;
-use crate::text;
 
 const STATE: &str = "requestState";
 const ANSWERS: &str = "inputResponses";
@@ -30,12 +30,12 @@ pub(super) enum Routing {
 impl Replica {
     pub(super) fn new(config: &Config) -> Self {
         let servers: Vec<_> = config.servers.iter().map(|server| server.fingerprint()).collect();
-        let deployment = format!("ctxtax-{}-", &text::digest(servers.join("\n"))[..8]);
-        Self { own: format!("{deployment}{}-", &text::unguessable()[..8]), deployment }
+        let deployment = format!("ctxtax-{}-", &ids::digest(servers.join("\n"))[..8]);
+        Self { own: format!("{deployment}{}-", &ids::unguessable()[..8]), deployment }
     }
 
     pub(super) fn new_state(&self) -> String {
-        format!("{}{}", self.own, text::unguessable())
+        format!("{}{}", self.own, ids::unguessable())
     }
 
     /// `None` for a request that continues no call of this deployment's.

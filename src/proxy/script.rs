@@ -14,6 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::exchange::Exchange;
 use super::tools::{self, Route};
 use crate::filter::{Reply, spelled_out};
+use crate::ids;
 use crate::meter::MeteredCall;
 use crate::protocol::{Era, Json, Members, Outcome, method};
 use crate::results::{self, Parts};
@@ -69,7 +70,7 @@ pub(super) async fn run_code(exchange: &Exchange, arguments: &Members) -> Outcom
 }
 
 pub(super) async fn run(exchange: &Exchange, source: Source, metered: MeteredCall) -> Outcome {
-    let identity = text::digest(format!("{} {:?}", source.code, source.args));
+    let identity = ids::digest(format!("{} {:?}", source.code, source.args));
     let script = match exchange
         .fields
         .string("requestState")

@@ -21,13 +21,13 @@ pub struct ToolShare {
     pub name: String,
     pub kind: CallKind,
     #[serde(flatten)]
-    pub usage: Usage,
+    pub usage: ToolUsage,
     pub cumulative: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, derive_more::AddAssign)]
 #[serde(default)]
-pub struct Usage {
+pub struct ToolUsage {
     pub calls: u64,
     pub errors: u64,
     /// Counted once, when they were new.
@@ -89,8 +89,8 @@ pub(super) struct Attribution {
     /// How many turns sent each surface.
     surfaces: HashMap<Key, (Arc<SurfaceCost>, u64)>,
     /// The proxy's calls, by the key of their target.
-    called: HashMap<Key, (Usage, Buckets)>,
-    tools: IndexMap<Target, Usage>,
+    called: HashMap<Key, (ToolUsage, Buckets)>,
+    tools: IndexMap<Target, ToolUsage>,
     instructions: IndexMap<String, u64>,
 }
 
@@ -127,7 +127,7 @@ impl Attribution {
             let tokens = scaled(tool.tokens);
             self.tools.entry(target_of(tool)).or_default().definitions += tokens;
             turn.definitions += tokens;
-            turn.skills_in[0] += if tool.kind() == CallKind::Skill { tokens } else { 0 };
+            turn.skills_in.definitions += if tool.kind() == CallKind::Skill { tokens } else { 0 };
         }
         for server in &seen.surface.servers {
             let tokens = scaled(server.instructions);
@@ -139,13 +139,13 @@ impl Attribution {
             self.tools.entry(carried.target.clone()).or_default().carried += arguments + results;
             (turn.arguments, turn.results) = (turn.arguments + arguments, turn.results + results);
             if carried.target.kind == CallKind::Skill {
-                turn.skills_in[2] += arguments;
-                turn.skills_in[3] += results;
+                turn.skills_in.arguments += arguments;
+                turn.skills_in.results += results;
             }
         }
         Turn {
             tax: turn.definitions + turn.instructions + turn.arguments + turn.results,
-            skills: turn.skills_in.iter().sum(),
+            skills: turn.skills_in.total(),
             ..turn
         }
     }
@@ -175,7 +175,7 @@ impl Attribution {
         }
     }
 
-    fn timed(&mut self, call: &Call) -> &mut Usage {
+    fn timed(&mut self, call: &Call) -> &mut ToolUsage {
         let (usage, latency) = self.called.entry(call.target).or_default();
         latency.observe(&LATENCY_BOUNDS, call.ended.0.abs_diff(call.started.0));
         usage
@@ -216,7 +216,7 @@ pub(super) fn shares(totals: &Totals) -> (Vec<ServerShare>, Vec<ToolShare>) {
         (name.clone(), ServerShare { instructions, ..ServerShare::default() })
     };
     let mut servers: BTreeMap<_, _> = totals.instructions.iter().map(with_instructions).collect();
-    let share = |(target, &usage): (&Target, &Usage)| {
+    let share = |(target, &usage): (&Target, &ToolUsage)| {
         let server = servers.entry(target.server.clone()).or_default();
         server.calls += usage.calls;
         server.definitions += usage.definitions;

@@ -11,10 +11,10 @@ use serde::{Deserialize, Serialize};
 
 use super::accounts::{self, Found};
 use super::{Report, Selection, Totals};
+use crate::ids;
 use crate::protocol::Json;
 use crate::store::{History, Ledger, Scope};
 use crate::tax::Timestamp;
-use crate::text;
 
 /// Younger events may still be on their way.
 const SETTLING: Duration = Duration::from_secs(600);
@@ -47,7 +47,7 @@ impl Report {
     /// The totals of the whole ledger, but only its latest conversations.
     pub fn summarise(ledger: &mut Ledger, selection: &Selection) -> Result<Self> {
         let tokenizer = selection.tokenizer_in(ledger)?;
-        let basis = text::digest(format!("{} {:?}", env!("CARGO_PKG_VERSION"), selection.prices));
+        let basis = ids::digest(format!("{} {:?}", env!("CARGO_PKG_VERSION"), selection.prices));
         let stored = ledger
             .checkpoint(&tokenizer)?
             .and_then(|json| serde_json::from_slice::<Checkpoint>(&json).ok());

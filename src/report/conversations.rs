@@ -2,9 +2,9 @@
 
 use super::Selection;
 
+use crate::ids;
 use crate::store::History;
 use crate::tax::{Call, Conversation, Source, Timestamp, Turn};
-use crate::text;
 
 /// The calls of one conversation, in the order that they started. Never empty.
 pub(super) struct Group<'a> {
@@ -31,7 +31,7 @@ pub(super) fn split<'a>(calls: &'a mut [Call], history: &'a History) -> Vec<Grou
         let (calls, later) = rest.split_at(1 + rest[1..].iter().take_while(continues).count());
         let declared = first.conversation.and_then(|key| history.conversations.get(&key)).cloned();
         let id = declared.unwrap_or_else(|| {
-            text::digest(format!("{} {}", first.source.0, first.started.0))[..12].to_owned()
+            ids::digest(format!("{} {}", first.source.0, first.started.0))[..12].to_owned()
         });
         groups.push(Group { id, source, calls, ended });
         rest = later;

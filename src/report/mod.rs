@@ -262,7 +262,7 @@ impl Selection {
             && self.tap.as_ref().is_none_or(is_tapped)
     }
 
-    fn tokenizer_in(&self, ledger: &mut Ledger) -> Result<String> {
+    pub fn tokenizer_in(&self, ledger: &mut Ledger) -> Result<String> {
         let last = match self.tokenizer {
             Some(chosen) => Some(chosen.into()),
             None => ledger.last_tokenizer()?,

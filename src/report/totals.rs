@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 use indexmap::map::serde_seq;
 use serde::{Deserialize, Serialize};
 
-use super::attribution::Usage;
+use super::attribution::ToolUsage;
 use super::{ConversationReport, TokenCounts};
 use crate::catalog::ToolCount;
 use crate::metrics::{Buckets, TURN_TAX_BOUNDS};
@@ -24,7 +24,7 @@ pub struct Totals {
     #[serde(with = "serde_seq")]
     pub groups: IndexMap<Group, Sums>,
     #[serde(with = "serde_seq")]
-    pub tools: IndexMap<Target, Usage>,
+    pub tools: IndexMap<Target, ToolUsage>,
     /// By server: its instructions over all turns, its calls' microseconds, and its tools as last seen.
     pub instructions: IndexMap<String, u64>,
     pub latency: IndexMap<String, Buckets>,

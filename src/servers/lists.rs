@@ -64,7 +64,9 @@ impl Server {
             let (context, state) = (self.setup.context.clone(), self.state.subscribe());
             self.setup.context.tasks.spawn_blocking(move || {
                 let latest = || state.borrow().catalog.as_deref().cloned();
-                context.cache.iter().for_each(|cache| cache.store(&key, latest));
+                if let Some(cache) = &context.cache {
+                    cache.store(&key, latest);
+                }
             });
         }
         changed

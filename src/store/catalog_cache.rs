@@ -11,7 +11,7 @@ use crate::catalog::Catalog;
 use crate::config::{Launch, ServerConfig};
 use crate::host_files::Environment;
 use crate::protocol::Json;
-use crate::{files, text};
+use crate::{files, ids};
 
 /// A file of another version is ignored; the cache fills again by itself.
 const FORMAT_VERSION: u32 = 1;
@@ -91,7 +91,7 @@ impl CatalogCache {
             }
             Launch::Unusable(_) => return None,
         };
-        Some(text::digest(Json::of(&(launch, server.protocol, asker)).as_bytes()))
+        Some(ids::digest(Json::of(&(launch, server.protocol, asker)).as_bytes()))
     }
 
     pub fn load(&self, key: &str) -> Option<Catalog> {

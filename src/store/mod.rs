@@ -1,6 +1,7 @@
 //! What ctxtax keeps: the ledger of counts, held results, and cached catalogues.
 
 mod catalog_cache;
+mod copy;
 mod held;
 mod ledger;
 mod observed;
@@ -13,8 +14,9 @@ mod vitals;
 mod write;
 
 pub use catalog_cache::CatalogCache;
+pub use copy::Overlap;
 pub use held::{HeldResult, HeldStore};
-pub use ledger::{Ledger, Overlap};
+pub use ledger::Ledger;
 pub use observed::Ratio;
 pub use read::{History, Scope};
 pub use spool::Spool;

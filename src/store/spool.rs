@@ -6,7 +6,7 @@ use super::sql::{Access, Place, Result, StoreError};
 use super::{Entry, Ledger, Overlap, Vitals, tables};
 use crate::config::Size;
 use crate::tax::Key;
-use crate::{files, text};
+use crate::{files, ids};
 
 const BYTES_IN_USE: &str = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
 
@@ -19,7 +19,7 @@ pub struct Spool {
 impl Spool {
     /// A file has none: what keeps it from being written would stop its spool too.
     pub fn of(ledger: &Place, limit: Size) -> Option<Self> {
-        let name = format!("{}.sqlite", &text::digest(ledger.to_string())[..16]);
+        let name = format!("{}.sqlite", &ids::digest(ledger.to_string())[..16]);
         let path = files::data_dir().ok()?.join("spool").join(name);
         matches!(ledger, Place::Postgres(_)).then_some(Self { path, limit, open: None })
     }

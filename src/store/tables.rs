@@ -71,6 +71,11 @@ impl Table {
         format!("SELECT {} FROM {}", self.columns, self.name)
     }
 
+    /// In the order of [`Rows`].
+    pub(super) fn select_in_order(&self, condition: &str) -> String {
+        format!("{} WHERE {condition} ORDER BY {}", self.select(), self.columns)
+    }
+
     pub(super) fn insert(&self) -> String {
         let Self { name, columns, on_conflict } = self;
         let places: Vec<_> =

@@ -30,7 +30,9 @@ impl Ledger {
     pub fn append(&mut self, entries: &[Entry], vitals: Option<(Key, &Vitals)>) -> Result<()> {
         let mut batch = Batch::default();
         entries.iter().for_each(|entry| batch.add(entry));
-        vitals.iter().for_each(|(writer, vitals)| vitals.add_to(*writer, &mut batch.rows));
+        if let Some((writer, vitals)) = vitals {
+            vitals.add_to(writer, &mut batch.rows);
+        }
         self.0.transaction(Access::Append, |database| {
             for surface in batch.surfaces.into_values() {
                 if database

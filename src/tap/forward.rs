@@ -132,7 +132,9 @@ async fn forward(upstream: &Upstream, observer: &Arc<Observer>, request: Request
             remove_hop_by_hop(&mut parts.headers);
             // A request that the provider refused is no turn, and is not billed.
             let capture = capture.filter(|_| parts.status.is_success());
-            capture.iter().for_each(|capture| capture.accepted(&parts.headers));
+            if let Some(capture) = &capture {
+                capture.accepted(&parts.headers);
+            }
             Response::from_parts(
                 parts,
                 Capture::copying(capture.as_ref(), Side::Reply, Body::new(body)),

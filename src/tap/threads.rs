@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use super::count::{Counted, Preamble, Role};
 use crate::host_files::HostKind;
+use crate::ids;
 use crate::tax::ConversationKind;
-use crate::text;
 
 /// Beyond this, the one that has been idle longest is forgotten.
 const MAX_THREADS: usize = 500;
@@ -121,7 +121,7 @@ impl Threads {
     }
 
     fn start(&self, origin: Origin, preamble: &Preamble) -> Thread {
-        let unnamed = || text::unguessable()[..12].to_owned();
+        let unnamed = || ids::unguessable()[..12].to_owned();
         let id = origin.conversation.clone().unwrap_or_else(unnamed);
         let is_taken = self.0.iter().any(|thread| thread.name == id);
         let (kind, name) = match &origin.agent {

@@ -80,10 +80,10 @@ pub struct Turn {
     pub tax: u64,
     /// The part of the carried tokens that the mode caused.
     pub discovery: u64,
-    /// The part of the tax that is of skills, and how it divides among those four.
+    /// The part of the tax that is of skills, and where it stands.
     pub skills: u64,
     #[serde(skip)]
-    pub skills_in: [u64; 4],
+    pub skills_in: SkillShares,
     /// What always-on would have paid instead: nothing, if the turn only used meta-tools.
     pub always_on: u64,
     /// How many calls this turn made.
@@ -231,6 +231,20 @@ impl Conversation {
     }
 }
 
+/// The parts of a turn's figures that are of skills.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SkillShares {
+    pub definitions: u64,
+    pub arguments: u64,
+    pub results: u64,
+}
+
+impl SkillShares {
+    pub fn total(self) -> u64 {
+        self.definitions + self.arguments + self.results
+    }
+}
+
 impl Turn {
     /// That of its surfaces, or `mixed`.
     pub fn mode(&self) -> &str {
@@ -244,10 +258,10 @@ impl Turn {
 
     /// Definitions, instructions, arguments and results without skills, and then skills.
     pub fn by_kind(&self) -> [u64; 5] {
-        let [definitions, instructions, arguments, results] = self.skills_in;
+        let SkillShares { definitions, arguments, results } = self.skills_in;
         [
             self.definitions - definitions,
-            self.instructions - instructions,
+            self.instructions,
             self.arguments - arguments,
             self.results - results,
             self.skills,
@@ -265,12 +279,11 @@ impl Turn {
 
     fn new(surfaces: Vec<Arc<SurfaceCost>>, carried: Carried) -> Self {
         let Carried { arguments, results, overhead: discovery, baseline, of_skills } = carried;
-        let skills_in = [
-            surfaces.iter().map(|surface| surface.of_skills()).sum(),
-            0,
-            of_skills[0],
-            of_skills[1],
-        ];
+        let skills_in = SkillShares {
+            definitions: surfaces.iter().map(|surface| surface.of_skills()).sum(),
+            arguments: of_skills[0],
+            results: of_skills[1],
+        };
         let always_on = surfaces.iter().map(|surface| surface.always_on).sum::<u64>() + baseline;
         let definitions = surfaces.iter().map(|surface| surface.definitions).sum();
         let instructions = surfaces.iter().map(|surface| surface.instructions).sum();
@@ -282,7 +295,7 @@ impl Turn {
             results,
             tax,
             discovery,
-            skills: skills_in.iter().sum(),
+            skills: skills_in.total(),
             skills_in,
             always_on,
             calls: 0,

@@ -225,7 +225,7 @@ impl Key {
     }
 
     pub fn random() -> Self {
-        Self::of(&crate::text::unguessable())
+        Self::of(&crate::ids::unguessable())
     }
 }
 

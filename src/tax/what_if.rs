@@ -74,8 +74,8 @@ impl Replay {
             for (found, definition) in
                 new.filter_map(|call| (treatment.lookup)(call).zip(call.definition))
             {
-                (lookups, searches) =
-                    (lookups + LOOKUP_ARGUMENTS + found, searches + u64::from(treatment.searches));
+                lookups += LOOKUP_ARGUMENTS + found;
+                searches += u64::from(treatment.searches);
                 descriptions += if searches > 0 && searches % 2 == 0 {
                     LOOKUP_ARGUMENTS + definition
                 } else {

@@ -100,7 +100,9 @@ impl Child {
 
     fn track_offshoots(&mut self) {
         #[cfg(unix)]
-        self.group.iter().for_each(|group| group.track_offshoots(&mut self.offshoots));
+        if let Some(group) = &self.group {
+            group.track_offshoots(&mut self.offshoots);
+        }
     }
 
     /// Closes its input, waits, sends SIGTERM, waits, and kills whatever is left.

@@ -40,6 +40,8 @@ fn greeting(name: &str, instructions: Option<&str>, request: &Request) -> Json {
         "capabilities": {"tools": {"listChanged": true}},
         "serverInfo": {"name": name, "version": env!("CARGO_PKG_VERSION")},
     });
-    instructions.iter().for_each(|text| result["instructions"] = json!(text));
+    if let Some(text) = instructions {
+        result["instructions"] = json!(text);
+    }
     result.into()
 }

@@ -11,7 +11,7 @@ use super::catalogue::Catalogue;
 use super::export;
 use super::snapshot::Snapshot;
 use crate::advise::Plan;
-use crate::catalog::{ListKind, Policy, ToolCount};
+use crate::catalog::{Policy, ToolCount};
 use crate::config::{Mode, Presentation};
 use crate::measure::Gathered;
 use crate::protocol::Era;
@@ -54,10 +54,6 @@ struct TaskCall {
     call: Use,
 }
 
-fn tools(server: &Gathered) -> impl Iterator<Item = &crate::catalog::Item> {
-    server.catalog.iter().flat_map(|catalog| catalog.items(ListKind::Tools))
-}
-
 /// What the page needs to draw its switches.
 pub(super) fn choices(catalogue: &Catalogue, Snapshot { report, .. }: &Snapshot) -> Value {
     let of_server = |server: &Gathered| {
@@ -69,12 +65,11 @@ pub(super) fn choices(catalogue: &Catalogue, Snapshot { report, .. }: &Snapshot)
                 .map_or(0, |it| it.calls);
             json!({"server": server.name, "name": tool.key, "size": catalogue.tokenizer.count_definition(&tool.raw), "enabled": server.policy.enables(&tool.key), "calls": calls})
         };
-        tools(server).map(of_tool).collect::<Vec<_>>()
+        server.tools().iter().map(of_tool).collect::<Vec<_>>()
     };
     json!({
         "tools": catalogue.servers.iter().flat_map(of_server).collect::<Value>(),
         "most_turns": MOST_TURNS,
-        "is_given": catalogue.is_given,
         "has_own_skills": catalogue.given.example_skill.is_none(),
         "host_defers": catalogue.profile.is_some_and(|profile| profile.defers),
     })
@@ -92,11 +87,9 @@ impl Settings {
 
     /// Starts from always-on with any procedure in the prompt, and adds one setting after another.
     pub(super) fn run(&self, catalogue: &Catalogue, report: &Report) -> Result<Value> {
-        let offer = |server: &Gathered| {
-            let disabled = self.disabled.get(&server.name).map_or(&[][..], Vec::as_slice);
-            (server.name.clone(), Arc::new(Policy::disabling(disabled)), server.catalog.clone())
-        };
-        let offers = Offer::all(catalogue.servers.iter().map(offer).collect());
+        let offers = Gathered::offers(catalogue.servers.iter(), |server| {
+            Arc::new(Policy::disabling(self.disabled.get(&server.name).map_or(&[], Vec::as_slice)))
+        });
         let in_prompt = if self.skill > Stage::Prompt { Stage::Prompt } else { self.skill };
         let plain = Self { names_only: false, filter: false, skill: in_prompt, ..self.clone() };
         let steps = [

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::Options;
 use crate::files::{self, Encoding};
 use crate::host_files::{HostFile, wrapped};
+use crate::ids;
 use crate::tax::Timestamp;
-use crate::text;
 
 const FORMAT_VERSION: u32 = 1;
 const STATE: &str = "state.json";
@@ -48,7 +48,7 @@ fn folder_of(file: &Path) -> Result<PathBuf> {
     let real = file.canonicalize().unwrap_or_else(|_| file.to_owned());
     Ok(files::data_dir()?
         .join("wrapped")
-        .join(&text::digest(real.as_os_str().as_encoded_bytes())[..16]))
+        .join(&ids::digest(real.as_os_str().as_encoded_bytes())[..16]))
 }
 
 /// The name of the entry that runs a generated config. The user may have changed it.
@@ -125,11 +125,11 @@ impl Backup {
     pub(super) fn seal(&mut self, written: &str, options: &Options) {
         let program = std::env::current_exe().unwrap_or_default();
         (self.written, self.options) =
-            (text::digest(written), text::digest(format!("{options:?} {program:?}")));
+            (ids::digest(written), ids::digest(format!("{options:?} {program:?}")));
     }
 
     pub(super) fn is_of(&self, text: &str) -> bool {
-        self.written == text::digest(text)
+        self.written == ids::digest(text)
     }
 
     /// Whether `file` is still wrapped as `new` would wrap it.

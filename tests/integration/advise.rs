@@ -148,16 +148,22 @@ fn a_lean_set_up_is_not_promised_what_it_saves_already() {
     let server =
         Server::new(Offer { tools: idle.chain([tool("echo")]).collect(), ..Offer::legacy(&[]) });
     let home = Home::new();
-    let mut proxy = home.proxy(&server.entry("s"), &["--mode", "deferred"]).greeted();
+    let config = format!("ledger = 'own.sqlite'\n{}pinned_tools = ['echo']", server.entry("s"));
+    let mut proxy = home.proxy(&config, &["--mode", "deferred"]).greeted();
     proxy.host.result("tools/call", json!({"name": "echo", "_meta": {"ctxtax/turn": 20}}));
     proxy.finish();
     let (advice, paid) = (
         home.json(&["advise", "ctxtax.toml"]),
-        home.json(&["report"])["cumulative"].as_f64().unwrap(),
+        home.json(&["report", "--config", "ctxtax.toml"])["cumulative"].as_f64().unwrap(),
     );
     assert!(
-        (advice["plan"]["before"].as_f64().unwrap() / paid - 1.0).abs() < 0.2,
+        (advice["plan"]["before"].as_f64().unwrap() / paid - 1.0).abs() < 0.05,
         "{paid}: {advice}"
     );
-    assert!(!kinds(&advice).iter().any(|kind| kind.starts_with("never-called")), "{advice}");
+    assert!(
+        !kinds(&advice)
+            .iter()
+            .any(|kind| kind.starts_with("never-called") || kind.starts_with("pin")),
+        "{advice}"
+    );
 }

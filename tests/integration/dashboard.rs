@@ -101,6 +101,7 @@ fn pruning_keeps_every_total_and_counter() {
     large_ledger(&home);
     assert_eq!(home.json(&["ledger", "copy", "large"])["events"], 24_001);
     assert_eq!(home.json(&["ledger", "copy", "large"])["events"], 0);
+    assert_eq!(Home::new().json(&["ledger", "copy", &home.ledger()])["events"], 24_001);
     let exposed = || {
         let dashboard = home.start(&["dashboard", "--listen", "0"]);
         counters(&dashboard.origin())

@@ -23,7 +23,7 @@ use crate::protocol::{self, Era, Json, Message, Revision, RpcError, code, header
 use crate::tax::Key;
 use crate::transport::Outbox;
 use crate::transport::listener::{Drain, Listener};
-use crate::{metrics, text};
+use crate::{ids, metrics, text};
 use reply::refuse;
 
 /// Kinds of stateless host whose accounts are kept at hand. One that is dropped is made again.
@@ -158,7 +158,7 @@ impl Endpoint {
             (Host::connected(&self.proxy, Entry { mode: self.mode, principal }), Outbox::new());
         host.handle(Ok(Message::Request(request)), &out).await;
         drop(out);
-        let id = text::unguessable();
+        let id = ids::unguessable();
         self.hosts.insert(id.clone(), host.clone());
         let mut response = reply::respond(outgoing, Era::Legacy, ()).await;
         if let Some(id) = host.legacy_session().and_then(|_| HeaderValue::try_from(id).ok()) {
@@ -315,7 +315,9 @@ async fn handle_get(
 ) -> Response {
     with_session(&endpoint, parts, |host| {
         let ((out, outgoing), session) = (Outbox::new(), host.legacy_session());
-        session.iter().for_each(|session| session.audience.open_general(out.clone()));
+        if let Some(session) = &session {
+            session.audience.open_general(out);
+        }
         reply::stream(None, outgoing, session.map(|session| session.activity()))
     })
 }

@@ -7,7 +7,6 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::sync::mpsc::error::TrySendError;
 use tokio::time::timeout;
-use tokio_util::sync::CancellationToken;
 
 use super::{Connection, MAX_OPEN_SERVER_REQUESTS, TOKEN_PREFIX};
 use crate::catalog::ListKind;
@@ -157,7 +156,9 @@ impl Connection {
     async fn receive_cancellation(&self, id: Option<Json>) {
         match (id.as_ref().and_then(Id::new), self.revision().era()) {
             (Some(id), Era::Legacy) => {
-                self.server_requests.lock().remove(&id).iter().for_each(CancellationToken::cancel)
+                if let Some(request) = self.server_requests.lock().remove(&id) {
+                    request.cancel();
+                }
             }
             (Some(id), Era::Modern) => {
                 self.resolve(

@@ -85,7 +85,7 @@ impl Address {
         }
         let is_local = config.get_hostaddrs().iter().all(std::net::IpAddr::is_loopback)
             && config.get_hosts().iter().all(|host| match host {
-                Host::Tcp(name) => crate::text::names_loopback(name),
+                Host::Tcp(name) => crate::addresses::names_loopback(name),
                 #[cfg(unix)]
                 Host::Unix(_) => true,
             });

@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
+use futures_util::{FutureExt, StreamExt};
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinHandle;
 use tokio_postgres::error::SqlState;
@@ -22,7 +22,7 @@ const CONNECT_PATIENCE: Duration = Duration::from_secs(3);
 /// For a statement of a proxy's, which has a spool or a caller to turn to, and for any other.
 const APPEND_PATIENCE: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(600);
-/// Statements sent before their answers are awaited.
+/// Statements sent before their answers are awaited, and rows taken at once.
 const PIPELINE: usize = 500;
 /// Three names must fit one index entry, of 2,704 bytes at most.
 const LONGEST_TEXT: usize = 800;
@@ -173,10 +173,12 @@ impl Engine for Postgres {
         visit: &mut dyn FnMut(&mut Row),
     ) -> Result<()> {
         let statement = self.prepared(sql)?;
-        self.wait(async {
-            let (mut rows, mut row) =
-                (pin!(self.client.query_raw(&statement, parameters).await?), Row::default());
-            while let Some(found) = rows.try_next().await? {
+        let rows = self.wait(self.client.query_raw(&statement, parameters))?;
+        let (mut batches, mut row) = (pin!(rows.ready_chunks(PIPELINE)), Row::default());
+        // `visit` may use another database, so it must not run inside the runtime.
+        while let Some(batch) = self.wait(batches.next().map(Ok))? {
+            for found in batch {
+                let found = found?;
                 row.0.clear();
                 for (index, column) in found.columns().iter().enumerate() {
                     row.0.push(match *column.type_() {
@@ -189,8 +191,8 @@ impl Engine for Postgres {
                 }
                 visit(&mut row);
             }
-            Ok(())
-        })
+        }
+        Ok(())
     }
 
     fn is_current(&self) -> bool {

@@ -15,8 +15,9 @@ use url::Url;
 use super::issuer::{Issuer, METADATA_PATH};
 use super::rate::Rates;
 use super::{HEALTH_PATH, READY_PATH};
+use crate::addresses::names_loopback;
 use crate::config::{ListenerSettings, Permission, Principal};
-use crate::text::{self, names_loopback};
+use crate::ids;
 
 pub(super) struct Guard {
     settings: ListenerSettings,
@@ -71,7 +72,7 @@ impl Guard {
         let named = settings.callers.iter().map(|(token, caller)| (token, Some(caller.clone())));
         let all = settings.token.iter().map(|token| (token, None)).chain(named);
         Ok(Self {
-            tokens: all.map(|(token, caller)| (text::digest(token.trim()), caller)).collect(),
+            tokens: all.map(|(token, caller)| (ids::digest(token.trim()), caller)).collect(),
             issuer: settings
                 .jwt
                 .clone()
@@ -117,7 +118,7 @@ impl Guard {
             return Ok(None);
         }
         let token = self.offered_token(headers).ok_or(Refusal::NoToken)?;
-        match (self.tokens.get(&text::digest(&token)), &self.issuer) {
+        match (self.tokens.get(&ids::digest(&token)), &self.issuer) {
             (Some(known), _) => Ok(known.clone()),
             (None, Some(issuer)) => {
                 issuer.identify(&token).await.map(|principal| Some(Arc::new(principal)))

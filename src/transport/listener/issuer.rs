@@ -105,7 +105,8 @@ impl Issuer {
             validation.set_issuer(&[&settings.issuer]);
             validation.set_audience(&[settings.audience.as_ref().unwrap_or(&settings.resource)]);
             validation.set_required_spec_claims(&["exp", "iss", "aud", "sub"]);
-            (validation.leeway, validation.validate_nbf) = (CLOCK_SKEW_SECONDS, true);
+            validation.leeway = CLOCK_SKEW_SECONDS;
+            validation.validate_nbf = true;
             failure = match jsonwebtoken::decode(token, key, &validation)
                 .map_err(|error| error.into_kind())
             {

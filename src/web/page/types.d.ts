@@ -42,7 +42,7 @@ export interface Advice {
 
 export interface Choice { server: string; name: string; size: number; enabled: boolean; calls: number }
 
-export interface Choices { tools: Choice[]; most_turns: number; is_given: boolean; has_own_skills: boolean; host_defers: boolean }
+export interface Choices { tools: Choice[]; most_turns: number; has_own_skills: boolean; host_defers: boolean }
 
 export interface Step { name: string; tools: ToolCount; first_turn: number; cumulative: number; per_turn: number[] }
 

@@ -130,6 +130,13 @@ impl Home {
         std::fs::read(self.path(file)).unwrap()
     }
 
+    /// Its ledger, as another home would name it.
+    pub fn ledger(&self) -> String {
+        self.1
+            .clone()
+            .unwrap_or_else(|| self.path(".local/share/ctxtax/ledger.sqlite").display().to_string())
+    }
+
     pub fn has_postgres(&self) -> bool {
         self.1.is_some()
     }
