@@ -192,10 +192,12 @@ impl Json {
     /// Removes members. The values of the others keep their bytes and their order.
     #[must_use]
     pub fn without(&self, keys: &[&str]) -> Self {
-        let members = self.members();
-        if !members.iter().any(|(key, _)| keys.contains(&key)) {
+        let mut has_any = false;
+        scan_members(&self.0, |name, _| has_any |= keys.contains(&&*string_value(&self.0[name])));
+        if !has_any {
             return self.clone();
         }
+        let members = self.members();
         let kept = members.iter().filter(|(key, _)| !keys.contains(key));
         Self::object(kept.map(|(key, value)| (key, value.clone())))
     }

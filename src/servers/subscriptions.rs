@@ -100,9 +100,11 @@ impl Server {
     /// Modern requests each have a level and a legacy connection has one. So once any request
     /// wants logs, the server sends all, and they are filtered per request.
     pub(super) async fn hear_all_logs(&self, params: Option<&Json>) {
-        let wants_logs =
-            params.is_some_and(|params| params.at(&[meta::KEY, meta::LOG_LEVEL]).is_some());
-        if wants_logs && self.log_level.lock().is_none() && self.offers("logging") {
+        let wants_logs = |params: &Json| params.at(&[meta::KEY, meta::LOG_LEVEL]).is_some();
+        if self.log_level.lock().is_none()
+            && self.offers("logging")
+            && params.is_some_and(wants_logs)
+        {
             self.set_log_level(&json!({"level": "debug"}).into()).await.ok();
         }
     }

@@ -188,10 +188,14 @@ impl Guard {
         }
         let authority =
             headers.get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
-        host_of(&format!("http://{authority}")).is_some_and(|host| {
-            names_loopback(&host)
-                || allowed.iter().any(|name| name.eq_ignore_ascii_case(&host) || name == authority)
-        })
+        let is_allowed = |host: &str| {
+            names_loopback(host)
+                || allowed.iter().any(|name| name.eq_ignore_ascii_case(host) || name == authority)
+        };
+        // The usual spelling is spared the cost of parsing a URL.
+        let plain = authority.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
+        plain.is_some_and(|(host, _)| is_allowed(host))
+            || host_of(&format!("http://{authority}")).is_some_and(|host| is_allowed(&host))
     }
 
     fn offered_token(&self, headers: &HeaderMap) -> Option<String> {

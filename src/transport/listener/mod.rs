@@ -10,11 +10,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use axum::response::Response;
 use axum::routing::get;
 use axum::{Router, middleware};
-use futures_util::FutureExt;
+use futures_util::{FutureExt, TryFutureExt};
 use http::{HeaderValue, StatusCode, header};
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::AsyncWriteExt;
@@ -59,6 +59,7 @@ struct Connections {
     places: Arc<Semaphore>,
     http: hyper::server::conn::http1::Builder,
     open: TaskTracker,
+    announced: CancellationToken,
     closed: CancellationToken,
 }
 
@@ -120,34 +121,27 @@ impl Listener {
         Drain { announced, closed }: Drain,
     ) {
         self.guard.requests_per_minute = limits.requests_per_minute;
-        let is_draining = move || announced.is_cancelled();
-        let readiness = {
-            let is_draining = is_draining.clone();
-            async move || {
-                if is_draining() {
-                    (StatusCode::SERVICE_UNAVAILABLE, "draining\n")
-                } else {
-                    (StatusCode::OK, "ok\n")
-                }
-            }
+        let draining = announced.clone();
+        let readiness = async move || match draining.is_cancelled() {
+            true => (StatusCode::SERVICE_UNAVAILABLE, "draining\n"),
+            false => (StatusCode::OK, "ok\n"),
         };
-        let closing = move |mut response: Response| {
-            response.headers_mut().extend(
-                is_draining().then_some((header::CONNECTION, HeaderValue::from_static("close"))),
-            );
-            std::future::ready(response)
-        };
-        let routes =
-            routes.route(HEALTH_PATH, get(async || "ok\n")).route(READY_PATH, get(readiness));
         let routes = routes
-            .layer(middleware::from_fn_with_state(Arc::new(self.guard), guard::admit))
-            .layer(middleware::map_response(closing));
+            .route(HEALTH_PATH, get(async || "ok\n"))
+            .route(READY_PATH, get(readiness))
+            .layer(middleware::from_fn_with_state(Arc::new(self.guard), guard::admit));
         let mut http = hyper::server::conn::http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(limits.connection_idle.0);
         http.preserve_header_case(self.is_pass_through).auto_date_header(!self.is_pass_through);
         let places = Arc::new(Semaphore::new(limits.max_connections.get() as usize));
-        let connections =
-            Connections { routes, places, http, open: TaskTracker::new(), closed: closed.clone() };
+        let connections = Connections {
+            routes,
+            places,
+            http,
+            open: TaskTracker::new(),
+            announced,
+            closed: closed.clone(),
+        };
 
         while let Some(accepted) = closed.run_until_cancelled(self.socket.accept()).await {
             match accepted {
@@ -173,9 +167,20 @@ impl Connections {
             return;
         };
         stream.set_nodelay(true).ok();
-        let connection = self
-            .http
-            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(self.routes.clone()));
+        let (routes, announced) =
+            (TowerToHyperService::new(self.routes.clone()), self.announced.child_token());
+        let service = service_fn(move |request| {
+            let announced = announced.clone();
+            routes.call(request).map_ok(move |mut response| {
+                if announced.is_cancelled() {
+                    response
+                        .headers_mut()
+                        .insert(header::CONNECTION, HeaderValue::from_static("close"));
+                }
+                response
+            })
+        });
+        let connection = self.http.serve_connection(TokioIo::new(stream), service);
         let closing = self.closed.clone().cancelled_owned().then(|()| sleep(LAST_REQUESTS));
         self.open.spawn(async move {
             let (mut connection, _place) = (pin!(connection), place);
