@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::metrics::{Metrics, TAX_KINDS};
 use crate::tax::{
-    Call, Conversation, Event, Key, Served, Source, SurfaceCost, Target, Timeline, Timestamp,
+    Call, Conversation, Event, Key, Served, Source, SurfaceCost, Target, Timeline, Timestamp, Turn,
 };
 
 /// Beyond this, the longest-idle half is closed. The ledger has no such limit.
@@ -20,6 +20,7 @@ pub(super) struct Live {
     open: HashMap<Key, Open>,
     ended_sources: HashSet<Key>,
     ended_since_sweep: usize,
+    next_shrinking: Timestamp,
 }
 
 struct Open {
@@ -30,6 +31,7 @@ struct Open {
     last_ended: Timestamp,
     /// Nothing has happened since its figures were published in full.
     is_settled: bool,
+    is_shrunk: bool,
     published_tax: [u64; 5],
     published_turns: usize,
     bucketed_turns: usize,
@@ -43,6 +45,7 @@ impl Live {
             open: HashMap::new(),
             ended_sources: HashSet::new(),
             ended_since_sweep: 0,
+            next_shrinking: Timestamp::default(),
         }
     }
 
@@ -53,6 +56,7 @@ impl Live {
             Event::Call { source, target, call, .. } => {
                 self.count_call(target, call);
                 self.place_call(source, call);
+                self.shrink_idle(call.ended, source.conversation_idle);
             }
         }
     }
@@ -139,6 +143,7 @@ impl Live {
             turn_gap: source.turn_gap,
             last_ended: call.ended,
             is_settled: false,
+            is_shrunk: false,
             published_tax: [0; 5],
             published_turns: 0,
             bucketed_turns: 0,
@@ -146,6 +151,23 @@ impl Live {
         open.conversation.add(call);
         open.last_ended = open.last_ended.max(call.ended);
         open.is_settled = false;
+        open.is_shrunk = false;
+    }
+
+    /// A declared conversation never ends, and few are taken up again.
+    fn shrink_idle(&mut self, now: Timestamp, idle: Duration) {
+        if now < self.next_shrinking {
+            return;
+        }
+        self.next_shrinking = now.plus(idle / 4);
+        for open in self
+            .open
+            .values_mut()
+            .filter(|open| !open.is_shrunk && open.last_ended.plus(idle) < now)
+        {
+            open.publish(&self.timeline, &self.metrics, None, true);
+            open.shrink(&self.timeline);
+        }
     }
 
     fn close(&mut self, key: Key) {
@@ -172,7 +194,21 @@ impl Live {
     }
 }
 
+fn tax_by_kind(turns: &[Turn]) -> [u64; 5] {
+    std::array::from_fn(|kind| turns.iter().map(|turn| turn.by_kind()[kind]).sum())
+}
+
 impl Open {
+    /// Only growth is published, so what is left can stand for all that has been.
+    fn shrink(&mut self, timeline: &Timeline) {
+        self.conversation.forget_turns();
+        let turns = self.conversation.turns(timeline);
+        self.published_tax = tax_by_kind(&turns);
+        self.published_turns = turns.len();
+        self.bucketed_turns = turns.len();
+        self.is_shrunk = true;
+    }
+
     fn publish(
         &mut self,
         timeline: &Timeline,
@@ -185,14 +221,14 @@ impl Open {
             Some(time) => self.conversation.without_bursts_after(time).turns(timeline),
             None => self.conversation.turns(timeline),
         };
-        for (index, (kind, published)) in TAX_KINDS.iter().zip(&mut self.published_tax).enumerate()
+        for ((kind, published), total) in
+            TAX_KINDS.iter().zip(&mut self.published_tax).zip(tax_by_kind(&turns))
         {
-            let total: u64 = turns.iter().map(|turn| turn.by_kind()[index]).sum();
             let more = total.saturating_sub(*published);
             metrics.tax_tokens.with_label_values(&[kind]).inc_by(more);
-            self.team
-                .iter()
-                .for_each(|team| metrics.team_tax_tokens.with_label_values(&[team]).inc_by(more));
+            if let Some(team) = &self.team {
+                metrics.team_tax_tokens.with_label_values(&[team]).inc_by(more);
+            }
             *published = total.max(*published);
         }
         metrics.turns.inc_by(turns.len().saturating_sub(self.published_turns) as u64);

@@ -168,6 +168,19 @@ impl Conversation {
         earlier
     }
 
+    /// Keeps only what later turns will pay for. The figures of the turns so far are then meaningless.
+    pub fn forget_turns(&mut self) {
+        let mut steps = self.steps();
+        let Some((index, mut last)) = steps.pop_last() else { return };
+        steps.values().for_each(|earlier| last.carried += earlier.carried);
+        match self.turn_source() {
+            TurnSource::Declared => {
+                (self.declared, self.bursts) = ([(index as u32 + 1, last)].into(), Vec::new())
+            }
+            _ => self.bursts = vec![last],
+        }
+    }
+
     pub fn sources(&self) -> &[Key] {
         &self.sources
     }

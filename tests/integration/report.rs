@@ -195,3 +195,25 @@ fn a_scrape_during_a_long_call_does_not_count_turns_that_it_will_join() {
     proxy.host.response(&id);
     assert!(proxy.metrics().contains("ctxtax_turns_total 2\n"));
 }
+
+#[test]
+fn a_conversation_that_is_taken_up_after_a_long_rest_adds_up_in_the_metrics() {
+    let (home, server) = (Home::new(), Server::legacy(&["echo"]));
+    let config = format!("turns.conversation_idle = '20ms'\n{}", server.entry("s"));
+    let mut proxy = home.proxy(&config, &["--metrics", "0"]).greeted();
+    for turn in [1, 2, 5, 5, 3, 9] {
+        for name in ["one", "other"] {
+            echo(&proxy, json!({"ctxtax/conversation": name, "ctxtax/turn": turn}));
+            std::thread::sleep(std::time::Duration::from_millis(30));
+        }
+    }
+    let metrics = proxy.metrics();
+    proxy.finish();
+    let report = home.json(&["report"]);
+    for (series, field) in [("turns_total", "turns"), ("turn_tax_tokens_sum", "cumulative")] {
+        assert!(
+            metrics.contains(&format!("ctxtax_{series} {}\n", report[field])),
+            "{report}\n{metrics}"
+        );
+    }
+}
