@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+#[cfg_attr(not(unix), expect(unused_variables))]
 pub(super) fn confine(memory: usize) -> Result<()> {
     #[cfg(unix)]
     limit_resources(memory)?;
