@@ -38,6 +38,8 @@ pub struct Advice {
     /// Savings are over those turns, each by itself, and so do not add up.
     pub findings: Vec<Finding>,
     pub plan: Plan,
+    /// The config has the plan's settings already.
+    pub is_applied: bool,
     pub scorecard: [Score; 3],
 }
 
@@ -120,11 +122,14 @@ impl Advice {
             findings.extend(size::findings(&subject).chain(design::findings(&subject)));
         }
         findings.retain(|finding| match finding.kind {
-            "filter" => !presentation.filter,
+            "filter" | "result-sent-twice" => !presentation.filter,
+            "never-called" => presentation.mode == Mode::AlwaysOn,
             "unreferenced-defs" => !presentation.compact,
             "mode" => plan.mode == Mode::AlwaysOn || plan.mode != presentation.mode,
             _ => true,
         });
+        let Presentation { mode, filter, compact, .. } = presentation;
+        let configured = Plan { mode, filter, compact, ..Plan::default() };
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.saving));
         Self {
             tokenizer,
@@ -132,13 +137,16 @@ impl Advice {
             conversations: usage.conversations.len() as u64,
             turns: usage.turns(),
             scorecard: scorecard(
-                pricer.per_turn(&Plan::default()) + texts.per_turn(),
+                pricer.per_turn(&configured) + texts.per_turn(),
                 presentation,
                 &usage,
                 &findings,
                 knows_definitions,
             ),
             findings,
+            is_applied: (plan.mode, plan.filter, plan.compact) == (mode, filter, compact)
+                && plan.pinned.is_empty()
+                && plan.disabled.is_empty(),
             plan,
         }
     }
@@ -162,7 +170,8 @@ fn scorecard(
             question: "Is the surface lean?",
             passed: Some(per_turn <= limits.auto_budget),
             detail: format!(
-                "always-on, every turn pays {} tokens; lean is up to {}",
+                "{}, every turn pays {} tokens; lean is up to {}",
+                limits.mode.name(),
                 grouped(per_turn),
                 grouped(limits.auto_budget)
             ),

@@ -67,7 +67,17 @@ pub(super) fn advise(pricer: &Pricer) -> (Plan, Vec<Finding>) {
             findings.extend(pin(pricer, &mut plan));
         }
     }
-    let after = pricer.cost(&plan);
+    let mut after = pricer.cost(&plan);
+    // The preference for a fuller mode is no reason to leave a cheaper one that is in use.
+    if let Some(past) = pricer.usage.served.last().filter(|_| after > before) {
+        let kept =
+            Plan { mode: past.mode, filter: past.filter, compact: plan.compact, ..Plan::default() };
+        let cost = pricer.cost(&kept);
+        if cost < after {
+            findings.retain(|finding| !["mode", "pin", "filter"].contains(&finding.kind));
+            (plan, after) = (kept, cost);
+        }
+    }
     (Plan { before, after, saving: before.saturating_sub(after), ..plan }, findings)
 }
 

@@ -40,7 +40,7 @@ impl Display for Advice {
             |all: &std::collections::BTreeMap<_, Vec<_>>| all.values().map(Vec::len).sum::<usize>();
         writeln!(
             out,
-            "\nTogether (mode = \"{}\", filter = {}, compact = {}, {} pinned, {} disabled): {} tokens instead of {}, a saving of {}.",
+            "\nTogether (mode = \"{}\", filter = {}, compact = {}, {} more pinned, {} more disabled): {} tokens instead of {}, a saving of {}.",
             plan.mode.name(),
             plan.filter,
             plan.compact,
@@ -50,7 +50,11 @@ impl Display for Advice {
             grouped(plan.before),
             percent(plan.saving, plan.before)
         )?;
-        writeln!(out, "--write saves those settings as ctxtax.toml.\n")?;
+        writeln!(
+            out,
+            "{}",
+            if self.is_applied { "The config has those settings already.\n" } else { "" }
+        )?;
         for score in &self.scorecard {
             let answer =
                 score.passed.map_or("Unknown", |has_passed| if has_passed { "Yes" } else { "No" });

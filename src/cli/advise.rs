@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Shared, Verdict, found_hosts, output, process, report};
 use crate::advise::{self, Advice, Plan, Setting};
@@ -85,6 +85,9 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
         }
         named => named.iter().try_for_each(|path| inputs.add_path(path, &environment))?,
     }
+    let (proxies, their_files): (Vec<_>, Vec<_>) =
+        inputs.look_behind_proxies(&environment)?.into_iter().unzip();
+    files.extend(their_files);
     let (tokenizer, profile) =
         (shared.tokenizer.or(inputs.tokenizer).unwrap_or_default(), inputs.profile);
     let texts =
@@ -119,22 +122,21 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
     if shared.json { output::json(&advice) } else { output::text(&advice) }?;
 
     if let Some(path) = &arguments.write {
-        write(&std::path::absolute(path)?, &advice.plan, &files, &servers, &environment)?;
+        let (path, mut config) = (std::path::absolute(path)?, json!({"servers": {}}));
+        for file in &files {
+            advise::add_servers(file, path.parent(), &mut config, &environment)?;
+        }
+        if let Some(all) = config["servers"].as_object_mut() {
+            all.retain(|name, _| !proxies.contains(name));
+        }
+        write(&path, &advice.plan, config, &servers)?;
+    } else if !shared.json && !advice.is_applied {
+        eprintln!("\n--write saves the settings as ctxtax.toml.");
     }
     Ok(Verdict::Done)
 }
 
-fn write(
-    path: &Path,
-    plan: &Plan,
-    sources: &[PathBuf],
-    servers: &[Gathered],
-    environment: &Environment,
-) -> Result<()> {
-    let mut config = json!({"servers": {}});
-    for source in sources {
-        advise::add_servers(source, path.parent(), &mut config, environment)?;
-    }
+fn write(path: &Path, plan: &Plan, mut config: Value, servers: &[Gathered]) -> Result<()> {
     for Gathered { name, .. } in servers {
         let entry = &mut config["servers"][name];
         // What replays a scenario's catalogue is temporary.
@@ -149,6 +151,14 @@ fn write(
     }
     files::write_private(path, advise::config_text(plan, config)?.as_bytes())
         .with_context(|| format!("cannot write {}", path.display()))?;
-    eprintln!("wrote {}", printable(&path.display().to_string()));
+    let entry = json!({"command": "ctxtax", "args": ["proxy", "--config", path]});
+    eprintln!(
+        "\nwrote {}, with any credentials that the servers' entries hold",
+        printable(&path.display().to_string())
+    );
+    eprintln!(
+        "To use it, replace those entries in the host's config by: {}",
+        printable(&entry.to_string())
+    );
     Ok(())
 }

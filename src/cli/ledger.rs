@@ -64,10 +64,17 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
             let events = copied.with_context(|| format!("cannot copy into the ledger {place}"))?;
             (
                 json!({"events": events}),
-                format!("Copied {} to {place}.", counted(events, "new event")),
+                format!(
+                    "Copied {} to {place}, with the totals of any that were pruned.",
+                    counted(events, "new event")
+                ),
             )
         }
         Action::Prune { older_than, prices } => {
+            ensure!(
+                older_than <= Timestamp::now(),
+                "--older-than is in the future, so every event would go; check the date"
+            );
             let mut ledger = open(named.as_deref())?
                 .with_context(|| format!("there is no ledger at {place} yet"))?;
             let removed = report::prune(&mut ledger, older_than, &prices.selection()?)

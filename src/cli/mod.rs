@@ -127,9 +127,7 @@ enum Command {
     )]
     Login(login::Arguments),
     /// Print a shell's completion script
-    #[command(
-        after_help = "Example: ctxtax completions bash > ~/.local/share/bash-completion/completions/ctxtax"
-    )]
+    #[command(after_help = "Example: ctxtax completions bash > ctxtax.bash")]
     Completions { shell: clap_complete::Shell },
     #[command(hide = true)]
     DemoServer { name: String },

@@ -11,7 +11,9 @@ use futures_util::{StreamExt, stream};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::catalog::{Catalog, Item, ListKind, Policy, SavedCatalog};
-use crate::config::{Config, Loaded, Presentation, ServerConfig, SkillFolder, Span};
+use crate::config::{
+    Config, Launch, Loaded, Presentation, Program, ServerConfig, SkillFolder, Span,
+};
 use crate::host_files::{Environment, HostFile, HostKind, Setup};
 use crate::profiles::Profile;
 use crate::servers::{ClientProfile, Context, Events, Server};
@@ -139,6 +141,29 @@ impl Inputs {
             .extend(config.servers.into_iter().map(|server| Input::Live(server, context.clone())));
     }
 
+    /// Replaces each server that is a ctxtax proxy with a config by that config's servers. Gives the
+    /// names and files of those.
+    pub fn look_behind_proxies(
+        &mut self,
+        environment: &Environment,
+    ) -> Result<Vec<(String, PathBuf)>> {
+        let mut found = Vec::new();
+        self.inputs.retain(|input| {
+            let proxy = input.as_proxy();
+            let is_plain = proxy.is_none();
+            found.extend(
+                proxy.map(|(name, program, file)| (name.to_owned(), program.env.clone(), file)),
+            );
+            is_plain
+        });
+        let follow = |(name, variables, file): (_, _, PathBuf)| {
+            let mut environment = environment.clone();
+            environment.0.extend(variables);
+            self.add_path(&file, &environment).map(|()| (name, file))
+        };
+        found.into_iter().map(follow).collect()
+    }
+
     pub async fn gather(self) -> Result<Vec<Gathered>> {
         let has_texts = !self.skills.is_empty() || !self.instruction_files.is_empty();
         ensure!(
@@ -188,6 +213,16 @@ impl Inputs {
 }
 
 impl Input {
+    fn as_proxy(&self) -> Option<(&str, &Program, PathBuf)> {
+        let Self::Live(server, _) = self else { return None };
+        let Launch::Program(program) = &server.launch else { return None };
+        let is_proxy = Path::new(&program.command).file_stem()? == "ctxtax"
+            && program.args.first()? == "proxy";
+        let own = program.args.iter().take_while(|word| *word != "--");
+        let file = own.skip_while(|word| *word != "--config").nth(1).filter(|_| is_proxy)?;
+        Some((&server.name, program, program.cwd.clone().unwrap_or_default().join(file)))
+    }
+
     fn context(&self) -> Option<Arc<Context>> {
         match self {
             Self::Live(_, context) => Some(context.clone()),

@@ -40,6 +40,8 @@ pub struct Options {
 
 #[derive(Debug, Serialize)]
 pub struct Measurement {
+    #[serde(skip)]
+    pub configured_mode: Mode,
     pub tokenizer: Tokenizer,
     /// The host that the figures are for.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -233,6 +235,7 @@ impl Measurement {
             tokenizer: options.tokenizer,
             profile: options.profile.map(Profile::summary),
             files: Vec::new(),
+            configured_mode: options.presentation.mode,
             model: None,
             compact: options.presentation.compact,
             tools,

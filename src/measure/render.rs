@@ -4,6 +4,7 @@ use std::fmt::{Display, Formatter, Result};
 
 use super::{Growth, MeasuredServer, Measurement};
 use crate::catalog::ToolCount;
+use crate::config::Mode;
 use crate::table::{Cell, Table, bar};
 use crate::text::{counted, grouped, percent, printable};
 
@@ -50,6 +51,17 @@ impl Display for Measurement {
         }
         for server in &self.servers {
             server.write_problems(out)?;
+        }
+        let configured = self
+            .modes
+            .iter()
+            .find(|it| it.mode == self.configured_mode && it.mode != Mode::AlwaysOn);
+        if let Some(configured) = configured {
+            let (mode, tokens) = (configured.mode.name(), grouped(configured.per_turn));
+            writeln!(
+                out,
+                "The config's mode, {mode}, serves {tokens} tokens a turn. What follows, and --max-tokens, is for always-on."
+            )?;
         }
         let texts = Some(self.texts.per_turn())
             .filter(|tokens| *tokens > 0)

@@ -30,7 +30,7 @@ pub(super) async fn call(exchange: &Exchange, meta_tool: MetaTool) -> Outcome {
     let surface = session.surface();
     let answer = match meta_tool {
         MetaTool::Search => search(exchange, surface, &arguments).await,
-        MetaTool::Describe => surface.describe(&arguments),
+        MetaTool::Describe => describe(exchange, &surface, &arguments),
         MetaTool::QueryResult => session.filters.query(exchange.account.caller(), &arguments).await,
         MetaTool::ListResources => resource_tools::list(exchange, &arguments).await,
         MetaTool::ReadResource => return resource_tools::read(exchange, &arguments).await,
@@ -88,6 +88,21 @@ async fn admit<'a>(
     }
     let filter = filter::chosen_filter(arguments)?;
     Ok((tool, tool.checked_arguments(arguments.present("arguments")).await?, filter))
+}
+
+/// A server that is down has no tools, which would look like a mistake in the name.
+fn describe(exchange: &Exchange, surface: &Surface, arguments: &Members) -> Json {
+    let (session, answer) = (&exchange.session, surface.describe(arguments));
+    let names = arguments
+        .get("names")
+        .filter(|_| crate::results::is_error(&answer))
+        .map(Json::elements)
+        .unwrap_or_default();
+    let failure = names.iter().find_map(|name| {
+        let server = &session.servers[session.server_by_prefix(&name.as_string()?)?];
+        Some(server.error(server.failure()?))
+    });
+    failure.map_or(answer, |error| Answer::error(&error.message()))
 }
 
 async fn search(exchange: &Exchange, surface: Arc<Surface>, arguments: &Members) -> Json {

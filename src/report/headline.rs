@@ -91,7 +91,7 @@ impl Report {
         }
         if self.totals.modelled[0] > 0 {
             let [paid, deferred, search] = self.totals.modelled.map(grouped);
-            lines.push(format!("Where always-on conversations paid {paid}, deferred would have cost {deferred} and search {search} (modelled)."));
+            lines.push(format!("Where always-on conversations paid {paid}, deferred would have cost {deferred} and search {search} (modelled, if a tool's name is enough to choose it)."));
         }
         lines
     }

@@ -150,8 +150,17 @@ impl Plan {
             (plan.text_after, plan.remarks) = (plan.text_before.clone(), remarks);
             return Ok(plan);
         }
+        // `unwrap` keeps an edited config, but not the backup that knew of it.
+        let is_known =
+            |path: &Path| earlier.iter().flat_map(|it| &it.configs).any(|it| it.path == path);
+        let kept = backup.configs.iter().find(|config| {
+            !is_known(&config.path)
+                && files::read_text(&config.path).is_ok_and(|text| text != config.text)
+        });
+        let edited =
+            earlier.iter().flat_map(Backup::edited_configs).next().map(AsRef::<Path>::as_ref);
         if let Some(edited) =
-            earlier.iter().flat_map(Backup::edited_configs).find(|_| options.mode.is_some())
+            edited.or(kept.map(|config| &*config.path)).filter(|_| options.mode.is_some())
         {
             anyhow::bail!(
                 "{} has been edited; make the change there, or delete it and wrap again",

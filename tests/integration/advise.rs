@@ -166,4 +166,32 @@ fn a_lean_set_up_is_not_promised_what_it_saves_already() {
             .any(|kind| kind.starts_with("never-called") || kind.starts_with("pin")),
         "{advice}"
     );
+    assert!(advice["plan"]["after"].as_u64() <= advice["plan"]["before"].as_u64(), "{advice}");
+}
+
+#[test]
+fn advice_looks_behind_a_wrapped_entry_whose_edited_config_is_never_overwritten() {
+    let (home, server) = (Home::new(), Server::legacy(&["echo", "run"]));
+    home.write(
+        "mcp.json",
+        json!({"mcpServers": {"s": {"command": "bash", "args": ["-c", server.script()]}}})
+            .to_string(),
+    );
+    let wrap = ["wrap", "mcp.json", "--mode", "search", "--yes"];
+    home.json(&wrap);
+    let advice = home.json(&["advise", "mcp.json", "--write"]);
+    assert!(kinds(&advice).contains(&"vague-name run".to_owned()), "{advice}");
+    assert_eq!(home.json(&["measure", "ctxtax.toml"])["tools"]["total"], 2);
+    assert_eq!(home.json(&["advise", "ctxtax.toml"])["is_applied"], true);
+
+    let wrapped: Value = serde_json::from_str(&home.read("mcp.json")).unwrap();
+    let words = wrapped["mcpServers"]["ctxtax"]["args"].as_array().unwrap();
+    let config =
+        words.iter().filter_map(Value::as_str).find(|word| word.ends_with(".toml")).unwrap();
+    assert!(home.run(&["measure", config]).stdout.contains("The config's mode, search, serves"));
+    let edited = home.read(config) + "# mine\n";
+    home.write(config, &edited);
+    home.json(&["unwrap", "mcp.json", "--yes"]);
+    assert!(home.run(&wrap).stderr.contains("has been edited"));
+    assert_eq!(home.read(config), edited);
 }

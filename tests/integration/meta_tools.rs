@@ -252,3 +252,14 @@ fn disabling_a_tool_does_not_hand_its_name_to_another_server() {
     );
     proxy.logged(r#""a__typo" matches no tool"#);
 }
+
+#[test]
+fn a_lookup_says_that_its_server_is_down() {
+    let (home, server) = (Home::new(), Server::legacy(&["echo"]));
+    let config = format!("{}[servers.git]\ncommand = 'false'", server.entry("s"));
+    let proxy = home.proxy(&config, &["--mode", "search"]).greeted();
+    eventually("the failure", || {
+        let answer = proxy.call("describe_tools", json!({"names": ["git__log"]}));
+        error_of(&answer).contains("server \"git\"").then_some(())
+    });
+}
