@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::cost::Pricer;
 use super::{Finding, some_of};
-use crate::config::Mode;
+use crate::config::{Mode, Presentation};
 use crate::text::{counted, grouped, percent};
 
 /// Showing more avoids the worst misses of a search, so the fuller mode wins unless it costs this much more.
@@ -98,10 +98,11 @@ fn best_settings(pricer: &Pricer) -> Plan {
             |(cost, _)| *cost,
         )
     };
-    let compact = pricer.setting.presentation.compact;
+    // A filter that is on stays on, for the large result that has not come yet.
+    let Presentation { filter, compact, .. } = pricer.setting.presentation;
     let [always_on, deferred, search] =
         [Mode::AlwaysOn, Mode::Deferred, Mode::Search].map(|mode| {
-            let plain = Plan { mode, compact, ..Plan::default() };
+            let plain = Plan { mode, filter, compact, ..Plan::default() };
             cheaper(plain.clone(), Plan { filter: true, ..plain })
         });
     let is_worth_it = |(cost, _): &(u64, Plan)| *cost as f64 <= search.0 as f64 * WORTH_OF_NAMES;
