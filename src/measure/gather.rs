@@ -237,7 +237,10 @@ async fn ask(
     profile: Option<Profile>,
 ) -> Gathered {
     let mut client = ClientProfile::own();
-    client.revision = profile.map_or(client.revision, Profile::revision);
+    if let Some(profile) = profile {
+        client.revision = profile.revision();
+        client.capabilities = profile.capabilities();
+    }
     let policy = Arc::new(Policy::of(&config.tools));
     let server = Server::start(config, context, Arc::new(client), Events::default());
     let failure = server.ensure(ListKind::Tools).await.err();

@@ -6,6 +6,7 @@ mod results;
 mod schema;
 
 use serde::Serialize;
+use serde_json::json;
 
 use crate::host_files::{HostKind, Setup};
 use crate::protocol::{Json, Revision};
@@ -85,6 +86,18 @@ impl Profile {
         } else {
             Revision::LATEST_LEGACY
         }
+    }
+
+    /// What it declares. Some servers offer a tool only to a host that has roots, or can ask its user.
+    pub fn capabilities(self) -> Json {
+        let (roots, elicitation) = (json!({"listChanged": true}), json!({"form": {}, "url": {}}));
+        Json::from(match self.host {
+            HostKind::ClaudeCode => json!({"roots": roots, "elicitation": elicitation}),
+            HostKind::Codex => json!({"elicitation": elicitation}),
+            HostKind::GeminiCli => json!({"roots": roots}),
+            HostKind::OpenCode => json!({"roots": {}}),
+            _ => json!({}),
+        })
     }
 
     pub fn summary(self) -> Summary {

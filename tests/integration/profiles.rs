@@ -162,3 +162,14 @@ fn the_providers_count_is_asked_for_once_with_tools_and_once_without() {
         ("/v1/messages/count_tokens", "k", &json!("a_b"))
     );
 }
+
+#[test]
+fn measure_declares_what_the_host_would() {
+    let (home, server) = (Home::new(), Server::new(Offer::legacy(&["t"]).manual(&["initialize"])));
+    let mut measuring =
+        home.start(&["measure", "--host", "gemini-cli", "--", "bash", "-c", &server.script()]);
+    let greeting = server.peer().expect("initialize");
+    assert_eq!(greeting["params"]["capabilities"], json!({"roots": {"listChanged": true}}));
+    server.peer().refuse(&greeting, json!({"code": -32603, "message": "enough"}));
+    assert_eq!(measuring.wait(), Some(2));
+}
