@@ -59,3 +59,31 @@ tests:
         exp_alerts:
           - exp_labels: { job: ctxtax, severity: warning }
             exp_annotations: { summary: "The figures are stale or incomplete: the dashboard or its ledger is down, or events were dropped." }
+
+  - name: a budget holds for its own team, period and part
+    interval: 1m
+    input_series:
+      - { series: 'ctxtax_spent_usd{job="ctxtax",team="red",period="week",part="bill"}', values: 90+2x20 }
+      - { series: 'ctxtax_spent_usd{job="ctxtax",team="red",period="month",part="bill"}', values: 900x20 }
+      - { series: 'ctxtax_spent_usd{job="ctxtax",team="blue",period="week",part="bill"}', values: 900x20 }
+      - { series: 'ctxtax_budget_usd{job="ctxtax",team="red",period="week",part="bill"}', values: 100x20 }
+    alert_rule_test:
+      - { alertname: CtxtaxDollarsOverBudget, eval_time: 5m }
+      - alertname: CtxtaxDollarsOverBudget
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { job: ctxtax, team: red, period: week, part: bill, severity: warning }
+            exp_annotations: { summary: "The bill of team red is $110.00 this week, which is over its budget." }
+
+  - name: one user on leave is no alarm
+    interval: 1m
+    input_series:
+      - { series: 'ctxtax_pushers{job="ctxtax",team="red",state="silent"}', values: 1x100 5x100 }
+      - { series: 'ctxtax_pushers{job="ctxtax",team="red",state="reporting"}', values: 9x100 5x100 }
+    alert_rule_test:
+      - { alertname: CtxtaxUsersSilent, eval_time: 90m }
+      - alertname: CtxtaxUsersSilent
+        eval_time: 180m
+        exp_alerts:
+          - exp_labels: { job: ctxtax, team: red, severity: warning }
+            exp_annotations: { summary: "50% of team red has stopped pushing, so its bill looks too low." }

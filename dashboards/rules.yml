@@ -23,6 +23,20 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Team {{ $labels.team }} pays {{ $value | humanize }} tokens a turn. See `ctxtax advise`."
+      # These limits are the [[budgets]] of the dashboard's config.
+      - alert: CtxtaxDollarsOverBudget
+        expr: ctxtax_spent_usd{job="ctxtax"} > ctxtax_budget_usd{job="ctxtax"}
+        labels: { severity: warning }
+        annotations:
+          summary: 'The {{ $labels.part }} of team {{ $labels.team }} is ${{ $value | printf "%.2f" }} this {{ $labels.period }}, which is over its budget.'
+      - alert: CtxtaxUsersSilent
+        expr: |
+          ctxtax_pushers{job="ctxtax", state="silent"}
+            / ignoring (state) sum without (state) (ctxtax_pushers{job="ctxtax"}) > 0.25
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of team {{ $labels.team }} has stopped pushing, so its bill looks too low."
       - alert: CtxtaxDefinitionsJumped
         expr: |
           job:ctxtax_definition_tokens:sum - min_over_time(job:ctxtax_definition_tokens:sum[1h]) > 1000

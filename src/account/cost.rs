@@ -1,6 +1,7 @@
 //! What turns cost in money, and what caching does to that.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
@@ -63,16 +64,30 @@ impl Prices {
         Some(rates.of_input(usage) / usage.input.max(1) as f64)
     }
 
+    /// Gives each turn its dollars.
+    pub fn charge(&self, turns: &mut [Turn]) {
+        let all: Vec<_> = self.charges(turns).map(|charge| charge.money).collect();
+        for (turn, money) in turns.iter_mut().zip(all) {
+            (turn.usd, turn.total_usd) = money.map(|it| (it.tax, it.bill)).unzip();
+        }
+    }
+
     pub fn cost(&self, turns: &[Turn]) -> Cost {
+        self.cost_within(turns, &Timestamp::ALL_TIME)
+    }
+
+    /// Of the turns in `span`. The earlier ones tell what was cached.
+    pub fn cost_within(&self, turns: &[Turn], span: &Range<Timestamp>) -> Cost {
         let (mut cost, mut tax, mut bill) = (Cost::default(), 0.0, 0.0);
-        for (turn, charge) in turns.iter().zip(self.charges(turns)) {
+        let charged = turns.iter().zip(self.charges(turns));
+        for (turn, charge) in charged.filter(|(turn, _)| turn.is_within(span)) {
             tax += charge.tax;
             bill += charge.bill;
             match charge.money {
                 Some(money) => {
                     *cost.usd.get_or_insert(0.0) += money.tax;
                     *cost.total_usd.get_or_insert(0.0) += money.bill;
-                    cost.modelled_turns += u64::from(turn.request.basis != Basis::Provider);
+                    cost.modelled_turns += u64::from(turn.is_modelled());
                 }
                 None => cost.unpriced_turns += 1,
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{CallRecord, Key, Observed, SurfaceCost, Target, Timestamp};
 use crate::mcp::tokens::Tokenizer;
-use crate::settings::config::TurnSettings;
+use crate::settings::config::{Affiliation, Assignment, TurnSettings};
 
 #[derive(Clone, Debug)]
 pub enum Event {
@@ -22,10 +22,11 @@ pub struct Source {
     pub host: String,
     /// The model that the host's own config names.
     pub model: Option<String>,
-    /// The caller's team, where callers are identified.
-    pub team: Option<String>,
-    /// The name of the folder that the host worked in, where its logs tell.
-    pub project: Option<String>,
+    pub affiliation: Affiliation,
+    /// The place of this start of the host in a trial.
+    pub assignment: Option<Assignment>,
+    /// A digest of the id of the conversation that the host started with, where it tells its servers.
+    pub first_conversation: Option<Key>,
     pub tokenizer: String,
     pub turn_gap: Duration,
     pub conversation_idle: Duration,
@@ -53,8 +54,9 @@ impl Source {
             key,
             host: host.to_owned(),
             model: None,
-            team: None,
-            project: None,
+            affiliation: Affiliation::default(),
+            assignment: None,
+            first_conversation: None,
             tokenizer: tokenizer.name().to_owned(),
             turn_gap: gap.0,
             conversation_idle: conversation_idle.0,

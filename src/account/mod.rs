@@ -9,6 +9,7 @@ mod bill;
 mod cache;
 mod call;
 mod calls_by_turn;
+pub mod change;
 mod conversation;
 mod cost;
 pub mod counting;

@@ -1,6 +1,11 @@
 //! Moments, as the ledger keeps them.
 
+use std::ops::Range;
 use std::time::{Duration, SystemTime};
+
+use jiff::civil::DateTime;
+
+use crate::plumbing::calendar::{Date, Zone};
 
 /// Microseconds since 1970.
 #[derive(
@@ -19,6 +24,21 @@ use std::time::{Duration, SystemTime};
 pub struct Timestamp(pub i64);
 
 impl Timestamp {
+    /// The start of the year 9999, past which dates cannot be written.
+    pub const LAST: Self = Self(253_370_764_800_000_000);
+    pub const ALL_TIME: Range<Self> = Self(0)..Self::LAST;
+
+    /// The first moment that a clock in `zone` shows this.
+    pub fn of_clock(clock: DateTime, zone: &Zone) -> Self {
+        let moment = zone.rules.to_timestamp(clock).map(|it| Self(it.as_microsecond()));
+        moment.unwrap_or(Self::LAST).clamp(Self(0), Self::LAST)
+    }
+
+    pub fn day_in(self, zone: &Zone) -> Date {
+        let moment = jiff::Timestamp::from_microsecond(self.0.clamp(0, Self::LAST.0));
+        zone.rules.to_datetime(moment.unwrap_or_default()).date()
+    }
+
     pub fn now() -> Self {
         SystemTime::now().into()
     }
@@ -34,8 +54,7 @@ impl Timestamp {
     }
 
     pub fn to_system_time(self) -> SystemTime {
-        // Formatters refuse years past 9999.
-        let micros = self.0.clamp(0, 253_402_300_799_000_000).unsigned_abs();
+        let micros = self.0.clamp(0, Self::LAST.0).unsigned_abs();
         SystemTime::UNIX_EPOCH + Duration::from_micros(micros)
     }
 

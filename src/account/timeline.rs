@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Key, Served, SurfaceCost, Timestamp};
 
@@ -12,6 +13,9 @@ pub struct Timeline {
 }
 
 impl Timeline {
+    /// A proxy that is killed books no end, so a connection without one is believed only this long.
+    pub const BELIEVED_OPEN: Duration = Duration::from_secs(24 * 3600);
+
     pub fn insert(&mut self, mut served: Served) {
         let history = self.served.entry(served.source).or_default();
         let place = history.partition_point(|earlier| earlier.at <= served.at);

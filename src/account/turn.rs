@@ -1,10 +1,11 @@
 //! [`Turn`]: one request to the model, booked or priced.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::bill::ModelRequest;
+use super::bill::{Basis, ModelRequest};
 use super::counting::Ratios;
 use super::{CacheLoss, DefinitionsFrom, MadeCall, RequestFacts, SurfaceCost, Timestamp};
 
@@ -36,6 +37,9 @@ pub struct Turn {
     pub always_on: u64,
     /// How many calls this turn made.
     pub calls: u64,
+    /// The tax's share, and the whole bill. `None` without a price, and in a priced turn.
+    pub usd: Option<f64>,
+    pub total_usd: Option<f64>,
     #[serde(flatten)]
     pub observed: Option<RequestFacts>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -133,6 +137,15 @@ impl Turn {
             surfaces,
             ..Self::default()
         }
+    }
+
+    pub fn is_within(&self, span: &Range<Timestamp>) -> bool {
+        self.at.is_none_or(|at| span.contains(&at))
+    }
+
+    /// Its bill is worked out from its tax, as the provider's figures are not known.
+    pub fn is_modelled(&self) -> bool {
+        self.request.basis != Basis::Provider
     }
 
     pub fn lacks_definitions(&self) -> bool {

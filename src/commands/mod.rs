@@ -10,8 +10,10 @@ pub mod advise;
 pub mod audit;
 pub mod bench;
 pub mod demo;
-pub mod doctor;
+pub mod push;
+pub mod trial;
 
+pub mod doctor;
 pub mod web;
 
 pub mod cli;

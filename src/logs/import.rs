@@ -16,6 +16,7 @@ use crate::account::{Event, Key, Timestamp};
 use crate::ledger::store::{Bookmark, Ledger, NumberedEvent};
 use crate::mcp::tokens::Tokenizer;
 use crate::plumbing::text::{counted, grouped, printable};
+use crate::settings::config::{Affiliation, Policy};
 use crate::settings::host_files::Environment;
 
 /// Raise it when a reader learns to read more, so that every log is read again.
@@ -32,6 +33,7 @@ pub struct Import {
     /// Tells one user's logs from another's in a shared ledger.
     pub importer: Key,
     pub tokenizer: Tokenizer,
+    affiliation: Affiliation,
     environment: Environment,
 }
 
@@ -67,8 +69,11 @@ struct Harvest {
 impl Import {
     pub fn new(tokenizer: Tokenizer, environment: &Environment) -> Self {
         let home = environment.0.get("HOME").or(environment.0.get("USERPROFILE"));
+        let affiliation = Policy::quietly_in_force(environment).affiliation(environment);
+        let importer = Key::of(&(home, tokenizer.name(), READERS_VERSION));
         Self {
-            importer: Key::of(&(home, tokenizer.name(), READERS_VERSION)),
+            importer: importer.within(affiliation.machine.as_ref().map(Key::of)),
+            affiliation,
             tokenizer,
             environment: environment.clone(),
         }
@@ -125,7 +130,8 @@ impl Import {
             (ledger.pruned_until()?, Progress::new(jobs.iter().map(|job| job.log.bytes).sum())?);
         std::thread::scope(|scope| {
             for sender in std::iter::repeat_n(sender, cores.min(MOST_THREADS).min(jobs.len())) {
-                let session = Session::new(self.importer, self.tokenizer, &threads);
+                let session =
+                    Session::new(self.importer, self.affiliation.clone(), self.tokenizer, &threads);
                 let jobs = std::iter::from_fn(|| queue.lock().next());
                 scope.spawn(move || read_jobs(jobs, session, &sender));
             }

@@ -13,6 +13,7 @@ use crate::mcp::tokens::Tokenizer;
 use crate::prompt::{
     Counted, Item, Naming, Offered, Preamble, Prompt, PromptCounter, Reading, Tokens,
 };
+use crate::settings::config::Affiliation;
 use crate::settings::host_files::HostKind;
 
 const REMEMBERED_LISTS: usize = 100;
@@ -24,7 +25,8 @@ pub(super) struct Session<'a> {
     pub servers: Vec<String>,
     /// Codex's logs by thread, since a fork's history is in its parent's.
     pub threads: &'a HashMap<String, PathBuf>,
-    pub importer: Key,
+    importer: Key,
+    affiliation: Affiliation,
     pub tokenizer: Tokenizer,
     pub turns: Vec<NumberedEvent>,
     counter: PromptCounter,
@@ -40,6 +42,7 @@ pub(super) struct Session<'a> {
 impl<'a> Session<'a> {
     pub(super) fn new(
         importer: Key,
+        affiliation: Affiliation,
         tokenizer: Tokenizer,
         threads: &'a HashMap<String, PathBuf>,
     ) -> Self {
@@ -48,6 +51,7 @@ impl<'a> Session<'a> {
             servers: Vec::new(),
             threads,
             importer,
+            affiliation,
             tokenizer,
             turns: Vec::new(),
             counter: PromptCounter::new(tokenizer),
@@ -125,11 +129,12 @@ impl<'a> Session<'a> {
     }
 
     pub(super) fn source(&self, project: Option<&str>) -> Source {
-        let key = Key::of(&(self.importer, self.host.name(), project));
-        Source {
-            project: project.map(str::to_owned),
-            ..Source::new(key, self.host.name(), self.tokenizer)
-        }
+        let affiliation =
+            Affiliation { project: project.map(str::to_owned), ..self.affiliation.clone() };
+        let Affiliation { team, user, .. } = &affiliation;
+        let names = (team.is_some() || user.is_some()).then(|| Key::of(&(team, user)));
+        let key = Key::of(&(self.importer, self.host.name(), project)).within(names);
+        Source { affiliation, ..Source::new(key, self.host.name(), self.tokenizer) }
     }
 
     /// A turn's place in the ledger depends only on its `id`, so it is booked once whichever log has it.

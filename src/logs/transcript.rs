@@ -159,7 +159,11 @@ impl Transcript {
             open.logged.ended = open.logged.ended.max(logged.ended);
             return;
         }
+        // Where nothing has prompted it since the turn before, that may be days ago, and only its end is known.
+        let is_new = |at: &Timestamp| self.open.as_ref().is_none_or(|open| *at > open.started);
         let ended_before = self.open.as_ref().map(|open| open.logged.ended);
+        let started =
+            self.prompted_at.filter(is_new).map(|at| ended_before.map_or(at, |end| at.max(end)));
         self.close(session);
         if self.closed.contains(&logged.id) {
             return;
@@ -175,7 +179,7 @@ impl Transcript {
         let before = std::mem::replace(&mut self.digests_before, self.digests.clone());
         self.open = Some(OpenTurn {
             logged,
-            started: self.prompted_at.max(ended_before).unwrap_or(logged.ended).min(logged.ended),
+            started: started.unwrap_or(logged.ended).min(logged.ended),
             model: text::clip(&self.model, 200),
             definitions_from: if is_known {
                 DefinitionsFrom::Request

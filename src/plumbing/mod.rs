@@ -3,6 +3,7 @@
 //! Each module imports only from those above it.
 
 pub mod addresses;
+pub mod calendar;
 pub mod files;
 #[cfg(test)]
 pub mod fuzz;

@@ -100,6 +100,18 @@ impl Table {
         Self { header: header.into(), rows: rows.into_iter().map(Vec::from).collect() }
     }
 
+    /// With more columns. `cells` is given each row's place.
+    #[must_use]
+    pub fn with<const N: usize>(
+        mut self,
+        header: [&'static str; N],
+        cells: impl Fn(usize) -> [Cell; N],
+    ) -> Self {
+        self.header.extend(header);
+        self.rows.iter_mut().enumerate().for_each(|(place, row)| row.extend(cells(place)));
+        self
+    }
+
     pub fn write_csv(&self, out: impl Write) -> csv::Result<()> {
         let mut writer = csv::Writer::from_writer(out);
         writer.write_record(self.header.iter().map(|name| name.replace(' ', "_")))?;

@@ -14,11 +14,13 @@ use crate::plumbing::text;
 use crate::prompt::{
     self, Counted, Item, Naming, PairedCall, Prompt, PromptCounter, Reading, Tokens,
 };
+use crate::settings::config::Affiliation;
 use crate::settings::host_files::{Environment, HostKind, Setup, working_folder};
 
 pub(super) struct Booking {
     tokenizer: Tokenizer,
     environment: Environment,
+    affiliation: Affiliation,
     counter: PromptCounter,
     threads: Threads,
     /// The keys in each host's config.
@@ -27,9 +29,13 @@ pub(super) struct Booking {
 }
 
 impl Booking {
-    pub(super) fn new(tokenizer: Tokenizer, environment: Environment) -> Self {
+    pub(super) fn new(
+        tokenizer: Tokenizer,
+        environment: Environment,
+        affiliation: Affiliation,
+    ) -> Self {
         let (counter, (threads, servers)) = (PromptCounter::new(tokenizer), Default::default());
-        Self { tokenizer, environment, counter, threads, servers, run: Key::random() }
+        Self { tokenizer, environment, affiliation, counter, threads, servers, run: Key::random() }
     }
 
     /// Gives the source, the conversation's name and the turn.
@@ -131,7 +137,9 @@ impl Booking {
             || user_agent.split(['/', ' ']).next().unwrap_or_default(),
             |it| it.name(),
         );
-        Source::new(Key::of(&(self.run.0, name)), &text::clip(name, 100), self.tokenizer)
+        let source =
+            Source::new(Key::of(&(self.run.0, name)), &text::clip(name, 100), self.tokenizer);
+        Source { affiliation: self.affiliation.clone(), ..source }
     }
 }
 
@@ -202,7 +210,7 @@ mod tests {
             round_trips in prop::collection::vec(round_trips(), 1..4),
             host in select(&["claude-cli/2", "codex_exec/1", "GeminiCLI/1", "opencode/1", ""][..]),
         ) {
-            let mut booking = Booking::new(Tokenizer::default(), Environment::default());
+            let mut booking = Booking::new(Tokenizer::default(), Environment::default(), Affiliation::default());
             booking.servers.extend(HostKind::calling_itself(host).map(|host| (host, vec!["s".to_owned()])));
             for (path, bodies) in round_trips {
                 if let Ok((_, _, turn)) = booking.observe(&RoundTrip::of(path, host, bodies)) {

@@ -14,7 +14,7 @@ use crate::ledger::meter::LedgerWriter;
 use crate::ledger::store::Place;
 use crate::mcp::tokens::Tokenizer;
 use crate::plumbing::text;
-use crate::settings::config::Limits;
+use crate::settings::config::{Affiliation, Limits};
 use crate::settings::host_files::Environment;
 
 /// Bytes waiting to be counted. A request beyond this is forwarded and not booked.
@@ -34,11 +34,16 @@ enum ObserverWork {
 }
 
 impl Observer {
-    pub fn start(tokenizer: Tokenizer, ledger: Place, environment: Environment) -> Arc<Self> {
+    pub fn start(
+        tokenizer: Tokenizer,
+        ledger: Place,
+        environment: Environment,
+        affiliation: Affiliation,
+    ) -> Arc<Self> {
         let ((work, queue), backlog) = (mpsc::channel(), Arc::<AtomicUsize>::default());
         let observer =
             Arc::new(Self { work, backlog: backlog.clone(), in_flight: TaskTracker::new() });
-        let mut booking = Booking::new(tokenizer, environment);
+        let mut booking = Booking::new(tokenizer, environment, affiliation);
         std::thread::spawn(move || {
             let (mut writer, mut sources) = (
                 LedgerWriter::start(ledger, Limits::default().spool, Arc::default()),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::time::timeout;
 
-use super::listener::TOKEN_VARIABLE;
+use super::listener::{PUSH_TOKEN_VARIABLE, TOKEN_VARIABLE};
 #[cfg(unix)]
 use super::process_group::ProcessGroup;
 use crate::settings::config::Program;
@@ -61,7 +61,11 @@ impl Child {
                 "ctxtax is nested {depth} deep; does its config list ctxtax itself?"
             ));
         }
-        command.args(&program.args).env_remove(TOKEN_VARIABLE).envs(&program.env);
+        command
+            .args(&program.args)
+            .env_remove(TOKEN_VARIABLE)
+            .env_remove(PUSH_TOKEN_VARIABLE)
+            .envs(&program.env);
         command.env(DEPTH_VARIABLE, (depth + 1).to_string()).kill_on_drop(true);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         if let Some(folder) = &program.cwd {

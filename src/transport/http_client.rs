@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use reqwest::redirect::{Attempt, Policy};
-use reqwest::{Certificate, Client, Response};
+use reqwest::{Certificate, Client, ClientBuilder, Response};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use url::Url;
@@ -18,6 +18,10 @@ const MAX_REDIRECTS: usize = 5;
 
 /// A client for `url`. It honours `HTTPS_PROXY`, `HTTP_PROXY`, `ALL_PROXY` and `NO_PROXY`.
 pub fn client(url: &Url, ca_file: Option<&Path>) -> Result<Client> {
+    builder(url, ca_file)?.build().context("cannot set up TLS")
+}
+
+pub fn builder(url: &Url, ca_file: Option<&Path>) -> Result<ClientBuilder> {
     let mut builder = Client::builder()
         .user_agent(concat!("ctxtax/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(CONNECT_TIMEOUT)
@@ -31,7 +35,7 @@ pub fn client(url: &Url, ca_file: Option<&Path>) -> Result<Client> {
         // Loading the system's certificates takes longer than a call, and plain HTTP needs none.
         builder = builder.tls_certs_only([]);
     }
-    builder.build().context("cannot set up TLS")
+    Ok(builder)
 }
 
 pub fn certificates_in(path: &Path) -> Result<Vec<CertificateDer<'static>>> {

@@ -1,44 +1,21 @@
 // The dashboard in headless Chromium.
 
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 
-import { chromium } from "playwright-core";
-
+import { VIEWS, browse, number } from "./page.js";
 import { connect, ctxtax, dashboard, eventually, freePort, here, json, scratch, serve } from "./support.js";
-
-const VIEWS = ["overview", "conversation", "tools", "meter", "advice"];
-const number = (text) => Number(text.replaceAll(",", ""));
-
-async function browse(t, env, address, options = {}) {
-  const executablePath = process.env.CHROMIUM ?? execFileSync("which", ["chromium"], { encoding: "utf8" }).trim();
-  const browser = await chromium.launch({ executablePath, env, args: ["--disable-background-networking"] });
-  t.after(() => browser.close());
-  const page = await browser.newPage(options);
-  const complaints = [];
-  page.on("console", (message) => complaints.push(message.text()));
-  page.on("pageerror", (error) => complaints.push(error.message));
-  page.on("request", (request) => request.url().startsWith(address) || complaints.push(`fetched ${request.url()}`));
-  await page.goto(address);
-  const show = async (view) => {
-    await page.locator(`nav a[href="#${view}"]`).press("Enter");
-    await page.locator(`#${view}-view .card`).first().waitFor();
-  };
-  const figure = (label) => page.locator(".figure", { has: page.getByRole("heading", { name: label, exact: true }) }).locator("strong").innerText();
-  return { page, complaints, show, figure };
-}
 
 test("the demo, by keyboard", async (t) => {
   const { home, env } = scratch(t);
   const port = await freePort();
   const origin = await serve(t, port, ctxtax, ["demo", "--serve", "--listen", String(port)], { ...env, BROWSER: "true" });
-  const { page, complaints, show, figure } = await browse(t, env, origin);
+  const { page, complaints, show, figure, assertFits } = await browse(t, env, origin);
 
   assert.equal(await figure("Tools enabled"), "56/96");
-  assert.match(await page.locator(".figure small").nth(1).innerText(), /declared turns · o200k_base/);
+  assert.match(await page.locator(".figure small").nth(2).innerText(), /declared turns · o200k_base/);
   await page.locator(".findings .saving", { hasText: "$" }).first().waitFor();
 
   await page.getByRole("link", { name: "late-deliveries/filtered-with-a-skill" }).press("Enter");
@@ -59,7 +36,17 @@ test("the demo, by keyboard", async (t) => {
   assert.deepEqual(await table.locator("td:first-child").allInnerTexts(), ["refund_order"]);
   assert.match(await page.getByRole("region", { name: "Servers" }).innerText(), /orders\s+up/);
 
+  await page.getByRole("searchbox").fill("");
+  await page.getByRole("checkbox", { name: "never called" }).press("Space");
+  await page.reload();
+  await table.waitFor();
+  assert.deepEqual(new Set(await table.locator("td:nth-child(5)").allInnerTexts()), new Set(["0"]));
+  assert.equal(await table.locator("[aria-sort=ascending]").innerText(), "Definition");
+
   await show("meter");
+  assert.equal(await figure("The whole bill falls"), "0.0%");
+  for (const name of ["Names only", "Sandbox filtering"]) await page.getByRole("switch", { name }).press("Space");
+  await page.locator("pre", { hasText: "filter = true" }).waitFor();
   const lean = number(await figure("The task costs"));
   await page.getByRole("button", { name: "Run task" }).press("Enter");
   await eventually(async () => assert.ok(number(await figure("The task costs")) > lean));
@@ -69,7 +56,9 @@ test("the demo, by keyboard", async (t) => {
 
   await page.locator("[name=tools]").press("ArrowLeft");
   await page.getByRole("switch", { name: "Sandbox filtering" }).press("Space");
-  await page.locator("pre", { hasText: "filter = false" }).waitFor();
+  await page.locator("pre", { hasNotText: "filter" }).waitFor();
+  await page.reload();
+  assert.equal(await figure("Tools in reach"), "55/96");
   const downloading = page.waitForEvent("download");
   await page.getByRole("link", { name: "Download ctxtax.toml" }).press("Enter");
   await (await downloading).saveAs(join(home, "ctxtax.toml"));
@@ -86,6 +75,15 @@ test("the demo, by keyboard", async (t) => {
     await eventually(async () => assert.notEqual(await figure("The task costs"), before));
   }
 
+  // A request that fails takes the old figures and the config away, until one works again.
+  await page.route("**/api/meter", (route) => (route.request().method() === "POST" ? route.fulfill({ status: 503, body: "it is away" }) : route.continue()));
+  await page.locator("[name=turns]").press("Home");
+  await page.getByRole("alert").getByText("it is away").waitFor();
+  assert.equal(await page.locator(".figure, a[download]:visible").count(), 0);
+  await page.unroute("**/api/meter");
+  await figure("The task costs");
+  complaints.length = 0;
+
   await show("advice");
   const savings = (await page.locator(".saving").allInnerTexts()).map((text) => Number(text.match(/^(-?)\$([\d.]+)/)?.slice(1).join("") ?? 0));
   assert.ok(savings.length > 3);
@@ -98,7 +96,7 @@ test("the demo, by keyboard", async (t) => {
   await page.setViewportSize({ width: 340, height: 700 });
   for (const view of VIEWS) {
     await show(view);
-    assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 340, view);
+    await assertFits(view);
   }
   assert.deepEqual(complaints, []);
 });
@@ -108,10 +106,18 @@ test("an empty page says how to get data, fills by itself, and shows markup as t
   const markup = "<img src=x onerror=alert(1)>";
   const origin = await dashboard(t, [], { ...env, CTXTAX_TOKEN: "the-token" });
   assert.equal((await fetch(origin)).status, 401);
-  const { page, complaints, show, figure } = await browse(t, env, origin, { httpCredentials: { username: "", password: "the-token" } });
+  const httpCredentials = { username: "", password: "the-token" };
+  const { page, complaints, show, figure } = await browse(t, env, origin, { httpCredentials });
   for (const view of VIEWS.toReversed()) {
     await show(view);
-    assert.match(await page.locator("main").innerText(), /Nothing is recorded yet[^]*ctxtax wrap/);
+    assert.match(await page.locator("main").innerText(), view === "trial" ? /No trial has begun/ : /Nothing is recorded yet[^]*ctxtax wrap/);
+  }
+  const waiting = [];
+  for (const view of ["meter", "advice"]) {
+    const other = await page.context().browser().newPage({ httpCredentials, viewport: { width: 340, height: 700 } });
+    await other.goto(`${origin}/#${view}`);
+    await other.getByText("Nothing is recorded yet").waitFor();
+    waiting.push(other);
   }
 
   const tools = [markup, `${markup}2`].map((name) => ({ name, description: `${markup} `.repeat(40), inputSchema: { type: "object" } }));
@@ -119,11 +125,12 @@ test("an empty page says how to get data, fills by itself, and shows markup as t
   const client = await connect(t, ["--name", "<b>server", "--", process.execPath, here("../hosts/catalog-server.js"), join(home, "tools.json")], env);
   await client.callTool({ name: markup, arguments: {}, _meta: { "ctxtax/conversation": `<i>/${markup}` } });
   await page.getByRole("link", { name: markup }).waitFor();
+  await Promise.all(waiting.map((other) => other.locator(".figure").first().waitFor()));
   assert.equal(number(await figure("Cumulative tax")), json(["report"], env).cumulative);
   await page.getByRole("link", { name: markup }).click();
   await page.getByRole("heading", { name: markup }).waitFor();
 
-  for (const view of VIEWS) {
+  for (const view of VIEWS.filter((view) => view !== "trial")) {
     await show(view);
     if (view === "meter") await page.locator("summary", { hasText: "<b>server" }).press("Enter");
     await page.getByText(markup).first().waitFor();

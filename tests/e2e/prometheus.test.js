@@ -15,7 +15,7 @@ const promtool = (args, input) => execFileSync("promtool", args, { input, encodi
 async function startPrometheus(t, { home, env }, target) {
   cpSync(shipped(), home, { recursive: true });
   const config = join(home, "prometheus.yml");
-  writeFileSync(config, readFileSync(config, "utf8").replace("127.0.0.1:7450", new URL(target).host).replaceAll("15s", "1s"));
+  writeFileSync(config, readFileSync(config, "utf8").replace("127.0.0.1:7450", new URL(target).host).replaceAll("15s", "1s").replace("    static_configs:", "    authorization: { credentials: the-token }\n$&"));
   const port = await freePort();
   const origin = await serve(t, port, "prometheus", [`--config.file=${config}`, `--storage.tsdb.path=${join(home, "tsdb")}`, `--web.listen-address=127.0.0.1:${port}`], env);
   return async (expression) => {
@@ -27,12 +27,12 @@ async function startPrometheus(t, { home, env }, target) {
 }
 
 test("promtool accepts the config, and the rules pass their tests", () => {
-  assert.match(promtool(["check", "config", shipped("prometheus.yml")]), /SUCCESS: 8 rules/);
+  assert.match(promtool(["check", "config", shipped("prometheus.yml")]), /SUCCESS: 10 rules/);
   assert.match(promtool(["test", "rules", shipped("rules.test.yml")]), /SUCCESS/);
 });
 
 test("the boards take their data source from a variable, and their panels do not overlap", () => {
-  assert.equal(new Set(boards.map(({ uid }) => uid)).size, 3);
+  assert.equal(new Set(boards.map(({ uid }) => uid)).size, 4);
   for (const { templating, panels } of boards) {
     assert.deepEqual([templating.list[0].type, templating.list[0].query], ["datasource", "prometheus"]);
     const known = [...templating.list.map(({ name }) => name), "__rate_interval"];
@@ -50,7 +50,10 @@ test("every panel has data, with the totals of the report", async (t) => {
   const config = join(place.home, "mcp.json");
   const everything = { command: process.execPath, args: [npmServer("server-everything")], disabled_tools: ["get-env"] };
   writeFileSync(config, JSON.stringify({ mcpServers: { everything, broken: { command: "false" } } }));
-  const origin = await dashboard(t, [], place.env);
+  const settings = join(place.home, "dashboard.toml");
+  const callers = "[listener]\ntoken = 'the-token'\n[teams.red]\n[callers.ann]\ntoken = 'never-used-0123456789'\nteam = 'red'\npermissions = ['push']";
+  writeFileSync(settings, `[[budgets]]\nperiod = 'month'\ntotal_usd = 0.001\n${callers}`);
+  const origin = await dashboard(t, ["--config", settings, "--model", "gpt-5"], place.env);
   const query = await startPrometheus(t, place, origin);
 
   const converse = async () => {
@@ -73,7 +76,10 @@ test("every panel has data, with the totals of the report", async (t) => {
   for (const [title, targets] of panels) {
     for (const { expr } of targets) assert.notDeepEqual(await query(expr), [], `${title}: ${expr}`);
   }
-  const report = json(["report"], place.env);
+  const report = json(["report", "--model", "gpt-5"], place.env);
+  const cents = (amounts) => amounts.map((usd) => usd.toFixed(9));
+  assert.deepEqual(cents(await values("ctxtax-bill/All time")), cents([report.cost.total_usd, report.cost.usd]));
+  await eventually(async () => assert.deepEqual(await query('ALERTS{alertname="CtxtaxDollarsOverBudget",alertstate="firing"}'), [1]));
   assert.deepEqual(await values("ctxtax-tax-overview/Tools"), [report.tools.enabled, report.tools.total]);
   assert.deepEqual(await values("ctxtax-tax-overview/Tax per turn"), [report.cumulative / report.turns]);
   assert.deepEqual(await values("ctxtax-tax-overview/Cumulative tax"), [report.cumulative]);
@@ -84,7 +90,7 @@ test("every panel has data, with the totals of the report", async (t) => {
   await eventually(async () => assert.deepEqual(await query('ALERTS{alertname="CtxtaxServerDown",server="broken"}'), [1]));
   await eventually(async () => assert.equal((await query("team:ctxtax_turn_tax_tokens:mean1h")).length, 1));
 
-  const exposed = await (await fetch(`${origin}/metrics`)).text();
+  const exposed = await (await fetch(`${origin}/metrics`, { headers: { authorization: "Bearer the-token" } })).text();
   assert.equal(promtool(["check", "metrics"], exposed), "");
   const manual = readFileSync(here("../../docs/metrics.md"), "utf8");
   for (const [, name] of exposed.matchAll(/^# TYPE (\w+)/gm)) assert.match(manual, new RegExp(`\`${name}[\`{]`));

@@ -73,7 +73,7 @@ fn a_small_share_needs_nothing_done_and_a_turn_counts_in_its_own_period() {
     let part = home.json(&["audit", "--since", &time(3), "--until", &time(4)]);
     assert_eq!(
         (&part["turns"], &part["by_host_and_model"][0]["usage"]["input"]),
-        (&json!(1), &json!(80_000))
+        (&json!(1), &json!(60_000))
     );
     assert!(
         home.run(&["audit", "--until", "2026-05-31"])

@@ -237,3 +237,84 @@ fn the_page_has_a_strict_policy_and_the_listeners_rules() {
         );
     }
 }
+
+#[test]
+fn the_meters_export_changes_only_what_the_user_changed() {
+    let (home, server) =
+        (Home::new(), Server::legacy(&["echo", "get_a", "get_b", "drop_a", "drop_b", "other"]));
+    let rules = "mode = 'search'\npinned_tools = ['echo']\nenabled_tools = ['echo', 'get_*', 'drop_*']\ndisabled_tools = ['drop_*']\ntools = { echo = { jq = '.a' } }";
+    let config = format!("filter = true\n[results]\nbudget = 900\n{}{rules}", server.entry("s"));
+    home.write("ctxtax.toml", &config);
+    let dashboard = home.start(&["dashboard", "--listen", "0", "ctxtax.toml"]);
+    let choices = data(&dashboard.origin(), "meter");
+    assert_eq!([&choices["names_only"], &choices["filter"]], [true, true]);
+    let run = |disabled: &[&str], filter: bool| {
+        let switches = json!({"disabled": {"s": disabled}, "names_only": true, "filter": filter, "caching": false, "skill": "none"});
+        let metered =
+            http("POST", &format!("{}/api/meter", dashboard.origin()), &[], &switches.to_string())
+                .json();
+        (
+            toml::from_str::<Value>(metered["config"].as_str().unwrap()).unwrap(),
+            metered["steps"].clone(),
+        )
+    };
+    let mut expected: Value = toml::from_str(&config).unwrap();
+    let (untouched, steps) = run(&["drop_a", "drop_b", "other"], true);
+    assert_eq!((&untouched, steps.as_array().unwrap().len()), (&expected, 1));
+
+    let (fewer, steps) = run(&["drop_a", "drop_b", "other", "echo", "get_a"], true);
+    expected["servers"]["s"]["enabled_tools"] = json!(["get_*", "drop_*"]);
+    expected["servers"]["s"]["disabled_tools"] = json!(["drop_*", "get_a"]);
+    assert_eq!(fewer, expected);
+    assert!(steps[1]["first_turn"].as_u64() < steps[0]["first_turn"].as_u64(), "{steps}");
+
+    expected["filter"] = json!(false);
+    expected["servers"]["s"]["enabled_tools"] = json!(["echo", "get_*", "drop_*", "other"]);
+    expected["servers"]["s"]["disabled_tools"] = json!(["drop_b"]);
+    assert_eq!(run(&["drop_b"], false).0, expected);
+}
+
+#[test]
+fn a_long_conversation_keeps_its_jump_and_names_the_tool() {
+    let (home, server) = (Home::new(), Server::legacy(&["echo"]));
+    let mut proxy = home.proxy(&server.entry("s"), &["--mode", "deferred"]).greeted();
+    for (turn, words) in [(300, 5000), (499, 1)] {
+        let arguments = json!({"name": "echo", "arguments": {"text": " word".repeat(words)}});
+        proxy.host.result(
+            "tools/call",
+            json!({"name": "call_tool", "arguments": arguments, "_meta": {"ctxtax/turn": turn}}),
+        );
+    }
+    proxy.finish();
+    let dashboard = home.start(&["dashboard", "--listen", "0"]);
+    let (view, report) = (data(&dashboard.origin(), "conversation"), home.json(&["report"]));
+    let bars = view["bars"].as_array().unwrap();
+    let jump = bars.iter().find(|bar| bar["parts"][2].as_u64().unwrap() > 10_000).unwrap();
+    assert_eq!((bars.len(), &jump["turn"]), (100, &json!(301)));
+    assert_eq!(
+        (&view["causes"][0]["what"], &view["causes"][0]["turn"]),
+        (&json!("echo of s"), &json!(301))
+    );
+    assert_eq!(
+        data(&dashboard.origin(), "advice")["advice"]["plan"]["before"],
+        report["cumulative"]
+    );
+}
+
+#[test]
+fn the_bench_page_of_a_large_ledger_has_its_sums_and_a_few_conversations() {
+    let home = Home::new();
+    large_ledger(&home);
+    home.run(&[
+        "bench",
+        "--from-ledger",
+        "--ledger",
+        "large",
+        "--since",
+        "17d",
+        "--html",
+        "page.html",
+    ]);
+    let page = home.read("page.html");
+    assert!(page.contains("cheapest in") && page.matches("<section>").count() == 6);
+}

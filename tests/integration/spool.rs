@@ -155,7 +155,8 @@ fn with_549_tools_that_the_host_defers_a_call_takes_under_1000_bytes() {
         let request = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
         http("POST", &url, &headers[..2 + usize::from(!session.is_empty())], &request.to_string())
     };
-    let sizes = [0..1, 1..7, 7..61].map(|conversations| {
+    // The first few fill the pages that each table and index starts with.
+    let sizes = [0..8, 8..14, 14..68].map(|conversations| {
         for conversation in conversations.clone() {
             let session =
                 post("", "initialize", greeting("2025-11-25", json!({}))).header("mcp-session-id");

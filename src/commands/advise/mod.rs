@@ -14,7 +14,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 pub use plan::ConfigChange;
-pub use write::{add_servers, config_text};
+pub use write::{add_servers, config_text, policy_text, trial_text};
 
 use crate::account::{Habits, Plan, Tariff, Total};
 use crate::commands::measure::{Gathered, Texts};
@@ -43,7 +43,7 @@ pub struct Advice {
     pub basis: &'static str,
     pub conversations: u64,
     pub turns: u64,
-    /// The ledger's other conversations: those of other hosts or servers, or without a known tool.
+    /// The ledger's other conversations: those of other hosts or servers, without a known tool, or too old.
     pub left_out: u64,
     /// How many of the conversations were priced with typical sizes, as theirs were not recorded.
     pub without_facts: u64,
@@ -169,9 +169,11 @@ impl Advice {
             basis: if evidence.is_assumed { "assumed" } else { "ledger" },
             conversations: evidence.conversations.len() as u64,
             turns: evidence.conversations.iter().map(|it| it.turns.len() as u64).sum(),
-            left_out: (report.conversations.len()
-                - if evidence.is_assumed { 0 } else { evidence.conversations.len() })
-                as u64,
+            left_out: (report.totals.sums().conversations).saturating_sub(if evidence.is_assumed {
+                0
+            } else {
+                evidence.conversations.len() as u64
+            }),
             without_facts: evidence.conversations.iter().filter(|it| !it.has_all_facts()).count()
                 as u64,
             assumed: setting.tariff.habits,

@@ -44,7 +44,7 @@ impl Advice {
             let count = counted(self.left_out, "conversation");
             writeln!(
                 out,
-                "That leaves out {count}: of other hosts or servers, or without a known tool."
+                "That leaves out {count}: of other hosts or servers, without a known tool, or not among the latest."
             )?;
         }
         let listed = |models: &BTreeSet<String>| {

@@ -1,4 +1,4 @@
-//! A plan as a `ctxtax.toml`.
+//! A plan as a `ctxtax.toml`, a policy or a trial.
 
 use std::path::Path;
 
@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::ConfigChange;
 use crate::commands::measure;
-use crate::settings::config::Loaded;
+use crate::settings::config::{Loaded, Policy};
 use crate::settings::host_files::{Environment, HostFile, ServerList, Setup, to_toml};
 
 /// `config` has the servers as their files gave them, with variables unexpanded.
@@ -39,6 +39,34 @@ pub fn config_text(plan: &ConfigChange, mut config: Value) -> Result<String> {
         }
     }
     to_toml(config)
+}
+
+/// `policy` has the present one's settings. Its trial goes, as both arms would now be alike.
+pub fn policy_text(plan: &ConfigChange, mut policy: Value) -> Result<String> {
+    policy.as_object_mut().map(|settings| settings.shift_remove("trial"));
+    policy["version"] = json!(Policy::FORMAT_VERSION);
+    for server in plan.modes.keys().chain(plan.pinned.0.keys()).chain(plan.disabled.0.keys()) {
+        if policy["servers"][server].is_null() {
+            policy["servers"][server] = json!({});
+        }
+    }
+    config_text(plan, policy)
+}
+
+/// The present `policy`, with the plan as the changed arm of a trial.
+pub fn trial_text(plan: &ConfigChange, name: &str, mut policy: Value) -> Result<String> {
+    const PROFILE: &str = "advised";
+    let mut profile = json!({
+        "mode": plan.mode, "filter": plan.filter, "compact": plan.compact, "result_budget": plan.budget,
+        "modes": plan.modes, "pinned_tools": plan.pinned, "disabled_tools": plan.disabled,
+    });
+    if let Some(settings) = profile.as_object_mut() {
+        settings.retain(|_, value| !value.is_null() && *value != json!({}));
+    }
+    policy["version"] = json!(Policy::FORMAT_VERSION);
+    policy["trial"] = json!({"name": name, "profile": PROFILE, "share": 0.5});
+    policy["profiles"][PROFILE] = profile;
+    to_toml(policy)
 }
 
 /// As the file gives them, with variables unexpanded. A `ctxtax.toml` brings its other settings too.

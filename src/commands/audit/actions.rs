@@ -40,8 +40,12 @@ struct ServerUse<'a> {
 pub(super) fn best(report: &Report, prices: &Prices) -> Vec<Action> {
     let mut actions = Vec::new();
     for host in HostKind::all() {
-        let conversations: Vec<_> =
-            report.conversations.iter().filter(|it| it.host == host.name()).collect();
+        let conversations: Vec<_> = report
+            .conversations
+            .iter()
+            .map(|it| &**it)
+            .filter(|it| it.host == host.name())
+            .collect();
         let bill: f64 = conversations.iter().filter_map(|it| it.cost.total_usd).sum();
         let work = Work { host, conversations, prices };
         let all = work.of_servers().into_iter().chain(work.of_proxy());

@@ -10,7 +10,13 @@ pub fn reprice(report: &Report, tariff: &Tariff) -> Vec<ScenarioResult> {
     let can_be_lean = |it: &&ConversationReport| {
         it.mode != SurfaceCost::OBSERVED && it.booked.knows_its_tools() && !it.booked.host_defers()
     };
-    report.conversations.iter().filter(can_be_lean).map(|it| of_conversation(it, tariff)).collect()
+    report
+        .conversations
+        .iter()
+        .map(|it| &**it)
+        .filter(can_be_lean)
+        .map(|it| of_conversation(it, tariff))
+        .collect()
 }
 
 fn of_conversation(conversation: &ConversationReport, tariff: &Tariff) -> ScenarioResult {

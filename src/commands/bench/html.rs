@@ -2,8 +2,10 @@
 
 use super::{Results, Run, ScenarioResult};
 use crate::plumbing::page;
-use crate::plumbing::text::{grouped, html};
+use crate::plumbing::table::{Cell, Table};
+use crate::plumbing::text::{counted, dollars, grouped, html};
 
+const CONVERSATIONS_SHOWN: usize = 5;
 const WIDTH: f64 = 440.0;
 const HEIGHT: f64 = 200.0;
 const LEFT: f64 = 72.0;
@@ -12,9 +14,40 @@ const MODES: [&str; 6] = ["always-on", "deferred", "search", "code", "auto", "co
 
 impl Results {
     pub fn html(&self) -> String {
-        let sections: String = self.scenarios.iter().map(section).collect();
-        let body = format!("<p>{}</p>\n{sections}", html(&self.method()));
+        let mut shown = Vec::from_iter(&self.scenarios);
+        let is_of_ledger = shown.len() > 1 && shown.iter().all(|it| it.modelled);
+        let overview = if is_of_ledger { self.overview() } else { String::new() };
+        if is_of_ledger {
+            let bill = |it: &ScenarioResult| it.runs.first().map_or(0.0, Run::bill);
+            shown.sort_by(|one, other| bill(other).total_cmp(&bill(one)));
+            shown.truncate(CONVERSATIONS_SHOWN);
+        }
+        let sections: String = shown.into_iter().map(section).collect();
+        let body = format!("<p>{}</p>\n{overview}{sections}", html(&self.method()));
         page::standalone("ctxtax bench", "Always-on against the lean modes", &body)
+    }
+
+    /// Each mode over all of a ledger's conversations.
+    fn overview(&self) -> String {
+        let row = |(place, first): (usize, &Run)| {
+            let runs = || self.scenarios.iter().filter_map(|it| it.runs.get(place));
+            let bill: Option<f64> = runs().map(|run| run.bill_usd).sum();
+            let wins =
+                self.scenarios.iter().filter(|it| it.best == Some(first.label())).count() as u64;
+            [
+                Cell::Text(first.label()),
+                runs().map(|run| run.turns).sum::<u64>().into(),
+                Cell::Figure(bill.map_or("no price".to_owned(), dollars)),
+                runs().map(|run| run.cumulative).sum::<u64>().into(),
+                wins.into(),
+            ]
+        };
+        let rows = self.scenarios.iter().take(1).flat_map(|it| it.runs.iter().enumerate()).map(row);
+        format!(
+            "<section><h2>All {}</h2><div class=\"scroll\">{}</div><p>The dearest follow, {CONVERSATIONS_SHOWN} at most. <code>--json</code> has them all.</p></section>\n",
+            counted(self.scenarios.len() as u64, "conversation"),
+            Table::new(["mode", "turns", "bill", "cumulative tax", "cheapest in"], rows).html()
+        )
     }
 }
 

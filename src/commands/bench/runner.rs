@@ -161,7 +161,11 @@ impl Runner {
                 driver.tools.iter().map(|tool| self.tokenizer.count_definition(tool)).sum();
             let tax =
                 listed + self.tokenizer.count(driver.instructions.as_deref().unwrap_or_default());
-            let mut conversation = driver.finish(&self.tariff)?.conversations.pop();
+            let mut conversation = driver
+                .finish(&self.tariff)?
+                .conversations
+                .pop()
+                .and_then(std::sync::Arc::into_inner);
             let mut turns = conversation
                 .as_mut()
                 .map(|it| std::mem::take(&mut it.booked.turns))

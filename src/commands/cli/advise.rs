@@ -8,21 +8,25 @@ use clap::Args;
 use serde_json::{Value, json};
 
 use super::tariff::{ModelFlags, PriceFlags};
-use super::{Shared, Verdict, found_hosts, output, process, report};
+use super::{Shared, Verdict, found_hosts, output, process, when};
 use crate::account::Timestamp;
 use crate::commands::advise::{self, Advice, Setting};
 use crate::commands::bench::Runner;
 use crate::commands::measure::{Gathered, Inputs, Texts};
-use crate::ledger::report::{Report, Selection};
+use crate::ledger::report::{Account, Report, Selection};
 use crate::ledger::store::{Ledger, Supply};
 use crate::logs::Import;
 use crate::mcp::tokens::Tokenizer;
+use crate::plumbing::calendar::Zone;
 use crate::plumbing::files;
 use crate::plumbing::text::printable;
 use crate::proxy::scenario::{REPLAY_COMMAND, Scenario};
-use crate::settings::config::Config;
-use crate::settings::host_files::{Environment, HostKind, to_toml};
+use crate::settings::config::{Config, Policy};
+use crate::settings::host_files::{Environment, HostKind, parse_toml, to_toml};
 use crate::tools::skills::Library;
+
+/// For each host. Every plan is priced on every conversation.
+const LATEST_OF_FLEET: usize = 2000;
 
 #[derive(Args)]
 pub(super) struct Arguments {
@@ -32,15 +36,24 @@ pub(super) struct Arguments {
     /// Advise for this host, from its conversations alone
     #[arg(long)]
     host: Option<HostKind>,
+    /// Advise for this team, from its conversations in the ledger alone
+    #[arg(long)]
+    team: Option<String>,
     /// Start the servers of a project's file that was found, without asking
     #[arg(long, short)]
     yes: bool,
     /// Go by conversations active since then, such as 7d
-    #[arg(long, value_name = "WHEN", value_parser = report::parse_since)]
+    #[arg(long, value_name = "WHEN", value_parser = when::parse_since)]
     since: Option<Timestamp>,
     /// Write the settings, with the servers, to a new file
     #[arg(long, value_name = "FILE", num_args = 0..=1, require_equals = true, default_missing_value = "ctxtax.toml")]
     write: Option<PathBuf>,
+    /// Write the settings to a new policy, with all else that the present policy has
+    #[arg(long, value_name = "FILE", num_args = 0..=1, require_equals = true, default_missing_value = "policy.toml")]
+    write_policy: Option<PathBuf>,
+    /// The same, but as a trial: half of the hosts' starts get the settings
+    #[arg(long, value_name = "FILE", num_args = 0..=1, require_equals = true, default_missing_value = "trial.toml")]
+    write_trial: Option<PathBuf>,
     #[command(flatten)]
     models: ModelFlags,
     #[command(flatten)]
@@ -49,16 +62,34 @@ pub(super) struct Arguments {
 
 pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
     let (environment, scratch) = (Environment::of_process(), tempfile::tempdir()?);
-    if let Some(taken) = arguments.write.as_ref().filter(|path| path.exists()) {
-        anyhow::bail!(
-            "{} exists and is left as it is; choose another with --write=FILE",
-            taken.display()
+    let outputs = [
+        ("write", &arguments.write),
+        ("write-policy", &arguments.write_policy),
+        ("write-trial", &arguments.write_trial),
+    ];
+    for (flag, path) in outputs.iter().filter_map(|(flag, path)| Some((flag, path.as_ref()?))) {
+        ensure!(
+            !path.exists(),
+            "{} exists and is left as it is; choose another with --{flag}=FILE",
+            path.display()
         );
     }
+    // This machine's own hosts say nothing of a fleet.
+    let has_pushers = || {
+        Some(
+            !super::ledger::open(shared.ledger_named(None).as_deref())
+                .ok()??
+                .pushers()
+                .ok()?
+                .is_empty(),
+        )
+    };
+    let is_of_fleet = has_pushers() == Some(true);
     let (mut inputs, mut played) = (Inputs::new(None, arguments.host, &environment), None);
     let mut files = arguments.files.clone();
     let tariff = arguments.models.applied_to(arguments.prices.tariff()?)?.or_usual_model();
     match &arguments.files[..] {
+        [] if is_of_fleet || arguments.team.is_some() => {}
         [] => {
             let mut found = found_hosts::all(arguments.host, arguments.yes, None, &environment);
             found
@@ -110,7 +141,16 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
         servers.clear();
     }
     let since = arguments.since.unwrap_or_default();
-    let selection = Selection { since, tokenizer, tariff, ..Selection::default() };
+    let selection = Selection {
+        since,
+        team: arguments.team.clone(),
+        tokenizer,
+        most_listed: is_of_fleet.then_some(LATEST_OF_FLEET),
+        tariff,
+        ..Selection::default()
+    };
+    let reading =
+        if is_of_fleet && selection.is_whole() { Account::summarise } else { Account::read };
     // A scenario is played by our own driver, which is no host.
     let host = profile.map(|profile| profile.host).filter(|_| played.is_none());
     let is_hosts_whole_set = arguments.files.is_empty()
@@ -134,9 +174,9 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
         Some(report) => report,
         // A config may name one that no proxy has made yet.
         None if Ledger::locate(ledger.as_deref())?.is_missing() && shared.ledger.is_none() => {
-            Report::empty(&selection)?
+            Report::empty(&selection)
         }
-        None => super::ledger::report(ledger.as_deref(), &selection, Report::read)?,
+        None => super::ledger::report(ledger.as_deref(), &selection, reading)?,
     };
     let tokenizer = report.tokenizer.parse().unwrap_or_default();
     let texts = &Texts::new(&skills, &instruction_files, tokenizer)?;
@@ -159,10 +199,55 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
             all.retain(|name, _| !proxies.contains(name));
         }
         write(&path, &advice, config, &servers)?;
-    } else if !shared.json && !advice.is_applied && !advice.plan.changes_nothing {
-        eprintln!("\n--write saves the settings as ctxtax.toml.");
+    }
+    if let Some(path) = &arguments.write_policy {
+        write_policy(path, &environment, |policy| {
+            advise::policy_text(&advice.plan.settings, policy)
+        })?;
+    }
+    if let Some(path) = &arguments.write_trial {
+        ensure!(
+            !advice.plan.changes_nothing,
+            "the advice is to change nothing, so there is no trial to write"
+        );
+        let name = format!("advised-{}", Timestamp::now().day_in(&Zone::default()));
+        write_policy(path, &environment, |policy| {
+            advise::trial_text(&advice.plan.settings, &name, policy)
+        })?;
+    }
+    let has_written = outputs.iter().any(|(_, path)| path.is_some());
+    if !(has_written || shared.json || advice.is_applied || advice.plan.changes_nothing) {
+        eprintln!(
+            "\n--write saves the settings as ctxtax.toml, --write-policy as a policy, and --write-trial as a trial."
+        );
     }
     Ok(Verdict::Done)
+}
+
+/// `text` is given the present policy, since a new one without its `push` would silence every machine.
+fn write_policy(
+    path: &Path,
+    environment: &Environment,
+    text: impl FnOnce(Value) -> Result<String>,
+) -> Result<()> {
+    let present = Policy::read(environment)?.path;
+    let settings =
+        present.as_ref().map(|path| parse_toml(path, &files::read_text(path)?)).transpose()?;
+    files::write_private(
+        &std::path::absolute(path)?,
+        text(settings.unwrap_or(json!({})))?.as_bytes(),
+    )
+    .with_context(|| format!("cannot write {}", path.display()))?;
+    let rest = match present {
+        Some(present) => format!("with the other settings of {}", present.display()),
+        None => "with nothing else; add your fleet's `push` or `ledger`".to_owned(),
+    };
+    eprintln!("\n{}", printable(&format!("wrote {}, {rest}", path.display())));
+    eprintln!(
+        "To use it, install it as policy.toml on each machine, or name it in {}.",
+        Policy::VARIABLE
+    );
+    Ok(())
 }
 
 fn write(path: &Path, advice: &Advice, mut config: Value, servers: &[Gathered]) -> Result<()> {

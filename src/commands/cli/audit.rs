@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 
 use super::tariff::PriceFlags;
-use super::{Shared, Verdict, found_hosts, output, process, report};
+use super::{Shared, Verdict, found_hosts, output, process, when};
 use crate::account::Timestamp;
 use crate::commands::audit::Audit;
 use crate::commands::measure::{Gathered, Inputs, kept};
@@ -23,7 +23,7 @@ use crate::tools::profiles::HostProfile;
 const DAY: Duration = Duration::from_secs(24 * 3600);
 const USUAL_DAYS: u32 = 30;
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub(super) struct ImportArguments {
     /// Logs, folders of logs, or home folders [default: the hosts' own folders]
     #[arg(value_name = "PATH")]
@@ -41,21 +41,16 @@ pub(super) struct Arguments {
     #[command(flatten)]
     import: ImportArguments,
     /// The first moment, such as 7d or 2026-12-01 (UTC) [default: 30 days before the last]
-    #[arg(long, value_name = "WHEN", value_parser = report::parse_since)]
+    #[arg(long, value_name = "WHEN", value_parser = when::parse_since)]
     since: Option<Timestamp>,
     /// The last moment; a date means the end of that day [default: now]
-    #[arg(long, value_name = "WHEN", value_parser = parse_until)]
+    #[arg(long, value_name = "WHEN", value_parser = when::parse_until)]
     until: Option<Timestamp>,
     /// Also write the audit as one page, without paths or prompts
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
     #[command(flatten)]
     prices: PriceFlags,
-}
-
-fn parse_until(text: &str) -> Result<Timestamp, String> {
-    let is_date = text.len() == "2026-12-01".len() && text.contains('-');
-    report::parse_since(text).map(|time| if is_date { time.plus(DAY) } else { time })
 }
 
 pub(super) fn import(arguments: &ImportArguments, shared: &Shared) -> Result<Verdict> {
@@ -69,13 +64,19 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Verdict> {
     let since = arguments.since.unwrap_or(until.minus(DAY * USUAL_DAYS));
     ensure!(since < until, "--since must come before --until, which is now unless you give it");
     let tokenizer = Some(shared.tokenizer.unwrap_or_default());
-    let selection =
-        Selection { since, tokenizer, tariff: arguments.prices.tariff()?, ..Selection::default() };
+    let selection = Selection {
+        period: Some(since..until),
+        is_only_billed: true,
+        tokenizer,
+        tariff: arguments.prices.tariff()?,
+        ..Selection::default()
+    };
     let (summary, ledger) = arguments.import.import(shared, std::io::stdin().is_terminal())?;
     let report = match ledger {
-        Some(mut ledger) => Report::of_billed_turns(&mut ledger, &selection, until)
-            .context("cannot read the ledger")?,
-        None => Report::empty(&selection)?,
+        Some(mut ledger) => {
+            Report::read(&mut ledger, &selection).context("cannot read the ledger")?
+        }
+        None => Report::empty(&selection),
     };
     let audit = Audit::new(&report, since..until, &selection.tariff.prices);
     if let Some(path) = &arguments.html {
@@ -111,7 +112,11 @@ pub(super) fn supply(
 
 impl ImportArguments {
     /// With the ledger, unless there was none and nothing to put into one.
-    fn import(&self, shared: &Shared, may_ask: bool) -> Result<(Summary, Option<Ledger>)> {
+    pub(super) fn import(
+        &self,
+        shared: &Shared,
+        may_ask: bool,
+    ) -> Result<(Summary, Option<Ledger>)> {
         let (environment, place) = (Environment::of_process(), shared.ledger_place(None)?);
         if place.is_missing() {
             // A first import counts for sure, so the vocabulary loads while the logs are found.

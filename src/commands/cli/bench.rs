@@ -6,12 +6,12 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum, value_parser};
 
 use super::tariff::{PriceFlags, with_models};
-use super::{Shared, Verdict, output, report};
+use super::{Shared, Verdict, output, when};
 use crate::account::{Tariff, Timestamp};
 use crate::commands::bench::{
     self, ModelOptions, RealModel, Results, Runner, ScenarioResult, Variant,
 };
-use crate::ledger::report::{Report, Selection};
+use crate::ledger::report::{Account, Report, Selection};
 use crate::ledger::store::Ledger;
 use crate::plumbing::text::printable;
 use crate::prompt::Api;
@@ -33,7 +33,7 @@ pub(super) struct Arguments {
     #[arg(long)]
     from_ledger: bool,
     /// With --from-ledger: only conversations active since then, such as 7d
-    #[arg(long, value_name = "WHEN", value_parser = report::parse_since, requires = "from_ledger")]
+    #[arg(long, value_name = "WHEN", value_parser = when::parse_since, requires = "from_ledger")]
     since: Option<Timestamp>,
     /// Print Markdown
     #[arg(long)]
@@ -97,7 +97,7 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
             ..Selection::default()
         };
         let report =
-            super::ledger::report(shared.ledger_named(None).as_deref(), &selection, Report::read)?;
+            super::ledger::report(shared.ledger_named(None).as_deref(), &selection, Account::read)?;
         (report.tokenizer.clone(), repriced(&report, &tariff)?)
     } else {
         (shared.tokenizer.unwrap_or_default().into(), arguments.run_scenarios(&tariff, shared)?)

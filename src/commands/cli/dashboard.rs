@@ -11,11 +11,12 @@ use super::tariff::{ModelFlags, PriceFlags};
 use super::{Shared, Verdict, process};
 use crate::commands::advise::add_servers;
 use crate::commands::measure::{Gathered, Inputs, Texts};
-use crate::commands::web::{Dashboard, Given};
+use crate::commands::web::{Dashboard, Given, Outlook};
 use crate::ledger::report::Selection;
 use crate::ledger::store::Place;
 use crate::mcp::tokens::Tokenizer;
-use crate::settings::config::Config;
+use crate::plumbing::calendar::Zone;
+use crate::settings::config::{Config, Permission, Principal};
 use crate::settings::host_files::{Environment, HostKind};
 use crate::tools::skills::Library;
 use crate::transport::listener::Listener;
@@ -30,9 +31,12 @@ pub(super) struct Arguments {
     /// HOST:PORT, or a loopback PORT
     #[arg(long, value_name = "ADDR", default_value = "7450")]
     listen: String,
-    /// Take the ledger, the listener's rules and the callers from this ctxtax.toml
+    /// Take the ledger, the listener's rules, the callers, the time zone and the budgets from this ctxtax.toml
     #[arg(long, short, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Where days begin: Europe/Berlin, +05:30 or local [default: the config's, else UTC]
+    #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
+    timezone: Option<Zone>,
     /// Advise for this host, from its conversations alone
     #[arg(long)]
     host: Option<HostKind>,
@@ -56,13 +60,17 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Verdict> {
     let selection = Selection {
         tokenizer: shared.tokenizer.or(config.tokenizer),
         tariff: arguments.models.applied_to(arguments.prices.tariff()?)?,
+        zone: arguments.timezone.clone().unwrap_or(config.reporting.zone.clone()),
         ..Selection::default()
     };
     if ledger.is_missing() {
-        tracing::info!("there is no ledger at {ledger} yet; `ctxtax proxy` makes it");
+        tracing::info!(
+            "there is no ledger at {ledger} yet; the first proxy, import or push makes it"
+        );
     }
     let given = given(&arguments.files, arguments.host, selection.tokenizer.unwrap_or_default())?;
-    let dashboard = Dashboard::new(ledger, selection, given, arguments.context_window);
+    let dashboard =
+        Dashboard::new(ledger, outlook(selection, &config), given, arguments.context_window);
     serve(dashboard, &arguments.listen, &config, |_| {})
 }
 
@@ -74,9 +82,28 @@ pub(super) fn show(
     tokenizer: Tokenizer,
 ) -> Result<Verdict> {
     let selection = Selection { tokenizer: Some(tokenizer), ..Selection::default() };
-    let dashboard =
-        Dashboard::new(ledger, selection, given(files, None, tokenizer)?, CONTEXT_WINDOW);
+    let dashboard = Dashboard::new(
+        ledger,
+        outlook(selection, &Config::default()),
+        given(files, None, tokenizer)?,
+        CONTEXT_WINDOW,
+    );
     serve(dashboard, address, &Config::default(), process::open_browser)
+}
+
+fn outlook(selection: Selection, config: &Config) -> Outlook {
+    // A lead who may also push is not missed for never having done so.
+    let only_works = |it: &&Arc<Principal>| {
+        it.permissions.iter().all(|it| [Permission::Push, Permission::Call].contains(it))
+    };
+    let callers = config.listener.callers.iter().map(|(_, caller)| caller);
+    let expected =
+        callers.filter(|it| it.permissions.contains(&Permission::Push)).filter(only_works);
+    Outlook {
+        selection,
+        reporting: config.reporting.clone(),
+        expected: expected.cloned().collect(),
+    }
 }
 
 fn given(files: &[PathBuf], host: Option<HostKind>, tokenizer: Tokenizer) -> Result<Given> {

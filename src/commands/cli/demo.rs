@@ -61,7 +61,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Verdict> {
         filter: demo::query_held_result(tokenizer)?,
         code: demo::join_two_servers(tokenizer)?,
         always_on: &reports[0],
-        modes: reports.iter().flat_map(|report| &report.conversations).collect(),
+        modes: reports.iter().flat_map(|report| &report.conversations).map(|it| &**it).collect(),
     };
     if shared.json {
         return output::json(&demo).map(|()| Verdict::Done);

@@ -54,6 +54,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Verdict> {
     diagnosis.check_policy(&environment);
     ledgers.values().for_each(|place| models.extend(diagnosis.check_ledger(place)));
     diagnosis.check_spools();
+    diagnosis.check_push(&environment);
     diagnosis.check_prices(&models, arguments.prices.tariff().map(|it| it.prices));
     if shared.json { output::json(&diagnosis) } else { output::text(&diagnosis) }?;
     Ok(if diagnosis.healthy { Verdict::Done } else { Verdict::CheckFailed })

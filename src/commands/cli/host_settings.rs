@@ -7,6 +7,7 @@ use clap::Args;
 
 use crate::commands::doctor::Warnings;
 use crate::commands::measure::{Gathered, kept};
+use crate::ledger::meter::HostStart;
 use crate::proxy::routing::KnownHost;
 use crate::settings::config::{Config, HostLists, Launch, Policy};
 use crate::settings::host_files::{Environment, HostFile, HostKind, Setup, wrapped};
@@ -120,15 +121,19 @@ impl HostFlags {
                 setup.as_ref().map_or(HostProfile::of(host), |it| HostProfile::of_setup(host, it));
             profile.beside(|| others(host))
         };
-        let is_one_of_several = self.wrapped || self.host.is_some();
         KnownHost {
-            is_remote: false,
+            start: HostStart::default(),
             profile: self.host.map(profile),
             model: setup.as_ref().and_then(Setup::model).map(str::to_owned),
             has_own_key,
-            process: is_one_of_several.then(parent_process).flatten(),
+            process: self.process(),
             environment: environment.clone(),
         }
+    }
+
+    /// Names the host's process, if this proxy is one of several that add up.
+    pub(super) fn process(&self) -> Option<String> {
+        (self.wrapped || self.host.is_some()).then(parent_process).flatten()
     }
 
     fn apply_rules(&self, config: &mut Config, has_own_key: bool, setup: &Setup) {

@@ -1,16 +1,16 @@
 //! `ctxtax ledger`, and opening the ledger for the commands that read it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
 use serde_json::json;
 
-use super::report::parse_since;
 use super::tariff::PriceFlags;
+use super::when::parse_since;
 use super::{Shared, Verdict, output};
 use crate::account::Timestamp;
-use crate::ledger::report::{self, Report, Selection};
+use crate::ledger::report::{self, Reading, Report, Selection};
 use crate::ledger::store::{Ledger, Overlap, Place};
 use crate::plumbing::text::counted;
 use crate::settings::config::{Config, Policy};
@@ -50,7 +50,7 @@ enum Action {
 }
 
 pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
-    let named = named(shared, arguments.config.as_deref())?;
+    let Config { ledger: named, reporting, .. } = config(shared, arguments.config.as_deref())?;
     let place = Ledger::locate(named.as_deref())?;
     let (facts, text) = match arguments.action {
         Action::Copy { from, overlap } => {
@@ -78,7 +78,11 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
             );
             let mut ledger = open(named.as_deref())?
                 .with_context(|| format!("there is no ledger at {place} yet"))?;
-            let selection = Selection { tariff: prices.tariff()?, ..Selection::default() };
+            let selection = Selection {
+                tariff: prices.tariff()?,
+                zone: reporting.zone,
+                ..Selection::default()
+            };
             let removed = report::prune(&mut ledger, older_than, &selection)
                 .with_context(|| format!("cannot prune the ledger {place}"))?;
             let (events, conversations) =
@@ -111,10 +115,11 @@ pub(super) fn usable(mut policy: Policy) -> Policy {
     policy
 }
 
-pub(super) fn named(shared: &Shared, config: Option<&std::path::Path>) -> Result<Option<String>> {
-    let in_config =
-        config.map(|path| Config::ledger_in(path, &Environment::of_process())).transpose()?;
-    Ok(shared.ledger_named(in_config.flatten()))
+/// What a config says of reports, with the ledger that is in force.
+pub(super) fn config(shared: &Shared, path: Option<&Path>) -> Result<Config> {
+    let read = path.map(|path| Config::for_reports(path, &Environment::of_process()));
+    let config = read.transpose()?.unwrap_or_default();
+    Ok(Config { ledger: shared.ledger_named(config.ledger.clone()), ..config })
 }
 
 /// The default ledger may not be there yet, but one that was named has to be.
@@ -129,18 +134,30 @@ pub(super) fn open(named: Option<&str>) -> Result<Option<Ledger>> {
         .with_context(|| format!("cannot read the ledger {place}"))
 }
 
-/// `how` is [`Report::read`] or [`Report::summarise`].
 pub(super) fn report(
     named: Option<&str>,
     selection: &Selection,
-    how: fn(&mut Ledger, &Selection) -> Result<Report>,
+    reading: Reading,
 ) -> Result<Report> {
-    let Some(mut ledger) = open(named)? else { return Report::empty(selection) };
+    let Some(mut ledger) = open(named)? else { return Ok(Report::empty(selection)) };
     let place = Ledger::locate(named)?;
     let report = selection
         .with_ratios_in(&mut ledger)
-        .and_then(|selection| how(&mut ledger, &selection))
+        .and_then(|selection| Report::by(reading, &mut ledger, &selection))
         .with_context(|| format!("cannot read the ledger {place}"))?;
+    check_names(&report, selection);
+    Ok(report)
+}
+
+/// A misspelt name would look like a bill of nothing.
+pub(super) fn check_names(report: &Report, selection: &Selection) {
+    for (flag, name) in [("team", &selection.team), ("user", &selection.user)] {
+        if let Some(name) = name.as_ref().filter(|_| report.turns == 0) {
+            tracing::warn!(
+                "the {flag} {name:?} has no turn here; `ctxtax report --by {flag}` lists the names"
+            );
+        }
+    }
     for host in selection.tariff.host_models.keys() {
         if !report.by_host.iter().any(|it| it.host == *host) {
             tracing::warn!(
@@ -148,5 +165,4 @@ pub(super) fn report(
             );
         }
     }
-    Ok(report)
 }

@@ -18,9 +18,12 @@ mod output;
 mod process;
 mod proxy;
 mod proxy_settings;
+mod push;
 mod report;
 mod tap;
 mod tariff;
+mod trial;
+mod when;
 mod wrap;
 
 use std::io::Write;
@@ -92,7 +95,7 @@ enum Command {
     #[command(
         after_help = "Examples:\n  ctxtax proxy -- npx -y @playwright/mcp\n  ctxtax proxy --config ctxtax.toml --listen 8080"
     )]
-    Proxy(proxy::Arguments),
+    Proxy(Box<proxy::Arguments>),
     /// Route a host's servers through the proxy, by editing its config
     #[command(
         after_help = "Examples:\n  ctxtax wrap --all\n  ctxtax wrap claude-code --filter\n  ctxtax wrap gemini-cli --mode deferred --filter"
@@ -114,12 +117,20 @@ enum Command {
         after_help = "Example: ctxtax tap --listen 8787 --upstream https://api.anthropic.com"
     )]
     Tap(tap::Arguments),
-    /// Show per-turn and cumulative tax from the ledger
+    /// Show the tax and the bill from the ledger, by period, team, tool and more
     #[command(
-        after_help = "Examples:\n  ctxtax report --since 7d\n  ctxtax report --by tool --csv"
+        after_help = "Examples:\n  ctxtax report --since 7d\n  ctxtax report --by week,team --timezone Europe/Berlin\n  ctxtax report --by tool --csv"
     )]
     Report(report::Arguments),
-    /// Serve the web page, and /metrics for the whole ledger
+    /// Send this ledger's new counts to a dashboard
+    #[command(
+        after_help = "Examples:\n  ctxtax push https://ctxtax.example.com --import\n  ctxtax push https://ctxtax.example.com --dry-run"
+    )]
+    Push(push::Arguments),
+    /// Say what a controlled trial has shown of the real bill so far
+    #[command(after_help = "Examples:\n  ctxtax trial\n  ctxtax trial lean-q1 --team payments")]
+    Trial(trial::Arguments),
+    /// Serve the web page and /metrics for the whole ledger, and take pushes
     #[command(
         after_help = "Examples:\n  ctxtax dashboard\n  ctxtax dashboard .mcp.json --listen 8081"
     )]
@@ -192,13 +203,15 @@ pub fn main() -> ExitCode {
         Command::Demo(arguments) => demo::run(&arguments, &shared),
         Command::Dashboard(arguments) => dashboard::run(&arguments, &shared),
         Command::Measure(arguments) => measure::run(arguments, &shared),
-        Command::Proxy(arguments) => proxy::run(arguments, &shared),
+        Command::Proxy(arguments) => proxy::run(*arguments, &shared),
         Command::Wrap(arguments) => wrap::wrap(arguments, &shared),
         Command::Unwrap(target) => wrap::unwrap(&target, &shared),
         Command::Doctor(arguments) => doctor::run(&arguments, &shared),
         Command::Run(arguments) => tap::run_host(&arguments, &shared),
         Command::Tap(arguments) => tap::serve(&arguments, &shared),
         Command::Report(arguments) => report::run(arguments, &shared),
+        Command::Push(arguments) => push::run(&arguments, &shared),
+        Command::Trial(arguments) => trial::run(arguments, &shared),
         Command::Bench(arguments) => bench::run(arguments, &shared),
         Command::Advise(arguments) => advise::run(arguments, &shared),
         Command::ReplayServer { script } => {

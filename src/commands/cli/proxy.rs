@@ -8,12 +8,13 @@ use clap::Args;
 use super::proxy_settings::ProxySettings;
 use super::{Shared, Verdict, process};
 use crate::account::auto::Favourite;
+use crate::commands::push::Scheduler;
 use crate::ledger::store::{CatalogCache, HeldStore, Ledger, Place};
 use crate::proxy::routing::{self, Proxy, Stores};
 use crate::proxy::scenario::Recorder;
 use crate::proxy::servers::Context;
 use crate::settings::config::{Config, Mode, Policy, SkillFolder, Span};
-use crate::settings::host_files::Environment;
+use crate::settings::host_files::{Environment, project_here};
 use crate::tools::embeddings::Embedder;
 use crate::transport::listener::Listener;
 
@@ -47,25 +48,33 @@ pub(super) struct Arguments {
     no_cache: bool,
 }
 
-pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
-    let (environment, settings) = (Environment::of_process(), &arguments.settings);
+pub(super) fn run(mut arguments: Arguments, shared: &Shared) -> Result<Verdict> {
+    let (environment, is_over_http) = (Environment::of_process(), arguments.listen.is_some());
     Policy::remember(&environment);
     let policy = super::ledger::usable(Policy::in_force(&environment));
-    let written = settings.written(!arguments.skills.is_empty(), &environment)?;
+    let mut written = arguments.settings.written(!arguments.skills.is_empty(), &environment)?;
+    written.skills.extend(
+        arguments.skills.iter().map(|path| SkillFolder { path: path.clone(), is_trusted: false }),
+    );
+    arguments.settings.join_trial(&written, &policy, is_over_http);
+    let settings = &arguments.settings;
     let mut config = settings.with_policy(written.clone(), &policy);
     let mut host = settings.host.apply(&mut config, settings.config.as_deref(), &environment);
     let not_for_servers =
         settings.host.restore_variables(&mut config, settings.config.as_deref(), &environment);
-    if arguments.listen.is_some() {
+    host.start.affiliation = policy.affiliation(&environment);
+    if is_over_http {
         // Hosts that connect are not this process's parent.
         (host.process, host.environment) = Default::default();
-        host.is_remote = true;
+        host.start.is_over_http = true;
+    } else {
+        host.start.affiliation.project = project_here();
+        host.start.assignment = settings.arm.as_ref().map(|arm| arm.assignment.clone());
+        host.start.first_conversation =
+            environment.given("CLAUDE_CODE_SESSION_ID").map(str::to_owned);
     }
-    config.skills.extend(
-        arguments.skills.iter().map(|path| SkillFolder { path: path.clone(), is_trusted: false }),
-    );
     ensure!(
-        !config.servers.is_empty() || !config.skills.is_empty(),
+        !written.servers.is_empty() || !written.skills.is_empty(),
         "{} enables no server; add one",
         settings.config.clone().unwrap_or_default().display()
     );
@@ -123,7 +132,8 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
         .as_ref()
         .map(|path| Recorder::start(path, config.servers.clone(), config.turns.gap.0))
         .transpose()?;
-    process::block_on(arguments.listen.is_some(), async {
+    let pusher = ledger.as_ref().and_then(|place| Scheduler::of(&policy.push, place, tokenizer));
+    process::block_on(is_over_http, async {
         let stop = process::stop_signal()?;
         let bind = async |address: &Option<String>, path: &str| -> Result<_> {
             let Some(address) = address else { return Ok(None) };
@@ -152,10 +162,14 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
         if let Some(listener) = metrics {
             tokio::spawn(listener.serve(routing::http::metrics_routes(&proxy), limits));
         }
+        if let Some(scheduler) = pusher.clone() {
+            tokio::spawn(scheduler.keep_pushing());
+        }
         match hosts {
             Some(listener) => routing::http::serve(proxy, listener, stop).await,
             None => routing::stdio::serve(proxy, stop).await,
         }
+        pusher.iter().for_each(Scheduler::push_now);
         Ok(Verdict::Done)
     })
 }

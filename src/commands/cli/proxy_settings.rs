@@ -8,7 +8,8 @@ use clap::Args;
 
 use super::host_settings::HostFlags;
 use super::one_server::OneServer;
-use crate::settings::config::{Config, Launch, Mode, Policy, ServerConfig};
+use crate::plumbing::ids;
+use crate::settings::config::{Arm, Config, Launch, Mode, Policy, ServerConfig};
 use crate::settings::host_files::Environment;
 
 pub(super) const LEDGER_VARIABLE: &str = "CTXTAX_LEDGER";
@@ -24,6 +25,9 @@ pub(super) struct ProxySettings {
     pub presentation: PresentationFlags,
     #[command(flatten)]
     pub host: HostFlags,
+    /// Drawn once, at the start.
+    #[arg(skip)]
+    pub arm: Option<Arm>,
 }
 
 /// These override the file, also when it is reloaded.
@@ -90,10 +94,26 @@ impl ProxySettings {
     /// A flag that someone typed overrides the policy. One that `wrap` wrote does not, or a
     /// change of policy would take a `wrap` on every laptop.
     pub(super) fn with_policy(&self, written: Config, policy: &Policy) -> Config {
-        match self.host.wrapped {
+        let config = match self.host.wrapped {
             true => policy.apply(self.presentation.apply(written)),
             false => self.presentation.apply(policy.apply(written)),
+        };
+        // Nothing overrides an arm, or a trial could compare two that are the same.
+        self.arm.iter().fold(config, |config, arm| arm.apply(config))
+    }
+
+    /// Gives this start of the host its place in the policy's trial, or else in the config's.
+    pub(super) fn join_trial(&mut self, written: &Config, policy: &Policy, is_over_http: bool) {
+        let Some(trial) = policy.trial.as_ref().or(written.trial.as_ref()) else { return };
+        if is_over_http {
+            return tracing::warn!(
+                "taking no part in the trial {:?}: a proxy with --listen cannot tell one start of a host from another",
+                trial.name
+            );
         }
+        let arm = trial.assign(&self.host.process().unwrap_or_else(ids::unguessable));
+        tracing::info!("in the arm {:?} of the trial {:?}", arm.assignment.arm, trial.name);
+        self.arm = Some(arm);
     }
 
     /// `config` is from [`Self::with_policy`]. `None` is the usual ledger.

@@ -12,8 +12,8 @@ use super::{Shared, Verdict, process};
 use crate::account::Timestamp;
 use crate::ledger::report::{Report, Selection};
 use crate::ledger::store::{Ledger, Place};
-use crate::settings::config::Limits;
-use crate::settings::host_files::{Environment, HostKind};
+use crate::settings::config::{Affiliation, Limits, Policy};
+use crate::settings::host_files::{Environment, HostKind, project_here};
 use crate::tap::{self, Observer, Pointing, Untappable, Upstream};
 use crate::transport::listener::Listener;
 
@@ -64,16 +64,12 @@ pub(super) struct RunArguments {
     command: Vec<String>,
 }
 
-fn start_observer(shared: &Shared) -> Result<(Arc<Observer>, Place)> {
-    let ledger = shared.ledger_place(None)?;
-    Ok((
-        Observer::start(
-            shared.tokenizer.unwrap_or_default(),
-            ledger.clone(),
-            Environment::of_process(),
-        ),
-        ledger,
-    ))
+fn start_observer(shared: &Shared, project: Option<String>) -> Result<(Arc<Observer>, Place)> {
+    let (ledger, environment) = (shared.ledger_place(None)?, Environment::of_process());
+    let affiliation =
+        Affiliation { project, ..Policy::quietly_in_force(&environment).affiliation(&environment) };
+    let tokenizer = shared.tokenizer.unwrap_or_default();
+    Ok((Observer::start(tokenizer, ledger.clone(), environment, affiliation), ledger))
 }
 
 /// Gives its origin.
@@ -91,7 +87,7 @@ pub(super) fn serve(arguments: &Arguments, shared: &Shared) -> Result<Verdict> {
             .context("--upstream")?;
     process::block_on(true, async {
         let (stop, (observer, _), target) =
-            (process::stop_signal()?, start_observer(shared)?, upstream.origin.clone());
+            (process::stop_signal()?, start_observer(shared, None)?, upstream.origin.clone());
         tracing::info!(
             "listening on {}/ for {target}",
             listen(&arguments.listen, upstream, &observer).await?
@@ -119,7 +115,7 @@ pub(super) fn run_host(arguments: &RunArguments, shared: &Shared) -> Result<Verd
         ..Selection::default()
     };
     process::block_on(true, async {
-        let ((observer, ledger), mut taps) = (start_observer(shared)?, Vec::new());
+        let ((observer, ledger), mut taps) = (start_observer(shared, project_here())?, Vec::new());
         for route in &pointing.routes {
             let address = arguments.upstream.clone().map_or_else(|| pointing.upstream_of(route), Ok).map_err(|why| {
                 anyhow!("cannot tell where the host sends its requests: {why}. Pass --upstream, or start it without ctxtax and then run `ctxtax import`")

@@ -31,8 +31,9 @@ pub fn imported(tokenizer: Tokenizer) -> Result<(Report, std::ops::Range<Timesta
     write(&log, since)?;
     let mut ledger = Ledger::create(&Place::File(folder.path().join("ledger.sqlite")))?;
     Import::new(tokenizer, &Environment::default()).run(&Found::named(&[log])?, &mut ledger)?;
-    let selection = Selection { since, tokenizer: Some(tokenizer), ..Selection::default() };
-    Ok((Report::of_billed_turns(&mut ledger, &selection, now)?, since..now))
+    let selection =
+        Selection { period: Some(since..now), tokenizer: Some(tokenizer), ..Selection::default() };
+    Ok((Report::read(&mut ledger, &selection)?, since..now))
 }
 
 fn write(path: &Path, mut time: Timestamp) -> Result<()> {

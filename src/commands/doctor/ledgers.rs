@@ -1,11 +1,14 @@
-//! The checks of the ledgers, the spool and the prices.
+//! The checks of the ledgers, the spool, the pushes and the prices.
 
 use std::collections::BTreeSet;
 
 use super::{Diagnosis, Kind, RECENT, Topic};
 use crate::account::{Prices, Timestamp};
+use crate::commands::push::{self, LastPush};
 use crate::ledger::store::{Ledger, Place, Spool, StoreError};
 use crate::plumbing::text::counted;
+use crate::settings::config::Policy;
+use crate::settings::host_files::Environment;
 
 fn topic(kind: Kind) -> Topic {
     Topic { subject: "ledger", kind }
@@ -61,6 +64,28 @@ impl Diagnosis {
                 Vec::new()
             }
         }
+    }
+
+    /// Scheduled pushes have no terminal, so this is where their errors show.
+    pub fn check_push(&mut self, environment: &Environment) {
+        let Some(url) = Policy::quietly_in_force(environment).push.url else { return };
+        let (topic, by_hand) = (topic(Kind::Push), "run `ctxtax push --import`");
+        self.add(match (push::token(environment), LastPush::read()) {
+            (Err(error), _) => {
+                topic.failed(format!("{error:#}"), "ask whoever runs the dashboard for a token")
+            }
+            (_, Some(LastPush { at, error: Some(error), .. })) => topic.failed(
+                format!("the push at {} failed: {error}", at.to_rfc3339()),
+                format!("mend that, and {by_hand}"),
+            ),
+            (_, Some(last)) => {
+                topic.ok(format!("last pushed to {url} at {}", last.at.to_rfc3339()))
+            }
+            (_, None) => topic.note(
+                format!("nothing has been pushed to {url} yet"),
+                Some(format!("start a wrapped host, or {by_hand}")),
+            ),
+        });
     }
 
     /// A laptop that has gone silent looks like a saving. One that is new is no fault.

@@ -50,6 +50,7 @@ pub enum Kind {
     Ledger,
     Turns,
     Spool,
+    Push,
     Price,
 }
 

@@ -11,6 +11,13 @@ use prometheus::proto::{
 
 use crate::ledger::metrics::Buckets;
 use crate::ledger::metrics::series::Series;
+use crate::plumbing::text;
+
+/// Stands for the names that are too many, or that anyone could make up.
+pub(super) const OTHER: &str = "other";
+/// For one series. Those who push can name any tool.
+const MOST_SAMPLES: usize = 50_000;
+const LONGEST_LABEL: usize = 1000;
 
 pub(super) type Labels<'a> = &'a [(&'static str, &'a str)];
 
@@ -20,16 +27,45 @@ type Samples = BTreeMap<Vec<(&'static str, String)>, Sample>;
 pub(super) struct Exposition(BTreeMap<&'static Series, Samples>);
 
 enum Sample {
-    Gauge(u64),
-    Counter(u64),
+    Gauge(f64),
+    Counter(f64),
     /// The bounds, the cumulative counts and the sum.
     Histogram(Vec<f64>, Vec<u64>, f64),
 }
 
 impl Exposition {
-    fn sample(&mut self, series: &'static Series, labels: Labels, new: Sample) -> &mut Sample {
-        let labels = labels.iter().map(|(name, value)| (*name, (*value).to_owned())).collect();
-        self.0.entry(series).or_default().entry(labels).or_insert(new)
+    /// `None` for new labels of a series that is full.
+    fn sample(
+        &mut self,
+        series: &'static Series,
+        labels: Labels,
+        new: Sample,
+    ) -> Option<&mut Sample> {
+        let labels =
+            labels.iter().map(|(name, value)| (*name, text::clip(value, LONGEST_LABEL))).collect();
+        let samples = self.0.entry(series).or_default();
+        if samples.len() >= MOST_SAMPLES && !samples.contains_key(&labels) {
+            static WARNING: std::sync::Once = std::sync::Once::new();
+            WARNING.call_once(|| {
+                tracing::warn!(
+                    "{} has {MOST_SAMPLES} sets of labels, so more are left out",
+                    series.name
+                )
+            });
+            return None;
+        }
+        Some(samples.entry(labels).or_insert(new))
+    }
+
+    /// The value of its only label, or else `other` once `most` have been seen.
+    pub(super) fn bounded<'a>(
+        &self,
+        series: &'static Series,
+        value: &'a str,
+        most: usize,
+    ) -> &'a str {
+        let Some(samples) = self.0.get(series).filter(|it| it.len() >= most) else { return value };
+        if samples.keys().any(|labels| labels[0].1 == value) { value } else { OTHER }
     }
 
     pub(super) fn forget_gauges(&mut self) {
@@ -39,11 +75,21 @@ impl Exposition {
     }
 
     pub(super) fn gauge(&mut self, series: &'static Series, labels: Labels, value: u64) {
-        *self.sample(series, labels, Sample::Gauge(0)) = Sample::Gauge(value);
+        self.exact_gauge(series, labels, value as f64);
+    }
+
+    pub(super) fn exact_gauge(&mut self, series: &'static Series, labels: Labels, value: f64) {
+        if let Some(sample) = self.sample(series, labels, Sample::Gauge(0.0)) {
+            *sample = Sample::Gauge(value);
+        }
     }
 
     pub(super) fn counter(&mut self, series: &'static Series, labels: Labels, total: u64) {
-        if let Sample::Counter(highest) = self.sample(series, labels, Sample::Counter(0)) {
+        self.exact_counter(series, labels, total as f64);
+    }
+
+    pub(super) fn exact_counter(&mut self, series: &'static Series, labels: Labels, total: f64) {
+        if let Some(Sample::Counter(highest)) = self.sample(series, labels, Sample::Counter(0.0)) {
             *highest = total.max(*highest);
         }
     }
@@ -61,7 +107,7 @@ impl Exposition {
             vec![0; bounds.len() + 1],
             0.0,
         );
-        if let Sample::Histogram(_, highest, sum) = self.sample(series, labels, empty) {
+        if let Some(Sample::Histogram(_, highest, sum)) = self.sample(series, labels, empty) {
             let mut so_far = 0;
             for (highest, count) in highest.iter_mut().zip(&buckets.counts) {
                 so_far += count;
@@ -100,13 +146,13 @@ impl Sample {
         match self {
             Self::Gauge(value) => {
                 let mut gauge = Gauge::default();
-                gauge.set_value(*value as f64);
+                gauge.set_value(*value);
                 metric.set_gauge(gauge);
                 MetricType::GAUGE
             }
             Self::Counter(value) => {
                 let mut counter = Counter::default();
-                counter.set_value(*value as f64);
+                counter.set_value(*value);
                 metric.set_counter(counter);
                 MetricType::COUNTER
             }

@@ -1,9 +1,12 @@
-//! `ctxtax dashboard`: the page, its data, and `/metrics` for the whole ledger.
+//! `ctxtax dashboard`: the page, its data, `/metrics` for the whole ledger, and `/push`.
 
 mod export;
 mod exposition;
+mod follower;
 mod given;
 mod ledger_metrics;
+mod question;
+mod receive;
 mod snapshot;
 mod views;
 mod what_if;
@@ -14,38 +17,59 @@ use anyhow::Result;
 use axum::Router;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{get, post};
 use bytes::Bytes;
-use http::{HeaderValue, StatusCode, Uri, header};
+use http::{HeaderValue, StatusCode, header};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 pub use given::Given;
+pub use snapshot::Outlook;
 
-use crate::account::Tariff;
+use crate::account::{Tariff, Timestamp};
 use crate::commands::advise::Advice;
 use crate::ledger::metrics;
-use crate::ledger::report::Selection;
-use crate::ledger::store::Place;
+use crate::ledger::store::{Place, Vitals};
+use crate::transport::listener::PUSH_PATH;
 use exposition::Exposition;
-use snapshot::{Follower, Snapshot};
+use follower::Follower;
+use question::Question;
+use receive::Inbox;
+use snapshot::Snapshot;
 use what_if::{Switches, WhatIf};
 
+/// Asks one view of the page for its data. It may block.
+type View = fn(&Dashboard, &Snapshot, &Question) -> Result<Value>;
+
+const VIEWS: [(&str, View); 6] = [
+    ("overview", |it, snapshot, question| {
+        Ok(views::overview(snapshot, question, it.context_window))
+    }),
+    ("conversation", |it, snapshot, question| views::conversation(snapshot, question, &it.ledger)),
+    ("tools", Dashboard::tools),
+    ("advice", Dashboard::advice),
+    ("meter", |it, snapshot, question| {
+        it.what_if(snapshot, question, |what_if| Ok(what_if.choices()))
+    }),
+    ("trial", |_, snapshot, question| Ok(views::trial(snapshot, question))),
+];
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 
 macro_rules! files {
     ($($type:literal: $($name:literal)*),*) => { [$($(($name, $type, include_str!(concat!("page/", $name)))),*),*] };
 }
-const FILES: [(&str, &str, &str); 11] = files! {
+const FILES: [(&str, &str, &str); 14] = files! {
     "text/html; charset=utf-8": "index.html",
     "text/css; charset=utf-8": "style.css",
     "image/svg+xml": "icon.svg",
-    "text/javascript; charset=utf-8": "app.js" "dom.js" "charts.js" "overview.js" "conversation.js" "tools.js" "meter.js" "advice.js"
+    "text/javascript; charset=utf-8": "app.js" "address.js" "dom.js" "charts.js" "filters.js"
+        "overview.js" "conversation.js" "tools.js" "meter.js" "advice.js" "trial.js"
 };
 
 pub struct Dashboard {
-    ledger: Mutex<Follower>,
+    ledger: Place,
+    follower: Arc<Follower>,
     exposition: Mutex<Exposition>,
     given: Given,
     /// For the advice and the Meter, which need a price for every turn.
@@ -54,24 +78,16 @@ pub struct Dashboard {
 }
 
 impl Dashboard {
-    pub fn new(ledger: Place, selection: Selection, given: Given, context_window: u64) -> Self {
+    pub fn new(ledger: Place, mut outlook: Outlook, given: Given, context_window: u64) -> Self {
+        outlook.selection.most_listed = Some(follower::LATEST);
         Self {
-            tariff: selection.tariff.clone().or_usual_model(),
-            ledger: Mutex::new(Follower::new(ledger, selection)),
+            tariff: outlook.selection.tariff.clone().or_usual_model(),
+            follower: Follower::new(ledger.clone(), outlook),
             exposition: Mutex::default(),
+            ledger,
             given,
             context_window,
         }
-    }
-
-    /// Blocks, as does all that follows from it.
-    fn snapshot(&self) -> Result<Arc<Snapshot>> {
-        self.ledger.lock().latest()
-    }
-
-    fn what_if<T>(&self, work: impl FnOnce(&WhatIf) -> T) -> Result<T> {
-        let report = &self.snapshot()?.report;
-        Ok(work(&WhatIf::new(&self.given, self.given.setting(report, &self.tariff), report)))
     }
 
     /// Paths are relative in the page, so that it also works under a reverse proxy's prefix.
@@ -80,27 +96,40 @@ impl Dashboard {
             let path = format!("/{}", name.trim_start_matches("index.html"));
             routes.route(&path, get(async move || ([(header::CONTENT_TYPE, kind)], text)))
         });
-        pages
+        let with_views = VIEWS.into_iter().fold(pages, |routes, (name, view)| {
+            routes
+                .route(&format!("/api/{name}"), get(move |it, question| answer(it, question, view)))
+        });
+        with_views
+            .route("/api/meter", post(run_meter))
             .route("/metrics", get(serve_metrics))
-            .route(
-                "/api/overview",
-                get(async |it| {
-                    answer(it, |it| Ok(views::overview(&*it.snapshot()?, it.context_window))).await
-                }),
-            )
-            .route(
-                "/api/tools",
-                get(async |it| answer(it, |it| Ok(views::tools(&*it.snapshot()?))).await),
-            )
-            .route("/api/conversation", get(serve_conversation))
-            .route("/api/advice", get(serve_advice))
-            .route(
-                "/api/meter",
-                get(async |it| answer(it, |it| it.what_if(|what_if| what_if.choices())).await)
-                    .post(run_meter),
-            )
+            .route(PUSH_PATH, post(receive::receive).with_state(Inbox::new(self.ledger.clone())))
             .layer(axum::middleware::map_response(async |response| protected(response)))
             .with_state(Arc::new(self))
+    }
+
+    fn tools(&self, snapshot: &Snapshot, question: &Question) -> Result<Value> {
+        // A server's health is not known by team, and would name other teams' servers.
+        let vitals =
+            if question.team.is_some() { &Vitals::default() } else { &snapshot.contents.vitals };
+        Ok(views::tools(&snapshot.report(question.team.as_deref()), vitals))
+    }
+
+    fn advice(&self, snapshot: &Snapshot, question: &Question) -> Result<Value> {
+        let report = snapshot.report(question.team.as_deref());
+        let advice = Advice::new(&self.given.setting(&report, &self.tariff), &report);
+        Ok(json!({"advice": advice, "knows_definitions": !self.given.servers.is_empty()}))
+    }
+
+    fn what_if(
+        &self,
+        snapshot: &Snapshot,
+        question: &Question,
+        work: impl FnOnce(&WhatIf) -> Result<Value>,
+    ) -> Result<Value> {
+        let report = snapshot.report(question.team.as_deref());
+        let what_if = WhatIf::new(&self.given, self.given.setting(&report, &self.tariff), &report);
+        work(&if question.is_limited { what_if.without_config() } else { what_if })
     }
 }
 
@@ -121,24 +150,30 @@ fn json_response(status: StatusCode, body: &Value) -> Response {
     (status, [(header::CONTENT_TYPE, "application/json")], body.to_string()).into_response()
 }
 
+fn refusal(status: StatusCode, reason: &str) -> Response {
+    json_response(status, &json!({"error": reason}))
+}
+
 async fn answer(
     State(dashboard): State<Arc<Dashboard>>,
-    work: impl FnOnce(&Dashboard) -> Result<Value> + Send + 'static,
+    question: Question,
+    view: impl FnOnce(&Dashboard, &Snapshot, &Question) -> Result<Value> + Send + 'static,
 ) -> Response {
-    match tokio::task::spawn_blocking(move || work(&dashboard))
-        .await
-        .unwrap_or_else(|failure| Err(failure.into()))
-    {
-        Ok(body) => json_response(StatusCode::OK, &body),
-        Err(error) => {
-            json_response(StatusCode::SERVICE_UNAVAILABLE, &json!({"error": format!("{error:#}")}))
-        }
-    }
+    let work = tokio::task::spawn_blocking(move || {
+        let snapshot = dashboard.follower.latest()?;
+        let mut response = json_response(StatusCode::OK, &view(&dashboard, &snapshot, &question)?);
+        // In seconds. The page says so if the figures are old.
+        let age = Timestamp::now().0.saturating_sub(snapshot.taken.0).max(0) / 1_000_000;
+        response.headers_mut().insert(header::AGE, age.into());
+        anyhow::Ok(response)
+    });
+    let outcome = work.await.unwrap_or_else(|failure| Err(failure.into()));
+    outcome.unwrap_or_else(|error| refusal(StatusCode::SERVICE_UNAVAILABLE, &format!("{error:#}")))
 }
 
 async fn serve_metrics(State(dashboard): State<Arc<Dashboard>>) -> Response {
     let text = tokio::task::spawn_blocking(move || {
-        let (snapshot, mut exposition) = (dashboard.snapshot(), dashboard.exposition.lock());
+        let (snapshot, mut exposition) = (dashboard.follower.latest(), dashboard.exposition.lock());
         ledger_metrics::update(&mut exposition, snapshot.as_deref().ok());
         metrics::render(&exposition.families())
     });
@@ -146,29 +181,13 @@ async fn serve_metrics(State(dashboard): State<Arc<Dashboard>>) -> Response {
         .into_response()
 }
 
-async fn serve_conversation(dashboard: State<Arc<Dashboard>>, uri: Uri) -> Response {
-    let mut query = url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
-    let id = query.find(|(key, _)| key == "id").map(|(_, id)| id.into_owned());
-    answer(dashboard, move |it| Ok(views::conversation(&it.snapshot()?.report, id.as_deref())))
-        .await
-}
-
-async fn serve_advice(dashboard: State<Arc<Dashboard>>) -> Response {
-    let advise = |it: &Dashboard| {
-        let report = &it.snapshot()?.report;
-        let advice = Advice::new(&it.given.setting(report, &it.tariff), report);
-        Ok(json!({"advice": advice, "knows_definitions": !it.given.servers.is_empty()}))
+async fn run_meter(dashboard: State<Arc<Dashboard>>, question: Question, body: Bytes) -> Response {
+    let switches = match Switches::parse(&body) {
+        Ok(switches) => switches,
+        Err(mistake) => return refusal(StatusCode::BAD_REQUEST, &mistake.to_string()),
     };
-    answer(dashboard, advise).await
-}
-
-async fn run_meter(dashboard: State<Arc<Dashboard>>, body: Bytes) -> Response {
-    match Switches::parse(&body) {
-        Ok(switches) => {
-            answer(dashboard, move |it| it.what_if(|what_if| what_if.run(&switches))?).await
-        }
-        Err(mistake) => {
-            json_response(StatusCode::BAD_REQUEST, &json!({"error": mistake.to_string()}))
-        }
-    }
+    answer(dashboard, question, move |it, snapshot, question| {
+        it.what_if(snapshot, question, |what_if| what_if.run(&switches))
+    })
+    .await
 }

@@ -1,75 +1,93 @@
-//! Following the ledger, however many pages and scrapers ask.
+//! [`Snapshot`]: the ledger at one moment, as a whole or for one team.
 
+use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use parking_lot::Mutex;
 
 use crate::account::Timestamp;
-use crate::ledger::report::{Report, Selection};
-use crate::ledger::store::{Ledger, Place, Vitals};
+use crate::commands::trial;
+use crate::ledger::report::{
+    Account, Attendance, BudgetUse, ConversationReport, Report, Selection,
+};
+use crate::ledger::store::{Pusher, TrialArm, Vitals};
+use crate::settings::config::{Principal, Reporting};
 
-/// A snapshot is reused for this many times as long as it took, so reading never fills a core.
-const REST: u32 = 4;
-const LONGEST_REST: Duration = Duration::from_secs(2);
-/// A proxy repeats what it knows of a server. Silence means that the proxy has gone.
-const DOWN_BELIEVED: Duration = Duration::from_secs(120);
-const UP_BELIEVED: Duration = Duration::from_secs(30 * 60);
+/// What was read of the ledger.
+#[derive(Default)]
+pub(super) struct Contents {
+    /// One for each book, without its conversations.
+    pub accounts: Vec<Arc<Account>>,
+    pub latest: Vec<Arc<ConversationReport>>,
+    pub pushers: Vec<Pusher>,
+    pub arms: Vec<TrialArm>,
+    pub vitals: Vitals,
+    pub lost_events: u64,
+}
+
+/// How the ledger is to be shown.
+#[derive(Clone)]
+pub struct Outlook {
+    pub selection: Selection,
+    pub reporting: Reporting,
+    /// The configured callers who may push.
+    pub expected: Vec<Arc<Principal>>,
+}
 
 pub(super) struct Snapshot {
-    pub report: Report,
-    pub vitals: Vitals,
+    pub taken: Timestamp,
+    pub contents: Contents,
+    pub outlook: Outlook,
+    pub whole: Arc<Report>,
+    /// Made when they are first asked for.
+    of_teams: Mutex<HashMap<String, Arc<Report>>>,
 }
 
-pub(super) struct Follower {
-    place: Place,
-    selection: Selection,
-    open: Option<Ledger>,
-    /// With the time until which it stands.
-    last: Option<(Instant, Result<Arc<Snapshot>, String>)>,
+impl Snapshot {
+    pub(super) fn new(taken: Timestamp, contents: Contents, outlook: Outlook) -> Self {
+        let whole = Arc::new(contents.report(&outlook, None));
+        Self { taken, contents, outlook, whole, of_teams: Mutex::default() }
+    }
+
+    pub(super) fn report(&self, team: Option<&str>) -> Arc<Report> {
+        let Some(team) = team else { return self.whole.clone() };
+        let make = || Arc::new(self.contents.report(&self.outlook, Some(team)));
+        // Anyone can make up names, so only real teams are kept.
+        if self.whole.by_team.iter().all(|it| it.named.name != team) {
+            return make();
+        }
+        self.of_teams.lock().entry(team.to_owned()).or_insert_with(make).clone()
+    }
+
+    pub(super) fn teams_asked_for(&self) -> Vec<String> {
+        self.of_teams.lock().keys().cloned().collect()
+    }
+
+    pub(super) fn trial_arms(&self, team: Option<&str>) -> Vec<TrialArm> {
+        trial::arms(&self.contents.arms, team, &self.report(team))
+    }
 }
 
-impl Follower {
-    pub(super) fn new(place: Place, selection: Selection) -> Self {
-        Self { place, selection, open: None, last: None }
-    }
-
-    pub(super) fn latest(&mut self) -> Result<Arc<Snapshot>> {
-        let started = Instant::now();
-        let last = self.last.take().filter(|(until, _)| started < *until).unwrap_or_else(|| {
-            let read =
-                self.read().with_context(|| format!("cannot read the ledger {}", self.place));
-            (
-                Instant::now() + (started.elapsed() * REST).min(LONGEST_REST),
-                read.map(Arc::new).map_err(|error| format!("{error:#}")),
-            )
-        });
-        self.last.insert(last).1.clone().map_err(|reason| anyhow!(reason))
-    }
-
-    fn read(&mut self) -> Result<Snapshot> {
-        if self.place.is_missing() {
-            return Ok(Snapshot {
-                report: Report::empty(&self.selection)?,
-                vitals: Vitals::default(),
-            });
-        }
-        let mut ledger = self
-            .open
-            .take()
-            .filter(Ledger::is_current)
-            .map_or_else(|| Ledger::open(&self.place), Ok)?;
-        let (report, mut vitals) =
-            (Report::summarise(&mut ledger, &self.selection)?, ledger.vitals()?);
-        // Counters must stay in one vocabulary.
-        if report.turns > 0 {
-            self.selection.tokenizer = report.tokenizer.parse().ok();
-        }
-        vitals.servers.retain(|_, health| {
-            health.at.plus(if health.is_up { UP_BELIEVED } else { DOWN_BELIEVED })
-                > Timestamp::now()
-        });
-        self.open = Some(ledger);
-        Ok(Snapshot { report, vitals })
+impl Contents {
+    fn report(&self, outlook: &Outlook, team: Option<&str>) -> Report {
+        let Outlook { selection, reporting, expected } = outlook;
+        let selection = Selection { team: team.map(str::to_owned), ..selection.clone() };
+        let mut account = Account::default();
+        self.accounts.iter().for_each(|book| account.add(book, &selection));
+        account.list(self.latest.iter().cloned(), &selection);
+        let mut report =
+            Report::of(account, selection.tokenizer.unwrap_or_default().name(), &selection);
+        let (statement, today) =
+            (&report.totals.statement, Timestamp::now().day_in(&selection.zone));
+        let budgets =
+            reporting.budgets.iter().filter(|it| team.is_none() || it.team.as_deref() == team);
+        report.budgets =
+            budgets.flat_map(|it| BudgetUse::all(it, statement, &(today..=today))).collect();
+        let absent =
+            expected.iter().filter(|it| self.pushers.iter().all(|pusher| pusher.user != it.user));
+        report.pushers = absent.map(|it| Attendance::of_absent(it)).collect();
+        report.pushers.extend(Attendance::all(&self.pushers, statement, reporting.silent_after));
+        report.pushers.retain(|it| it.is_in(&selection));
+        Report { lost_events: self.lost_events, ..report }
     }
 }

@@ -1,19 +1,20 @@
 //! The page's Meter: one conversation, priced under the settings that the user has switched on.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Given, export};
+use super::Given;
+use super::export::{self, Changes};
 use crate::account::{
     CallKind, Conversation, MadeCall, Plan, Prices, Target, ToolCost, ToolSet, Turn, UsualTask,
     price,
 };
-use crate::commands::advise::{ConfigChange, Setting};
+use crate::commands::advise::Setting;
 use crate::ledger::report::Report;
 use crate::mcp::protocol::Era;
 use crate::settings::config::{Mode, Presentation};
@@ -58,6 +59,10 @@ pub(super) struct WhatIf<'a> {
     conversation: Cow<'a, Conversation>,
     /// Its id, unless it is assumed.
     id: Option<&'a str>,
+    /// The settings as they stand: the files', or else those that served the conversation.
+    standing: Plan,
+    /// That of the files, if there are any and the caller may see them.
+    config: Option<&'a Value>,
 }
 
 impl Switches {
@@ -68,10 +73,6 @@ impl Switches {
             "`turns` must be from 1 to {MOST_TURNS}"
         );
         Ok(switches)
-    }
-
-    fn mode(&self) -> Mode {
-        if self.names_only { Mode::Deferred } else { Mode::AlwaysOn }
     }
 }
 
@@ -101,34 +102,93 @@ impl<'a> WhatIf<'a> {
                 ))
             }
         };
-        Self { given, setting, report, conversation, id: latest.map(|it| it.id.as_str()) }
+        let standing = match setting.servers {
+            [] => Plan::serving(conversation.surfaces()),
+            _ => Plan::serving(&[setting.surface(None).current_facts()]),
+        };
+        let (id, config) = (
+            latest.map(|it| it.id.as_str()),
+            Some(&given.config).filter(|_| !setting.servers.is_empty()),
+        );
+        Self { given, setting, report, conversation, id, standing, config }
+    }
+
+    pub(super) fn without_config(self) -> Self {
+        Self { config: None, ..self }
+    }
+
+    fn is_lean(&self) -> bool {
+        self.standing.modes.values().any(|mode| *mode != Mode::AlwaysOn)
+    }
+
+    /// How the switches differ from the settings as they stand.
+    fn changes(&self, switches: &Switches) -> Changes {
+        let mode = if switches.names_only { Mode::Deferred } else { Mode::AlwaysOn };
+        let mut disabled = ToolSet::default();
+        let known = tools_of(&self.conversation).filter(|tool| switches.disabled.has(tool));
+        known.for_each(|tool| disabled.insert(&tool.server, &tool.name));
+        Changes {
+            mode: Some(mode).filter(|_| switches.names_only != self.is_lean()),
+            filter: Some(switches.filter).filter(|it| *it != self.standing.filter.unwrap_or(false)),
+            enabled: self.standing.disabled.clone().without(&disabled),
+            disabled: disabled.without(&self.standing.disabled),
+            skills_in_prompt: (switches.skill > Stage::None)
+                .then_some(switches.skill == Stage::Prompt),
+        }
     }
 
     /// What the page needs to draw its switches.
     pub(super) fn choices(&self) -> Value {
         let choice = |tool: &ToolCost| {
             let calls = self.report.totals.tools.get(&tool.target()).map_or(0, |it| it.calls);
-            json!({"server": tool.server, "name": tool.name, "size": tool.size, "enabled": tool.enabled, "calls": calls})
+            json!({"server": tool.server, "name": tool.name, "size": tool.size, "enabled": !self.standing.disabled.has(tool), "calls": calls})
         };
         json!({
             "tools": tools_of(&self.conversation).map(choice).collect::<Value>(),
             "turns": self.turns_always_on().min(MOST_TURNS),
             "most_turns": MOST_TURNS,
+            "names_only": self.is_lean(),
+            "filter": self.standing.filter.unwrap_or(false),
             "has_own_skills": self.given.example_skill.is_none(),
             "host_defers": self.conversation.host_defers(),
         })
     }
 
-    /// Starts from always-on with any procedure in the prompt, and adds one setting after another.
+    /// Starts from the settings as they stand, with any procedure in the prompt, and makes one change after another.
     pub(super) fn run(&self, switches: &Switches) -> Result<Value> {
-        let skill = if switches.skill > Stage::Prompt { Stage::Prompt } else { switches.skill };
-        let plain = Switches { names_only: false, filter: false, skill, ..switches.clone() };
-        let steps = [
-            Some(("Always-on", plain.clone())),
-            switches.names_only.then_some(("Names only", Switches { names_only: true, ..plain })),
-            switches.filter.then(|| ("Sandbox filtering", Switches { skill, ..switches.clone() })),
-            (switches.skill != skill).then(|| ("Procedure as a skill", switches.clone())),
-        ];
+        let changes = self.changes(switches);
+        let first = Switches {
+            skill: if switches.skill > Stage::Prompt { Stage::Prompt } else { switches.skill },
+            ..switches.clone()
+        };
+        let mut plan = self.standing.clone();
+        let switched_on = tools_of(&self.conversation).filter(|tool| !tool.enabled);
+        // A plan's disabled tools win over its enabled ones.
+        switched_on.for_each(|tool| plan.enabled.insert(&tool.server, &tool.name));
+        let mut steps = vec![self.step("As it stands", &plan, &first)];
+        if changes.enabled.count() + changes.disabled.count() > 0 {
+            plan.disabled = switches.disabled.clone();
+            steps.push(self.step("These tools", &plan, &first));
+        }
+        if let Some(mode) = changes.mode {
+            plan = Plan { mode: Some(mode), modes: BTreeMap::new(), ..plan };
+            steps.push(self.step(
+                if switches.names_only { "Names only" } else { "Always-on" },
+                &plan,
+                &first,
+            ));
+        }
+        if let Some(filter) = changes.filter {
+            plan.filter = Some(filter);
+            steps.push(self.step(
+                if filter { "Sandbox filtering" } else { "No filtering" },
+                &plan,
+                &first,
+            ));
+        }
+        if switches.skill != first.skill {
+            steps.push(self.step("Procedure as a skill", &plan, switches));
+        }
         let mut calls: Vec<_> = self
             .conversation
             .calls()
@@ -138,34 +198,18 @@ impl<'a> WhatIf<'a> {
         let task = calls.iter().take(CALLS_NAMED).map(|call| {
             json!({"name": call.target.name, "result": call.record.unfiltered, "is_assumed": self.id.is_none()})
         });
-        let settings = ConfigChange {
-            mode: switches.mode(),
-            filter: switches.filter,
-            disabled: switches.disabled.clone(),
-            ..ConfigChange::default()
-        };
-        let listed = tools_of(&self.conversation).map(|tool| &tool.server);
-        let servers = self.given.servers.iter().map(|server| &server.name).chain(listed).collect();
-        let skills_in_prompt =
-            (switches.skill > Stage::None).then_some(switches.skill == Stage::Prompt);
+        let standing = self.config.cloned().unwrap_or_else(|| export::config_of(&self.standing));
         Ok(json!({
             "tokenizer": self.setting.tokenizer,
             "conversation": self.id,
-            "steps": steps.into_iter().flatten().map(|(name, it)| self.step(name, &it)).collect::<Value>(),
+            "steps": steps,
             "task": task.collect::<Value>(),
-            "config": export::config(&self.given.config, &servers, &settings, skills_in_prompt)?,
+            "config": export::changed(standing, &changes, &self.standing.disabled, tools_of(&self.conversation))?,
         }))
     }
 
-    fn step(&self, name: &str, switches: &Switches) -> Value {
-        let mut plan = Plan {
-            disabled: switches.disabled.clone(),
-            ..Plan::of(switches.mode(), switches.filter)
-        };
-        for tool in tools_of(&self.conversation).filter(|tool| !tool.enabled) {
-            plan.enabled.insert(&tool.server, &tool.name);
-        }
-        let turns = price(&self.reshaped(switches), &plan);
+    fn step(&self, name: &str, plan: &Plan, switches: &Switches) -> Value {
+        let turns = price(&self.reshaped(switches), plan);
         let per_turn = match switches.caching {
             true => Prices::none().weights(&turns),
             false => turns.iter().map(|turn| turn.tax).collect(),

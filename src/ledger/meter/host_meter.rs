@@ -245,6 +245,15 @@ impl MeteredCall {
         self
     }
 
+    /// It is a query that gives only a part of the held result.
+    #[must_use]
+    pub fn filtering(mut self) -> Self {
+        if let Some(work) = &mut self.work {
+            work.call.delivery = Some(Delivery::Filtered);
+        }
+        self
+    }
+
     /// It started this task, or reads its result.
     #[must_use]
     pub fn of_task(mut self, id: &str) -> Self {

@@ -146,7 +146,7 @@ impl Live {
         let open = self.open.entry(key).or_insert_with(|| Open {
             conversation: CallsByTurn::new(source.turn_gap),
             is_declared: call.conversation.is_some(),
-            team: source.team.clone(),
+            team: source.affiliation.team.clone(),
             turn_gap: source.turn_gap,
             last_ended: call.ended,
             is_settled: false,

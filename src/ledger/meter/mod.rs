@@ -29,7 +29,7 @@ use crate::ledger::metrics::{self, Metrics};
 use crate::ledger::store::Place;
 use crate::mcp::tokens::Tokenizer;
 use crate::plumbing::text;
-use crate::settings::config::{Config, Principal};
+use crate::settings::config::{Affiliation, Assignment, Config, Principal};
 use queue::{Queue, Work};
 
 /// After the wait for exact counts, for the estimates and the last write.
@@ -44,13 +44,24 @@ pub struct Meter {
     patience: Duration,
 }
 
+/// What holds for everything that one proxy books.
+#[derive(Clone, Debug, Default)]
+pub struct HostStart {
+    /// Hosts connect over HTTP, and may be on any machine.
+    pub is_over_http: bool,
+    pub affiliation: Affiliation,
+    pub assignment: Option<Assignment>,
+    /// The id of the conversation that the host started with.
+    pub first_conversation: Option<String>,
+}
+
 impl Meter {
     /// Without a ledger there are only metrics.
     pub fn start(
         config: &Config,
         tokenizer: Tokenizer,
         ledger: Option<Place>,
-        is_over_http: bool,
+        host: HostStart,
         metrics: Arc<Metrics>,
     ) -> Self {
         let (queue, work) = Queue::new(config.limits.meter_queue);
@@ -63,14 +74,15 @@ impl Meter {
             queue.backlog().clone(),
             writer,
             metrics.clone(),
-            is_over_http,
+            host.is_over_http,
         );
         let settings = Source {
             key: Key::default(),
             host: String::new(),
             model: None,
-            project: None,
-            team: None,
+            affiliation: host.affiliation,
+            assignment: host.assignment,
+            first_conversation: host.first_conversation.as_deref().map(Key::of),
             tokenizer: tokenizer.name().to_owned(),
             turn_gap: config.turns.gap.0,
             conversation_idle: config.turns.conversation_idle.0,
@@ -95,9 +107,9 @@ impl Meter {
         process: Option<&str>,
         caller: Option<&Principal>,
     ) -> HostMeter {
-        let Source { tokenizer, turn_gap, conversation_idle, .. } = &self.settings;
+        let Source { tokenizer, turn_gap, conversation_idle, affiliation, .. } = &self.settings;
         let key = process.map_or_else(Key::random, |process| {
-            Key::of(&(process, tokenizer, turn_gap, conversation_idle))
+            Key::of(&(process, tokenizer, turn_gap, conversation_idle, &affiliation.machine))
         });
         self.for_host(key, host, model, caller, true)
     }
@@ -111,6 +123,8 @@ impl Meter {
     ) -> HostMeter {
         let Source { tokenizer, turn_gap, conversation_idle, .. } = &self.settings;
         let key = Key::of(&(likeness, self.server_set.0, tokenizer, turn_gap, conversation_idle));
+        // A source is labelled once, and those of earlier versions have no user.
+        let key = caller.map_or(key, |caller| Key::of(&(key, &caller.user)));
         self.for_host(key.within(caller.map(Key::of_caller)), host, None, caller, false)
     }
 
@@ -122,11 +136,13 @@ impl Meter {
         caller: Option<&Principal>,
         ends_when_dropped: bool,
     ) -> HostMeter {
+        let (team, user) = caller.map(|it| (it.team.clone(), it.user.clone())).unzip();
+        let of_caller = Affiliation { team, user, ..Affiliation::default() };
         let source = Source {
             key,
             host: text::clip(host, 100),
             model: model.map(|model| text::clip(&model, 200)),
-            team: caller.map(|caller| caller.team.clone()),
+            affiliation: of_caller.or(&self.settings.affiliation),
             ..self.settings.clone()
         };
         HostMeter::new(

@@ -150,7 +150,7 @@ impl Telemetry {
             (if is_tool { "gen_ai.tool.name" } else { "gen_ai.prompt.name" }, subject.cloned()),
             ("error.type", failure.clone()),
             ("rpc.response.status_code", traced.error_code.map(|code| code.to_string())),
-            ("ctxtax.team", source.team.clone()),
+            ("ctxtax.team", source.affiliation.team.clone()),
         ];
         let mut attributes = vec![
             KeyValue::new("mcp.method.name", traced.method.clone()),

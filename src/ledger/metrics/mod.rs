@@ -17,8 +17,6 @@ use series::Series;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 pub const TAX_KINDS: [&str; 5] = ["definitions", "instructions", "arguments", "results", "skills"];
-/// Stands for the team of a host that is no named caller.
-pub const NO_TEAM: &str = "(none)";
 
 pub struct Metrics {
     registry: Registry,

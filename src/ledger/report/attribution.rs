@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -9,9 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Totals;
 use super::scale::{Rounding, Scale};
+use super::statement::ServerTax;
 use super::totals::add_all;
 use crate::account::{
-    CallKind, CallRecord, Key, Observed, Route, SeenCall, SurfaceCost, Target, Turn,
+    CallKind, CallRecord, Key, Observed, Route, SeenCall, SurfaceCost, Target, Timestamp, Turn,
 };
 use crate::ledger::metrics::{Buckets, LATENCY_BOUNDS};
 use crate::settings::host_files::HostKind;
@@ -27,6 +29,8 @@ pub struct ToolShare {
     #[serde(flatten)]
     pub usage: ToolUsage,
     pub cumulative: u64,
+    /// Here and in the other shares, `None` if no turn of the report has a price.
+    pub usd: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, derive_more::AddAssign)]
@@ -43,11 +47,15 @@ pub struct ToolUsage {
     pub definitions: u64,
     /// Arguments and results, over all the later turns that carried them.
     pub carried: u64,
-    /// Those two in dollars, over the turns that have the provider's figures and a price.
-    #[serde(skip)]
+    /// Those two in dollars, over the turns that have a price.
+    #[serde(skip_serializing_if = "is_zero")]
     pub definitions_usd: f64,
-    #[serde(skip)]
+    #[serde(skip_serializing_if = "is_zero")]
     pub carried_usd: f64,
+}
+
+fn is_zero(usd: &f64) -> bool {
+    *usd == 0.0
 }
 
 impl ToolUsage {
@@ -91,6 +99,7 @@ pub struct ServerShare {
     pub instructions: u64,
     pub carried: u64,
     pub cumulative: u64,
+    pub usd: Option<f64>,
 }
 
 /// Tools, resources, prompts, skills, and the proxy's own meta-tools.
@@ -103,11 +112,12 @@ pub struct KindShare {
     pub definitions: u64,
     pub carried: u64,
     pub cumulative: u64,
+    pub usd: Option<f64>,
 }
 
 pub(super) fn by_kind(tools: &[ToolShare]) -> Vec<KindShare> {
     let mut kinds = BTreeMap::new();
-    for ToolShare { kind, usage, cumulative, .. } in tools {
+    for ToolShare { kind, usage, cumulative, usd, .. } in tools {
         let [controlled_by, costs] = kind.terms();
         let share = kinds.entry(*kind).or_insert(KindShare {
             kind: *kind,
@@ -117,11 +127,13 @@ pub(super) fn by_kind(tools: &[ToolShare]) -> Vec<KindShare> {
             definitions: 0,
             carried: 0,
             cumulative: 0,
+            usd: None,
         });
         share.calls += usage.calls;
         share.definitions += usage.definitions;
         share.carried += usage.carried;
         share.cumulative += cumulative;
+        share.usd = usd.map(|usd| usd + share.usd.unwrap_or(0.0));
     }
     kinds.into_values().collect()
 }
@@ -139,12 +151,13 @@ pub(super) struct Attribution {
 }
 
 impl Attribution {
-    pub(super) fn add(&mut self, turns: &[Turn]) {
+    /// Of the turns in `span`, which may carry the calls of earlier ones.
+    pub(super) fn add(&mut self, turns: &[Turn], span: &Range<Timestamp>) {
         let is_same = |turn: &Turn, next: &Turn| {
             turn.surfaces.iter().map(Arc::as_ptr).eq(next.surfaces.iter().map(Arc::as_ptr))
         };
         for run in turns.chunk_by(is_same) {
-            let count = run.len() as u64;
+            let count = run.iter().filter(|turn| turn.is_within(span)).count() as u64;
             for surface in &run[0].surfaces {
                 self.use_of(surface).turns += count;
                 for (tool, tokens) in surface.loaded_tools().filter(|(_, tokens)| *tokens > 0) {
@@ -152,16 +165,21 @@ impl Attribution {
                 }
             }
         }
-        for (turn, later_turns) in turns.iter().rev().zip(0..) {
+        let mut later_turns = 0;
+        for turn in turns.iter().rev() {
             for call in turn.made.iter().map(|call| &call.record) {
-                let usage = self.timed(call);
-                usage.calls += call.count();
-                usage.errors += u64::from(call.failed);
-                usage.argument_tokens += call.arguments;
-                usage.result_tokens += call.delivered;
-                usage.raw_result_tokens += call.raw;
-                usage.carried += (call.arguments + call.delivered) * later_turns;
+                let carried = (call.arguments + call.delivered) * later_turns;
+                self.called.entry(call.target).or_default().0.carried += carried;
+                if turn.is_within(span) {
+                    let usage = self.timed(call);
+                    usage.calls += call.count();
+                    usage.errors += u64::from(call.failed);
+                    usage.argument_tokens += call.arguments;
+                    usage.result_tokens += call.delivered;
+                    usage.raw_result_tokens += call.raw;
+                }
             }
+            later_turns += u64::from(turn.is_within(span));
         }
     }
 
@@ -326,7 +344,7 @@ impl Attribution {
         let mut totals =
             Totals { tools, host_tools, instructions, host_definitions_usd, ..Totals::default() };
         for SurfaceUse { surface, turns, definitions_usd, instructions_usd } in
-            self.surfaces.values()
+            self.surfaces.values().filter(|it| it.turns > 0 || it.definitions_usd > 0.0)
         {
             for tool in surface.tools.iter().filter(|tool| tool.tokens > 0) {
                 let usage = totals.tools.entry(tool.target()).or_default();
@@ -346,12 +364,54 @@ impl Attribution {
             add_all(&mut totals.latency, [(target.server.clone(), latency)]);
             add_all(
                 &mut totals.tools,
-                (usage.calls + usage.errors + usage.raw_result_tokens + usage.result_tokens > 0)
-                    .then(|| (Target::clone(target), usage)),
+                (usage.calls
+                    + usage.errors
+                    + usage.raw_result_tokens
+                    + usage.result_tokens
+                    + usage.carried
+                    > 0)
+                .then(|| (Target::clone(target), usage)),
             );
         }
         totals
     }
+}
+
+/// Makes the dollars of one conversation's causes add up to the `usd` of its tax. Where its bill is
+/// modelled they have none yet, and each token is worth the conversation's mean.
+pub(super) fn spread_dollars(causes: &mut Totals, usd: f64) {
+    let sum = |causes: &Totals| {
+        causes.tools.values().map(ToolUsage::usd).sum::<f64>()
+            + causes.instructions_usd.values().sum::<f64>()
+    };
+    if sum(causes) == 0.0 {
+        for usage in causes.tools.values_mut() {
+            (usage.definitions_usd, usage.carried_usd) =
+                (usage.definitions as f64, usage.carried as f64);
+        }
+        causes.instructions_usd =
+            causes.instructions.iter().map(|(name, it)| (name.clone(), *it as f64)).collect();
+    }
+    let factor = Some(usd / sum(causes)).filter(|it| it.is_finite()).unwrap_or(0.0);
+    let of_tools =
+        causes.tools.values_mut().flat_map(|it| [&mut it.definitions_usd, &mut it.carried_usd]);
+    of_tools.chain(causes.instructions_usd.values_mut()).for_each(|usd| *usd *= factor);
+}
+
+pub(super) fn of_servers(causes: &Totals) -> Vec<ServerTax> {
+    let mut sums = IndexMap::<&str, ServerTax>::new();
+    for (target, usage) in &causes.tools {
+        let sum = sums.entry(&target.server).or_default();
+        sum.cumulative += usage.definitions + usage.carried;
+        sum.usd += usage.usd();
+    }
+    causes
+        .instructions
+        .iter()
+        .for_each(|(name, it)| sums.entry(name).or_default().cumulative += it);
+    causes.instructions_usd.iter().for_each(|(name, it)| sums.entry(name).or_default().usd += it);
+    sums.retain(|_, sum| sum.cumulative > 0);
+    sums.into_iter().map(|(name, sum)| ServerTax { name: name.to_owned(), ..sum }).collect()
 }
 
 /// A host's log may have a tool's real name for its calls, and the name that the model got for its
@@ -399,8 +459,10 @@ pub(super) fn of_host_tools(totals: &Totals) -> Vec<HostToolShare> {
 
 /// Heaviest first.
 pub(super) fn shares(totals: &Totals) -> (Vec<ServerShare>, Vec<ToolShare>) {
+    let priced = |usd: f64| totals.cost.usd.map(|_| usd);
     let with_instructions = |(name, &instructions): (&String, _)| {
-        (name.clone(), ServerShare { instructions, ..ServerShare::default() })
+        let usd = priced(totals.instructions_usd.get(name).copied().unwrap_or(0.0));
+        (name.clone(), ServerShare { instructions, usd, ..ServerShare::default() })
     };
     let mut servers: BTreeMap<_, _> = totals.instructions.iter().map(with_instructions).collect();
     let share = |(target, &usage): (&Target, &ToolUsage)| {
@@ -408,12 +470,14 @@ pub(super) fn shares(totals: &Totals) -> (Vec<ServerShare>, Vec<ToolShare>) {
         server.calls += usage.calls;
         server.definitions += usage.definitions;
         server.carried += usage.carried;
+        server.usd = priced(server.usd.unwrap_or(0.0) + usage.usd());
         ToolShare {
             name: target.label(),
             server: target.server.clone(),
             kind: target.kind,
             usage,
             cumulative: usage.definitions + usage.carried,
+            usd: priced(usage.usd()),
         }
     };
     let mut tools: Vec<_> = BTreeMap::from_iter(&totals.tools).into_iter().map(share).collect();

@@ -5,21 +5,26 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
+use super::Selection;
+use super::arms::TrialPart;
+use super::statement::{ConversationBill, DayBill, ServerTax};
 use super::totals::{Bills, Comparison};
 use crate::account::counting::Family;
 use crate::account::{
-    CacheLoss, CallKind, Conversation, ConversationKind, Cost, Plan, Source, SurfaceCost, Tariff,
+    CacheLoss, CallKind, Conversation, ConversationKind, Cost, Plan, Source, SurfaceCost,
     Timestamp, Turn, TurnSource, price,
 };
-use crate::settings::config::Mode;
+use crate::ledger::store::Book;
+use crate::plumbing::calendar::Zone;
+use crate::settings::config::{Affiliation, Mode};
 use crate::tools::catalog::ToolCount;
 
 #[derive(Debug, Serialize)]
 pub struct ConversationReport {
     pub id: String,
     pub host: String,
-    pub team: Option<String>,
-    pub project: Option<String>,
+    #[serde(flatten)]
+    pub affiliation: Affiliation,
     pub started: String,
     pub ended: String,
     pub kind: ConversationKind,
@@ -41,12 +46,28 @@ pub struct ConversationReport {
     /// Only for an always-on conversation.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub modelled: Option<LeanModes>,
+    /// Those before the report's period, which are neither listed nor counted.
+    pub earlier_turns: u64,
+    #[serde(skip)]
+    pub during: RangeInclusive<Timestamp>,
+    #[serde(skip)]
+    pub servers: Vec<ServerTax>,
     #[serde(skip)]
     pub bills: Bills,
     #[serde(skip)]
     pub unpriced_models: BTreeSet<String>,
     #[serde(flatten)]
     pub booked: Conversation,
+}
+
+/// What is known of a conversation beside its turns.
+pub(super) struct Identity<'a> {
+    pub id: &'a str,
+    pub source: &'a Source,
+    pub affiliation: Affiliation,
+    pub kind: ConversationKind,
+    pub turn_source: TurnSource,
+    pub during: RangeInclusive<Timestamp>,
 }
 
 /// The cumulative tax, and the whole bill, in the lean modes.
@@ -72,26 +93,26 @@ pub enum TokenCounts {
 }
 
 impl ConversationReport {
-    /// All that follows from its turns.
-    pub(super) fn new(
-        id: &str,
-        source: &Source,
-        span: RangeInclusive<Timestamp>,
-        turn_source: TurnSource,
-        turns: Vec<Turn>,
-        tariff: &Tariff,
-    ) -> Self {
+    /// All that follows from its turns. Those outside the selection's period bear on the others, and are then dropped.
+    pub(super) fn new(identity: Identity, turns: Vec<Turn>, selection: &Selection) -> Self {
+        let Identity { id, source, affiliation, kind, turn_source, during } = identity;
+        let (tariff, span) = (&selection.tariff, selection.span());
         let assumptions = tariff.assumptions(&source.host, source.model.as_deref());
         let mut booked = Conversation::new(turns, assumptions);
         CacheLoss::find_all(&mut booked.turns, &tariff.prices);
+        tariff.prices.charge(&mut booked.turns);
         let direct = price(&booked, &Plan::direct());
         for turn in &direct {
             if let Some(place) = turn.booked_as {
                 booked.turns[place].always_on = turn.tax;
             }
         }
-        let (turns, cost) = (&booked.turns, tariff.prices.cost(&booked.turns));
-        let against = |turns| Comparison { paid: cost, otherwise: tariff.prices.cost(turns) };
+        let cost_of = |turns: &[Turn]| tariff.prices.cost_within(turns, &span);
+        let tax_of = |turns: &[Turn]| -> u64 {
+            turns.iter().filter(|turn| turn.is_within(&span)).map(|turn| turn.tax).sum()
+        };
+        let (turns, cost) = (&booked.turns, cost_of(&booked.turns));
+        let against = |turns| Comparison { paid: cost, otherwise: cost_of(turns) };
         let mut bills = Bills { always_on: against(&direct), ..Bills::default() };
         let mode = mode_of(turns);
         let can_be_lean =
@@ -102,24 +123,30 @@ impl ConversationReport {
         let modelled = lean.as_ref().map(|[deferred, search]| {
             (bills.deferred, bills.search) = (against(deferred), against(search));
             LeanModes {
-                deferred: Turn::cumulative(deferred),
-                search: Turn::cumulative(search),
+                deferred: tax_of(deferred),
+                search: tax_of(search),
                 deferred_usd: bills.deferred.otherwise.complete_usd(),
                 search_usd: bills.search.otherwise.complete_usd(),
                 has_all_facts: booked.has_all_facts(),
             }
         });
-        let (cumulative, always_on) = (Turn::cumulative(turns), Turn::cumulative(&direct));
+        let (cumulative, always_on) = (tax_of(turns), tax_of(&direct));
+        let (mode, earlier_turns) =
+            (mode.to_owned(), turns.iter().take_while(|it| !it.is_within(&span)).count() as u64);
+        booked.turns.retain(|turn| turn.is_within(&span));
+        let turns = &booked.turns;
         let model = turns.last().and_then(|turn| turn.request.model.as_deref());
         let family = Family::of(model.unwrap_or(&source.host));
         Self {
             id: id.to_owned(),
             host: source.host.clone(),
-            team: source.team.clone(),
-            project: source.project.clone(),
-            started: span.start().to_rfc3339(),
-            ended: span.end().to_rfc3339(),
-            kind: ConversationKind::Main,
+            affiliation,
+            started: during.start().to_rfc3339(),
+            ended: during.end().to_rfc3339(),
+            during,
+            earlier_turns,
+            servers: Vec::new(),
+            kind,
             model: model.map(str::to_owned),
             profile: turns.iter().flat_map(|turn| &turn.surfaces).find_map(|it| it.profile.clone()),
             token_counts: match turns.last().and_then(|turn| turn.scale) {
@@ -131,7 +158,7 @@ impl ConversationReport {
             tools: count_tools(turns.last()),
             calls: turns.iter().map(|turn| turn.calls).sum(),
             estimated_calls: 0,
-            mode: mode.to_owned(),
+            mode,
             cumulative,
             always_on,
             saving: always_on.cast_signed() - cumulative.cast_signed(),
@@ -142,6 +169,24 @@ impl ConversationReport {
             bills,
             unpriced_models: tariff.prices.unpriced_models(turns),
             booked,
+        }
+    }
+
+    pub(super) fn bill(&self, book: Book, trial: Vec<TrialPart>, zone: &Zone) -> ConversationBill {
+        ConversationBill {
+            id: Some(self.id.clone()),
+            book,
+            host: self.host.clone(),
+            affiliation: Affiliation { machine: None, ..self.affiliation.clone() },
+            kind: self.kind,
+            mode: self.mode.clone(),
+            turn_source: self.turn_source,
+            started: *self.during.start(),
+            ended: *self.during.end(),
+            conversations: 1,
+            days: DayBill::all_of(&self.booked.turns, zone),
+            servers: self.servers.clone(),
+            trial,
         }
     }
 }

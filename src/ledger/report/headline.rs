@@ -7,6 +7,7 @@ use crate::plumbing::text::{counted, dollars, grouped, percent, printable};
 
 /// `--json` has them all.
 const MODELS_SHOWN: usize = 3;
+const USERS_SHOWN: usize = 5;
 
 impl Report {
     pub fn headline(&self) -> String {
@@ -24,7 +25,8 @@ impl Report {
             .chain(self.of_provider())
             .chain(self.of_money())
             .chain(self.of_savings())
-            .chain(self.of_quality());
+            .chain(self.of_quality())
+            .chain(self.of_fleet());
         lines.map(|line| printable(&line) + "\n").collect()
     }
 
@@ -154,6 +156,21 @@ impl Report {
         lines
     }
 
+    /// Budgets, and users who have gone silent.
+    pub fn of_fleet(&self) -> Vec<String> {
+        let silent: Vec<_> =
+            self.pushers.iter().filter(|it| it.silent).map(|it| it.user.as_str()).collect();
+        let warning = (!silent.is_empty()).then(|| {
+            let more = if silent.len() > USERS_SHOWN { " and others" } else { "" };
+            format!(
+                "The figures may be too low: nothing has been pushed lately by {} ({}{more}).",
+                counted(silent.len() as u64, "user"),
+                silent[..silent.len().min(USERS_SHOWN)].join(", ")
+            )
+        });
+        warning.into_iter().chain(self.budgets.iter().map(ToString::to_string)).collect()
+    }
+
     /// Of logged turns whose definitions the log does not have.
     pub fn of_definitions(&self) -> Vec<String> {
         let unknown = self.totals.without_definitions.iter().map(|(host, turns)| {
@@ -204,6 +221,12 @@ impl Report {
                 pruned.before
             )
         }));
+        lines.extend(self.totals.zones.iter().filter(|zone| **zone != self.timezone).map(|zone| {
+            format!("Some pruned turns are in the days of {zone}, not those of {}.", self.timezone)
+        }));
+        if self.totals.statement.0.iter().flat_map(|bill| &bill.days).any(|it| it.day.is_none()) {
+            lines.push("An older ctxtax pruned some turns. They have no day, user, project or model, and no dollars by server or tool.".to_owned());
+        }
         if self.lost_events > 0 {
             lines.push(format!(
                 "Lost while the ledger and its spool could not be written, and so not counted: {}.",

@@ -33,7 +33,7 @@ pub struct LostCache {
 }
 
 impl LossKind {
-    pub(super) fn of(loss: &CacheLoss) -> Self {
+    pub fn of(loss: &CacheLoss) -> Self {
         Self { cause: loss.cause, server: loss.server.as_deref().map(str::to_owned) }
     }
 }

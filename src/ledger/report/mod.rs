@@ -1,7 +1,9 @@
 //! `ctxtax report`: the tax that the ledger has seen, and who caused it.
 
 mod accounts;
+mod arms;
 mod attribution;
+mod budgets;
 mod checkpoint;
 mod conversation;
 mod drift;
@@ -16,41 +18,40 @@ mod proxied;
 mod prune;
 mod render;
 mod scale;
+mod selection;
+mod statement;
 mod totals;
 mod twins;
+mod views;
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde::Serialize;
 
+pub use accounts::{Account, keep_latest};
+pub use arms::{Outcome, Reason, Standing};
+pub use budgets::{Attendance, BudgetUse};
 pub use conversation::{ConversationReport, TokenCounts};
-pub use lost_caches::LostCache;
+pub use lost_caches::{LossKind, LostCache};
 pub use prune::prune;
-pub use render::Breakdown;
-pub use totals::{Group, Totals};
+pub use selection::Selection;
+pub use statement::{
+    Amount, ConversationBill, Dimension, Excerpt, Label, Row, Share, Statement, UNLABELLED,
+};
+pub use totals::Totals;
+pub use views::{Breakdown, View};
 
-use crate::account::{CallKind, Cost, Habits, Key, Tariff, Timestamp};
-use crate::ledger::store::{History, Ledger, Period, Ratio};
-use crate::mcp::tokens::Tokenizer;
+use crate::account::{CallKind, Cost, Habits};
+use crate::ledger::store::{Book, Ledger};
+use crate::plumbing::calendar::Period;
 use crate::tools::catalog::ToolCount;
-use accounts::Found;
 use attribution::{HostToolShare, KindShare, ServerShare, ToolShare};
 use drift::Drift;
 
-#[derive(Clone, Debug, Default)]
-pub struct Selection {
-    pub since: Timestamp,
-    /// Counts of different vocabularies cannot be added. The default is the one last used.
-    pub tokenizer: Option<Tokenizer>,
-    pub conversation: Option<String>,
-    /// Infers turns with this gap, instead of the one that each proxy ran with.
-    pub turn_gap: Option<Duration>,
-    /// Only what these sources of a tap observed.
-    pub tap: Option<Vec<Key>>,
-    pub tariff: Tariff,
-}
+/// [`Account::read`] or [`Account::summarise`].
+pub type Reading = fn(&mut Ledger, Book, &str, &Selection) -> Result<Account>;
 
 #[derive(Debug, Serialize)]
 pub struct Report {
@@ -83,7 +84,7 @@ pub struct Report {
     /// Logged turns whose definitions are unknown, and so left out of the tax.
     pub turns_without_definitions: u64,
     /// Oldest first.
-    pub conversations: Vec<ConversationReport>,
+    pub conversations: Vec<Arc<ConversationReport>>,
     pub by_server: Vec<ServerShare>,
     pub by_tool: Vec<ToolShare>,
     /// The hosts' own tools, as far as the tap or their logs show them. They are no part of the tax.
@@ -91,6 +92,17 @@ pub struct Report {
     pub by_kind: Vec<KindShare>,
     pub by_host: Vec<HostShare>,
     pub by_team: Vec<TeamShare>,
+    /// That of the days, weeks and months.
+    pub timezone: String,
+    pub by_day: Vec<NamedShare>,
+    pub by_week: Vec<NamedShare>,
+    pub by_month: Vec<NamedShare>,
+    pub by_user: Vec<NamedShare>,
+    pub by_project: Vec<NamedShare>,
+    pub by_model: Vec<NamedShare>,
+    /// The commands that have settings for them fill in these two.
+    pub budgets: Vec<BudgetUse>,
+    pub pushers: Vec<Attendance>,
     /// Tools that turns paid for, and that nothing called.
     pub never_called: Vec<ToolShare>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -108,93 +120,71 @@ pub struct PrunedPart {
 }
 
 #[derive(Debug, Serialize)]
+pub struct NamedShare {
+    pub name: String,
+    #[serde(flatten)]
+    pub share: Share,
+}
+
+#[derive(Debug, Serialize)]
 pub struct HostShare {
     pub host: String,
     #[serde(flatten)]
-    pub share: Share,
+    pub named: NamedShare,
 }
 
 #[derive(Debug, Serialize)]
 pub struct TeamShare {
-    /// `None` for hosts that are no named caller.
+    /// `None` for work that is of no team.
     pub team: Option<String>,
     #[serde(flatten)]
-    pub share: Share,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Share {
-    pub conversations: u64,
-    pub turns: u64,
-    pub cumulative: u64,
-    pub always_on: u64,
+    pub named: NamedShare,
 }
 
 impl Report {
     /// Every selected conversation, turn by turn.
     pub fn read(ledger: &mut Ledger, selection: &Selection) -> Result<Self> {
-        let tokenizer = selection.tokenizer_in(ledger)?;
-        let mut history = ledger.history(Period::ActiveSince(selection.since))?;
-        let mut calls = std::mem::take(&mut history.calls);
-        let found = accounts::find(&history, &mut calls, &tokenizer);
-        let chosen = found.iter().filter(|found| selection.admits(found)).collect();
-        Self::of(&history, chosen, (&tokenizer, selection), Totals::default())
+        Self::by(Account::read, ledger, selection)
     }
 
-    /// Only the turns that have the provider's figures, and that started from `selection.since` to `until`.
-    pub fn of_billed_turns(
-        ledger: &mut Ledger,
-        selection: &Selection,
-        until: Timestamp,
-    ) -> Result<Self> {
-        let tokenizer = selection.tokenizer_in(ledger)?;
-        let mut history = ledger.history(Period::ActiveSince(selection.since))?;
-        let mut calls = std::mem::take(&mut history.calls);
-        let billed = |found| match found {
-            Found::Tapped(group) => group.within(&(selection.since..until)).map(Found::Tapped),
-            Found::Proxied(_) => None,
-        };
-        let found: Vec<_> = accounts::find(&history, &mut calls, &tokenizer)
-            .into_iter()
-            .filter_map(billed)
-            .collect();
-        Self::of(&history, found.iter().collect(), (&tokenizer, selection), Totals::default())
+    /// One book at a time, so that a fleet's events are never in memory together.
+    pub fn by(reading: Reading, ledger: &mut Ledger, selection: &Selection) -> Result<Self> {
+        let (tokenizer, mut account) = (selection.tokenizer_in(ledger)?, Account::default());
+        for book in ledger.books(selection.team.as_deref(), selection.user.as_deref())? {
+            account.add(&reading(ledger, book, &tokenizer, selection)?, selection);
+        }
+        Ok(Self { lost_events: ledger.lost_events()?, ..Self::of(account, &tokenizer, selection) })
     }
 
     /// Where there is no ledger yet.
-    pub fn empty(selection: &Selection) -> Result<Self> {
-        let tokenizer = selection.tokenizer.unwrap_or_default();
-        Self::of(&History::default(), Vec::new(), (tokenizer.name(), selection), Totals::default())
+    pub fn empty(selection: &Selection) -> Self {
+        Self::of(Account::default(), selection.tokenizer.unwrap_or_default().name(), selection)
     }
 
-    /// `totals` are those of conversations that are neither listed nor pruned.
-    fn of(
-        history: &History,
-        listed: Vec<&Found>,
-        chosen: (&str, &Selection),
-        mut totals: Totals,
-    ) -> Result<Self> {
-        let ((tokenizer, selection), mut conversations) = (chosen, Vec::new());
-        totals += accounts::account(history, listed, chosen, |report| conversations.push(report));
-        let unpruned = totals.sums().tax();
-        let pruned = history
-            .pruned
-            .iter()
-            .filter(|it| it.tokenizer == tokenizer && it.cut > selection.since);
-        for part in pruned.clone().filter(|_| selection.is_whole()) {
-            totals +=
-                Totals::from_pruned(&part.totals).context("its pruned totals cannot be read")?;
-        }
+    pub fn of(account: Account, tokenizer: &str, selection: &Selection) -> Self {
+        let Account { totals: of_teams, listed: mut conversations, mut tokenizers, pruned_before } =
+            account;
+        let mut totals = Totals::default();
+        of_teams.0.into_values().for_each(|more| totals += more);
+        conversations.sort_by_key(|it| *it.during.start());
+        tokenizers.remove(tokenizer);
         attribution::restore_names(&mut totals);
         let (sums, (by_server, by_tool)) = (totals.sums(), attribution::shares(&totals));
-        let tokenizers = history
-            .sources
-            .values()
-            .map(|it| &it.tokenizer)
-            .chain(history.pruned.iter().map(|it| &it.tokenizer));
-        Ok(Self {
+        let by = |dimension: Dimension| -> Vec<_> {
+            let rows = totals.statement.rows(&Excerpt::default(), [dimension]).into_iter();
+            rows.map(|row| NamedShare { name: dimension.text(row.labels[0]), share: row.share })
+                .collect()
+        };
+        let heaviest_first = |dimension| {
+            let mut all = by(dimension);
+            all.sort_by_cached_key(|it| (std::cmp::Reverse(it.share.cumulative), it.name.clone()));
+            all.into_iter()
+        };
+        let pruned = totals.statement.0.iter().filter(|bill| bill.id.is_none());
+        let pruned_tax = pruned.flat_map(|bill| &bill.days).map(|day| day.amount.cumulative).sum();
+        Self {
             tokenizer: tokenizer.to_owned(),
-            other_tokenizers: tokenizers.filter(|other| *other != tokenizer).cloned().collect(),
+            other_tokenizers: tokenizers,
             tools: match (&selection.conversation, conversations.last()) {
                 (Some(_), Some(conversation)) => conversation.tools,
                 _ => totals.tool_count(),
@@ -202,7 +192,7 @@ impl Report {
             turns: sums.turns,
             cumulative: sums.tax(),
             estimated_calls: totals.estimated_calls,
-            lost_events: history.lost_events,
+            lost_events: 0,
             always_on: sums.always_on,
             saving: sums.always_on.cast_signed() - sums.tax().cast_signed(),
             cost: totals.cost,
@@ -216,82 +206,35 @@ impl Report {
             by_host_tool: attribution::of_host_tools(&totals),
             turns_without_definitions: totals.without_definitions.values().sum(),
             by_kind: attribution::by_kind(&by_tool),
-            by_host: shares(&totals, |group| group.host.clone())
-                .map(|(host, share)| HostShare { host, share })
+            by_host: heaviest_first(Dimension::Host)
+                .map(|named| HostShare { host: named.name.clone(), named })
                 .collect(),
-            by_team: shares(&totals, |group| group.team.clone())
-                .map(|(team, share)| TeamShare { team, share })
+            by_team: heaviest_first(Dimension::Team)
+                .map(|named| TeamShare {
+                    team: Some(named.name.clone()).filter(|it| it != UNLABELLED),
+                    named,
+                })
                 .collect(),
+            timezone: selection.zone.name.clone(),
+            by_day: by(Dimension::Time(Period::Day)),
+            by_week: by(Dimension::Time(Period::Week)),
+            by_month: by(Dimension::Time(Period::Month)),
+            by_user: by(Dimension::User),
+            by_project: by(Dimension::Project),
+            by_model: by(Dimension::Model),
+            budgets: Vec::new(),
+            pushers: Vec::new(),
             never_called: by_tool
                 .iter()
                 .filter(|tool| tool.usage.calls == 0 && tool.kind == CallKind::Tool)
                 .cloned()
                 .collect(),
-            pruned: pruned.map(|it| it.cut).max().map(|cut| PrunedPart {
-                before: cut.to_rfc3339(),
-                cumulative: sums.tax() - unpruned,
-            }),
+            pruned: pruned_before
+                .map(|cut| PrunedPart { before: cut.to_rfc3339(), cumulative: pruned_tax }),
             conversations,
             by_server,
             by_tool,
             totals,
-        })
-    }
-}
-
-/// Heaviest first.
-fn shares<K: Clone + Ord + std::hash::Hash>(
-    totals: &Totals,
-    key: impl Fn(&Group) -> K,
-) -> impl Iterator<Item = (K, Share)> {
-    let mut sums = totals.by(key);
-    sums.sort_by_cached_key(|key, sums| (std::cmp::Reverse(sums.tax()), key.clone()));
-    sums.into_iter().map(|(key, sums)| {
-        (
-            key,
-            Share {
-                conversations: sums.conversations,
-                turns: sums.turns,
-                cumulative: sums.tax(),
-                always_on: sums.always_on,
-            },
-        )
-    })
-}
-
-impl Selection {
-    /// Whether it asks for all conversations, as they were booked.
-    pub fn is_whole(&self) -> bool {
-        self.since == Timestamp::default()
-            && self.conversation.is_none()
-            && self.tap.is_none()
-            && self.turn_gap.is_none()
-    }
-
-    fn admits(&self, found: &Found) -> bool {
-        let is_tapped = |tap: &Vec<Key>| matches!(found, Found::Tapped(group) if group.turns.iter().any(|turn| tap.contains(&turn.source)));
-        found.ended() >= self.since
-            && self.conversation.as_ref().is_none_or(|wanted| wanted == found.id())
-            && self.tap.as_ref().is_none_or(is_tapped)
-    }
-
-    /// With what the tap has learned of the tokens of the models that the user named.
-    pub fn with_ratios_in(&self, ledger: &mut Ledger) -> Result<Self> {
-        let mut selection = self.clone();
-        if self.tariff.named_models().next().is_some() {
-            let tokenizer = self.tokenizer_in(ledger)?;
-            let named = |it: &Ratio| self.tariff.named_models().any(|model| *model == it.model);
-            let learned = ledger.ratios(&tokenizer)?.into_iter().filter(named);
-            selection.tariff.ratios = learned.map(|it| (it.model, it.ratio)).collect();
         }
-        Ok(selection)
-    }
-
-    pub fn tokenizer_in(&self, ledger: &mut Ledger) -> Result<String> {
-        let last = match self.tokenizer {
-            Some(chosen) => Some(chosen.into()),
-            None => ledger.last_tokenizer()?,
-        };
-        Ok(last.unwrap_or_else(|| Tokenizer::default().into()))
     }
 }

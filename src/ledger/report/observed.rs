@@ -1,17 +1,17 @@
 //! The turns of a conversation that the tap saw or a host logged. The proxy adds only what those cannot see.
 
 use std::collections::{HashMap, HashSet};
-use std::ops::Range;
 use std::sync::Arc;
 
+use super::Selection;
 use super::attribution::{Attribution, Sent};
 use super::join::is_same_tool;
 use super::scale::{Rounding, Scaler};
 use super::twins::SeenTurn;
 use crate::account::counting::Ratios;
 use crate::account::{
-    CallKind, CallRecord, DefinitionsFrom, Key, MadeCall, Observed, Prices, RequestFacts, SeenBy,
-    SeenCall, SurfaceCost, Target, Timestamp, Turn, TurnSource,
+    CallKind, CallRecord, DefinitionsFrom, Key, MadeCall, Observed, RequestFacts, SeenBy, SeenCall,
+    SurfaceCost, Target, Turn, TurnSource,
 };
 use crate::ledger::store::History;
 use crate::settings::host_files::HostKind;
@@ -57,13 +57,6 @@ impl<'a> Tapped<'a> {
         self.turns.iter().map(|turn| turn.conversation).chain([self.key]).collect()
     }
 
-    /// With only the turns that started in `span`. `None` if there are none.
-    pub(super) fn within(mut self, span: &Range<Timestamp>) -> Option<Self> {
-        self.turns.retain(|turn| span.contains(&turn.started));
-        self.calls.retain(|call| span.contains(&call.started));
-        (!self.turns.is_empty()).then_some(self)
-    }
-
     pub(super) fn note_served_by(&mut self, call: &CallRecord) {
         if !self.sources.contains(&call.source) {
             self.sources.push(call.source);
@@ -89,12 +82,16 @@ impl<'a> Tapped<'a> {
     pub(super) fn account(
         &self,
         history: &History,
-        prices: &Prices,
+        selection: &Selection,
         attribution: &mut Attribution,
     ) -> Vec<Turn> {
         let (mut turns, mut scaler, mut overhead) =
             (Vec::with_capacity(self.turns.len()), Scaler::default(), 0);
+        let (prices, span, mut unwanted) =
+            (&selection.tariff.prices, selection.span(), Attribution::default());
         for (place, seen) in self.turns.iter().enumerate() {
+            let attribution =
+                if span.contains(&seen.started) { &mut *attribution } else { &mut unwanted };
             let served = history.timeline.surfaces_at(&self.sources, seen.started, seen.ended);
             let (surfaces, definitions_from) = definitions_of(seen, &served);
             let sent = Sent {
@@ -126,6 +123,9 @@ impl<'a> Tapped<'a> {
         let mut failures = HashMap::<_, u64>::new();
         made.filter(|call| call.failed)
             .for_each(|call| *failures.entry(call.target).or_default() += 1);
+        let turn_of = |call: &CallRecord| {
+            self.turns.partition_point(|turn| turn.started <= call.started).saturating_sub(1)
+        };
         for call in &self.calls {
             let target = history.targets.get(&call.target);
             // A failure that the request or the log shows has been counted.
@@ -133,7 +133,9 @@ impl<'a> Tapped<'a> {
                 target.and_then(|it| failures.get_mut(it)).filter(|left| call.failed && **left > 0);
             let failed = call.failed && counted.map(|left| *left -= 1).is_none();
             let was_seen = target.is_some_and(|target| seen.contains(target));
-            attribution.add_hidden(&CallRecord { failed, ..*call }, was_seen);
+            if span.contains(&self.turns[turn_of(call)].started) {
+                attribution.add_hidden(&CallRecord { failed, ..*call }, was_seen);
+            }
         }
         turns
     }
@@ -152,7 +154,9 @@ impl<'a> Tapped<'a> {
             .iter();
         let mut made: Vec<_> = booked.filter_map(|call| history.made(call)).collect();
         seen.retain(|seen| !made.iter().any(|call| is_same_tool(&seen.target, &call.target)));
-        made.extend(seen.into_iter().map(|it| MadeCall::plain(it.target, it.arguments, it.result)));
+        for SeenCall { target, arguments, result, failed, .. } in seen {
+            made.push_mut(MadeCall::plain(target, arguments, result)).record.failed = failed;
+        }
         made
     }
 }

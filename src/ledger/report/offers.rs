@@ -70,7 +70,7 @@ impl Sighting {
         Some(Self {
             is_served: true,
             host: source.host.clone(),
-            team: source.team.clone(),
+            team: source.affiliation.team.clone(),
             during: first.at..=last.at.plus(grace),
             listed_at,
             surfaces: timeline.surfaces_at(&[source.key], first.at, last.at),

@@ -7,14 +7,15 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use serde_json::json;
 
-use super::{Report, Selection, Totals, accounts};
+use super::accounts::{self, Accountant, TeamTotals};
+use super::{Excerpt, Report, Selection};
 use crate::account::{
     CallRecord, Delivery, Key, Plan, Route, Served, Source, Target, Tariff, Timestamp, Turn, price,
 };
 use crate::ledger::store::History;
 use crate::mcp::protocol::Era;
 use crate::mcp::tokens::Tokenizer;
-use crate::settings::config::{Mode, Presentation, ResultRule, ToolRules};
+use crate::settings::config::{Affiliation, Mode, Presentation, ResultRule, ToolRules};
 use crate::settings::host_files::HostKind;
 use crate::tools::catalog::{Ruleset, SavedCatalog};
 use crate::tools::profiles::HostProfile;
@@ -176,14 +177,13 @@ fn report_of(works: &[Work]) -> Report {
     let mut history = History::default();
     for (work, key) in works.iter().zip((0..).map(Key)) {
         let source = Source {
-            key,
-            host: work.host.map_or("other", HostKind::name).to_owned(),
-            model: None,
-            project: None,
-            team: work.team.map(str::to_owned),
-            tokenizer: Tokenizer::default().name().to_owned(),
+            affiliation: Affiliation {
+                team: work.team.map(str::to_owned),
+                ..Affiliation::default()
+            },
             turn_gap: Duration::ZERO,
             conversation_idle: Duration::from_secs(60),
+            ..Source::new(key, work.host.map_or("other", HostKind::name), Tokenizer::default())
         };
         history.sources.insert(key, source);
         work.book(key, &mut history);
@@ -192,8 +192,9 @@ fn report_of(works: &[Work]) -> Report {
     let selection =
         Selection { tariff: Tariff::default().or_usual_model(), ..Selection::default() };
     let found = accounts::find(&history, &mut calls, tokenizer);
-    Report::of(&history, found.iter().collect(), (tokenizer, &selection), Totals::default())
-        .unwrap()
+    let accountant = Accountant::new(&history, &found, tokenizer, &selection);
+    let account = accountant.account(found.iter().collect(), TeamTotals::default()).unwrap();
+    Report::of(account, tokenizer, &selection)
 }
 
 fn parts(turn: &Turn) -> [u64; 4] {
@@ -242,12 +243,18 @@ proptest! {
             report.by_server.iter().map(|it| it.cumulative).sum(),
             report.by_tool.iter().map(|it| it.cumulative).sum::<u64>() + instructions,
             report.by_kind.iter().map(|it| it.cumulative).sum::<u64>() + instructions,
-            report.by_host.iter().map(|it| it.share.cumulative).sum(),
-            report.by_team.iter().map(|it| it.share.cumulative).sum(),
+            report.by_host.iter().map(|it| it.named.share.cumulative).sum(),
+            report.by_team.iter().map(|it| it.named.share.cumulative).sum(),
         ];
         prop_assert_eq!(views, [report.cumulative; 8]);
         let bills: f64 = report.conversations.iter().filter_map(|it| it.cost.total_usd).sum();
         prop_assert!((bills - report.cost.total_usd.unwrap()).abs() < 1e-9 && report.cost.usd < Some(bills));
+        let by_cause: [f64; 3] = [
+            report.by_server.iter().filter_map(|it| it.usd).sum(),
+            report.by_day.iter().filter_map(|it| it.share.usd).sum(),
+            report.totals.statement.by_server(&Excerpt::default()).iter().map(|it| it.usd).sum(),
+        ];
+        prop_assert!(by_cause.iter().all(|usd| (usd - report.cost.usd.unwrap()).abs() < 1e-9), "{by_cause:?}");
         for mode in Mode::ALL {
             for turn in price(&report.conversations[0].booked, &Plan::of(mode, true)) {
                 let usage = turn.request.usage;

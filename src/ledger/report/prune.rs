@@ -6,10 +6,10 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::Selection;
-use super::accounts::{self, Found};
+use super::accounts::{self, Accountant, Found};
+use super::{Selection, Totals};
 use crate::account::{Key, Timestamp};
-use crate::ledger::store::{CallRun, History, Ledger, Period, Pruned, Pruning};
+use crate::ledger::store::{Book, CallRun, History, Ledger, Pruned, Pruning, Scope};
 use crate::mcp::protocol::Json;
 
 /// Writers wait for one step at most, and get their turn in the pause after it.
@@ -33,13 +33,29 @@ struct Stored {
 
 /// A conversation goes whole or not at all, since its later turns pay for the earlier ones.
 pub fn prune(ledger: &mut Ledger, cut: Timestamp, selection: &Selection) -> Result<Removed> {
-    let history = ledger.history(Period::ActiveSince(Timestamp::default()))?;
-    let (stored, mut removed) = (Stored::of(&history), Removed::default());
+    let mut removed = Removed::default();
+    for book in ledger.books(None, None)? {
+        prune_book(ledger, book, cut, selection, &mut removed)?;
+    }
+    ledger.tidy(cut)?;
+    Ok(removed)
+}
+
+fn prune_book(
+    ledger: &mut Ledger,
+    book: Book,
+    cut: Timestamp,
+    selection: &Selection,
+    removed: &mut Removed,
+) -> Result<()> {
+    let history = ledger.history(book, &Scope::Active(Timestamp::ALL_TIME))?;
+    let stored = Stored::of(&history);
     for tokenizer in
         history.sources.values().map(|source| &source.tokenizer).collect::<BTreeSet<_>>()
     {
         let mut calls = history.calls.clone();
         let found = accounts::find(&history, &mut calls, tokenizer);
+        let accountant = Accountant::new(&history, &found, tokenizer, selection);
         let mut old: Vec<_> = found.iter().filter(|found| found.ended() < cut).collect();
         old.sort_by_key(|found| found.started());
         let mut events = 0;
@@ -48,13 +64,13 @@ pub fn prune(ledger: &mut Ledger, cut: Timestamp, selection: &Selection) -> Resu
             events > 0
         };
         for step in old.chunk_by(same_step) {
-            let totals = accounts::account(&history, step.to_vec(), (tokenizer, selection), drop);
-            let totals = Pruned {
-                tokenizer: tokenizer.clone(),
-                cut,
-                totals: Json::of(&totals).into_bytes(),
+            let pruned = |mut totals: Totals| {
+                totals.statement.forget_ids();
+                Pruned { tokenizer: tokenizer.clone(), cut, totals: Json::of(&totals).into_bytes() }
             };
-            if ledger.prune(stored.pruning(step, totals))? {
+            let of_teams = accountant.totals(step.to_vec(), drop).0.into_values();
+            let totals = of_teams.filter(|it| !it.groups.is_empty()).map(pruned).collect();
+            if ledger.prune(stored.pruning(book, step, totals))? {
                 removed.conversations += step.len() as u64;
                 removed.events += step.iter().map(|found| found.events() as u64).sum::<u64>();
             } else {
@@ -65,8 +81,7 @@ pub fn prune(ledger: &mut Ledger, cut: Timestamp, selection: &Selection) -> Resu
             std::thread::sleep(PAUSE);
         }
     }
-    ledger.tidy(cut)?;
-    Ok(removed)
+    Ok(())
 }
 
 impl Stored {
@@ -79,7 +94,7 @@ impl Stored {
         Self { calls, turns }
     }
 
-    fn pruning(&self, step: &[&Found], totals: Pruned) -> Pruning {
+    fn pruning(&self, book: Book, step: &[&Found], totals: Vec<Pruned>) -> Pruning {
         let (mut places, mut observed) = (BTreeSet::new(), BTreeSet::new());
         for found in step {
             for call in found.calls().iter().map(|call| (call.owner(), call.started)) {
@@ -101,6 +116,7 @@ impl Stored {
         };
         let turns: u64 = observed.iter().filter_map(|it| self.turns.get(it)).sum();
         Pruning {
+            book,
             totals,
             rows: places.len() as u64 + turns,
             calls: runs.map(run).collect(),

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeSet;
 use std::ops::AddAssign;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use indexmap::map::serde_seq;
@@ -13,9 +14,14 @@ use super::attribution::ToolUsage;
 use super::drift::DriftSums;
 use super::lost_caches::{LossKind, LossSums};
 use super::offers::Offers;
+use super::statement::{Amount, ConversationBill, DayBill, Statement};
 use super::{ConversationReport, TokenCounts};
-use crate::account::{Cost, DefinitionsFrom, Target, Turn, TurnSource};
+use crate::account::{
+    ConversationKind, Cost, DefinitionsFrom, Target, Timestamp, Turn, TurnSource,
+};
 use crate::ledger::metrics::{Buckets, TURN_TAX_BOUNDS};
+use crate::ledger::store::Book;
+use crate::settings::config::Affiliation;
 use crate::settings::host_files::HostKind;
 use crate::tools::catalog::ToolCount;
 
@@ -28,10 +34,7 @@ pub struct Totals {
     pub tools: IndexMap<Target, ToolUsage>,
     #[serde(with = "serde_seq")]
     pub host_tools: IndexMap<Target, ToolUsage>,
-    /// Like the dollars of [`ToolUsage`], these two are not kept.
-    #[serde(skip)]
     pub host_definitions_usd: f64,
-    #[serde(skip)]
     pub instructions_usd: IndexMap<String, f64>,
     /// By host, the logged turns whose definitions are unknown, and those that have the catalogue's.
     pub without_definitions: IndexMap<String, u64>,
@@ -57,6 +60,9 @@ pub struct Totals {
     pub lost_caches: IndexMap<LossKind, LossSums>,
     /// By model.
     pub drift: IndexMap<String, DriftSums>,
+    pub statement: Statement,
+    /// The time zones of the statement's days. There are several if it was pruned in another.
+    pub zones: BTreeSet<String>,
 }
 
 /// What conversations cost beside what they would have cost under another plan. Each has its own
@@ -174,7 +180,51 @@ impl Totals {
             (Group { host: HostKind::usual_name(&group.host).to_owned(), ..group }, sums)
         });
         add_all(&mut totals.groups, renamed);
+        if totals.statement.0.is_empty() {
+            totals.statement = totals.undated_statement();
+        }
         Ok(totals)
+    }
+
+    /// For totals that were pruned without a statement. Their dollars are known only in sum.
+    fn undated_statement(&self) -> Statement {
+        let by_host_and_team = self.by(|group| (group.host.clone(), group.team.clone()));
+        let cost = Some(self.cost).filter(|_| by_host_and_team.len() == 1);
+        let bill = |((host, team), sums): ((String, Option<String>), Sums)| {
+            let amount = Amount {
+                turns: sums.turns,
+                cumulative: sums.tax(),
+                always_on: sums.always_on,
+                usd: cost.and_then(|it| it.usd).unwrap_or(0.0),
+                total_usd: cost.and_then(|it| it.total_usd).unwrap_or(0.0),
+                unpriced_turns: cost
+                    .filter(|it| it.total_usd.is_some())
+                    .map_or(sums.turns, |it| it.unpriced_turns),
+                modelled_turns: cost.map_or(0, |it| it.modelled_turns),
+            };
+            Arc::new(ConversationBill {
+                id: None,
+                book: Book::DIRECT,
+                host,
+                affiliation: Affiliation { team, ..Affiliation::default() },
+                kind: ConversationKind::Main,
+                mode: "mixed".to_owned(),
+                turn_source: TurnSource::Inferred,
+                started: Timestamp::default(),
+                ended: Timestamp::default(),
+                conversations: sums.conversations,
+                days: vec![DayBill { day: None, model: None, amount }],
+                servers: Vec::new(),
+                trial: Vec::new(),
+            })
+        };
+        Statement(by_host_and_team.into_iter().map(bill).collect())
+    }
+
+    /// `None` also if it has several.
+    pub(super) fn only_team(&self) -> Option<String> {
+        let team = &self.groups.first()?.0.team;
+        team.clone().filter(|_| self.groups.keys().all(|group| group.team == *team))
     }
 
     pub(super) fn add_conversation(&mut self, conversation: &ConversationReport) {
@@ -182,7 +232,7 @@ impl Totals {
         for (place, turns) in runs.enumerate() {
             let group = Group {
                 host: conversation.host.clone(),
-                team: conversation.team.clone(),
+                team: conversation.affiliation.team.clone(),
                 mode: turns[0].mode().to_owned(),
                 turn_source: conversation.turn_source,
             };
@@ -240,6 +290,8 @@ impl AddAssign for Totals {
         add_all(&mut self.latency, more.latency);
         add_all(&mut self.lost_caches, more.lost_caches);
         add_all(&mut self.drift, more.drift);
+        self.statement.0.extend(more.statement.0);
+        self.zones.extend(more.zones);
         self.offers += more.offers;
         self.cost += more.cost;
         self.bills += more.bills;

@@ -21,11 +21,11 @@ pub enum Overlap {
 impl Ledger {
     /// Adds all that `self` lacks, or nothing, and gives the number of new calls and observed turns.
     pub fn copy_from(&mut self, other: &mut Self, overlap: Overlap) -> Result<u64> {
-        other.0.transaction(Access::Read, |other| self.take_in(other, overlap))
+        other.database.transaction(Access::Read, |other| self.take_in(other, overlap))
     }
 
     fn take_in(&mut self, other: &mut Database, overlap: Overlap) -> Result<u64> {
-        self.0.transaction(Access::Append, |own| {
+        self.database.transaction(Access::Append, |own| {
             let doubtful =
                 if overlap == Overlap::Add { Vec::new() } else { possible_overlaps(own, other)? };
             let mut events = 0;
@@ -42,6 +42,10 @@ impl Ledger {
                 if [CallRow::TABLE, ObservedRow::TABLE].contains(&table) {
                     events += added;
                 }
+            }
+            // A turn that was replaced by a fuller one leaves a checkpoint's counts as they were.
+            if events > 0 {
+                own.run("DELETE FROM checkpoints")?;
             }
             Ok(events)
         })

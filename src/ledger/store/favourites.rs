@@ -34,7 +34,7 @@ impl Ledger {
             }
         };
         let latest = format!("ORDER BY ended DESC LIMIT {LATEST_ROWS}");
-        let targets: Vec<TargetRow> = self.0.transaction(Access::Read, |snapshot| {
+        let targets: Vec<TargetRow> = self.database.transaction(Access::Read, |snapshot| {
             let calls = format!("(SELECT coalesce(conversation, source) AS owner, target FROM calls WHERE overhead + raw > 0 {latest}) AS latest");
             snapshot.each(&calls, &[], |Called { owner, target }| add(owner, vec![target]))?;
             snapshot.each(&format!("observed WHERE kind <> 'side' {latest}"), &[], |Seen { conversation, calls }| {

@@ -4,12 +4,12 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 
-use super::Ledger;
 use super::rows::ImportRow;
 use super::sql::{Access, Result, record, values};
 use super::tables::IMPORTS;
 use super::write::{Batch, NumberedEvent};
-use crate::account::{Key, SurfaceCost, Timestamp};
+use super::{Book, Ledger, summaries};
+use crate::account::{Event, Key, SurfaceCost, Timestamp};
 
 /// Where the reading of one log stands.
 pub struct Bookmark {
@@ -41,7 +41,7 @@ impl Ledger {
     pub fn log_statuses(&mut self, importer: Key) -> Result<HashMap<Key, LogStatus>> {
         record!(StatusRow { log: Key, stamp: Option<Key>, problem: Option<String> });
         let mut all = HashMap::new();
-        self.0.transaction(Access::Read, |snapshot| {
+        self.database.transaction(Access::Read, |snapshot| {
             snapshot.each(
                 "imports WHERE importer = $1",
                 &values![importer],
@@ -55,7 +55,7 @@ impl Ledger {
 
     pub fn log_state(&mut self, importer: Key, log: Key) -> Result<Option<Bytes>> {
         record!(StateRow { state: Option<Bytes> });
-        let mut rows = self.0.transaction(Access::Read, |snapshot| {
+        let mut rows = self.database.transaction(Access::Read, |snapshot| {
             snapshot.all::<StateRow>(
                 "imports WHERE importer = $1 AND log = $2",
                 &values![importer, log],
@@ -77,20 +77,25 @@ impl Ledger {
             ImportRow { importer, log, host: host.to_owned(), source, stamp, state, problem }.into()
         };
         let rows: Vec<_> = bookmarks.into_iter().map(row).collect();
-        self.0.transaction(Access::Append, |database| {
+        let ended = summaries::first_end(turns.iter().filter_map(|entry| match &entry.event {
+            Event::Observed { turn, .. } => Some((turn.conversation, turn.ended)),
+            _ => None,
+        }));
+        self.database.transaction(Access::Append, |database| {
             batch.write(database)?;
+            summaries::forget_checkpoints(database, Book::DIRECT, ended)?;
             database.execute_each(&IMPORTS.insert(), &rows).map(drop)
         })
     }
 
     pub fn logged_turns(&mut self) -> Result<u64> {
         let count = "SELECT count(*) FROM observed WHERE standing IS NOT NULL";
-        self.0.transaction(Access::Read, |it| it.integer(count, &[])).map(i64::unsigned_abs)
+        self.database.transaction(Access::Read, |it| it.integer(count, &[])).map(i64::unsigned_abs)
     }
 
     /// What ended before this may be in the totals already.
     pub fn pruned_until(&mut self) -> Result<Timestamp> {
-        self.0
+        self.database
             .transaction(Access::Read, |it| it.integer("SELECT max(cut) FROM pruned", &[]))
             .map(Timestamp)
     }
@@ -100,7 +105,7 @@ impl Ledger {
         let any = format!(
             "SELECT count(*) FROM (SELECT 1 FROM observed WHERE definitions_from = 'unknown' AND {OF_HOST} LIMIT 1) AS first"
         );
-        self.0
+        self.database
             .transaction(Access::Read, |it| it.integer(&any, &values![importer, host]))
             .map(|found| found > 0)
     }
@@ -120,13 +125,14 @@ impl Ledger {
         let mut batch = Batch::default();
         batch.surfaces.insert(catalogue.key, catalogue);
         let update = format!(
-            "UPDATE observed SET surface = {}, definitions_from = 'catalogue' WHERE {which} AND {OF_HOST}",
+            "UPDATE observed SET surface = {0}, definitions_from = 'catalogue', pushed_to = NULL
+             WHERE {which} AND {OF_HOST} AND (surface <> {0} OR definitions_from = 'unknown')",
             catalogue.key.0
         );
-        self.0.transaction(Access::Append, |database| {
+        self.database.transaction(Access::Append, |database| {
             batch.write(database)?;
             database.execute(&update, values![importer, host])?;
-            database.run("DELETE FROM checkpoints")
+            summaries::forget_checkpoints(database, Book::DIRECT, Timestamp::default())
         })
     }
 }

@@ -1,6 +1,7 @@
 //! Finding and opening the ledger.
 
 use super::sql::{Database, Place, Result, Schema};
+use super::surfaces::SharedSurfaces;
 use crate::plumbing::files;
 
 const MIGRATIONS: &[&str] = &[
@@ -9,6 +10,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/0003_observed.sql"),
     include_str!("migrations/0004_summaries.sql"),
     include_str!("migrations/0005_plans.sql"),
+    include_str!("migrations/0006_fleet.sql"),
 ];
 const SCHEMA: Schema = Schema {
     // "ctxt"
@@ -22,7 +24,10 @@ const SCHEMA: Schema = Schema {
 };
 
 /// Every method blocks, and must not be called from an async task.
-pub struct Ledger(pub(super) Database);
+pub struct Ledger {
+    pub(super) database: Database,
+    pub(super) surfaces: SharedSurfaces,
+}
 
 impl Ledger {
     /// The place named by `--ledger`, or the default one.
@@ -35,15 +40,19 @@ impl Ledger {
 
     /// Opens the ledger for writing, making it if need be.
     pub fn create(place: &Place) -> Result<Self> {
-        Database::create(place, &SCHEMA).map(Self)
+        Database::create(place, &SCHEMA).map(Self::over)
     }
 
     pub fn open(place: &Place) -> Result<Self> {
-        Database::open(place, &SCHEMA).map(Self)
+        Database::open(place, &SCHEMA).map(Self::over)
+    }
+
+    fn over(database: Database) -> Self {
+        Self { database, surfaces: SharedSurfaces::default() }
     }
 
     /// False once the file has been deleted or replaced, or the connection has closed.
     pub fn is_current(&self) -> bool {
-        self.0.is_current()
+        self.database.is_current()
     }
 }

@@ -1,5 +1,6 @@
 //! What ctxtax keeps: the ledger of counts, held results, and cached catalogues.
 
+mod books;
 mod catalog_cache;
 mod checks;
 mod copy;
@@ -8,6 +9,7 @@ mod held;
 mod imports;
 mod ledger;
 mod observed;
+mod push;
 mod read;
 mod rows;
 mod spool;
@@ -18,13 +20,15 @@ mod tables;
 mod vitals;
 mod write;
 
+pub use books::{Book, Pusher};
 pub use catalog_cache::CatalogCache;
 pub use copy::Overlap;
 pub use held::{HeldResult, HeldStore};
 pub use imports::{Bookmark, LogStatus, Supply};
 pub use ledger::Ledger;
 pub use observed::Ratio;
-pub use read::{History, Period};
+pub use push::{Cursor, Parcel, Receipt, Sender};
+pub use read::{History, Scope, TrialArm};
 pub use spool::Spool;
 pub use sql::{Place, StoreError};
 pub use summaries::{CallRun, Pruned, Pruning};

@@ -5,18 +5,18 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::Deserialize;
-use serde_json::json;
 
 use super::Ledger;
+use super::read::Filter;
 use super::rows::{ObservedCarriedRow, ObservedRow};
 use super::sql::{Access, Database, Result, record, values};
 use super::surfaces::Surfaces;
 use super::write::{Batch, NumberedEvent};
 use crate::account::{
     CallIdentity, CarriedCalls, ConversationKind, DefinitionsFrom, Key, MadeIn, Observed,
-    PLAUSIBLE_RATIO, Prediction, ProviderUsage, RequestFacts, SeenBy, SeenCall, Target, Timestamp,
-    TurnSource,
+    PLAUSIBLE_RATIO, Prediction, ProviderUsage, RequestFacts, SeenBy, SeenCall, Target, TurnSource,
 };
+use crate::mcp::protocol::Json;
 
 const OF_COPY: u64 = 2;
 /// In a smaller request, the provider's fixed overhead outweighs the difference between tokenizers.
@@ -35,47 +35,67 @@ pub struct Ratio {
 
 /// These two are stored as arrays of their fields, in this order.
 #[derive(Deserialize)]
-struct StoredCarried {
-    target: Key,
-    calls: u64,
-    arguments: u64,
-    results: u64,
+pub(super) struct StoredCarried {
+    pub target: Key,
+    pub calls: u64,
+    pub arguments: u64,
+    pub results: u64,
 }
 
 #[derive(Deserialize)]
-struct StoredCall {
-    target: Key,
+pub(super) struct StoredCall {
+    pub target: Key,
     is_own: bool,
-    arguments: u64,
-    result: u64,
+    pub arguments: u64,
+    pub result: u64,
     failed: bool,
     use_id: Option<Key>,
     arguments_digest: Option<Key>,
+}
+
+impl StoredCarried {
+    pub(super) fn column(all: impl IntoIterator<Item = Self>) -> Option<Bytes> {
+        let array = |it: Self| (it.target, it.calls, it.arguments, it.results);
+        Some(Json::of(&Vec::from_iter(all.into_iter().map(array))).into_bytes())
+    }
+}
+
+impl StoredCall {
+    pub(super) fn column(all: impl IntoIterator<Item = Self>) -> Option<Bytes> {
+        let array = |it: Self| {
+            (
+                it.target,
+                it.is_own,
+                it.arguments,
+                it.result,
+                it.failed,
+                it.use_id,
+                it.arguments_digest,
+            )
+        };
+        Some(Json::of(&Vec::from_iter(all.into_iter().map(array))).into_bytes())
+    }
 }
 
 impl<'a> Batch<'a> {
     pub(super) fn add_observed(&mut self, entry: &NumberedEvent, turn: &'a Observed) {
         self.surfaces.insert(turn.surface.key, &turn.surface);
         let (&NumberedEvent { writer, sequence, .. }, request) = (entry, &turn.request);
-        let carried = turn
-            .carried
-            .iter()
-            .map(|it| json!([self.key_of(&it.target), it.calls, it.arguments, it.results]));
-        let carried = serde_json::Value::from_iter(carried).to_string();
-        let calls = turn.calls.iter().map(|it| {
-            let (is_own, CallIdentity { use_id, arguments }) =
-                (it.made_in == MadeIn::ThisTurn, it.identity);
-            json!([
-                self.key_of(&it.target),
-                is_own,
-                it.arguments,
-                it.result,
-                it.failed,
-                use_id,
-                arguments
-            ])
-        });
-        let calls = serde_json::Value::from_iter(calls).to_string();
+        let carried = StoredCarried::column(turn.carried.iter().map(|it| StoredCarried {
+            target: self.key_of(&it.target),
+            calls: it.calls,
+            arguments: it.arguments,
+            results: it.results,
+        }));
+        let calls = StoredCall::column(turn.calls.iter().map(|it| StoredCall {
+            target: self.key_of(&it.target),
+            is_own: it.made_in == MadeIn::ThisTurn,
+            arguments: it.arguments,
+            result: it.result,
+            failed: it.failed,
+            use_id: it.identity.use_id,
+            arguments_digest: it.identity.arguments,
+        }));
         // A sub-agent's log may repeat its parent's turns without saying so.
         let (origin, standing) = match turn.seen_by {
             SeenBy::Tap => (TurnSource::Observed, None),
@@ -117,8 +137,8 @@ impl<'a> Batch<'a> {
             predicted_host_calls: request.parts.map(|it| it.host_calls),
             system_changed: Some(request.system_changed),
             changed_servers: request.changed_servers.as_deref().map(|it| it.to_owned().into()),
-            carried: Some(carried.into()),
-            calls: Some(calls.into()),
+            carried,
+            calls,
         });
     }
 }
@@ -132,24 +152,27 @@ fn fullness(turn: &Observed) -> u64 {
     output + (turn.calls.len() + answered) as u64 + carried + u64::from(has_definitions)
 }
 
-/// Whole conversations that were active at or after `since`, in order of time.
+/// Whole conversations that were active in the filter's span, in order of time.
 pub(super) fn read(
     snapshot: &mut Database,
-    since: Timestamp,
+    filter: &Filter,
     targets: &HashMap<Key, Arc<Target>>,
     surfaces: &mut Surfaces,
 ) -> Result<Vec<Observed>> {
-    // Reading all the rows in their order is much quicker than looking each up.
-    let selected = match since == Timestamp::default() {
-        true => "ended + 0 >= CAST($1 AS BIGINT)",
-        false => "conversation IN (SELECT conversation FROM observed WHERE ended >= $1)",
+    let selected = match filter.is_whole() {
+        true => filter.is_active(),
+        false => format!(
+            "{} AND conversation IN (SELECT conversation FROM observed WHERE {})",
+            filter.in_book,
+            filter.is_active()
+        ),
     };
-    let (since, mut of_old_rows) = (values![since], HashMap::<_, Vec<_>>::new());
+    let mut of_old_rows = HashMap::<_, Vec<_>>::new();
     let from = format!(
         "observed_carried WHERE EXISTS (SELECT 1 FROM observed WHERE {selected}
              AND writer = observed_carried.writer AND sequence = observed_carried.sequence) ORDER BY target"
     );
-    snapshot.each(&from, &since, |row: ObservedCarriedRow| {
+    snapshot.each(&from, &filter.parameters, |row: ObservedCarriedRow| {
         let ObservedCarriedRow { writer, sequence, target, calls, arguments, results } = row;
         of_old_rows.entry((writer, sequence)).or_default().push(StoredCarried {
             target,
@@ -159,12 +182,17 @@ pub(super) fn read(
         });
     })?;
     let (mut turns, mut surface_keys) = (Vec::new(), Vec::new());
-    snapshot.each(&format!("observed WHERE {selected}"), &since, |row: ObservedRow| {
-        let carried =
-            of_old_rows.remove(&(row.writer, row.sequence)).unwrap_or_else(|| list(&row.carried));
-        surface_keys.push(row.surface);
-        turns.push(turn(row, carried, targets));
-    })?;
+    snapshot.each(
+        &format!("observed WHERE {selected}"),
+        &filter.parameters,
+        |row: ObservedRow| {
+            let carried = of_old_rows
+                .remove(&(row.writer, row.sequence))
+                .unwrap_or_else(|| list(&row.carried));
+            surface_keys.push(row.surface);
+            turns.push(turn(row, carried, targets));
+        },
+    )?;
     for (turn, key) in turns.iter_mut().zip(surface_keys) {
         turn.surface = surfaces.get(snapshot, key)?;
     }
@@ -172,7 +200,7 @@ pub(super) fn read(
     Ok(turns)
 }
 
-fn list<T: serde::de::DeserializeOwned>(column: &Option<Bytes>) -> Vec<T> {
+pub(super) fn list<T: serde::de::DeserializeOwned>(column: &Option<Bytes>) -> Vec<T> {
     column.as_deref().and_then(|json| serde_json::from_slice(json).ok()).unwrap_or_default()
 }
 
@@ -268,7 +296,7 @@ impl Ledger {
               GROUP BY observed.model, host) AS sums ORDER BY latest DESC"
         );
         let mut models = indexmap::IndexMap::<String, Sums>::new();
-        self.0.transaction(Access::Read, |snapshot| {
+        self.database.transaction(Access::Read, |snapshot| {
             snapshot.each(&from, &values![tokenizer], |row: Sums| {
                 match models.get_mut(&row.model) {
                     Some(sums) => {

@@ -1,22 +1,25 @@
 //! Reading events back.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::rows::{CallRow, ConversationRow, ServedRow, SourceRow, TargetRow};
-use super::sql::{Access, Database, Result, record, values};
+use super::sql::{Access, Database, Result, Value, record, values};
 use super::surfaces::Surfaces;
-use super::{Ledger, Pruned, checks, observed, summaries};
+use super::{Book, Ledger, Pruned, books, observed, summaries};
 use crate::account::{
     CallIdentity, CallKind, CallRecord, Delivery, Key, MadeCall, Observed, Route, Served, Source,
     Target, Timeline, Timestamp,
 };
+use crate::settings::config::{Affiliation, Assignment};
 use crate::settings::host_files::HostKind;
 
-/// A consistent snapshot of the ledger, or of its newer part.
+/// A consistent snapshot of one book, or of a part of it.
 #[derive(Debug, Default)]
 pub struct History {
+    pub book: Book,
     pub sources: HashMap<Key, Source>,
     pub targets: HashMap<Key, Arc<Target>>,
     /// The names of declared conversations.
@@ -28,18 +31,60 @@ pub struct History {
     pub pruned: Vec<Pruned>,
     /// Calls and observed turns that ended before the scope's time, whether they are here or not.
     pub earlier_events: u64,
-    /// Events that proxies had to give up, in all time.
-    pub lost_events: u64,
 }
 
-#[derive(Clone, Copy)]
-pub enum Period {
-    /// All calls of the sources and conversations that were active since then, because later turns
+/// Which events of a book to read.
+#[derive(Clone)]
+pub enum Scope {
+    /// All those of the sources and conversations that were active in that time, because later turns
     /// still pay for earlier ones.
-    ActiveSince(Timestamp),
-    /// The same, but of a source that declares nothing only the calls since then. It may have
-    /// been in use for years.
+    Active(Range<Timestamp>),
+    /// The same since then, but of a source that declares nothing only the calls since then. It may
+    /// have been in use for years.
     Tail(Timestamp),
+}
+
+/// A scope in SQL. Its three parameters are the book, and the first and last moment.
+pub(super) struct Filter {
+    pub span: Range<Timestamp>,
+    pub parameters: Vec<Value>,
+    /// A condition on a table of events, which uses the first parameter.
+    pub in_book: &'static str,
+}
+
+/// How many starts of a host were given to one arm of a trial.
+#[derive(Clone)]
+pub struct TrialArm {
+    pub assignment: Assignment,
+    pub team: Option<String>,
+    pub starts: u64,
+    /// From its first start to its proxies' last change.
+    pub span: Range<Timestamp>,
+}
+
+impl Filter {
+    fn new(snapshot: &mut Database, book: Book, scope: &Scope) -> Result<Self> {
+        let span = match scope {
+            Scope::Active(span) => span.clone(),
+            Scope::Tail(since) => *since..Timestamp::LAST,
+        };
+        let in_book = match books::has_pushers(snapshot)? {
+            true => "source IN (SELECT id FROM sources WHERE book = $1)",
+            false => "CAST($1 AS BIGINT) = 0",
+        };
+        Ok(Self { parameters: values![book.0, span.start, span.end], span, in_book })
+    }
+
+    /// The same, of events that ended within the span.
+    pub(super) fn is_active(&self) -> String {
+        // Reading all the rows in their order is much quicker than looking each up.
+        let no_index = if self.is_whole() { "+ 0" } else { "" };
+        format!("{} AND ended {no_index} BETWEEN $2 AND $3", self.in_book)
+    }
+
+    pub(super) fn is_whole(&self) -> bool {
+        self.span == Timestamp::ALL_TIME
+    }
 }
 
 impl History {
@@ -50,25 +95,62 @@ impl History {
 }
 
 impl Ledger {
-    pub fn history(&mut self, scope: Period) -> Result<History> {
-        self.0.transaction(Access::Read, |snapshot| history(snapshot, scope))
+    pub fn history(&mut self, book: Book, scope: &Scope) -> Result<History> {
+        let mut surfaces = Surfaces::sharing(std::mem::take(&mut self.surfaces));
+        let read =
+            self.database.transaction(Access::Read, |it| history(it, book, scope, &mut surfaces));
+        self.surfaces = surfaces.into_shared();
+        read
     }
 
-    /// That of the latest surface or observed turn.
-    pub fn last_tokenizer(&mut self) -> Result<Option<String>> {
-        record!(Latest { tokenizer: String });
-        let from = "(SELECT source, at FROM served UNION ALL SELECT source, ended FROM observed
-                     WHERE ended = (SELECT max(ended) FROM observed)) AS seen
-                    JOIN sources ON sources.id = source ORDER BY at DESC LIMIT 1";
-        let mut latest = self.0.transaction(Access::Read, |it| it.all::<Latest>(from, &[]))?;
-        Ok(latest.pop().map(|row| row.tokenizer))
+    /// That of the latest surface or observed turn. In a fleet, the one that most users have.
+    pub fn usual_tokenizer(&mut self) -> Result<Option<String>> {
+        record!(Chosen { tokenizer: String });
+        let latest = "(SELECT source, at FROM served UNION ALL SELECT source, ended FROM observed
+                       WHERE ended = (SELECT max(ended) FROM observed)) AS seen
+                      JOIN sources ON sources.id = source ORDER BY at DESC LIMIT 1";
+        let commonest = "(SELECT DISTINCT tokenizer, book FROM sources) AS used
+                         GROUP BY tokenizer ORDER BY count(*) DESC, tokenizer DESC LIMIT 1";
+        self.database.transaction(Access::Read, |snapshot| {
+            let from = if books::has_pushers(snapshot)? { commonest } else { latest };
+            Ok(snapshot.all::<Chosen>(from, &[])?.pop().map(|row| row.tokenizer))
+        })
+    }
+
+    /// Of every trial, and for each team apart.
+    pub fn trial_arms(&mut self) -> Result<Vec<TrialArm>> {
+        record!(TrialRow { trial: String, arm: String, per_mille: u32, team: Option<String>, starts: u64, began: Timestamp, last: Timestamp });
+        let from = "(SELECT trial, arm, per_mille, team, count(*) AS starts, min(began) AS began, max(last) AS last
+                     FROM sources JOIN (SELECT source, min(at) AS began, max(at) AS last FROM served
+                                        WHERE source IN (SELECT id FROM sources WHERE trial IS NOT NULL) GROUP BY source) AS spans
+                     ON source = id GROUP BY trial, arm, per_mille, team) AS arms ORDER BY trial, arm";
+        let rows = self.database.transaction(Access::Read, |it| it.all(from, &[]))?;
+        let arm = |TrialRow { trial, arm, per_mille, team, starts, began, last }| TrialArm {
+            assignment: Assignment { trial, arm, per_mille },
+            team,
+            starts,
+            span: began..last,
+        };
+        Ok(rows.into_iter().map(arm).collect())
     }
 }
 
-pub(super) fn history(snapshot: &mut Database, scope: Period) -> Result<History> {
-    let (Period::ActiveSince(since) | Period::Tail(since)) = scope;
-    let mut history = History { pruned: summaries::pruned(snapshot)?, ..History::default() };
-    snapshot.each("sources", &[], |row: SourceRow| {
+fn history(
+    snapshot: &mut Database,
+    book: Book,
+    scope: &Scope,
+    surfaces: &mut Surfaces,
+) -> Result<History> {
+    let filter = Filter::new(snapshot, book, scope)?;
+    let Filter { in_book, parameters, span } = &filter;
+    let mut history =
+        History { book, pruned: summaries::pruned(snapshot, book)?, ..History::default() };
+    snapshot.each("sources WHERE book = $1", &parameters[..1], |row: SourceRow| {
+        let assignment = row.trial.zip(row.arm).map(|(trial, arm)| Assignment {
+            trial,
+            arm,
+            per_mille: row.per_mille.unwrap_or_default(),
+        });
         let source = Source {
             key: row.id,
             host: HostKind::usual_name(&row.host).to_owned(),
@@ -76,8 +158,14 @@ pub(super) fn history(snapshot: &mut Database, scope: Period) -> Result<History>
             tokenizer: row.tokenizer,
             turn_gap: Duration::from_millis(row.turn_gap_ms),
             conversation_idle: Duration::from_millis(row.conversation_idle_ms),
-            team: row.team,
-            project: row.project,
+            affiliation: Affiliation {
+                team: row.team,
+                user: row.user_name,
+                project: row.project,
+                machine: row.machine,
+            },
+            assignment,
+            first_conversation: row.first_conversation,
         };
         history.sources.insert(source.key, source);
     })?;
@@ -85,27 +173,28 @@ pub(super) fn history(snapshot: &mut Database, scope: Period) -> Result<History>
         let kind = CallKind::parse(&kind).unwrap_or_default();
         history.targets.insert(id, Arc::new(Target { server, kind, name }));
     })?;
-    snapshot.each("conversations", &[], |ConversationRow { id, name }| {
+    let named = format!(
+        "conversations WHERE id IN (SELECT conversation FROM calls WHERE {0} UNION SELECT conversation FROM observed WHERE {0})",
+        filter.is_active()
+    );
+    snapshot.each(&named, parameters, |ConversationRow { id, name }| {
         history.conversations.insert(id, name);
     })?;
-    let mut surfaces = Surfaces::default();
-    history.calls = calls(snapshot, scope, &history.targets)?;
-    history.observed = observed::read(snapshot, since, &history.targets, &mut surfaces)?;
-    let earlier = "SELECT (SELECT count(*) FROM calls WHERE ended < $1) + (SELECT count(*) FROM observed WHERE ended < $1)";
-    history.earlier_events = snapshot.integer(earlier, &values![since])?.unsigned_abs();
-    history.lost_events = checks::lost_events(snapshot)?;
+    history.calls = calls(snapshot, scope, &filter, &history.targets)?;
+    history.observed = observed::read(snapshot, &filter, &history.targets, surfaces)?;
+    let earlier = format!(
+        "SELECT (SELECT count(*) FROM calls WHERE {in_book} AND ended < $2) + (SELECT count(*) FROM observed WHERE {in_book} AND ended < $2)"
+    );
+    history.earlier_events = snapshot.integer(&earlier, &parameters[..2])?.unsigned_abs();
 
-    let callers: HashSet<_> = history
-        .calls
-        .chunk_by(|first, next| first.source == next.source)
-        .map(|run| run[0].source)
-        .collect();
-    let mut served = Vec::new();
-    snapshot.each("served ORDER BY at, sequence", &[], |row: ServedRow| {
-        if row.at >= since || callers.contains(&row.source) {
-            served.push(row);
-        }
-    })?;
+    let mut served: Vec<ServedRow> =
+        snapshot.all(&format!("served WHERE {in_book} ORDER BY at, sequence"), &parameters[..1])?;
+    let lately = span.start.minus(Timeline::BELIEVED_OPEN)..span.end;
+    let callers =
+        history.calls.chunk_by(|first, next| first.source == next.source).map(|run| run[0].source);
+    let connected = served.iter().filter(|row| lately.contains(&row.at)).map(|row| row.source);
+    let wanted: HashSet<_> = callers.chain(connected).collect();
+    served.retain(|row| wanted.contains(&row.source));
     for row in served {
         let loaded = row.loaded.and_then(|key| history.targets.get(&key));
         history.timeline.insert(Served {
@@ -121,7 +210,8 @@ pub(super) fn history(snapshot: &mut Database, scope: Period) -> Result<History>
 
 fn calls(
     snapshot: &mut Database,
-    scope: Period,
+    scope: &Scope,
+    filter: &Filter,
     targets: &HashMap<Key, Arc<Target>>,
 ) -> Result<Vec<CallRecord>> {
     let mut calls = Vec::new();
@@ -149,20 +239,20 @@ fn calls(
             argument_count: row.argument_count,
         });
     };
-    let (since, wanted_whole) = match scope {
-        Period::ActiveSince(since) => (since, ""),
-        Period::Tail(since) => (since, "AND coalesce(conversation, turn) IS NOT NULL"),
+    let (in_book, is_active) = (filter.in_book, filter.is_active());
+    let wanted_whole = match scope {
+        Scope::Active(_) => "",
+        Scope::Tail(_) => "AND coalesce(conversation, turn) IS NOT NULL",
     };
-    if since == Timestamp::default() {
-        snapshot.each("calls", &[], add)?;
-    } else {
+    let from = match filter.is_whole() {
+        true => format!("calls WHERE {is_active}"),
         // Adding 0 stops SQLite from choosing the index of ends over that of owners.
-        let from = format!(
-            "(SELECT * FROM calls WHERE ended >= $1 UNION ALL
-              SELECT * FROM calls WHERE ended + 0 < $1 AND coalesce(conversation, source) IN
-                  (SELECT coalesce(conversation, source) FROM calls WHERE ended >= $1 {wanted_whole})) AS chosen"
-        );
-        snapshot.each(&from, &values![since], add)?;
-    }
+        false => format!(
+            "(SELECT * FROM calls WHERE {is_active} UNION ALL
+              SELECT * FROM calls WHERE {in_book} AND ended + 0 NOT BETWEEN $2 AND $3 AND coalesce(conversation, source) IN
+                  (SELECT coalesce(conversation, source) FROM calls WHERE {is_active} {wanted_whole})) AS chosen"
+        ),
+    };
+    snapshot.each(&from, &filter.parameters, add)?;
     Ok(calls)
 }

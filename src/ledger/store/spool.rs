@@ -3,9 +3,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::rows::{CallRow, ObservedRow, ServedRow};
+use super::rows::{CallRow, ObservedRow};
 use super::sql::{Access, Database, Place, Result, StoreError};
-use super::tables::{self, Rows, Stored, Table};
+use super::tables::{self, EVENTS, Rows, Stored};
 use super::{Ledger, NumberedEvent, Vitals};
 use crate::account::Key;
 use crate::plumbing::files;
@@ -13,7 +13,6 @@ use crate::plumbing::ids;
 use crate::settings::config::Size;
 
 const BYTES_IN_USE: &str = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
-const EVENTS: [&Table; 3] = [CallRow::TABLE, ObservedRow::TABLE, ServedRow::TABLE];
 /// From each table of events, so that neither database is locked for long.
 const MOVED_AT_ONCE: usize = 5000;
 
@@ -76,7 +75,7 @@ impl Spool {
         limit: Size,
     ) -> Result<()> {
         let ledger = self.ledger()?;
-        if !entries.is_empty() && ledger.0.integer(BYTES_IN_USE, &[])? > limit.0 as i64 {
+        if !entries.is_empty() && ledger.database.integer(BYTES_IN_USE, &[])? > limit.0 as i64 {
             ledger.append(&[], vitals)?;
             return Err(StoreError::SpoolIsFull);
         }
@@ -88,7 +87,7 @@ impl Spool {
         let mut moved = 0;
         while self.path.exists() {
             // The spool is not locked while the ledger is written, as that may stall.
-            let spool = &mut self.ledger()?.0;
+            let spool = &mut self.ledger()?.database;
             let Portion { events, rest, is_last } =
                 spool.transaction(Access::Read, Portion::read)?;
             if events.is_empty() && rest.is_empty() {
@@ -96,7 +95,7 @@ impl Spool {
             }
             moved += events.count(CallRow::TABLE) + events.count(ObservedRow::TABLE);
             let all = rest.with(&events);
-            ledger.0.transaction(Access::Append, |ledger| all.clone().write(ledger))?;
+            ledger.database.transaction(Access::Append, |ledger| all.clone().write(ledger))?;
             spool.transaction(Access::Append, |spool| {
                 if is_last { all } else { events }.delete(spool)
             })?;

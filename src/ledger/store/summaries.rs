@@ -1,13 +1,17 @@
 //! Totals that stand for old events. Pruned totals replace the events; a checkpoint only saves reading them.
 
+use std::collections::HashMap;
+
 use bytes::Bytes;
 
-use super::Ledger;
 use super::rows::PrunedRow;
 use super::sql::{Access, Database, Result, StoreError, record, values};
 use super::tables::Stored;
+use super::{Book, Ledger};
 use crate::account::{Key, Timestamp};
 
+/// Readers with other prices or another time zone each have their own.
+const CHECKPOINTS_A_BOOK: usize = 3;
 /// Rows that nothing refers to any more. A surface that a host may still hold stays.
 const TIDYING: [&str; 3] = [
     "DELETE FROM conversations WHERE NOT EXISTS (SELECT 1 FROM calls WHERE coalesce(conversation, source) = id)
@@ -34,7 +38,9 @@ pub struct Pruned {
 
 /// One step of a prune: what to delete, and what to keep in its place.
 pub struct Pruning {
-    pub totals: Pruned,
+    pub book: Book,
+    /// One for each team.
+    pub totals: Vec<Pruned>,
     /// How many calls and observed turns were read for those totals.
     pub rows: u64,
     pub calls: Vec<CallRun>,
@@ -48,19 +54,22 @@ pub struct CallRun {
     pub last: Timestamp,
 }
 
-pub(super) fn pruned(snapshot: &mut Database) -> Result<Vec<Pruned>> {
+pub(super) fn pruned(snapshot: &mut Database, book: Book) -> Result<Vec<Pruned>> {
     let pruned = |PrunedRow { tokenizer, cut, totals, .. }| Pruned { tokenizer, cut, totals };
-    Ok(snapshot.all("pruned", &[])?.into_iter().map(pruned).collect())
+    Ok(snapshot.all("pruned WHERE book = $1", &values![book.0])?.into_iter().map(pruned).collect())
 }
 
 impl Ledger {
     /// False, with nothing changed, if these conversations have gained or lost events since they were read.
-    pub fn prune(&mut self, Pruning { totals, rows, calls, observed }: Pruning) -> Result<bool> {
+    pub fn prune(
+        &mut self,
+        Pruning { book, totals, rows, calls, observed }: Pruning,
+    ) -> Result<bool> {
         let calls: Vec<_> =
             calls.into_iter().map(|run| values![run.owner, run.first, run.last]).collect();
         let observed: Vec<_> =
             observed.into_iter().map(|conversation| values![conversation]).collect();
-        let outcome = self.0.transaction(Access::Exclusive, |database| {
+        let outcome = self.database.transaction(Access::Exclusive, |database| {
             let of_run = "coalesce(conversation, source) = $1 AND started BETWEEN $2 AND $3";
             let of_conversation = "(writer, sequence) IN (SELECT writer, sequence FROM observed WHERE conversation = $1)";
             database.execute_each(&format!("DELETE FROM observed_carried WHERE {of_conversation}"), &observed)?;
@@ -69,9 +78,9 @@ impl Ledger {
             if deleted != rows {
                 return Err(StoreError::Changed);
             }
-            let Pruned { tokenizer, cut, totals } = totals;
-            database.execute(&PrunedRow::TABLE.insert(), PrunedRow { id: Key::random(), tokenizer, cut, totals }.into())?;
-            database.run("DELETE FROM checkpoints")
+            let row = |Pruned { tokenizer, cut, totals }| PrunedRow { id: Key::random(), book: book.0, tokenizer, cut, totals }.into();
+            database.execute_each(&PrunedRow::TABLE.insert(), &Vec::from_iter(totals.into_iter().map(row)))?;
+            forget_checkpoints(database, book, Timestamp::default())
         });
         match outcome {
             Err(StoreError::Changed) => Ok(false),
@@ -81,25 +90,62 @@ impl Ledger {
 
     /// After the last step of a prune.
     pub fn tidy(&mut self, cut: Timestamp) -> Result<()> {
-        self.0.transaction(Access::Exclusive, |database| {
+        self.database.transaction(Access::Exclusive, |database| {
             database.execute(ENDED_CONNECTIONS, values![cut])?;
             database.run("DELETE FROM checkpoints")
         })?;
-        TIDYING.iter().try_for_each(|sql| self.0.transaction(Access::Exclusive, |it| it.run(sql)))
+        TIDYING
+            .iter()
+            .try_for_each(|sql| self.database.transaction(Access::Exclusive, |it| it.run(sql)))
     }
 
-    pub fn checkpoint(&mut self, tokenizer: &str) -> Result<Option<Bytes>> {
+    pub fn checkpoint(&mut self, book: Book, basis: Key) -> Result<Option<Bytes>> {
         record!(CheckpointRow { checkpoint: Bytes });
-        let mut found = self.0.transaction(Access::Read, |snapshot| {
-            snapshot.all::<CheckpointRow>("checkpoints WHERE tokenizer = $1", &values![tokenizer])
+        let mut found = self.database.transaction(Access::Read, |snapshot| {
+            snapshot.all::<CheckpointRow>(
+                "checkpoints WHERE book = $1 AND basis = $2",
+                &values![book.0, basis],
+            )
         })?;
         Ok(found.pop().map(|row| row.checkpoint))
     }
 
-    pub fn save_checkpoint(&mut self, tokenizer: &str, checkpoint: Bytes) -> Result<()> {
-        let sql = "INSERT INTO checkpoints VALUES ($1, $2) ON CONFLICT (tokenizer) DO UPDATE SET checkpoint = excluded.checkpoint";
-        self.0.transaction(Access::Append, |database| {
-            database.execute(sql, values![tokenizer, checkpoint]).map(drop)
+    pub fn save_checkpoint(
+        &mut self,
+        book: Book,
+        basis: Key,
+        cut: Timestamp,
+        checkpoint: Bytes,
+    ) -> Result<()> {
+        let replace = "INSERT INTO checkpoints VALUES ($1, $2, $3, $4, $5) ON CONFLICT (book, basis)
+                       DO UPDATE SET cut = excluded.cut, saved = excluded.saved, checkpoint = excluded.checkpoint";
+        let drop_oldest = format!(
+            "DELETE FROM checkpoints WHERE book = $1 AND basis NOT IN
+                 (SELECT basis FROM checkpoints WHERE book = $1 ORDER BY saved DESC LIMIT {CHECKPOINTS_A_BOOK})"
+        );
+        self.database.transaction(Access::Append, |database| {
+            database.execute(replace, values![book.0, basis, cut, Timestamp::now(), checkpoint])?;
+            database.execute(&drop_oldest, values![book.0]).map(drop)
         })
     }
+}
+
+/// Those whose totals may hold a conversation that ended at `ended`, and has now changed.
+pub(super) fn forget_checkpoints(
+    database: &mut Database,
+    book: Book,
+    ended: Timestamp,
+) -> Result<()> {
+    let sql = "DELETE FROM checkpoints WHERE book = $1 AND cut > $2";
+    database.execute(sql, values![book.0, ended]).map(drop)
+}
+
+/// When the first of the conversations ended that these turns are of.
+pub(super) fn first_end(turns: impl Iterator<Item = (Key, Timestamp)>) -> Timestamp {
+    let mut ends = HashMap::<Key, Timestamp>::new();
+    for (conversation, ended) in turns {
+        let last = ends.entry(conversation).or_default();
+        *last = ended.max(*last);
+    }
+    ends.into_values().min().unwrap_or(Timestamp::LAST)
 }

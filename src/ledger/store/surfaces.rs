@@ -2,7 +2,7 @@
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use super::rows::{SurfaceFamilyRow, SurfaceRow, SurfaceServerRow, SurfaceToolRow};
 use super::sql::{Database, Result, values};
@@ -118,17 +118,35 @@ fn tool_row(surface: Key, tool: &ToolCost) -> SurfaceToolRow {
 
 /// Reads each surface once.
 #[derive(Default)]
-pub(super) struct Surfaces(HashMap<Key, Arc<SurfaceCost>>);
+pub(super) struct Surfaces {
+    known: HashMap<Key, Arc<SurfaceCost>>,
+    shared: SharedSurfaces,
+}
+
+/// Those of earlier reads that are still in use. A fleet's users mostly have the same ones.
+pub(super) type SharedSurfaces = HashMap<Key, Weak<SurfaceCost>>;
 
 impl Surfaces {
+    pub(super) fn sharing(shared: SharedSurfaces) -> Self {
+        Self { known: HashMap::new(), shared }
+    }
+
+    pub(super) fn into_shared(mut self) -> SharedSurfaces {
+        self.shared.retain(|_, surface| surface.strong_count() > 0);
+        self.shared.extend(self.known.iter().map(|(key, it)| (*key, Arc::downgrade(it))));
+        self.shared
+    }
+
     pub(super) fn get(&mut self, snapshot: &mut Database, key: Key) -> Result<Arc<SurfaceCost>> {
-        if let Some(known) = self.0.get(&key) {
-            return Ok(known.clone());
+        if let Some(known) =
+            self.known.get(&key).cloned().or_else(|| self.shared.get(&key)?.upgrade())
+        {
+            return Ok(known);
         }
         // A damaged ledger may have a surface as its own base.
-        self.0.insert(key, Arc::default());
+        self.known.insert(key, Arc::default());
         let surface = Arc::new(self.read(snapshot, key)?);
-        self.0.insert(key, surface.clone());
+        self.known.insert(key, surface.clone());
         Ok(surface)
     }
 

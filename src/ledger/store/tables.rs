@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::rows::{
     CallRow, ConversationRow, HealthRow, ImportRow, ObservedCarriedRow, ObservedRow, PrunedRow,
-    ServedRow, SourceRow, SurfaceFamilyRow, SurfaceRow, SurfaceServerRow, SurfaceToolRow, TallyRow,
-    TargetRow,
+    PusherRow, ServedRow, SourceRow, SurfaceFamilyRow, SurfaceRow, SurfaceServerRow,
+    SurfaceToolRow, TallyRow, TargetRow,
 };
 use super::sql::{Database, Record, Result, Value};
 
@@ -35,10 +35,17 @@ const KEEP: &str = "DO NOTHING";
 const EVERY_COLUMN: &str = "*";
 /// A logged turn gives way to its original, and to another reading of itself that has at least as much.
 const BETTER_TURN: &str =
-    "(writer, sequence) DO UPDATE SET * WHERE excluded.standing < observed.standing
+    "(writer, sequence) DO UPDATE SET *, pushed_to = NULL WHERE excluded.standing < observed.standing
     OR (excluded.standing = observed.standing AND excluded.conversation = observed.conversation
         AND (excluded.fullness > observed.fullness
-             OR (excluded.fullness = observed.fullness AND excluded.calls <> observed.calls)))";
+             OR (excluded.fullness = observed.fullness AND (excluded.calls <> observed.calls
+                 OR (excluded.definitions_from = 'catalogue' AND excluded.surface <> observed.surface)))))";
+/// The proxies of one host are one source, and only some of them may have a trial in their config.
+const JOINS_TRIAL: &str =
+    "(id) DO UPDATE SET trial = excluded.trial, arm = excluded.arm, per_mille = excluded.per_mille
+    WHERE sources.trial IS NULL AND excluded.trial IS NOT NULL";
+
+pub(super) const EVENTS: [&Table; 3] = [CallRow::TABLE, ObservedRow::TABLE, ServedRow::TABLE];
 
 pub(super) const IMPORTS: &Table = &Table {
     name: "imports",
@@ -54,8 +61,9 @@ tables! {
     ObservedRow in "observed" on conflict BETTER_TURN;
     ObservedCarriedRow in "observed_carried" on conflict KEEP;
     PrunedRow in "pruned" on conflict KEEP;
+    PusherRow in "pushers" on conflict "(book) DO UPDATE SET * WHERE excluded.last_push >= pushers.last_push";
     ServedRow in "served" on conflict KEEP;
-    SourceRow in "sources" on conflict KEEP;
+    SourceRow in "sources" on conflict JOINS_TRIAL;
     SurfaceFamilyRow in "surface_families" on conflict KEEP;
     SurfaceServerRow in "surface_servers" on conflict KEEP;
     SurfaceToolRow in "surface_tools" on conflict KEEP;
@@ -132,10 +140,13 @@ impl Rows {
         Ok(())
     }
 
-    pub(super) fn write(self, database: &mut Database) -> Result<()> {
+    /// Gives the number of events that were new, or have changed.
+    pub(super) fn write(self, database: &mut Database) -> Result<u64> {
+        let mut events = 0;
         for (table, rows) in self.0 {
-            database.execute_each(&table.insert(), &Vec::from_iter(rows))?;
+            let changed = database.execute_each(&table.insert(), &Vec::from_iter(rows))?;
+            events += if EVENTS.contains(&table) { changed } else { 0 };
         }
-        Ok(())
+        Ok(events)
     }
 }

@@ -38,7 +38,7 @@ impl Ledger {
         record!(Sum { name: String, subject: String, outcome: String, amount: u64 });
         let sums = "(SELECT name, subject, outcome, CAST(sum(amount) AS BIGINT) AS amount
                      FROM tallies GROUP BY name, subject, outcome) AS sums";
-        self.0.transaction(Access::Read, |snapshot| {
+        self.database.transaction(Access::Read, |snapshot| {
             let mut vitals = Vitals::default();
             snapshot.each(sums, &[], |Sum { name, subject, outcome, amount }| {
                 vitals.tallies.push(Tally { name, subject, outcome, amount });

@@ -6,8 +6,9 @@ use super::rows::{CallRow, ConversationRow, ServedRow, SourceRow, TargetRow};
 use super::sql::{Access, Database, Result};
 use super::tables::Rows;
 use super::vitals::Vitals;
-use super::{Ledger, surfaces};
+use super::{Book, Ledger, surfaces};
 use crate::account::{CallRecord, Event, Key, Source, SurfaceCost, Target};
+use crate::settings::config::Affiliation;
 
 /// An event, with the place that its writer gave it.
 #[derive(Clone, Debug)]
@@ -39,14 +40,14 @@ impl Ledger {
         if let Some((writer, vitals)) = vitals {
             vitals.add_to(writer, &mut batch.rows);
         }
-        self.0.transaction(Access::Append, |database| batch.write(database))
+        self.database.transaction(Access::Append, |database| batch.write(database))
     }
 }
 
 impl<'a> Batch<'a> {
     pub(super) fn write(mut self, database: &mut Database) -> Result<()> {
         surfaces::add_new(self.surfaces.into_values().collect(), &mut self.rows, database)?;
-        self.rows.write(database)
+        self.rows.write(database).map(drop)
     }
 
     pub(super) fn add(&mut self, entry: &'a NumberedEvent) {
@@ -131,16 +132,24 @@ impl<'a> Batch<'a> {
 
     fn add_source(&mut self, source: &Source) {
         if self.described.insert(source.key) {
+            let Affiliation { team, user, project, machine } = source.affiliation.clone();
+            let assignment = source.assignment.as_ref();
             self.rows.add(SourceRow {
                 id: source.key,
                 host: source.host.clone(),
                 tokenizer: source.tokenizer.clone(),
                 turn_gap_ms: source.turn_gap.as_millis() as u64,
                 conversation_idle_ms: source.conversation_idle.as_millis() as u64,
-                team: source.team.clone(),
                 model: source.model.clone(),
-                project: source.project.clone(),
-                ..SourceRow::default()
+                project,
+                trial: assignment.map(|it| it.trial.clone()),
+                arm: assignment.map(|it| it.arm.clone()),
+                per_mille: assignment.map(|it| it.per_mille),
+                first_conversation: source.first_conversation,
+                book: Book::DIRECT.0,
+                team,
+                user_name: user,
+                machine,
             });
         }
     }

@@ -166,7 +166,7 @@ impl Reader {
         if let Some(request) =
             row.string("requestRef").and_then(|id| self.requests.get(&Key::of(&id)))
         {
-            self.transcript.prompted_at = request.sent;
+            self.transcript.prompted_at = request.sent.max(self.transcript.prompted_at);
             if let Some(shape) =
                 self.shapes.get(&request.shape).filter(|_| self.shape != Some(request.shape))
             {

@@ -1,5 +1,6 @@
 //! What the proxy knows of its host before the host says anything.
 
+use crate::ledger::meter::HostStart;
 use crate::mcp::protocol::Json;
 use crate::settings::host_files::{Environment, HostKind, Setup};
 use crate::tools::profiles::HostProfile;
@@ -12,8 +13,7 @@ pub struct KnownHost {
     pub model: Option<String>,
     /// The host knows the one server by the name that it has here.
     pub has_own_key: bool,
-    /// Hosts connect over HTTP.
-    pub is_remote: bool,
+    pub start: HostStart,
     /// Names the host's process, if its proxies are to add up.
     pub process: Option<String>,
     /// Inherited from a stdio host, and so telling of its settings.
@@ -23,8 +23,8 @@ pub struct KnownHost {
 impl KnownHost {
     /// The model that the host's config names. A remote host's config is not on this machine.
     pub(super) fn model_for(&self, client_info: &Json) -> Option<String> {
-        if self.is_remote || self.profile.is_some() {
-            return self.model.clone().filter(|_| !self.is_remote);
+        if self.start.is_over_http || self.profile.is_some() {
+            return self.model.clone().filter(|_| !self.start.is_over_http);
         }
         let host = HostKind::calling_itself(&client_info.string("name")?)?;
         Setup::find(host, &self.environment).model().map(str::to_owned)

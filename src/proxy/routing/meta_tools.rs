@@ -63,11 +63,11 @@ pub(super) async fn call(exchange: &Exchange, meta_tool: MetaTool) -> Outcome {
     // A call that went wrong here is the mode's cost too: with the schema in view it would not have.
     let outcome = exchange.own_result(answer);
     let target = Target::new(Target::PROXY, CallKind::Discovery, meta_tool.name());
-    exchange
-        .begin_metering(target, exchange.arguments())
-        .await
-        .answering_from(origins)
-        .finish(&outcome);
+    let metered =
+        exchange.begin_metering(target, exchange.arguments()).await.answering_from(origins);
+    let is_filter = meta_tool == MetaTool::QueryResult
+        && Wish::of(&arguments).is_ok_and(|it| it.program.is_some());
+    if is_filter { metered.filtering() } else { metered }.finish(&outcome);
     outcome
 }
 

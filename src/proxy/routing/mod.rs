@@ -106,7 +106,7 @@ impl Proxy {
             favourites.into(),
         ));
         let meter =
-            Meter::start(&config, tokenizer, ledger, host.is_remote, context.metrics.clone());
+            Meter::start(&config, tokenizer, ledger, host.start.clone(), context.metrics.clone());
         let filters =
             Arc::new(Filters::new(held, config.sandbox, tokenizer, context.metrics.clone()));
         tokio::spawn({

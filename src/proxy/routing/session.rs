@@ -97,13 +97,7 @@ impl Session {
         let session = Arc::new(Self {
             host_profile: proxy.host.profile_for(&profile.info),
             has_own_key: proxy.host.has_own_key,
-            conversation: proxy
-                .host
-                .environment
-                .0
-                .get("CLAUDE_CODE_SESSION_ID")
-                .filter(|_| is_claude_code)
-                .cloned(),
+            conversation: proxy.host.start.first_conversation.clone().filter(|_| is_claude_code),
             servers: servers.iter().copied().enumerate().map(start).collect(),
             places,
             replica: proxy.replica.clone(),

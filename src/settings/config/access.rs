@@ -1,6 +1,6 @@
 //! Who may use a listener: `[listener]`, `[callers]`, `[teams]` and `[profiles]`.
 
-use std::num::NonZeroU32;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use serde::Deserialize;
 use url::Url;
 
 use super::Mode;
-use crate::plumbing::addresses;
+use crate::plumbing::{addresses, ids};
 
 const SHORTEST_TOKEN: usize = 16;
 
@@ -21,6 +21,8 @@ pub struct ListenerSettings {
     pub allowed_hosts: Vec<String>,
     pub allowed_origins: Vec<String>,
     pub jwt: Option<JwtSettings>,
+    /// A secret. With it, the ledger gets digests in the place of callers' names.
+    pub hash_users: Option<String>,
     /// Each with its token.
     #[serde(skip)]
     pub callers: Vec<(String, Arc<Principal>)>,
@@ -39,6 +41,7 @@ pub struct JwtSettings {
     pub jwks_url: Option<String>,
     pub ca_file: Option<PathBuf>,
     pub team_claim: Option<String>,
+    pub user_claim: Option<String>,
     /// For hosts to ask the issuer for.
     #[serde(default)]
     pub scopes: Vec<String>,
@@ -49,17 +52,22 @@ pub struct JwtSettings {
 pub struct Principal {
     /// Distinct for each caller.
     pub id: String,
+    /// Its name in the ledger.
+    pub user: String,
     pub team: String,
     pub grant: Arc<Grant>,
     pub permissions: Vec<Permission>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub enum Permission {
     Call,
     /// The page and `/metrics`.
     Observe,
+    /// The page, with the figures of its own team only.
+    ObserveTeam,
+    Push,
 }
 
 /// `[profiles.NAME]`. Its lists only narrow what the servers' own tables allow.
@@ -74,6 +82,11 @@ pub struct Grant {
     pub disabled_tools: IndexMap<String, Vec<String>>,
     pub skills: Option<bool>,
     pub requests_per_minute: Option<NonZeroU32>,
+    /// Only a trial's profile may have these four.
+    pub(super) compact: Option<bool>,
+    pub(super) result_budget: Option<NonZeroU64>,
+    pub(super) modes: IndexMap<String, Mode>,
+    pub(super) pinned_tools: IndexMap<String, Vec<String>>,
 }
 
 #[derive(Deserialize)]
@@ -93,6 +106,13 @@ pub(super) struct CallerEntry {
 }
 
 impl Grant {
+    fn is_only_for_trials(&self) -> bool {
+        self.compact.is_some()
+            || self.result_budget.is_some()
+            || !self.modes.is_empty()
+            || !self.pinned_tools.is_empty()
+    }
+
     pub fn has_server(&self, name: &str) -> bool {
         self.servers.as_ref().is_none_or(|servers| servers.iter().any(|server| server == name))
     }
@@ -110,6 +130,14 @@ impl ListenerSettings {
         self.jwt.is_some() || !self.callers.is_empty()
     }
 
+    /// What the ledger calls the caller of this name.
+    pub fn user_named(&self, name: &str) -> String {
+        match &self.hash_users {
+            Some(salt) => ids::digest(format!("{}\n{name}", salt.trim()))[..16].to_owned(),
+            None => name.to_owned(),
+        }
+    }
+
     /// A name that is not known is an error, since leaving it out could grant too much.
     pub(super) fn admit(
         &mut self,
@@ -124,7 +152,9 @@ impl ListenerSettings {
                 .iter()
                 .flatten()
                 .chain(grant.enabled_tools.keys())
-                .chain(grant.disabled_tools.keys());
+                .chain(grant.disabled_tools.keys())
+                .chain(grant.modes.keys())
+                .chain(grant.pinned_tools.keys());
             if let Some(unknown) = named.find(|server| !servers.contains(server)) {
                 bail!(
                     "profile {name:?}: there is no server {unknown:?}; choose from {}",
@@ -133,10 +163,19 @@ impl ListenerSettings {
             }
         }
         let grant = |profile: &String| {
-            profiles.get(profile).cloned().map(Arc::new).with_context(|| {
+            let grant = profiles.get(profile).with_context(|| {
                 format!("there is no profile {profile:?}; add [profiles.{profile}]")
-            })
+            })?;
+            ensure!(
+                !grant.is_only_for_trials(),
+                "profile {profile:?} has compact, result_budget, modes or pinned_tools, which only a trial applies; remove them"
+            );
+            Ok(Arc::new(grant.clone()))
         };
+        ensure!(
+            self.hash_users.as_ref().is_none_or(|salt| salt.trim().len() >= SHORTEST_TOKEN),
+            "listener.hash_users must be a secret of {SHORTEST_TOKEN} characters or more; try `openssl rand -hex 24`"
+        );
         for (team, TeamEntry { profile, permissions }) in teams {
             let grant = profile
                 .as_ref()
@@ -146,6 +185,7 @@ impl ListenerSettings {
                 .unwrap_or_default();
             self.teams.push(Principal {
                 id: String::new(),
+                user: String::new(),
                 team,
                 grant,
                 permissions: permissions.unwrap_or(vec![Permission::Call]),
@@ -171,10 +211,8 @@ impl ListenerSettings {
             let grant =
                 profile.as_ref().map(grant).transpose().context(whose)?.unwrap_or(member.grant);
             let permissions = permissions.unwrap_or(member.permissions);
-            self.callers.push((
-                token,
-                Arc::new(Principal { id: format!("token {name}"), team, grant, permissions }),
-            ));
+            let (id, user) = (format!("token {name}"), self.user_named(&name));
+            self.callers.push((token, Arc::new(Principal { id, user, team, grant, permissions })));
         }
         if let Some(jwt) = &self.jwt {
             for (key, url) in [

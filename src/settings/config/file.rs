@@ -10,13 +10,15 @@ use serde::Deserialize;
 
 use super::access::{CallerEntry, Grant, TeamEntry};
 use super::server::parse_url;
+use super::trial::TrialEntry;
 use super::{
-    Config, EmbeddingSettings, Endpoint, HostLists, HttpTransport, Launch, Limits,
-    ListenerSettings, Mode, OAuthSettings, Presentation, Program, ResultRule, ResultSettings,
-    SandboxLimits, ServerConfig, SkillFolder, Span, ToolRules, TurnSettings,
+    Budget, Config, EmbeddingSettings, Endpoint, HostLists, HttpTransport, Launch, Limits,
+    ListenerSettings, Mode, OAuthSettings, Presentation, Program, Reporting, ResultRule,
+    ResultSettings, SandboxLimits, ServerConfig, SkillFolder, Span, ToolRules, TurnSettings,
 };
 use crate::mcp::protocol::Era;
 use crate::mcp::tokens::Tokenizer;
+use crate::plumbing::calendar::Zone;
 use crate::plumbing::secrets::{self, Secrets};
 use crate::settings::host_files::{Environment, Expansion, HostServer, parse_toml};
 
@@ -48,6 +50,10 @@ struct File {
     callers: IndexMap<String, CallerEntry>,
     teams: IndexMap<String, TeamEntry>,
     profiles: IndexMap<String, Grant>,
+    trial: Option<TrialEntry>,
+    timezone: Zone,
+    budgets: Vec<Budget>,
+    silent_after: Option<Span>,
 }
 
 #[derive(Default, Deserialize)]
@@ -92,13 +98,13 @@ pub(super) fn from_toml(path: &Path, text: &str, environment: &Environment) -> R
     resolve_ours(parse_toml(path, text)?, path, environment)
 }
 
-pub(super) fn ledger_in_toml(
-    path: &Path,
-    text: &str,
-    environment: &Environment,
-) -> Result<Option<String>> {
-    let File { ledger, .. } = parse_toml(path, text)?;
-    Ok(with_only_ledger(ledger, path, environment)?.ledger)
+pub(super) fn for_reports(path: &Path, text: &str, environment: &Environment) -> Result<Config> {
+    let File { ledger, timezone, budgets, silent_after, .. } = parse_toml(path, text)?;
+    resolve_ours(
+        File { ledger, timezone, budgets, silent_after, ..File::default() },
+        path,
+        environment,
+    )
 }
 
 pub(super) fn with_only_ledger(
@@ -160,12 +166,14 @@ impl File {
         let tokens = self.callers.values().map(|caller| &caller.token).chain(&self.listener.token);
         mistakes.extend(
             tokens
+                .chain(&self.listener.hash_users)
                 .chain(&self.ledger)
                 .chain(&self.results.store)
                 .filter_map(|it| missing_braces(it)),
         );
         let mut expansion = environment.expansion();
         self.listener.token = self.listener.token.map(|token| expansion.expand(&token));
+        self.listener.hash_users = self.listener.hash_users.map(|salt| expansion.expand(&salt));
         self.callers.values_mut().for_each(|caller| caller.token = expansion.expand(&caller.token));
         let mut database = |named: String| match expansion.expand(&named) {
             url if url.contains("://") => url,
@@ -211,6 +219,8 @@ impl File {
         if !mistakes.is_empty() {
             bail!("{}", mistakes.join("\n"));
         }
+        let trial = self.trial.map(|entry| entry.resolve(&self.profiles)).transpose()?;
+        Budget::check_all(&self.budgets)?;
         self.listener.admit(self.callers, self.teams, self.profiles, &names)?;
         let defaults = Presentation::default();
         Ok(Config {
@@ -237,6 +247,12 @@ impl File {
             skills,
             results: self.results,
             sandbox: self.sandbox,
+            trial,
+            reporting: Reporting {
+                zone: self.timezone,
+                budgets: self.budgets,
+                silent_after: self.silent_after.unwrap_or(Reporting::default().silent_after),
+            },
         })
     }
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod file;
+mod fleet;
 mod host_rules;
 mod limits;
 mod policy;
@@ -9,6 +10,7 @@ mod presentation;
 mod results;
 mod server;
 mod server_name;
+mod trial;
 mod units;
 
 use std::path::{Path, PathBuf};
@@ -18,11 +20,13 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 
 pub use access::{Grant, JwtSettings, ListenerSettings, Permission, Principal};
+pub use fleet::{Affiliation, Budget, PushSettings, Reporting};
 pub use limits::Limits;
 pub use policy::Policy;
 pub use presentation::{EmbeddingSettings, HostLists, Mode, Presentation, ToolRules};
 pub use results::{DEFAULT_BUDGET, Filter, ResultRule, ResultSettings, SandboxLimits};
 pub use server::{Endpoint, HttpTransport, Launch, OAuthSettings, Program, ServerConfig};
+pub use trial::{Arm, Assignment, Trial};
 pub use units::{Size, Span};
 
 use crate::mcp::protocol::Json;
@@ -45,6 +49,8 @@ pub struct Config {
     pub skills: Vec<SkillFolder>,
     pub results: ResultSettings,
     pub sandbox: SandboxLimits,
+    pub trial: Option<Trial>,
+    pub reporting: Reporting,
     /// The values of the variables in its tokens and databases, which servers must not inherit.
     pub own_secrets: Secrets,
 }
@@ -90,13 +96,13 @@ impl Config {
         }
     }
 
-    /// Only the ledger, for a command that has no use for the file's tokens.
-    pub fn ledger_in(path: &Path, environment: &Environment) -> Result<Option<String>> {
+    /// Only the ledger and how to report on it, for a command that has no use for the file's tokens.
+    pub fn for_reports(path: &Path, environment: &Environment) -> Result<Self> {
         let text = files::read_text(path)?;
         let file = HostFile::parse(path, &text, None)?;
         match file.format == Format::Toml && file.lists().is_empty() {
-            true => file::ledger_in_toml(path, &text, environment),
-            false => Ok(None),
+            true => file::for_reports(path, &text, environment),
+            false => Ok(Self::default()),
         }
     }
 

@@ -4,17 +4,22 @@ use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use indexmap::IndexMap;
 use serde::Deserialize;
+use tracing::subscriber::NoSubscriber;
 use wildmatch::WildMatch;
 
-use super::{Config, Mode, ResultRule, ToolRules, file};
+use super::trial::TrialEntry;
+use super::{
+    Affiliation, Config, Grant, Mode, PushSettings, ResultRule, Span, ToolRules, Trial, file,
+};
 use crate::plumbing::secrets::Secrets;
-use crate::plumbing::{files, text};
+use crate::plumbing::{files, ids, text};
 use crate::settings::host_files::{Environment, parse_toml, variable_names};
 
-const FORMAT_VERSION: u32 = 1;
+const LONGEST_NAME: usize = 200;
+const SHORTEST_PUSH_PAUSE: Span = Span::seconds(1);
 const FILE_NAME: &str = "policy.toml";
 const SYSTEM_FOLDERS: [&str; 3] =
     ["/etc/ctxtax", "/Library/Application Support/ctxtax", "${ProgramData}/ctxtax"];
@@ -29,6 +34,8 @@ pub struct Policy {
     pub ledger: Option<String>,
     /// Why the ledger that it names cannot be used. The rest of it applies all the same.
     pub ledger_mistake: Option<String>,
+    pub push: PushSettings,
+    pub trial: Option<Trial>,
     secrets: Secrets,
     settings: PolicySettings,
 }
@@ -38,6 +45,14 @@ pub struct Policy {
 struct PolicySettings {
     version: Option<u32>,
     ledger: Option<String>,
+    team: Option<String>,
+    user: Option<String>,
+    push: Option<String>,
+    push_every: Option<Span>,
+    push_ca_file: Option<PathBuf>,
+    withhold_projects: bool,
+    trial: Option<TrialEntry>,
+    profiles: IndexMap<String, Grant>,
     mode: Option<Mode>,
     filter: Option<bool>,
     compact: Option<bool>,
@@ -67,6 +82,7 @@ struct ServerSettings {
 }
 
 impl Policy {
+    pub const FORMAT_VERSION: u32 = 1;
     pub const VARIABLE: &str = "CTXTAX_POLICY";
     /// The variable's value for no policy at all.
     pub const OFF: &str = "off";
@@ -100,6 +116,11 @@ impl Policy {
             tracing::warn!("the policy is broken, so {instead} applies: {error}");
             last.unwrap_or_default()
         })
+    }
+
+    /// The same, for a command that has warned already.
+    pub fn quietly_in_force(environment: &Environment) -> Self {
+        tracing::subscriber::with_default(NoSubscriber::new(), || Self::in_force(environment))
     }
 
     fn or_last_ledger(mut self, environment: &Environment) -> Self {
@@ -144,11 +165,14 @@ impl Policy {
     fn parse(path: &Path, text: &str, environment: &Environment) -> Result<Self> {
         let version = parse_toml::<toml::Table>(path, text)?.remove("version");
         ensure!(
-            version.and_then(|it| it.as_integer()).is_none_or(|it| it <= FORMAT_VERSION.into()),
-            "{} has a newer format than {FORMAT_VERSION}; upgrade ctxtax",
-            path.display()
+            version
+                .and_then(|it| it.as_integer())
+                .is_none_or(|it| it <= Self::FORMAT_VERSION.into()),
+            "{} has a newer format than {}; upgrade ctxtax",
+            path.display(),
+            Self::FORMAT_VERSION
         );
-        let settings: PolicySettings = parse_toml(path, text)?;
+        let mut settings: PolicySettings = parse_toml(path, text)?;
         ensure!(settings.version != Some(0), "{}: `version` starts at 1", path.display());
         let resolved =
             file::with_only_ledger(settings.ledger.clone(), path, environment).and_then(|config| {
@@ -162,12 +186,35 @@ impl Policy {
             });
         let ledger_mistake = resolved.as_ref().err().map(|error| format!("{error:#}"));
         let Config { ledger, own_secrets: secrets, .. } = resolved.unwrap_or_default();
-        Ok(Self { path: Some(path.to_owned()), ledger, ledger_mistake, secrets, settings })
+        let trial = settings.trial.take().map(|entry| entry.resolve(&settings.profiles));
+        let trial = trial.transpose().with_context(|| path.display().to_string())?;
+        let push = settings.push(path).with_context(|| path.display().to_string())?;
+        let path = Some(path.to_owned());
+        Ok(Self { path, ledger, ledger_mistake, push, trial, secrets, settings })
+    }
+
+    /// Of what this machine books. A name whose variable is not set is left out.
+    pub fn affiliation(&self, environment: &Environment) -> Affiliation {
+        let expanded = |name: &Option<String>| {
+            let mut expansion = environment.expansion();
+            let name = text::clip(expansion.expand(name.as_ref()?).trim(), LONGEST_NAME);
+            if let Some(variable) = expansion.unset.first() {
+                tracing::warn!("booking without the policy's team or user: {variable} is not set");
+            }
+            Some(name).filter(|name| expansion.unset.is_empty() && !name.is_empty())
+        };
+        Affiliation {
+            team: expanded(&self.settings.team),
+            user: expanded(&self.settings.user),
+            project: None,
+            machine: self.ledger.as_ref().and_then(|_| machine_id()),
+        }
     }
 
     /// Those that a proxy needs in order to read it.
     pub fn variable_names(&self) -> impl Iterator<Item = &str> {
-        self.settings.ledger.iter().flat_map(|ledger| variable_names(ledger))
+        let PolicySettings { ledger, team, user, .. } = &self.settings;
+        [ledger, team, user].into_iter().flatten().flat_map(|value| variable_names(value))
     }
 
     /// Whether it has a value for this key, outside its servers' tables.
@@ -222,7 +269,38 @@ impl Policy {
     }
 }
 
+impl PolicySettings {
+    fn push(&self, policy: &Path) -> Result<PushSettings> {
+        let url =
+            self.push.as_deref().map(PushSettings::parse_url).transpose().context("`push`")?;
+        let every = self.push_every.unwrap_or(PushSettings::default().every);
+        ensure!(
+            every.0 >= SHORTEST_PUSH_PAUSE.0,
+            "`push_every` must be {SHORTEST_PUSH_PAUSE} or more"
+        );
+        ensure!(
+            url.is_none() || self.ledger.as_ref().is_none_or(|it| !it.contains("://")),
+            "each machine would push the whole shared ledger as its own; keep one of `push` and `ledger`"
+        );
+        let ca_file = self.push_ca_file.as_ref().map(|file| policy.with_file_name("").join(file));
+        Ok(PushSettings { url, every, ca_file, withholds_projects: self.withhold_projects })
+    }
+}
+
+/// Made on first use. Of several processes that make it at once, the first wins.
+fn machine_id() -> Option<String> {
+    let folder = files::data_dir().ok()?;
+    let path = folder.join("machine-id");
+    if !path.exists() {
+        files::create_private_dir(&folder).ok()?;
+        let new = tempfile::NamedTempFile::new_in(&folder).ok()?;
+        std::fs::write(&new, ids::unguessable()).ok()?;
+        new.persist_noclobber(&path).ok();
+    }
+    files::read_text(&path).ok()
+}
+
 fn copy_of(policy: &Path) -> Option<PathBuf> {
-    let name = crate::plumbing::ids::digest(policy.as_os_str().as_encoded_bytes());
+    let name = ids::digest(policy.as_os_str().as_encoded_bytes());
     Some(files::cache_dir().ok()?.join("policies").join(format!("{}.toml", &name[..16])))
 }

@@ -22,6 +22,6 @@ pub use file::{Format, HostFile, ServerList, parse_json, parse_toml, to_toml};
 pub use flags::flag_values;
 pub use hosts::{EntryForm, HostKind};
 pub use listing::Listed;
-pub use places::{Holds, Scope, working_folder};
+pub use places::{Holds, Scope, project_here, working_folder};
 pub use setup::{Layer, Setup, Unread};
 pub use variables::{Syntax, Variables, variable_names};

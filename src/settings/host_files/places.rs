@@ -242,3 +242,8 @@ pub(super) fn repository_root(folder: &Path) -> Option<&Path> {
 pub fn working_folder() -> PathBuf {
     std::env::current_dir().unwrap_or_default()
 }
+
+/// The name of the working folder, as the hosts' logs have it.
+pub fn project_here() -> Option<String> {
+    Some(crate::plumbing::text::clip(&working_folder().file_name()?.to_string_lossy(), 200))
+}

@@ -14,7 +14,7 @@ use url::Url;
 
 use super::issuer::{Issuer, METADATA_PATH};
 use super::rate::Rates;
-use super::{HEALTH_PATH, READY_PATH, cors};
+use super::{HEALTH_PATH, PUSH_PATH, READY_PATH, cors};
 use crate::plumbing::addresses::names_loopback;
 use crate::plumbing::ids;
 use crate::settings::config::{ListenerSettings, Permission, Principal};
@@ -71,10 +71,12 @@ async fn serve(guard: &Guard, mut request: Request, next: Next) -> Response {
         return (headers, issuer.resource_metadata()).into_response();
     }
     if ![HEALTH_PATH, READY_PATH].contains(&path) {
-        let needed = if path == "/mcp" || path.starts_with("/mcp/") {
-            Permission::Call
-        } else {
-            Permission::Observe
+        let needed = match path {
+            _ if path == "/mcp" || path.starts_with("/mcp/") => Permission::Call,
+            PUSH_PATH if guard.is_for_browsers => Permission::Push,
+            // The page keeps such a caller to its team. The metrics have no way to.
+            _ if guard.is_for_browsers && path != "/metrics" => Permission::ObserveTeam,
+            _ => Permission::Observe,
         };
         match guard.check(request.headers(), needed).await {
             Ok(Some(principal)) => drop(request.extensions_mut().insert(principal)),
@@ -118,10 +120,14 @@ impl Guard {
             return Err(Refusal::Forbidden("this Host is not allowed; see listener.allowed_hosts"));
         }
         let Some(principal) = self.identify(headers).await? else { return Ok(None) };
-        if !principal.permissions.contains(&needed) {
+        let has = |permission| principal.permissions.contains(&permission);
+        if !(has(needed) || (needed == Permission::ObserveTeam && has(Permission::Observe))) {
             return Err(Refusal::Forbidden(match needed {
                 Permission::Call => "this caller lacks the permission `call`",
-                Permission::Observe => "this caller lacks the permission `observe`",
+                Permission::Push => "this caller lacks the permission `push`",
+                Permission::Observe | Permission::ObserveTeam => {
+                    "this caller lacks the permission `observe`"
+                }
             }));
         }
         let limit = principal.grant.requests_per_minute.unwrap_or(self.requests_per_minute);
@@ -139,7 +145,11 @@ impl Guard {
         match (self.tokens.get(&ids::digest(&token)), &self.issuer) {
             (Some(known), _) => Ok(known.clone()),
             (None, Some(issuer)) => {
-                issuer.identify(&token).await.map(|principal| Some(Arc::new(principal)))
+                let named = issuer.identify(&token).await?;
+                Ok(Some(Arc::new(Principal {
+                    user: self.settings.user_named(&named.user),
+                    ..named
+                })))
             }
             (None, None) => Err(Refusal::BadToken("the token is not known")),
         }

@@ -92,7 +92,16 @@ impl Issuer {
             .iter()
             .find(is_named)
             .ok_or(Refusal::Forbidden("the token names no team that is admitted here"))?;
-        Ok(Principal { id: format!("subject {}", claims["sub"]), ..member.clone() })
+        let user = match &claims[self.source.settings.user_claim.as_deref().unwrap_or("sub")] {
+            Value::String(name) if !name.is_empty() => name.clone(),
+            Value::Number(number) => number.to_string(),
+            _ => {
+                return Err(Refusal::Forbidden(
+                    "the token names no user; see listener.jwt.user_claim",
+                ));
+            }
+        };
+        Ok(Principal { id: format!("subject {}", claims["sub"]), user, ..member.clone() })
     }
 
     /// Issuers name the claim `scope` or `scp`, and write it as one text or as a list.

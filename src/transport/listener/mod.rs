@@ -30,6 +30,8 @@ use guard::Guard;
 
 /// Holds the bearer token, which on a command line would show in the process list.
 pub const TOKEN_VARIABLE: &str = "CTXTAX_TOKEN";
+pub const PUSH_TOKEN_VARIABLE: &str = "CTXTAX_PUSH_TOKEN";
+pub const PUSH_PATH: &str = "/push";
 /// Load balancers probe these without a token, and by address rather than by name.
 const HEALTH_PATH: &str = "/healthz";
 const READY_PATH: &str = "/readyz";

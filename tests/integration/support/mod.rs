@@ -1,4 +1,5 @@
 pub mod claude_log;
+pub mod fleet;
 pub mod hosts;
 mod http_mock;
 mod peer;

@@ -1,6 +1,8 @@
 // What to change, ranked by what it would save on the whole bill.
 
-import { ask, card, counted, dollars, empty, figure, grouped, h, note, percent, replace } from "./dom.js";
+import { query, shared } from "./address.js";
+import { card, counted, dollars, empty, figure, following, grouped, h, note, percent, replace } from "./dom.js";
+import { teamOnly } from "./filters.js";
 
 /** @import { Advice, Finding, View } from "./types.d.ts" */
 
@@ -18,14 +20,9 @@ export function findingsOf(findings) {
 
 /** @type {View} */
 export function advice(root) {
-  let hasAdvice = false;
   replace(root, note("Working it out…"));
-  return async () => {
-    if (hasAdvice) return;
-    /** @type {Advice} */
-    const { advice, knows_definitions } = await ask("advice");
-    if (!advice) return replace(root, empty());
-    hasAdvice = true;
+  return following(`advice${query(shared(["team"]), {})}`, (/** @type {Advice} */ { advice, knows_definitions }) => {
+    if (!advice) return replace(root, teamOnly("the latest conversations"), empty());
     const { plan, turns } = advice;
     const basis = advice.basis === "ledger" ? `${counted(turns, "turn")} of the latest ${counted(advice.conversations, "conversation")}` : `an assumed conversation of ${counted(turns, "turn")}`;
     const settings = [`mode = "${plan.mode}"`, plan.filter && "filter", plan.compact && "compact"].filter(Boolean).join(", ");
@@ -38,6 +35,7 @@ export function advice(root) {
         : figure("All of it together saves", percent(paid - planned, paid), `a bill of ${dollars(planned)} instead of ${dollars(paid)}, with ${tax}`, settings);
     replace(
       root,
+      teamOnly("the latest conversations"),
       h(
         "div",
         { class: "figures" },
@@ -50,9 +48,11 @@ export function advice(root) {
         `A turn that was not observed is taken to have a host prompt of ${grouped(advice.assumed.host_prompt)} tokens. `,
         advice.without_facts > 0 && `For ${counted(advice.without_facts, "conversation")} the tools' sizes in other modes are unknown, and typical ones stand in. `,
         h("code", {}, "ctxtax advise --write"),
-        " saves the settings.",
+        " saves the settings, and ",
+        h("code", {}, "--write-trial"),
+        " puts them to the test.",
         !knows_definitions && [" For advice on the definitions themselves, name your config: ", h("code", {}, "ctxtax dashboard .mcp.json"), "."],
       ),
     );
-  };
+  });
 }

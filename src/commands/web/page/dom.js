@@ -1,6 +1,9 @@
 // Building the page. Outside text only ever becomes a text node or an attribute's value.
 
-/** @import { Child, Column } from "./types.d.ts" */
+/** @import { Child, Column, Share } from "./types.d.ts" */
+
+/** In seconds. */
+const OLD = 30;
 
 /**
  * @template {Element} T
@@ -36,8 +39,14 @@ export function replace(parent, ...children) {
   const focused = parent.contains(document.activeElement) && document.activeElement?.getAttribute("data-key");
   parent.replaceChildren();
   filled(parent, {}, children);
-  if (focused) /** @type {HTMLElement | null} */ (parent.querySelector(`[data-key="${CSS.escape(focused)}"]`))?.focus({ preventScroll: true });
+  if (focused) focus(parent, focused);
 }
+
+/**
+ * @param {HTMLElement} parent
+ * @param {string} key
+ */
+export const focus = (parent, key) => /** @type {HTMLElement | null} */ (parent.querySelector(`[data-key="${CSS.escape(key)}"]`))?.focus({ preventScroll: true });
 
 /**
  * @param {string} path
@@ -48,7 +57,12 @@ export async function ask(path, body) {
   // A request may not be made from an address that still holds a login.
   const address = new URL(`api/${path}`, location.origin + location.pathname);
   const response = await fetch(address, body === undefined ? {} : { method: "POST", body: JSON.stringify(body) });
-  if (response.ok) return response.json();
+  if (response.ok) {
+    const [age, banner] = [Number(response.headers.get("age")), /** @type {HTMLElement} */ (document.getElementById("age"))];
+    banner.hidden = age < OLD;
+    banner.textContent = age < OLD ? "" : `These figures are ${counted(Math.ceil(age / 60), "minute")} old. Newer ones are being read.`;
+    return response.json();
+  }
   const text = await response.text();
   throw new Error(text.startsWith("{") ? JSON.parse(text).error : text);
 }
@@ -75,13 +89,27 @@ export function showProblem(error) {
   const reason = error instanceof TypeError ? "ctxtax does not answer. Is `ctxtax dashboard` still running?" : error instanceof Error && error.message;
   if (banner.textContent !== (reason || "")) banner.textContent = reason || "";
   banner.hidden = !reason;
+  document.querySelector("main")?.classList.toggle("stale", Boolean(reason));
 }
 
 export const grouped = new Intl.NumberFormat("en", { maximumFractionDigits: 0 }).format;
 export const brief = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 }).format;
 export const percent = (/** @type {number} */ part, /** @type {number} */ whole) => `${(whole ? (100 * part) / whole : 0).toFixed(1)}%`;
-export const dollars = (/** @type {number} */ amount) => `${amount < 0 ? "-" : ""}$${Math.abs(amount).toFixed(Math.abs(amount) < 1 ? 4 : 2)}`;
+const cents = new Intl.NumberFormat("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 }).format;
+export const dollars = (/** @type {number} */ amount) => `${amount < 0 ? "-" : ""}$${Math.abs(amount) < 1 && amount !== 0 ? Math.abs(amount).toFixed(4) : cents(Math.abs(amount))}`;
+export const priced = (/** @type {number | null} */ amount) => (amount === null ? "no price" : dollars(amount));
+export const signed = (/** @type {number} */ change) => `${change < 0 ? "" : "+"}${(100 * change).toFixed(1)}%`;
 export const counted = (/** @type {number} */ count, /** @type {string} */ noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+/** How much of a bill is not the provider's own word. It is empty if all is. */
+export function doubts(/** @type {Pick<Share, "turns" | "unpriced_turns" | "modelled_turns">} */ { turns, unpriced_turns, modelled_turns }) {
+  const part = (/** @type {number} */ some, /** @type {string} */ what) => some > 0 && `${percent(Math.max(some, turns / 1000), turns)} ${what}`;
+  return [part(unpriced_turns, "unpriced"), part(modelled_turns, "modelled")].filter(Boolean).join(", ");
+}
+
+/** With its zone, which is the reader's own. */
+export const moment = (/** @type {string} */ time) =>
+  new Date(time).toLocaleString("en", { year: "numeric", month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hourCycle: "h23", timeZoneName: "short" });
 
 /**
  * @param {string} title
@@ -102,8 +130,8 @@ export const figure = (label, value, detail, source) =>
 export const empty = () =>
   card(
     "Nothing is recorded yet",
-    h("p", {}, "Route a host through the proxy, and use it. This page then fills by itself."),
-    h("pre", {}, "ctxtax wrap claude-code   # or another host\nctxtax run -- claude      # for its real turns"),
+    h("p", {}, "Import your hosts' logs, or route a host through the proxy and use it. This page then fills by itself."),
+    h("pre", {}, "ctxtax import             # the hosts' own logs\nctxtax wrap claude-code   # or another host\nctxtax push URL           # from each laptop of a fleet"),
     h("p", {}, "To look around first, run ", h("code", {}, "ctxtax demo --serve"), ". To try the meter on your own servers, run ", h("code", {}, "ctxtax dashboard .mcp.json"), "."),
   );
 
@@ -118,7 +146,7 @@ export function table(name, columns, rows, heading = (column) => [{}, column.lab
   const alignment = (/** @type {Column<Row>} */ column) => ({ class: rows.length > 0 && typeof column.value(rows[0]) === "number" && "number" });
   const cell = (/** @type {Column<Row>} */ column, /** @type {Row} */ row) => {
     const value = column.value(row);
-    return h("td", alignment(column), column.cell?.(row) ?? (typeof value === "number" ? grouped(value) : value));
+    return h("td", { ...alignment(column), "data-label": column.label }, column.cell?.(row) ?? (typeof value === "number" ? grouped(value) : value));
   };
   const headings = columns.map((column) => {
     const [attributes, content] = heading(column);

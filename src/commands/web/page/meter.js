@@ -1,7 +1,9 @@
 // The Context Tax Meter. This only holds the switches and draws; the server does the arithmetic.
 
+import { current, query, remember, shared } from "./address.js";
 import { bar, curves } from "./charts.js";
 import { ask, card, counted, dollars, empty, figure, grouped, h, note, percent, replace, showProblem } from "./dom.js";
+import { teamOnly } from "./filters.js";
 
 /** @import { Child, Choice, Choices, Metered, Step, View } from "./types.d.ts" */
 
@@ -86,14 +88,15 @@ function toolSwitches(tools) {
  */
 function drawOutcome(parent, { steps, task, tokenizer, conversation }, shown, isCached) {
   const [plain, now, chart] = [steps[0], steps[shown - 1], h("div")];
-  const [saving, unit] = [plain.weighted_bill - now.weighted_bill, isCached ? "cache-weighted tokens" : "tokens"];
+  const bill = (/** @type {Step} */ step) => step.bill_usd ?? step.weighted_bill;
+  const [saving, unit] = [bill(plain) - bill(now), isCached ? "cache-weighted tokens" : "tokens"];
   const longest = Math.max(...steps.map((step) => step.cumulative));
   const row = (/** @type {Step} */ step, /** @type {number} */ place) => [
     h("span", {}, place > 0 && "+ ", step.name),
     bar(place < shown ? [[place > 0 ? "total" : "baseline", step.cumulative]] : [], longest),
     h("span", { class: "number" }, place < shown && grouped(step.cumulative)),
   ];
-  const bills = now.bill_usd === null || plain.bill_usd === null ? "against always-on" : `to ${dollars(now.bill_usd)}, from always-on's ${dollars(plain.bill_usd)}`;
+  const bills = now.bill_usd === null || plain.bill_usd === null ? "against the settings as they stand" : `to ${dollars(now.bill_usd)}, from ${dollars(plain.bill_usd)} as it stands`;
   const calls = task.map(({ name, result }) => `${name} (${grouped(result)} tokens)`).join(", ");
   replace(
     parent,
@@ -102,9 +105,9 @@ function drawOutcome(parent, { steps, task, tokenizer, conversation }, shown, is
       { class: "figures", role: "status" },
       figure("Tools in reach", `${now.tools.enabled}/${now.tools.total}`, `the first turn pays ${grouped(now.first_turn)}`),
       figure("The task costs", grouped(now.cumulative), `${unit} over ${counted(now.per_turn.length, "turn")}`),
-      figure(saving < 0 ? "The whole bill rises" : "The whole bill falls", percent(Math.abs(saving), plain.weighted_bill), bills),
+      figure(saving < 0 ? "The whole bill rises" : "The whole bill falls", percent(Math.abs(saving), bill(plain)), bills),
     ),
-    card("Step by step", h("div", { class: "ranking steps" }, steps.map(row)), steps.length === 1 && note("Turn on names only or filtering, and run the task."), chart),
+    card("Step by step", h("div", { class: "ranking steps" }, steps.map(row)), steps.length === 1 && note("Change a setting, and run the task."), chart),
     note(
       `Modelled in ${tokenizer}, net of lookups, previews and their turns. `,
       conversation === null ? "The task is assumed. " : `The task is conversation ${conversation} of the ledger. `,
@@ -112,19 +115,35 @@ function drawOutcome(parent, { steps, task, tokenizer, conversation }, shown, is
     ),
   );
   const running = (/** @type {Step} */ { per_turn }, sum = 0) => per_turn.map((paid) => (sum += paid));
-  const series = [{ name: "Always-on", colour: "baseline", values: running(plain) }];
+  const series = [{ name: "As it stands", colour: "baseline", values: running(plain) }];
   if (now !== plain) series.push({ name: "With these settings", colour: "total", values: running(now) });
-  curves(chart, "The task's cumulative cost", now.per_turn.map((_, place) => place + 1), series);
+  curves(chart, "The task's cumulative cost", Array.from({ length: Math.max(plain.per_turn.length, now.per_turn.length) }, (_, place) => place + 1), series);
 }
 
+/** How the address names a tool. */
+const keyOf = (/** @type {Choice} */ { server, name }) => `${encodeURIComponent(server)}/${encodeURIComponent(name)}`;
+
 /**
+ * The switches start as the settings stand. The address holds those that the user has changed.
  * @param {HTMLElement} root
  * @param {Choices} choices
  */
 function build(root, choices) {
-  const [turns, turnCount] = [h("input", { type: "range", min: 1, max: choices.most_turns, value: choices.turns, name: "turns" }), h("output")];
-  const [namesOnly, filter, caching] = ["names_only", "filter", "caching"].map((name) => h("input", { type: "checkbox", role: "switch", name, checked: name !== "caching" }));
-  const skill = h("select", { name: "skill" }, STAGES.map(([value, label]) => h("option", { value }, label)));
+  const { state } = current();
+  const [standing, flipped] = [new Map(choices.tools.map((tool) => [tool, tool.enabled])), new Set(state.get("tools")?.split(" "))];
+  choices.tools.filter((tool) => flipped.has(keyOf(tool))).forEach((tool) => (tool.enabled = !tool.enabled));
+  const [turns, turnCount] = [h("input", { type: "range", min: 1, max: choices.most_turns, value: state.get("turns") ?? choices.turns, name: "turns" }), h("output")];
+  const usual = Object.entries({ names_only: choices.names_only, filter: choices.filter, caching: false });
+  const switches = usual.map(([name, isOn]) => h("input", { type: "checkbox", role: "switch", name, checked: state.has(name) ? state.get(name) === "on" : isOn }));
+  const [namesOnly, filter, caching] = switches;
+  const skill = h("select", { name: "skill" }, STAGES.map(([value, label]) => h("option", { value, selected: value === state.get("skill") }, label)));
+  const rememberAll = () =>
+    remember({
+      ...Object.fromEntries(switches.map(({ name, checked }, place) => [name, checked === usual[place][1] ? null : checked ? "on" : "off"])),
+      skill: skill.value === "none" ? null : skill.value,
+      tools: choices.tools.filter((tool) => tool.enabled !== standing.get(tool)).map(keyOf).join(" "),
+    });
+  turns.oninput = () => remember({ turns: turns.value });
   const form = h(
     "form",
     { class: "card" },
@@ -140,9 +159,9 @@ function build(root, choices) {
   const [outcome, config] = [h("div", { class: "view" }), h("pre", { tabindex: 0, role: "region", "aria-label": "ctxtax.toml" })];
   const download = h("a", { download: "ctxtax.toml" }, "Download ctxtax.toml");
   const caveat = choices.host_defers && note("Your host defers tools itself. Its own lookups are not modelled, and names only gains it little.");
-  replace(root, h("div", { class: "meter" }, form, h("div", { class: "view" }, outcome, caveat, card("The matching config", config, download))));
+  replace(root, teamOnly("the latest conversation"), h("div", { class: "meter" }, form, h("div", { class: "view" }, outcome, caveat, card("The matching config", config, download))));
 
-  let latest = 0;
+  let [latest, drawn, isPlaying] = [0, "", false];
   async function run(/** @type {boolean} */ isStepwise) {
     const own = ++latest;
     turnCount.textContent = turns.value;
@@ -151,34 +170,59 @@ function build(root, choices) {
     if (own !== latest) return;
     const unused = [...Map.groupBy(choices.tools.filter((tool) => !tool.enabled), (tool) => tool.server)];
     const disabled = Object.fromEntries(unused.map(([server, tools]) => [server, tools.map((tool) => tool.name)]));
+    const asked = { disabled, turns: turns.valueAsNumber, names_only: namesOnly.checked, filter: filter.checked, caching: caching.checked, skill: skill.value };
     /** @type {Metered} */
-    const metered = await ask("meter", { disabled, turns: turns.valueAsNumber, names_only: namesOnly.checked, filter: filter.checked, caching: caching.checked, skill: skill.value });
-    if (own !== latest) return;
-    config.textContent = metered.config;
+    const metered = await ask(path(), asked).catch((error) => {
+      // The last figures and config are those of other switches.
+      replace(outcome, card("These settings could not be priced", h("p", {}, "The page keeps trying.")));
+      [config.textContent, download.hidden, drawn] = ["", true, ""];
+      throw error;
+    });
+    const answer = JSON.stringify([metered, caching.checked, innerWidth]);
+    if (own !== latest || (answer === drawn && !isStepwise)) return;
+    [config.textContent, download.hidden] = [metered.config, false];
     URL.revokeObjectURL(download.href);
     download.href = URL.createObjectURL(new Blob([metered.config], { type: "application/toml" }));
+    drawn = "";
     for (let shown = isStepwise ? 1 : metered.steps.length; shown <= metered.steps.length && own === latest; shown++) {
       drawOutcome(outcome, metered, shown, caching.checked);
-      if (isStepwise) await new Promise((resolve) => setTimeout(resolve, STEP_MS));
+      if (shown === metered.steps.length) drawn = answer;
+      else await new Promise((resolve) => setTimeout(resolve, STEP_MS));
     }
   }
-  form.oninput = () => run(false).catch(showProblem);
+  form.oninput = () => {
+    rememberAll();
+    run(false).catch(showProblem);
+  };
   form.onsubmit = (event) => {
     event.preventDefault();
     outcome.scrollIntoView({ block: "nearest" });
-    run(!matchMedia("(prefers-reduced-motion: reduce)").matches).catch(showProblem);
+    isPlaying = true;
+    run(!matchMedia("(prefers-reduced-motion: reduce)").matches).catch(showProblem).finally(() => (isPlaying = false));
   };
-  return run(false);
+  return async (/** @type {Choices} */ now) => {
+    if (!current().state.has("turns")) turns.value = String(now.turns);
+    if (!isPlaying) await run(false);
+  };
 }
+
+const path = () => `meter${query(shared(["team"]), {})}`;
 
 /** @type {View} */
 export function meter(root) {
-  let isBuilt = false;
+  let builtFor = "";
+  /** @type {((choices: Choices) => Promise<void>) | undefined} */
+  let follow;
   return async () => {
-    if (isBuilt) return;
     /** @type {Choices} */
-    const choices = await ask("meter");
-    isBuilt = choices.tools.length > 0;
-    await (isBuilt ? build(root, choices) : replace(root, empty()));
+    const choices = await ask(path());
+    if (!root.isConnected) return;
+    const switches = JSON.stringify([choices.tools.map((tool) => [keyOf(tool), tool.enabled]), choices.names_only, choices.filter]);
+    if (switches !== builtFor) {
+      follow = choices.tools.length > 0 ? build(root, choices) : undefined;
+      if (!follow) replace(root, teamOnly("the latest conversation"), empty());
+    }
+    builtFor = switches;
+    await follow?.(choices);
   };
 }

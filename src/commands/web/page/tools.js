@@ -1,6 +1,8 @@
 // Servers and tools, sorted and searched.
 
-import { card, empty, following, grouped, h, note, replace, table } from "./dom.js";
+import { current, query, remember, shared } from "./address.js";
+import { card, doubts, empty, following, grouped, h, note, priced, replace, table } from "./dom.js";
+import { teamOnly } from "./filters.js";
 
 /** @import { Column, Tools, Usage, View } from "./types.d.ts" */
 
@@ -16,6 +18,7 @@ const FIGURES = [
   { label: "Errors", value: (it) => it.errors },
   { label: "Raw results", value: (it) => it.raw },
   { label: "Delivered", value: (it) => it.delivered },
+  { label: "MCP tax", value: (it) => it.usd ?? 0, cell: (it) => priced(it.usd) },
   { label: "Cumulative tax", value: (it) => it.cumulative },
 ];
 
@@ -26,7 +29,9 @@ const FIGURES = [
  */
 function sortable(name, columns) {
   const element = h("div");
-  let [sorted, descends] = [columns[columns.length - 1], true];
+  const [key, { state }] = [name.toLowerCase(), current()];
+  let sorted = columns.find(({ label }) => label === state.get(`${key}_by`)) ?? columns[columns.length - 1];
+  let descends = !state.has(`${key}_ascending`);
   /** @param {Row[]} rows */
   function draw(rows) {
     const order = (/** @type {Row} */ first, /** @type {Row} */ second) => {
@@ -38,6 +43,7 @@ function sortable(name, columns) {
       button.onclick = () => {
         descends = column === sorted ? !descends : rows.length > 0 && typeof column.value(rows[0]) === "number";
         sorted = column;
+        remember({ [`${key}_by`]: column.label, [`${key}_ascending`]: descends ? null : "yes" });
         draw(rows);
       };
       return [{ "aria-sort": column === sorted && (descends ? "descending" : "ascending") }, button];
@@ -49,7 +55,9 @@ function sortable(name, columns) {
 
 /** @type {View} */
 export function tools(root) {
-  const search = h("input", { type: "search", placeholder: "Search servers and tools", "aria-label": "Search servers and tools" });
+  const search = h("input", { type: "search", placeholder: "Search servers and tools", "aria-label": "Search servers and tools", value: current().state.get("search") ?? "" });
+  const neverCalled = h("input", { type: "checkbox", checked: current().state.has("never_called") });
+  const method = note();
   /** @type {Column<Tools["servers"][number]>[]} */
   const ofServers = [
     { label: "Server", value: (it) => it.server },
@@ -60,20 +68,25 @@ export function tools(root) {
   ];
   const servers = sortable("Servers", ofServers);
   const all = sortable("Tools", [{ label: "Tool", value: (it) => it.name }, { label: "Server", value: (it) => it.server }, { label: "State", value: (it) => it.state }, ...FIGURES]);
-  return following("tools", (/** @type {Tools} */ it) => {
-    if (it.servers.length === 0) return replace(root, empty());
+  return following(`tools${query(shared(["team"]), {})}`, (/** @type {Tools} */ it) => {
+    if (it.servers.length === 0) return replace(root, teamOnly("all time"), empty());
     if (!search.isConnected) {
-      const method = `Tokens are ${it.tokenizer}. A definition costs that much on every turn that lists it. Results are counted once: as the server sent them, and as the model got them.`;
-      replace(root, search, card("Servers", servers.element), card("Tools", all.element), note(method));
+      replace(root, teamOnly("all time"), search, h("label", {}, neverCalled, " Only tools that were never called"), card("Servers", servers.element), card("Tools", all.element), method);
     }
+    const doubt = doubts({ ...it.cost, turns: it.turns });
+    method.textContent = `Tokens are ${it.tokenizer}. A definition costs that much on every turn that lists it. Results are counted once: as the server sent them, and as the model got them. The whole bill is ${priced(it.cost.total_usd)}${doubt && `, with ${doubt} turns`}.`;
     const show = () => {
       const words = search.value.toLowerCase().split(/\s+/);
-      const found = it.tools.filter(({ server, name }) => words.every((word) => `${server} ${name}`.toLowerCase().includes(word)));
+      const wanted = it.tools.filter(({ calls, state }) => !neverCalled.checked || (calls === 0 && state !== "disabled"));
+      const found = wanted.filter(({ server, name }) => words.every((word) => `${server} ${name}`.toLowerCase().includes(word)));
       const owners = new Set(found.map(({ server }) => server));
-      servers.draw(it.servers.filter(({ server }) => owners.has(server) || words.every((word) => server.toLowerCase().includes(word))));
+      servers.draw(it.servers.filter(({ server }) => owners.has(server) || (!neverCalled.checked && words.every((word) => server.toLowerCase().includes(word)))));
       all.draw(found);
     };
-    search.oninput = show;
+    search.oninput = neverCalled.oninput = () => {
+      remember({ search: search.value, never_called: neverCalled.checked ? "yes" : null });
+      show();
+    };
     show();
   });
 }

@@ -1,0 +1,113 @@
+//! `ctxtax push`: sending a ledger's new counts to a dashboard.
+
+mod client;
+mod schedule;
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use serde::Serialize;
+
+pub use client::{Client, token};
+pub use schedule::{LastPush, SCHEDULED_FLAG, Scheduler, Slot};
+
+use crate::ledger::store::{Cursor, Ledger, Parcel, Receipt};
+use crate::mcp::protocol::Json;
+use crate::plumbing::text::{counted, printable};
+use crate::settings::config::Size;
+
+/// The parcels of one push, in turn.
+pub struct Packer<'a> {
+    pub ledger: &'a mut Ledger,
+    pub cursor: Cursor,
+    pub withholds_projects: bool,
+}
+
+#[derive(Default, Serialize)]
+pub struct Summary {
+    pub requests: u64,
+    pub turns: u64,
+    pub calls: u64,
+    /// The dashboard's word, summed over the requests.
+    #[serde(flatten)]
+    pub receipt: Receipt,
+}
+
+impl Packer<'_> {
+    /// Even with nothing new there is one request, which tells the dashboard that this machine is there.
+    ///
+    /// `send` gives no receipt in a dry run, and then nothing is marked as pushed.
+    pub fn push(
+        mut self,
+        mut send: impl FnMut(Bytes) -> Result<Option<Receipt>>,
+    ) -> Result<Summary> {
+        let mut summary = Summary::default();
+        loop {
+            let (parcel, body) = self.next()?;
+            if parcel.events() == 0 && summary.requests > 0 {
+                return Ok(summary);
+            }
+            if let Some(receipt) = send(body)? {
+                self.ledger
+                    .mark_pushed(&parcel, &self.cursor)
+                    .context("cannot write the ledger")?;
+                summary.receipt = Receipt {
+                    new_events: summary.receipt.new_events.saturating_add(receipt.new_events),
+                    before_prune: summary.receipt.before_prune.saturating_add(receipt.before_prune),
+                    ..receipt
+                };
+            }
+            self.cursor.pass(&parcel);
+            summary.requests += 1;
+            summary.turns += parcel.turns() as u64;
+            summary.calls += parcel.calls() as u64;
+        }
+    }
+
+    fn next(&mut self) -> Result<(Parcel, Bytes)> {
+        let mut most = Parcel::MOST_EVENTS;
+        loop {
+            let mut parcel =
+                self.ledger.next_parcel(&self.cursor, most).context("cannot read the ledger")?;
+            if self.withholds_projects {
+                parcel.withhold_projects();
+            }
+            let body = Json::of(&parcel).into_bytes();
+            if body.len() <= Parcel::MOST_BYTES {
+                return Ok((parcel, body));
+            }
+            most = parcel.events() / 2;
+            ensure!(
+                most > 0,
+                "one event with its tool list is larger than the limit of {}; leave it out with --since",
+                Size(Parcel::MOST_BYTES)
+            );
+        }
+    }
+}
+
+impl Summary {
+    pub fn contents(&self) -> String {
+        format!("{} and {}", counted(self.turns, "turn"), counted(self.calls, "call"))
+    }
+}
+
+impl std::fmt::Display for Summary {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let Receipt { user, team, before_prune, .. } = &self.receipt;
+        writeln!(
+            out,
+            "Pushed {} as {} of team {}.",
+            self.contents(),
+            printable(user),
+            printable(team)
+        )?;
+        match before_prune {
+            0 => Ok(()),
+            some => writeln!(
+                out,
+                "Left out, because the dashboard's ledger was pruned past them: {}.",
+                counted(*some, "event")
+            ),
+        }
+    }
+}

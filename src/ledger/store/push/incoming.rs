@@ -1,0 +1,211 @@
+//! Booking a parcel as its sender's.
+//!
+//! No id is stored as it was sent. Those of events, sources and conversations are mixed with the
+//! sender's book, so they cannot be another's. Those of tools and surfaces, which all users share,
+//! are made anew from what they name.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use super::{FORMAT_VERSION, Parcel, Receipt, WholeSurface};
+use crate::account::{CallKind, Key, Target, Timestamp};
+use crate::ledger::metrics::series;
+use crate::ledger::store::observed::{StoredCall, StoredCarried, list};
+use crate::ledger::store::rows::{
+    CallRow, ConversationRow, ObservedRow, ServedRow, SourceRow, SurfaceFamilyRow,
+    SurfaceServerRow, SurfaceToolRow, TallyRow, TargetRow,
+};
+use crate::ledger::store::sql::{Access, Database, Result, record, values};
+use crate::ledger::store::tables::Rows;
+use crate::ledger::store::{Book, Ledger, summaries};
+
+/// As its credential names it.
+pub struct Sender<'a> {
+    pub user: &'a str,
+    pub team: &'a str,
+}
+
+record!(
+    #[derive(PartialEq, Eq, Hash)]
+    EventId { writer: Key, sequence: i64 }
+);
+
+struct Unpacking<'a> {
+    sender: &'a Sender<'a>,
+    book: Book,
+    rows: Rows,
+    /// Each by the id that it was sent with.
+    sources: HashMap<Key, Key>,
+    targets: HashMap<Key, Key>,
+    surfaces: HashMap<Key, Key>,
+}
+
+impl Ledger {
+    /// All of it or none. A parcel that comes twice changes nothing the second time.
+    pub fn receive(&mut self, mut parcel: Parcel, sender: &Sender) -> Result<Receipt> {
+        let (book, now) = (Book::of(sender.user), Timestamp::now());
+        self.database.transaction(Access::Append, |database| {
+            // This row's lock also keeps two pushes of one user apart.
+            let attend = "INSERT INTO pushers VALUES ($1, $2, $3, $4, $4)
+                          ON CONFLICT (book) DO UPDATE SET team = excluded.team, last_push = excluded.last_push";
+            database.execute(attend, values![book.0, sender.user, sender.team, now])?;
+            // The team's proxy books this user's calls directly. They belong with the pushed turns that made them.
+            let adopt = "UPDATE sources SET book = $1 WHERE book = 0 AND user_name = $2";
+            let adopted = database.execute(adopt, values![book.0, sender.user])?;
+
+            let before_prune = parcel.drop_pruned(database, book)?;
+            parcel.drop_written_directly(database)?;
+            let turns_end = summaries::first_end(parcel.turns.iter().map(|it| (it.conversation, it.ended)));
+            let first_change = parcel.served.iter().map(|it| it.at).fold(turns_end, Ord::min);
+            let (rows, sources, targets, surfaces) = Default::default();
+            let mut unpacking = Unpacking { sender, book, rows, sources, targets, surfaces };
+            unpacking.add(parcel, database)?;
+            let new_events = unpacking.rows.write(database)?;
+            if new_events + adopted > 0 {
+                summaries::forget_checkpoints(database, book, first_change)?;
+                database.execute("UPDATE pushers SET last_change = $1 WHERE book = $2", values![now, book.0])?;
+            }
+            let (user, team) = (sender.user.to_owned(), sender.team.to_owned());
+            Ok(Receipt { version: FORMAT_VERSION, user, team, new_events, before_prune })
+        })
+    }
+}
+
+impl Parcel {
+    /// Gives the number of turns and calls that the book's totals may hold already.
+    fn drop_pruned(&mut self, database: &mut Database, book: Book) -> Result<u64> {
+        let cut = Timestamp(
+            database.integer("SELECT max(cut) FROM pruned WHERE book = $1", &values![book.0])?,
+        );
+        let before = self.events();
+        self.turns.retain(|turn| turn.ended >= cut);
+        self.calls.retain(|call| call.ended >= cut);
+        Ok((before - self.events()) as u64)
+    }
+
+    /// Its machine may have written to this ledger, or been copied into it, before it began to push.
+    fn drop_written_directly(&mut self, database: &mut Database) -> Result<()> {
+        let mut stored = |from: &str, keys: BTreeSet<Key>| -> Result<HashSet<EventId>> {
+            let mut found = HashSet::new();
+            keys.into_iter()
+                .try_for_each(|key| database.each(from, &values![key], |id| found.extend([id])))?;
+            Ok(found)
+        };
+        let turns = stored(
+            "observed WHERE conversation = $1",
+            self.turns.iter().map(|it| it.conversation).collect(),
+        )?;
+        let calls =
+            stored("calls WHERE writer = $1", self.calls.iter().map(|it| it.writer).collect())?;
+        self.turns
+            .retain(|it| !turns.contains(&EventId { writer: it.writer, sequence: it.sequence }));
+        self.calls
+            .retain(|it| !calls.contains(&EventId { writer: it.writer, sequence: it.sequence }));
+        Ok(())
+    }
+}
+
+impl Unpacking<'_> {
+    fn add(&mut self, parcel: Parcel, database: &mut Database) -> Result<()> {
+        parcel.sources.into_iter().for_each(|row| self.add_source(row));
+        parcel.targets.into_iter().for_each(|row| self.add_target(row));
+        parcel.surfaces.into_iter().try_for_each(|it| self.add_surface(it, database))?;
+        for ConversationRow { id, name } in parcel.conversations {
+            self.rows.add(ConversationRow { id: self.own(id), name });
+        }
+        for row in parcel.served {
+            self.rows.add(ServedRow {
+                writer: self.own(row.writer),
+                source: self.sources[&row.source],
+                surface: row.surface.map(|key| self.surfaces[&key]),
+                loaded: row.loaded.map(|key| self.target(key)),
+                ..row
+            });
+        }
+        parcel.turns.into_iter().for_each(|row| self.add_turn(row));
+        for row in parcel.calls {
+            self.rows.add(CallRow {
+                writer: self.own(row.writer),
+                source: self.sources[&row.source],
+                target: self.target(row.target),
+                conversation: row.conversation.map(|key| self.own(key)),
+                ..row
+            });
+        }
+        if parcel.lost_events > 0 {
+            let name = series::LEDGER_DROPPED.name.to_owned();
+            self.rows.add(TallyRow {
+                writer: self.book.0,
+                name,
+                amount: parcel.lost_events,
+                ..TallyRow::default()
+            });
+        }
+        Ok(())
+    }
+
+    fn own(&self, key: Key) -> Key {
+        key.within(Some(self.book.0))
+    }
+
+    /// One that the sender's ledger has lost stays unknown.
+    fn target(&self, key: Key) -> Key {
+        self.targets.get(&key).copied().unwrap_or_default()
+    }
+
+    /// A source may last for years, so it becomes a new one when its user changes teams.
+    fn add_source(&mut self, row: SourceRow) {
+        let id = self.own(Key::of(&(row.id, self.sender.team)));
+        self.sources.insert(row.id, id);
+        let (team, user_name) =
+            (Some(self.sender.team.to_owned()), Some(self.sender.user.to_owned()));
+        self.rows.add(SourceRow { id, book: self.book.0, team, user_name, ..row });
+    }
+
+    fn add_target(&mut self, row: TargetRow) {
+        let kind = CallKind::parse(&row.kind).unwrap_or_default();
+        let id = Target::new(&row.server, kind, &row.name).key();
+        self.targets.insert(row.id, id);
+        self.rows.add(TargetRow { id, kind: kind.name().to_owned(), ..row });
+    }
+
+    fn add_surface(&mut self, mut whole: WholeSurface, database: &mut Database) -> Result<()> {
+        let sent_as = std::mem::take(&mut whole.surface.id);
+        whole.surface.base = whole.surface.base.map(|key| self.surfaces[&key]);
+        let surface = Key::of(&whole);
+        self.surfaces.insert(sent_as, surface);
+        if database.integer("SELECT count(*) FROM surfaces WHERE id = $1", &values![surface])? == 0
+        {
+            whole.surface.id = surface;
+            self.rows.add(whole.surface);
+            whole
+                .servers
+                .into_iter()
+                .for_each(|it| self.rows.add(SurfaceServerRow { surface, ..it }));
+            whole.tools.into_iter().for_each(|it| self.rows.add(SurfaceToolRow { surface, ..it }));
+            whole
+                .families
+                .into_iter()
+                .for_each(|it| self.rows.add(SurfaceFamilyRow { surface, ..it }));
+        }
+        Ok(())
+    }
+
+    fn add_turn(&mut self, row: ObservedRow) {
+        let (mut carried, mut calls) =
+            (list::<StoredCarried>(&row.carried), list::<StoredCall>(&row.calls));
+        let targets = carried
+            .iter_mut()
+            .map(|it| &mut it.target)
+            .chain(calls.iter_mut().map(|it| &mut it.target));
+        targets.for_each(|key| *key = self.target(*key));
+        self.rows.add(ObservedRow {
+            writer: self.own(row.writer),
+            source: self.sources[&row.source],
+            conversation: self.own(row.conversation),
+            surface: self.surfaces[&row.surface],
+            carried: StoredCarried::column(carried),
+            calls: StoredCall::column(calls),
+            ..row
+        });
+    }
+}

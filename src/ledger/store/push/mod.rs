@@ -1,0 +1,98 @@
+//! Pushing a ledger's events to another, without trusting the sender's ids.
+
+mod checks;
+mod incoming;
+mod outgoing;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+pub use incoming::Sender;
+pub use outgoing::Cursor;
+
+use super::rows::{
+    CallRow, ConversationRow, ObservedRow, ServedRow, SourceRow, SurfaceFamilyRow, SurfaceRow,
+    SurfaceServerRow, SurfaceToolRow, TargetRow,
+};
+
+const FORMAT_VERSION: u32 = 1;
+
+/// The body of one request: some events, and all that they refer to.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Parcel {
+    version: u32,
+    /// Those that the sender's proxies had to give up, in all time.
+    lost_events: u64,
+    sources: Vec<SourceRow>,
+    targets: Vec<TargetRow>,
+    conversations: Vec<ConversationRow>,
+    /// A base comes before those that differ from it.
+    surfaces: Vec<WholeSurface>,
+    served: Vec<ServedRow>,
+    turns: Vec<ObservedRow>,
+    calls: Vec<CallRow>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct WholeSurface {
+    surface: SurfaceRow,
+    servers: Vec<SurfaceServerRow>,
+    tools: Vec<SurfaceToolRow>,
+    families: Vec<SurfaceFamilyRow>,
+}
+
+/// The reply to a parcel that was booked.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Receipt {
+    pub version: u32,
+    /// Whose they were booked as.
+    pub user: String,
+    pub team: String,
+    /// Events that the ledger lacked, or had less of.
+    pub new_events: u64,
+    /// Events that were left out, because the ledger was pruned past them and may have them in its totals.
+    pub before_prune: u64,
+}
+
+impl Parcel {
+    pub const MOST_BYTES: usize = 16 << 20;
+    pub const MOST_EVENTS: usize = 2000;
+
+    pub fn parse(body: &[u8]) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        let read = serde_json::from_slice::<Self>(body);
+        let version = match &read {
+            Ok(parcel) => parcel.version,
+            Err(_) => serde_json::from_slice::<Versioned>(body).context("it is no push")?.version,
+        };
+        ensure!(version > 0, "it is no push: it has no `version`");
+        ensure!(
+            version <= FORMAT_VERSION,
+            "it has format {version}, and this dashboard reads up to {FORMAT_VERSION}; upgrade the dashboard"
+        );
+        let parcel = read.context("it is no push")?;
+        parcel.check()?;
+        Ok(parcel)
+    }
+
+    pub fn turns(&self) -> usize {
+        self.turns.len()
+    }
+
+    pub fn calls(&self) -> usize {
+        self.calls.len()
+    }
+
+    /// With the changes of tool lists.
+    pub fn events(&self) -> usize {
+        self.served.len() + self.turns() + self.calls()
+    }
+
+    pub fn withhold_projects(&mut self) {
+        self.sources.iter_mut().for_each(|source| source.project = None);
+    }
+}

@@ -1,0 +1,194 @@
+//! Packing the events that a dashboard lacks.
+
+use std::collections::BTreeSet;
+
+use indexmap::IndexMap;
+
+use super::{FORMAT_VERSION, Parcel, WholeSurface};
+use crate::account::{Key, Timestamp};
+use crate::ledger::store::Ledger;
+use crate::ledger::store::observed::{StoredCall, StoredCarried, list};
+use crate::ledger::store::rows::{CallRow, ObservedCarriedRow, ObservedRow, ServedRow, SurfaceRow};
+use crate::ledger::store::sql::{Access, Database, Result, values};
+use crate::ledger::store::tables::{EVENTS, Stored};
+
+/// How far a push has come in each table.
+#[derive(Clone, Copy)]
+pub struct Cursor {
+    /// A digest of the dashboard's address.
+    destination: Key,
+    served: Position,
+    turns: Position,
+    calls: Position,
+}
+
+/// That of the last row sent.
+#[derive(Clone, Copy)]
+struct Position {
+    time: Timestamp,
+    writer: Key,
+    sequence: i64,
+}
+
+impl Cursor {
+    /// At the first event that ended from `since` on.
+    pub fn new(destination: Key, since: Timestamp) -> Self {
+        let before = |time| Position { time, writer: Key(i64::MIN), sequence: i64::MIN };
+        // A later call needs the tool list that was served before it.
+        Self {
+            destination,
+            served: before(Timestamp::default()),
+            turns: before(since),
+            calls: before(since),
+        }
+    }
+
+    pub fn pass(&mut self, parcel: &Parcel) {
+        if let Some(&ServedRow { at, writer, sequence, .. }) = parcel.served.last() {
+            self.served = Position { time: at, writer, sequence };
+        }
+        if let Some(&ObservedRow { ended, writer, sequence, .. }) = parcel.turns.last() {
+            self.turns = Position { time: ended, writer, sequence };
+        }
+        if let Some(&CallRow { ended, writer, sequence, .. }) = parcel.calls.last() {
+            self.calls = Position { time: ended, writer, sequence };
+        }
+    }
+
+    fn next<R: Stored>(
+        &self,
+        snapshot: &mut Database,
+        time: &str,
+        after: Position,
+        most: usize,
+    ) -> Result<Vec<R>> {
+        let from = format!(
+            "{} WHERE {time} >= $1 AND ({time}, writer, sequence) > ($1, $2, $3) AND (pushed_to IS NULL OR pushed_to <> $4)
+             ORDER BY {time}, writer, sequence LIMIT $5",
+            R::TABLE.name
+        );
+        snapshot.all(
+            &from,
+            &values![after.time, after.writer, after.sequence, self.destination, most as u64],
+        )
+    }
+}
+
+impl Ledger {
+    /// At most so many events. Calls come last, so that they find their turns at the dashboard.
+    pub fn next_parcel(&mut self, cursor: &Cursor, most: usize) -> Result<Parcel> {
+        let lost_events = self.lost_events()?;
+        self.database.transaction(Access::Read, |snapshot| {
+            let mut parcel = Parcel { version: FORMAT_VERSION, lost_events, ..Parcel::default() };
+            parcel.served = cursor.next(snapshot, "at", cursor.served, most)?;
+            parcel.turns = cursor.next(snapshot, "ended", cursor.turns, most - parcel.events())?;
+            parcel.calls = cursor.next(snapshot, "ended", cursor.calls, most - parcel.events())?;
+            for turn in parcel.turns.iter_mut().filter(|turn| turn.carried.is_none()) {
+                turn.carried = StoredCarried::column(carried_of_old_row(turn, snapshot)?);
+            }
+            parcel.add_what_it_refers_to(snapshot)?;
+            Ok(parcel)
+        })
+    }
+
+    /// A turn that has changed since it was packed stays to be pushed.
+    pub fn mark_pushed(&mut self, parcel: &Parcel, cursor: &Cursor) -> Result<()> {
+        let (to, same_row) =
+            (cursor.destination, "SET pushed_to = $1 WHERE writer = $2 AND sequence = $3");
+        let served: Vec<_> =
+            parcel.served.iter().map(|it| values![to, it.writer, it.sequence]).collect();
+        let calls: Vec<_> =
+            parcel.calls.iter().map(|it| values![to, it.writer, it.sequence]).collect();
+        let turn = |it: &ObservedRow| {
+            values![
+                to,
+                it.writer,
+                it.sequence,
+                it.surface,
+                it.conversation,
+                it.fullness,
+                it.calls.clone()
+            ]
+        };
+        let same_turn = format!(
+            "UPDATE observed {same_row} AND surface = $4 AND conversation = $5
+             AND fullness IS NOT DISTINCT FROM $6 AND calls IS NOT DISTINCT FROM $7"
+        );
+        self.database.transaction(Access::Append, |database| {
+            database.execute_each(&format!("UPDATE calls {same_row}"), &calls)?;
+            database.execute_each(&same_turn, &Vec::from_iter(parcel.turns.iter().map(turn)))?;
+            database.execute_each(&format!("UPDATE served {same_row}"), &served).map(drop)
+        })
+    }
+
+    /// So that everything is pushed again.
+    pub fn forget_pushes(&mut self) -> Result<()> {
+        self.database.transaction(Access::Exclusive, |database| {
+            let forget =
+                |name| format!("UPDATE {name} SET pushed_to = NULL WHERE pushed_to IS NOT NULL");
+            EVENTS.iter().try_for_each(|table| database.run(&forget(table.name)))
+        })
+    }
+}
+
+impl Parcel {
+    fn add_what_it_refers_to(&mut self, snapshot: &mut Database) -> Result<()> {
+        let [mut sources, mut targets, mut conversations, mut surfaces]: [BTreeSet<Key>; 4] =
+            Default::default();
+        for row in &self.served {
+            sources.insert(row.source);
+            surfaces.extend(row.surface);
+            targets.extend(row.loaded);
+        }
+        for row in &self.turns {
+            sources.insert(row.source);
+            surfaces.insert(row.surface);
+            conversations.insert(row.conversation);
+            targets.extend(list::<StoredCarried>(&row.carried).iter().map(|it| it.target));
+            targets.extend(list::<StoredCall>(&row.calls).iter().map(|it| it.target));
+        }
+        for row in &self.calls {
+            sources.insert(row.source);
+            targets.insert(row.target);
+            conversations.extend(row.conversation);
+        }
+        self.sources = by_id(&sources, snapshot)?;
+        self.targets = by_id(&targets, snapshot)?;
+        self.conversations = by_id(&conversations, snapshot)?;
+        let used: Vec<SurfaceRow> = by_id(&surfaces, snapshot)?;
+        let bases: Vec<SurfaceRow> =
+            by_id(&used.iter().filter_map(|it| it.base).collect(), snapshot)?;
+        let each_once: IndexMap<_, _> =
+            bases.into_iter().chain(used).map(|it| (it.id, it)).collect();
+        for surface in each_once.into_values() {
+            let id = values![surface.id];
+            self.surfaces.push(WholeSurface {
+                surface,
+                servers: snapshot.all("surface_servers WHERE surface = $1 ORDER BY server", &id)?,
+                tools: snapshot
+                    .all("surface_tools WHERE surface = $1 ORDER BY server, tool", &id)?,
+                families: snapshot
+                    .all("surface_families WHERE surface = $1 ORDER BY family", &id)?,
+            });
+        }
+        Ok(())
+    }
+}
+
+fn by_id<R: Stored>(ids: &BTreeSet<Key>, snapshot: &mut Database) -> Result<Vec<R>> {
+    let (mut rows, from) = (Vec::new(), format!("{} WHERE id = $1", R::TABLE.name));
+    ids.iter().try_for_each(|id| snapshot.each(&from, &values![*id], |row| rows.push(row)))?;
+    Ok(rows)
+}
+
+/// Formats 3 and 4 kept this in a table of its own.
+fn carried_of_old_row(turn: &ObservedRow, snapshot: &mut Database) -> Result<Vec<StoredCarried>> {
+    let from = "observed_carried WHERE writer = $1 AND sequence = $2 ORDER BY target";
+    let stored = |ObservedCarriedRow { target, calls, arguments, results, .. }| StoredCarried {
+        target,
+        calls,
+        arguments,
+        results,
+    };
+    Ok(snapshot.all(from, &values![turn.writer, turn.sequence])?.into_iter().map(stored).collect())
+}
