@@ -53,12 +53,22 @@ fn a_turn_counts_in_the_period_in_which_it_happened() {
         "2026-06-01 00:00",
         "2026-06-01T02:00:00+02:00",
     ] {
-        assert_eq!(home.json(&["report", "--since", monday])["turns"], 1, "{monday}");
+        assert_eq!(
+            home.json(&["report", "--since", monday, "--by", "day"])["turns"],
+            1,
+            "{monday}"
+        );
     }
     assert_eq!(
         home.json(&["report", "--since", "2026-06-01", "--timezone", "Europe/Berlin"])["turns"],
         2
     );
+    let whole = home.json(&["report", "--since", "2026-06-01"]);
+    assert_eq!(
+        (&whole["turns"], turns_by_name(&whole["by_day"])),
+        (&json!(3), json!({"2026-06-01": 1}))
+    );
+    assert!(home.run(&["report", "--since", "2026-06-01"]).stdout.contains("Add --until now"));
     assert!(home.run(&["report", "--since", "01/06/26"]).stderr.contains("write it like"));
     assert!(
         home.run(&["report", "--since", "2026-06-02", "--until", "2026-06-01"])
@@ -84,7 +94,8 @@ fn two_periods_add_up_to_the_whole_in_every_view() {
     let report = |flags: &[&str]| home.json(&[&["report", "--model", "gpt-5"], flags].concat());
     let whole = report(&[]);
     for (until, since) in [("2026-W22", "2026-06-01"), (&between, &between)] {
-        let [early, late] = [report(&["--until", until]), report(&["--since", since])];
+        let [early, late] =
+            [report(&["--until", until]), report(&["--since", since, "--until", "now"])];
         assert!(late["conversations"][0]["earlier_turns"].as_u64().unwrap() > 0);
         for figure in [
             "/turns",

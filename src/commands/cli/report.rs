@@ -24,10 +24,13 @@ pub(super) struct Arguments {
     /// Show one view in full, instead of the overview; or two at once, as in week,team
     #[arg(long, value_name = "VIEW", value_delimiter = ',', ignore_case = true)]
     by: Vec<Breakdown>,
-    /// Only turns since then: 7d, 2026-12-01, 2026-W49, 2026-12 or 2026-12-01T09:00:00Z
+    /// From then on: 7d, 2026-12-01, 2026-W49, 2026-12 or 2026-12-01T09:00:00Z
+    ///
+    /// By itself it shows whole the conversations that were active since then. With --until,
+    /// --timezone, --team, --user, or a view by period, user, project or model, only the turns since then count.
     #[arg(long, value_name = "WHEN")]
     since: Option<When>,
-    /// Only turns before then; a day, week or month is included whole
+    /// Only turns before then, or before `now`; a day, week or month is included whole
     #[arg(long, value_name = "WHEN")]
     until: Option<When>,
     /// Where days begin: Europe/Berlin, +05:30 or local [default: the config's, else UTC]
@@ -70,8 +73,10 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
     let view = View::of(&arguments.by)?.or(arguments.csv.then_some(View::One(Breakdown::Turn)));
     let lists_all = shared.json || view.is_some_and(View::lists_conversations);
     let zone = arguments.timezone.clone().unwrap_or(config.reporting.zone.clone());
+    let period = arguments.period(&zone)?;
     let selection = Selection {
-        period: arguments.period(&zone)?,
+        since: period.as_ref().map(|it| it.start).unwrap_or_default(),
+        period: period.filter(|_| arguments.counts_by_turn()),
         team: arguments.team,
         user: arguments.user,
         tokenizer: shared.tokenizer,
@@ -107,7 +112,11 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
         }
         _ if shared.json => output::json(&report),
         Some(view) if arguments.csv => {
-            report.of_fleet().iter().for_each(|line| eprintln!("{}", printable(line)));
+            report
+                .of_earlier_turns()
+                .into_iter()
+                .chain(report.of_fleet())
+                .for_each(|line| eprintln!("{}", printable(&line)));
             output::csv(&report.standalone_table(view))
         }
         Some(view) => output::text(format_args!("{}\n{}", report.headline(), report.table(view))),
@@ -121,6 +130,17 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
 }
 
 impl Arguments {
+    /// Scripts rely on `--since` alone giving whole conversations.
+    fn counts_by_turn(&self) -> bool {
+        use Breakdown::{Day, Model, Month, Project, User, Week};
+        self.until.is_some()
+            || self.timezone.is_some()
+            || self.team.is_some()
+            || self.user.is_some()
+            || self.by.len() > 1
+            || matches!(self.by[..], [Day | Week | Month | User | Project | Model])
+    }
+
     fn period(&self, zone: &Zone) -> Result<Option<Range<Timestamp>>> {
         let since = self.since.map(|it| it.start(zone));
         let until = self.until.map(|it| it.end(zone));
@@ -139,7 +159,7 @@ fn budgets(report: &Report, selection: &Selection, config: &Config) -> Result<Ve
     if budgets.is_empty() {
         return Ok(Vec::new());
     }
-    let Range { start, end } = selection.period.clone().unwrap_or(Timestamp::ALL_TIME);
+    let Range { start, end } = selection.active();
     let last = Timestamp(end.0 - 1).min(Timestamp::now());
     let first = if start > Timestamp::default() { start.min(last) } else { last };
     // A budget is for a whole period and team, however little of those was selected.

@@ -25,7 +25,7 @@ impl FromStr for When {
             Period::labelled(&text.replace('/', "-")).map(|(period, day)| Self::Whole(period, day))
         };
         let ago = || {
-            let ago = humantime::parse_duration(text).ok()?;
+            let ago = humantime::parse_duration(if text == "now" { "0s" } else { text }).ok()?;
             Some(Self::Moment(
                 SystemTime::now().checked_sub(ago).unwrap_or(SystemTime::UNIX_EPOCH).into(),
             ))

@@ -156,6 +156,15 @@ impl Report {
         lines
     }
 
+    pub fn of_earlier_turns(&self) -> Option<String> {
+        (self.begun_before > 0).then(|| {
+            format!(
+                "This has the earlier turns of {} that began before --since. Add --until now to leave those out.",
+                counted(self.begun_before, "conversation")
+            )
+        })
+    }
+
     /// Budgets, and users who have gone silent.
     pub fn of_fleet(&self) -> Vec<String> {
         let silent: Vec<_> =
@@ -227,6 +236,7 @@ impl Report {
         if self.totals.statement.0.iter().flat_map(|bill| &bill.days).any(|it| it.day.is_none()) {
             lines.push("An older ctxtax pruned some turns. They have no day, user, project or model, and no dollars by server or tool.".to_owned());
         }
+        lines.extend(self.of_earlier_turns());
         if self.lost_events > 0 {
             lines.push(format!(
                 "Lost while the ledger and its spool could not be written, and so not counted: {}.",

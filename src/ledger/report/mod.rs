@@ -43,9 +43,9 @@ pub use statement::{
 pub use totals::Totals;
 pub use views::{Breakdown, View};
 
-use crate::account::{CallKind, Cost, Habits};
+use crate::account::{CallKind, Cost, Habits, Timestamp};
 use crate::ledger::store::{Book, Ledger};
-use crate::plumbing::calendar::Period;
+use crate::plumbing::calendar::{Date, Period};
 use crate::tools::catalog::ToolCount;
 use attribution::{HostToolShare, KindShare, ServerShare, ToolShare};
 use drift::Drift;
@@ -83,6 +83,8 @@ pub struct Report {
     pub lost_events: u64,
     /// Logged turns whose definitions are unknown, and so left out of the tax.
     pub turns_without_definitions: u64,
+    /// Conversations that are counted whole, though they began before the selection's `since`.
+    pub begun_before: u64,
     /// Oldest first.
     pub conversations: Vec<Arc<ConversationReport>>,
     pub by_server: Vec<ServerShare>,
@@ -170,8 +172,20 @@ impl Report {
         tokenizers.remove(tokenizer);
         attribution::restore_names(&mut totals);
         let (sums, (by_server, by_tool)) = (totals.sums(), attribution::shares(&totals));
+        // Of an earlier day, whole conversations have only some turns, which would pass for that day's bill.
+        let since = Some(selection.since)
+            .filter(|it| *it > Timestamp::default() && selection.period.is_none());
+        let from_since = Excerpt {
+            days: since.map(|it| it.day_in(&selection.zone)..=Date::MAX),
+            ..Excerpt::default()
+        };
+        let begun_before = since.map_or(0, |since| {
+            totals.statement.0.iter().filter(|it| it.started < since).count() as u64
+        });
         let by = |dimension: Dimension| -> Vec<_> {
-            let rows = totals.statement.rows(&Excerpt::default(), [dimension]).into_iter();
+            let excerpt =
+                if let Dimension::Time(_) = dimension { &from_since } else { &Excerpt::default() };
+            let rows = totals.statement.rows(excerpt, [dimension]).into_iter();
             rows.map(|row| NamedShare { name: dimension.text(row.labels[0]), share: row.share })
                 .collect()
         };
@@ -193,6 +207,7 @@ impl Report {
             cumulative: sums.tax(),
             estimated_calls: totals.estimated_calls,
             lost_events: 0,
+            begun_before,
             always_on: sums.always_on,
             saving: sums.always_on.cast_signed() - sums.tax().cast_signed(),
             cost: totals.cost,

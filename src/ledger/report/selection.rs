@@ -57,7 +57,8 @@ impl Selection {
         self.period.clone().unwrap_or(Timestamp::ALL_TIME)
     }
 
-    pub(super) fn active(&self) -> Range<Timestamp> {
+    /// The time in which its conversations were active.
+    pub fn active(&self) -> Range<Timestamp> {
         self.span().start.max(self.since)..self.span().end
     }
 
