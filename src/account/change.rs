@@ -5,7 +5,7 @@
 //!
 //! The interval is for the ratio's logarithm. Its width is the anytime-valid bound for a t statistic of
 //! Lindon, Ham, Tingley and Bojinov, "Anytime-Valid Linear Models and Regression Adjusted Causal
-//! Inference in Randomized Experiments" (2022). For bills that are not normal it holds approximately.
+//! Inference in Randomized Experiments", as in their R package `avlm`. For bills that are not normal it holds approximately.
 
 use serde::Serialize;
 

@@ -21,17 +21,23 @@ const MAX_DEPTH: usize = 512;
 /// Its ledger and held results are in a temporary folder, so the user's stay as they are.
 pub struct Driver {
     // Dropped in this order, so that the proxy has ended before its folder goes.
-    input: ChildStdin,
-    output: Lines<BufReader<ChildStdout>>,
-    process: Awaited,
+    pub link: Link,
     _folder: TempDir,
     ledger: Place,
     started: Timestamp,
-    last_id: u64,
     conversation: String,
     /// The place of the scenario's turn that calls belong to.
     pub task: Option<usize>,
-    /// What the proxy offers.
+}
+
+/// A host's end of the pipes to a server or a proxy. Dropping it hangs up, and waits for the process.
+pub struct Link {
+    // Dropped in this order.
+    input: ChildStdin,
+    output: Lines<BufReader<ChildStdout>>,
+    process: Awaited,
+    last_id: u64,
+    /// What the other end offers.
     pub instructions: Option<String>,
     pub tools: Vec<Json>,
 }
@@ -69,31 +75,69 @@ impl Driver {
         command
             .env("CTXTAX_LOG", "ctxtax=warn")
             .env(Policy::VARIABLE, Policy::OFF)
-            .env("OTEL_SDK_DISABLED", "true")
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped());
-        let mut process = command.spawn().context("cannot start the proxy")?;
-        let (input, output) =
-            process.stdin.take().zip(process.stdout.take()).expect("both were piped");
-        let mut driver = Self {
-            process: Awaited(process),
-            input,
-            output: BufReader::new(output).lines(),
+            .env("OTEL_SDK_DISABLED", "true");
+        let started = Timestamp::now();
+        let link = Link::start(&mut command, "ctxtax")?;
+        Ok(Self {
+            link,
             _folder: folder,
             ledger,
-            started: Timestamp::now(),
+            started,
             task: None,
-            last_id: 0,
             conversation: conversation.to_owned(),
-            instructions: None,
-            tools: Vec::new(),
-        };
-        driver.greet()?;
-        Ok(driver)
+        })
     }
 
-    fn greet(&mut self) -> Result<()> {
-        let host = json!({"name": "ctxtax", "version": env!("CARGO_PKG_VERSION")});
+    /// Calls a tool in a declared turn.
+    pub fn call(&mut self, turn: u32, name: &str, arguments: impl Into<Json>) -> Result<Outcome> {
+        let place =
+            json!({meta::TURN: turn, meta::CONVERSATION: self.conversation, TASK_KEY: self.task});
+        let params =
+            [("name", Json::of(name)), ("arguments", arguments.into()), (meta::KEY, place.into())];
+        self.link.request(method::CALL_TOOL, Some(Json::object(params)))
+    }
+
+    /// Hangs up, and reads what the proxy booked.
+    pub fn finish(self, tariff: &Tariff) -> Result<Report> {
+        let Self {
+            link: Link { mut process, input, .. },
+            _folder,
+            ledger,
+            started,
+            conversation,
+            ..
+        } = self;
+        drop(input);
+        ensure!(process.0.wait()?.success(), "the proxy failed");
+        let selection = Selection {
+            since: started,
+            conversation: Some(conversation),
+            tariff: tariff.clone(),
+            ..Selection::default()
+        };
+        Report::read(&mut Ledger::open_with_spooled(&ledger)?, &selection)
+    }
+}
+
+impl Link {
+    /// Greets the process as the host of this name, and lists its tools.
+    pub fn start(command: &mut Command, host: &str) -> Result<Self> {
+        let mut process = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .context("cannot start the proxy")?;
+        let (input, output) =
+            process.stdin.take().zip(process.stdout.take()).expect("both were piped");
+        let (output, process) = (BufReader::new(output).lines(), Awaited(process));
+        let mut link =
+            Self { input, output, process, last_id: 0, instructions: None, tools: Vec::new() };
+        link.greet(host)?;
+        Ok(link)
+    }
+
+    fn greet(&mut self, host: &str) -> Result<()> {
+        let host = json!({"name": host, "version": env!("CARGO_PKG_VERSION")});
         let greeting = json!({"protocolVersion": Revision::LATEST_LEGACY.name(), "capabilities": {}, "clientInfo": host});
         let refused = |error: RpcError| anyhow!("{error}");
         self.instructions = self
@@ -126,28 +170,5 @@ impl Driver {
                 _ => {}
             }
         }
-    }
-
-    /// Calls a tool in a declared turn.
-    pub fn call(&mut self, turn: u32, name: &str, arguments: impl Into<Json>) -> Result<Outcome> {
-        let place =
-            json!({meta::TURN: turn, meta::CONVERSATION: self.conversation, TASK_KEY: self.task});
-        let params =
-            [("name", Json::of(name)), ("arguments", arguments.into()), (meta::KEY, place.into())];
-        self.request(method::CALL_TOOL, Some(Json::object(params)))
-    }
-
-    /// Hangs up, and reads what the proxy booked.
-    pub fn finish(self, tariff: &Tariff) -> Result<Report> {
-        let Self { mut process, input, _folder, ledger, started, conversation, .. } = self;
-        drop(input);
-        ensure!(process.0.wait()?.success(), "the proxy failed");
-        let selection = Selection {
-            since: started,
-            conversation: Some(conversation),
-            tariff: tariff.clone(),
-            ..Selection::default()
-        };
-        Report::read(&mut Ledger::open_with_spooled(&ledger)?, &selection)
     }
 }

@@ -43,12 +43,15 @@ pub(super) enum Layout {
 /// Where the hosts keep their logs, by their own variables.
 fn places(environment: &Environment) -> Vec<PathBuf> {
     let [claude, codex, gemini, opencode] = HOSTS.map(|host| host.own_folder(environment));
-    let variable = |name: &str| environment.0.get(name).filter(|value| !value.is_empty());
-    let of_home = variable("HOME").filter(|_| variable("CLAUDE_CONFIG_DIR").is_none());
+    let of_home = environment
+        .path("~/.config/claude/projects")
+        .filter(|_| environment.given("CLAUDE_CONFIG_DIR").is_none());
     let mut places = vec![claude.join("projects")];
-    places.extend(of_home.map(|home| Path::new(home).join(".config/claude/projects")));
+    places.extend(of_home);
     places.extend([codex.join("sessions"), codex.join("archived_sessions"), gemini.join("tmp")]);
-    places.push(variable("OPENCODE_DB").map_or(opencode.clone(), |file| opencode.join(file)));
+    places.push(
+        environment.given("OPENCODE_DB").map_or(opencode.clone(), |file| opencode.join(file)),
+    );
     places.retain(|place| place.is_absolute());
     places
 }

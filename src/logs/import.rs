@@ -68,7 +68,7 @@ struct Harvest {
 
 impl Import {
     pub fn new(tokenizer: Tokenizer, environment: &Environment) -> Self {
-        let home = environment.0.get("HOME").or(environment.0.get("USERPROFILE"));
+        let home = environment.home().map(|home| home.display().to_string());
         let affiliation = Policy::quietly_in_force(environment).affiliation(environment);
         let importer = Key::of(&(home, tokenizer.name(), READERS_VERSION));
         Self {

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 
 /// Where a day begins. The default is UTC.
 #[derive(Clone, Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[cfg_attr(test, schemars(with = "String"))]
 #[serde(try_from = "String")]
 pub struct Zone {
     pub name: String,
@@ -16,6 +18,7 @@ pub struct Zone {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Period {
     Day,

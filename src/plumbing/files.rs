@@ -20,19 +20,16 @@ pub fn may_exist(path: &Path) -> bool {
         .map_or_else(|error| error.kind() == io::ErrorKind::PermissionDenied, |it| !it.is_dir())
 }
 
-/// As a shell finds it: by its path, or in one of the `folders` of a `PATH`.
+/// As a shell finds it: by its path, or in one of the `folders` of a `PATH`. On Windows `npx` finds `npx.cmd`.
 pub fn find_program(name: &str, folders: Option<&str>) -> Option<PathBuf> {
-    let can_run = |path: &PathBuf| {
-        let metadata = path.metadata().ok().filter(fs::Metadata::is_file);
-        cfg_select! {
-            unix => { metadata.is_some_and(|it| std::os::unix::fs::MetadataExt::mode(&it) & 0o111 != 0) }
-            _ => { metadata.is_some() }
-        }
-    };
-    if name.contains(std::path::is_separator) {
-        return Some(name.into()).filter(can_run);
-    }
-    std::env::split_paths(folders?).map(|folder| folder.join(name)).find(can_run)
+    which::which_in(name, folders, std::env::current_dir().unwrap_or_default()).ok()
+}
+
+/// What to give `Command::new`. Windows by itself would find only an `.exe`, whatever `PATHEXT` says.
+pub fn program_to_start(name: &str, folders: Option<&str>) -> PathBuf {
+    let own = || std::env::var("PATH").ok();
+    let found = || find_program(name, folders.map(str::to_owned).or_else(own).as_deref());
+    cfg!(windows).then(found).flatten().unwrap_or_else(|| name.into())
 }
 
 pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
@@ -102,10 +99,17 @@ fn user_dirs() -> Result<impl BaseStrategy> {
 
 /// Makes a folder, and its parents, that only the owner can enter.
 pub fn create_private_dir(path: &Path) -> io::Result<()> {
+    #[cfg(windows)]
+    let is_new = !path.as_os_str().is_empty() && !path.exists();
     let mut builder = fs::DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(path)
+    builder.recursive(true).create(path)?;
+    #[cfg(windows)]
+    if is_new {
+        super::windows::keep_for_owner(path)?;
+    }
+    Ok(())
 }
 
 /// Replaces a file in one step. Only the owner can read the new one.
@@ -113,6 +117,8 @@ pub fn write_private(path: &Path, contents: &[u8]) -> io::Result<()> {
     let folder = path.parent().unwrap_or(Path::new("."));
     create_private_dir(folder)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    #[cfg(windows)]
+    super::windows::keep_for_owner(file.path())?;
     file.write_all(contents)?;
     file.as_file().sync_all()?;
     file.persist(path)?;
@@ -125,6 +131,10 @@ pub fn open_private(path: &Path) -> io::Result<File> {
     let mut options = File::options();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    #[cfg(windows)]
+    if File::create_new(path).is_ok() {
+        super::windows::keep_for_owner(path)?;
+    }
     options.write(true).create(true).truncate(false).open(path)
 }
 

@@ -2,12 +2,16 @@
 //!
 //! Each module imports only from those above it.
 
+#[cfg(windows)]
+pub mod windows;
+
 pub mod addresses;
 pub mod calendar;
 pub mod files;
 #[cfg(test)]
 pub mod fuzz;
 pub mod ids;
+pub mod processes;
 pub mod secrets;
 pub mod text;
 

@@ -10,6 +10,9 @@ use tokio::time::timeout;
 use super::listener::{PUSH_TOKEN_VARIABLE, TOKEN_VARIABLE};
 #[cfg(unix)]
 use super::process_group::ProcessGroup;
+#[cfg(windows)]
+use crate::plumbing::windows;
+use crate::plumbing::{files, processes};
 use crate::settings::config::Program;
 
 /// How long a server gets after its input closes, and again after SIGTERM. Hosts give the proxy
@@ -28,6 +31,8 @@ pub struct Child {
     group: Option<ProcessGroup>,
     #[cfg(unix)]
     offshoots: Vec<ProcessGroup>,
+    #[cfg(windows)]
+    _job: windows::Job,
 }
 
 pub struct Pipes {
@@ -39,7 +44,7 @@ pub struct Pipes {
 impl Child {
     /// It inherits the environment, less the variables that are `withheld`.
     pub fn spawn(program: &Program, withheld: &[String]) -> Result<(Self, Pipes), String> {
-        let mut command = Command::new(&program.command);
+        let mut command = command_for(program);
         for name in withheld {
             command.env_remove(name);
         }
@@ -48,8 +53,8 @@ impl Child {
 
     /// It gets only the variables that `program` names.
     pub fn spawn_without_environment(program: &Program) -> Result<(Self, Pipes), String> {
-        let mut command = Command::new(&program.command);
-        command.env_clear();
+        let mut command = command_for(program);
+        processes::clear_environment(command.as_std_mut());
         Self::start(program, command)
     }
 
@@ -76,6 +81,8 @@ impl Child {
         }
         #[cfg(unix)]
         command.process_group(0);
+        #[cfg(windows)]
+        command.creation_flags(windows::FOR_A_JOB);
         let mut process = command.spawn().map_err(|error| explain(program, &error))?;
         let pipes = match (process.stdin.take(), process.stdout.take(), process.stderr.take()) {
             (Some(stdin), Some(stdout), Some(stderr)) => Pipes { stdin, stdout, stderr },
@@ -83,7 +90,14 @@ impl Child {
         };
         #[cfg(unix)]
         let group = process.id().and_then(ProcessGroup::led_by);
+        #[cfg(windows)]
+        // SAFETY: the handle is open until the process has been waited for.
+        let job = unsafe {
+            windows::Job::holding(process.raw_handle().expect("it has not been waited for"))
+        };
         let child = Self {
+            #[cfg(windows)]
+            _job: job.map_err(|error| explain(program, &error))?,
             process,
             #[cfg(unix)]
             group,
@@ -122,6 +136,11 @@ impl Child {
             self.process.kill().await.ok();
         }
     }
+}
+
+fn command_for(program: &Program) -> Command {
+    let folders = program.env.iter().find(|(name, _)| name.eq_ignore_ascii_case("PATH"));
+    Command::new(files::program_to_start(&program.command, folders.map(|(_, it)| it.as_str())))
 }
 
 fn explain(program: &Program, error: &io::Error) -> String {

@@ -7,6 +7,8 @@ use std::process::{Child, Command, Stdio};
 
 use parking_lot::Mutex;
 
+use crate::plumbing::processes::children_of;
+
 /// Reads the current list of groups, one list a line, and kills the last list when its input
 /// closes. That happens however the proxy ends, even by SIGKILL.
 const WATCHDOG_SCRIPT: &str = r#"while read -r line; do groups=$line; done; for group in $groups; do kill -s KILL -- "-$group"; done"#;
@@ -30,7 +32,7 @@ impl ProcessGroup {
     }
 
     /// Updates `known` with the groups that descendants have founded, as a detached browser does.
-    /// Once their parent is dead they can no longer be found. Linux only.
+    /// Once their parent is dead they can no longer be found.
     pub(super) fn track_offshoots(&self, known: &mut Vec<Self>) {
         known.retain(|group| group.signal(0));
         let mut unvisited = children_of(self.0);
@@ -61,14 +63,6 @@ impl Drop for ProcessGroup {
         self.signal(libc::SIGKILL);
         WATCHDOG.lock().update(|groups| groups.remove(&self.0));
     }
-}
-
-fn children_of(process: i32) -> Vec<i32> {
-    let threads =
-        std::fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten();
-    let lists =
-        threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok());
-    lists.collect::<String>().split_whitespace().filter_map(|child| child.parse().ok()).collect()
 }
 
 impl Watchdog {

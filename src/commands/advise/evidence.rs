@@ -12,6 +12,9 @@ use crate::ledger::report::{ConversationReport, Report};
 use crate::settings::config::Mode;
 use crate::settings::host_files::HostKind;
 
+/// Up to this share of the turns is left out for want of a price, so that the rest can be advised on in dollars.
+const MOST_UNPRICED: f64 = 0.2;
+
 pub(super) struct Evidence<'a> {
     /// Oldest first. Never empty.
     pub conversations: Vec<Cow<'a, Conversation>>,
@@ -44,8 +47,16 @@ impl<'a> Evidence<'a> {
             let mut tools = conversation.surfaces().iter().flat_map(|it| it.offered_tools());
             setting.servers.is_empty() || tools.any(|it| known.contains(&(&it.server, &it.name)))
         };
-        let mut conversations: Vec<_> = (report.conversations.iter())
-            .filter(|it| setting.host.is_none_or(|host| is_of_host(it, host)))
+        let of_host = || {
+            report
+                .conversations
+                .iter()
+                .filter(|it| setting.host.is_none_or(|host| is_of_host(it, host)))
+        };
+        let unpriced = of_host().filter(|it| !it.unpriced_models.is_empty());
+        let is_mostly_priced = turns_in(unpriced) <= turns_in(of_host()) * MOST_UNPRICED;
+        let mut conversations: Vec<_> = of_host()
+            .filter(|it| !is_mostly_priced || it.unpriced_models.is_empty())
             .map(|it| match it.booked.with_called_tools() {
                 Cow::Borrowed(booked) => tariff.with_model(booked),
                 logged => logged,
@@ -99,8 +110,19 @@ impl<'a> Evidence<'a> {
         !self.host_defers && !self.lacks_definitions
     }
 
+    /// That has its definitions, if any has.
     pub(super) fn latest(&self) -> &Conversation {
-        &self.conversations[self.conversations.len() - 1]
+        let known = self.conversations.iter().rfind(|it| !it.lacks_definitions());
+        known.unwrap_or(&self.conversations[self.conversations.len() - 1])
+    }
+
+    /// What a turn pays before any call, as a mean over the turns that a lean mode can change.
+    pub(super) fn per_turn(&self, plan: &Plan) -> u64 {
+        let changeable =
+            || self.conversations.iter().filter(|it| !it.host_defers() && !it.lacks_definitions());
+        let paid: u64 = changeable().map(|it| it.per_turn(plan) * it.turns.len() as u64).sum();
+        let turns = changeable().map(|it| it.turns.len() as u64).sum();
+        paid.checked_div(turns).unwrap_or_else(|| self.latest().per_turn(plan))
     }
 
     pub(super) fn total(&self, plan: &Plan) -> Total {
@@ -200,4 +222,8 @@ pub(super) struct PlacedCall<'a> {
 fn is_of_host(conversation: &ConversationReport, host: HostKind) -> bool {
     let by_profile = || HostKind::named(conversation.profile.as_ref()?.split(',').next()?);
     HostKind::calling_itself(&conversation.host).or_else(by_profile) == Some(host)
+}
+
+fn turns_in<'a>(conversations: impl Iterator<Item = &'a Arc<ConversationReport>>) -> f64 {
+    conversations.map(|it| it.booked.turns.len() as f64).sum()
 }

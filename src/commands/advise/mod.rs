@@ -43,7 +43,7 @@ pub struct Advice {
     pub basis: &'static str,
     pub conversations: u64,
     pub turns: u64,
-    /// The ledger's other conversations: those of other hosts or servers, without a known tool, or too old.
+    /// The ledger's other conversations: those of other hosts or servers, without a known tool or a price, or too old.
     pub left_out: u64,
     /// How many of the conversations were priced with typical sizes, as theirs were not recorded.
     pub without_facts: u64,

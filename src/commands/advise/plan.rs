@@ -118,7 +118,7 @@ impl Explanation<'_> {
     fn mode(&self) -> Option<Finding> {
         let (chosen, current) = (&self.searched.chosen().plan, &self.evidence.current);
         let ConfigChange { mode, modes, .. } = &self.proposal.settings;
-        let pays = |plan: &Plan| self.evidence.latest().per_turn(plan);
+        let pays = |plan: &Plan| self.evidence.per_turn(plan);
         if chosen.modes == current.modes {
             return (*mode == Mode::AlwaysOn && modes.is_empty())
                 .then(|| self.against_lean_modes());

@@ -8,6 +8,7 @@ use super::{Advice, ConfigChange, Finding};
 use crate::account::Conversation;
 use crate::plumbing::table::{Cell, Table};
 use crate::plumbing::text::{counted, dollars, grouped, printable};
+use crate::settings::config::Mode;
 
 impl Display for Advice {
     fn fmt(&self, out: &mut Formatter) -> Result {
@@ -44,7 +45,7 @@ impl Advice {
             let count = counted(self.left_out, "conversation");
             writeln!(
                 out,
-                "That leaves out {count}: of other hosts or servers, without a known tool, or not among the latest."
+                "That leaves out {count}: of other hosts or servers, without a known tool or a price, or not among the latest."
             )?;
         }
         let listed = |models: &BTreeSet<String>| {
@@ -105,6 +106,12 @@ impl Advice {
             counted(total.turns, "turn"),
             grouped(served.turns)
         )?;
+        if settings.mode == Mode::Code {
+            writeln!(
+                out,
+                "Code mode comes with the filter even where that costs a little, because a script can return anything."
+            )?;
+        }
         writeln!(
             out,
             "{}",

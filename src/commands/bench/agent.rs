@@ -51,7 +51,7 @@ impl<'a> Agent<'a> {
             time: crate::settings::config::Span::seconds(60),
             ..SandboxLimits::default()
         };
-        let known = driver.tools.iter().filter_map(|tool| tool.string("name")).collect();
+        let known = driver.link.tools.iter().filter_map(|tool| tool.string("name")).collect();
         Ok(Self {
             driver,
             scenario,
@@ -120,7 +120,7 @@ impl<'a> Agent<'a> {
     }
 
     fn is_listed(&self, name: &str) -> bool {
-        self.driver.tools.iter().any(|tool| tool.string("name").as_deref() == Some(name))
+        self.driver.link.tools.iter().any(|tool| tool.string("name").as_deref() == Some(name))
     }
 
     /// A JSON-RPC error reaches a model as an error result.

@@ -78,7 +78,7 @@ impl Agent<'_> {
     fn in_directory(&self, step: &Step) -> Option<Option<String>> {
         let opening = format!("{}: ", self.label(step));
         let mut descriptions =
-            self.driver.tools.iter().filter_map(|tool| tool.string("description"));
+            self.driver.link.tools.iter().filter_map(|tool| tool.string("description"));
         descriptions.find_map(|description| {
             let line = description.lines().find_map(|line| line.strip_prefix(&opening))?;
             let mut rests = line.split(' ').filter_map(|entry| entry.strip_prefix(&step.tool));

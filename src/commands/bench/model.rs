@@ -159,9 +159,11 @@ impl RealModel {
         messages: &[Value],
     ) -> Result<Option<(Value, Option<ProviderUsage>, u64)>> {
         let ModelOptions { name, api, key, .. } = &self.options;
-        let tools: Vec<_> = driver.tools.iter().map(|tool| api.definition(tool)).collect();
-        let system =
-            format!("{SYSTEM_PROMPT}\n\n{}", driver.instructions.as_deref().unwrap_or_default());
+        let tools: Vec<_> = driver.link.tools.iter().map(|tool| api.definition(tool)).collect();
+        let system = format!(
+            "{SYSTEM_PROMPT}\n\n{}",
+            driver.link.instructions.as_deref().unwrap_or_default()
+        );
         let mut body = json!({"model": name, "tools": tools, "messages": messages});
         let mut request = self
             .client

@@ -158,9 +158,9 @@ impl Runner {
         // The ledger ends one turn after the last call. A real model may go on, or be stopped before it.
         let priced = |driver: Driver, turns_taken: Option<u32>| {
             let listed: u64 =
-                driver.tools.iter().map(|tool| self.tokenizer.count_definition(tool)).sum();
-            let tax =
-                listed + self.tokenizer.count(driver.instructions.as_deref().unwrap_or_default());
+                driver.link.tools.iter().map(|tool| self.tokenizer.count_definition(tool)).sum();
+            let tax = listed
+                + self.tokenizer.count(driver.link.instructions.as_deref().unwrap_or_default());
             let mut conversation = driver
                 .finish(&self.tariff)?
                 .conversations

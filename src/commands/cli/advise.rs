@@ -239,7 +239,10 @@ fn write_policy(
     )
     .with_context(|| format!("cannot write {}", path.display()))?;
     let rest = match present {
-        Some(present) => format!("with the other settings of {}", present.display()),
+        Some(present) => format!(
+            "with the other settings of {}, apart from any earlier trial",
+            present.display()
+        ),
         None => "with nothing else; add your fleet's `push` or `ledger`".to_owned(),
     };
     eprintln!("\n{}", printable(&format!("wrote {}, {rest}", path.display())));

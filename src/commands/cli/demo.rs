@@ -1,5 +1,7 @@
 //! `ctxtax demo`.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use serde::Serialize;
 
@@ -9,8 +11,9 @@ use crate::commands::audit::Audit;
 use crate::commands::demo;
 use crate::ledger::report::{ConversationReport, Report};
 use crate::plumbing::table::{Cell, Table, bar};
-use crate::plumbing::text::percent;
+use crate::plumbing::text::{counted, percent, printable};
 use crate::settings::config::Mode;
+use crate::settings::host_files::Environment;
 
 #[derive(Serialize)]
 struct Demo<'a> {
@@ -34,10 +37,29 @@ pub(super) struct Arguments {
     /// With --serve: HOST:PORT, or a loopback PORT [default: any that is free]
     #[arg(long, value_name = "ADDR", requires = "serve")]
     listen: Option<String>,
+    /// Make a home folder for the tutorial instead, with a made-up host and its logs
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["serve", "work"])]
+    practice: Option<PathBuf>,
+    /// In such a home, start that host so many times, for one conversation each
+    #[arg(long, value_name = "N", conflicts_with = "serve", value_parser = clap::value_parser!(u32).range(1..=1000))]
+    work: Option<u32>,
 }
 
 pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Verdict> {
     let tokenizer = shared.tokenizer.unwrap_or_default();
+    if let Some(folder) = &arguments.practice {
+        let entrance = demo::practice::create(folder)?;
+        let line = format!(
+            "Made a practice home, whose data is synthetic. Enter it with: . {}",
+            entrance.display()
+        );
+        return output::text(printable(&line) + "\n").map(|()| Verdict::Done);
+    }
+    if let Some(starts) = arguments.work {
+        demo::practice::work(starts, &Environment::of_process())?;
+        let line = format!("The practice host had {}.\n", counted(starts.into(), "conversation"));
+        return output::text(line).map(|()| Verdict::Done);
+    }
     if arguments.serve {
         tracing::info!("{}", demo::STORY);
         let folder = tempfile::tempdir()?;

@@ -8,9 +8,12 @@ use clap::Args;
 use crate::commands::doctor::Warnings;
 use crate::commands::measure::{Gathered, kept};
 use crate::ledger::meter::HostStart;
+use crate::plumbing::processes;
 use crate::proxy::routing::KnownHost;
 use crate::settings::config::{Config, HostLists, Launch, Policy};
-use crate::settings::host_files::{Environment, HostFile, HostKind, Setup, wrapped};
+use crate::settings::host_files::{
+    Environment, HOST_START_VARIABLE, HostFile, HostKind, Setup, wrapped,
+};
 use crate::tools::profiles::HostProfile;
 
 #[derive(Args, Clone)]
@@ -133,7 +136,8 @@ impl HostFlags {
 
     /// Names the host's process, if this proxy is one of several that add up.
     pub(super) fn process(&self) -> Option<String> {
-        (self.wrapped || self.host.is_some()).then(parent_process).flatten()
+        let named = std::env::var(HOST_START_VARIABLE).ok().filter(|name| !name.is_empty());
+        named.or_else(|| (self.wrapped || self.host.is_some()).then(processes::parent).flatten())
     }
 
     fn apply_rules(&self, config: &mut Config, has_own_key: bool, setup: &Setup) {
@@ -164,19 +168,5 @@ impl HostFlags {
         });
         let of_file = named.map(|file| Setup::of_file(file, environment));
         of_file.or_else(|| Some(Setup::find(self.host?, environment)))
-    }
-}
-
-/// Its id, and on Linux its boot and start time, since ids are used again.
-fn parent_process() -> Option<String> {
-    cfg_select! {
-        unix => {{
-            let id = std::os::unix::process::parent_id();
-            let read = |path: &str| std::fs::read_to_string(path).unwrap_or_default();
-            let status = read(&format!("/proc/{id}/stat"));
-            let started = status.rsplit(')').next().and_then(|fields| fields.split_whitespace().nth(19));
-            Some(format!("{id} {} {}", started.unwrap_or_default(), read("/proc/sys/kernel/random/boot_id")))
-        }}
-        _ => { None }
     }
 }

@@ -33,6 +33,8 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::mcp::tokens::Tokenizer;
 use crate::plumbing::text;
+use crate::settings::config::SCHEMA;
+use crate::settings::host_files::HostKind;
 
 /// Measures what MCP tools cost in model context, turn by turn.
 #[derive(Parser)]
@@ -84,7 +86,9 @@ enum Command {
     #[command(after_help = "Examples:\n  ctxtax import\n  ctxtax import backup/.claude/projects")]
     Import(audit::ImportArguments),
     /// Show the tax of a built-in set-up; needs no network
-    #[command(after_help = "Examples:\n  ctxtax demo\n  ctxtax demo --serve")]
+    #[command(
+        after_help = "Examples:\n  ctxtax demo\n  ctxtax demo --serve\n  ctxtax demo --practice practice"
+    )]
     Demo(demo::Arguments),
     /// Count what servers add to every turn
     #[command(
@@ -158,6 +162,9 @@ enum Command {
     /// Print a shell's completion script
     #[command(after_help = "Example: ctxtax completions bash > ctxtax.bash")]
     Completions { shell: clap_complete::Shell },
+    /// Print the JSON Schema of ctxtax.toml, for an editor
+    #[command(after_help = "Example: ctxtax schema > ctxtax.schema.json")]
+    Schema,
     #[command(hide = true)]
     DemoServer { name: String },
     #[command(hide = true, name = crate::proxy::sandbox::WORKER_COMMAND)]
@@ -177,7 +184,13 @@ enum Verdict {
 fn completions(shell: clap_complete::Shell) -> anyhow::Result<Verdict> {
     // The generators would offer the hidden commands too.
     let (whole, mut script) = (Cli::command(), Vec::new());
-    let shown = whole.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
+    let with_hosts = |argument: clap::Arg| match argument.get_id().as_str() {
+        // It also takes a file, so the parser itself cannot list them.
+        "target" => argument.value_parser(clap::value_parser!(HostKind)),
+        _ => argument,
+    };
+    let shown = whole.get_subcommands().filter(|command| !command.is_hide_set());
+    let shown = shown.map(|command| command.clone().mut_args(with_hosts));
     let mut command = clap::Command::new("ctxtax")
         .version(env!("CARGO_PKG_VERSION"))
         .args(whole.get_arguments())
@@ -197,6 +210,9 @@ pub fn main() -> ExitCode {
     // A worker has no log, nor a thread for one.
     let logs = (!matches!(command, Command::SandboxWorker { .. }))
         .then(|| log::start(shared.log_format, warnings.clone()));
+    if logs.is_some() {
+        crate::commands::wrap::program::upgrade_copy();
+    }
     let outcome = match command {
         Command::Audit(arguments) => audit::run(&arguments, &shared),
         Command::Import(arguments) => audit::import(&arguments, &shared),
@@ -219,6 +235,7 @@ pub fn main() -> ExitCode {
         }
         Command::Ledger(arguments) => ledger::run(arguments, &shared),
         Command::Completions { shell } => completions(shell),
+        Command::Schema => output::text(SCHEMA).map(|()| Verdict::Done),
         Command::Login(arguments) => login::run(&arguments),
         Command::SandboxWorker { memory } => {
             crate::proxy::sandbox::serve(memory).map(|()| Verdict::Done)

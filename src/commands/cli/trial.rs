@@ -42,7 +42,10 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
     ledger::check_names(&report, &selection);
     let arms = trial::arms(&ledger.trial_arms()?, selection.team.as_deref(), &report);
     let names = trial::names(&arms);
-    let latest = names.first().context(NO_TRIAL)?;
+    let latest = names.first().with_context(|| match &selection.team {
+        Some(team) => format!("in team {team:?}, {NO_TRIAL}"),
+        None => NO_TRIAL.to_owned(),
+    })?;
     let name = arguments.name.as_deref().unwrap_or(latest);
     let results = Results::of(name, &arms, &report)
         .with_context(|| format!("there is no trial {name:?}; choose from {}", names.join(", ")))?;

@@ -7,7 +7,7 @@ use clap::Args;
 use serde::Serialize;
 
 use super::{Shared, Verdict, found_hosts, output, process};
-use crate::commands::wrap::{FileEdit, Options, Target};
+use crate::commands::wrap::{self, FileEdit, Options, Target};
 use crate::ledger::store::Ledger;
 use crate::plumbing::text::printable;
 use crate::settings::config::Mode;
@@ -76,6 +76,9 @@ pub(super) fn wrap(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
     };
     let out_of_reach =
         target.hosts(&environment).into_iter().flat_map(|host| out_of_reach(host, &environment));
+    if !target.dry_run && !files.is_empty() {
+        wrap::program::install_copy(&environment)?;
+    }
     target.carry_out(files.iter().map(plan).collect(), out_of_reach.collect(), shared)
 }
 

@@ -1,25 +1,20 @@
-//! A log for the demo's audit, as Claude Code would write it with every tool listed.
-//!
-//! No model is asked. Each turn's usage is what the counting model predicts, cached as usual.
+//! The log that the demo's audit reads.
 
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use super::scribe::{self, Call, Scribe};
 use super::{conversation, setup};
-use crate::account::counting::{CountingModel, Endpoint};
-use crate::account::{Habits, Timestamp};
+use crate::account::Timestamp;
 use crate::ledger::report::{Report, Selection};
 use crate::ledger::store::{Ledger, Place};
 use crate::logs::{Found, Import};
-use crate::mcp::protocol::Json;
 use crate::mcp::tokens::Tokenizer;
-use crate::prompt::{Api, Prompt, PromptCounter};
 use crate::settings::host_files::Environment;
 
-const MODEL: &str = "claude-sonnet-4-5";
 const MINUTE: Duration = Duration::from_secs(60);
 /// Before this turn the user is away for longer than the cache lasts.
 const TURN_AFTER_PAUSE: u32 = 6;
@@ -37,56 +32,31 @@ pub fn imported(tokenizer: Tokenizer) -> Result<(Report, std::ops::Range<Timesta
 }
 
 fn write(path: &Path, mut time: Timestamp) -> Result<()> {
-    let (servers, calls, habits) = (setup::servers(), conversation(), Habits::default());
+    let (servers, calls) = (setup::servers(), conversation());
     let tools = servers.iter().flat_map(|server| {
         let all = server.records.iter().flat_map(setup::RecordKind::tools);
-        let enabled = all.filter(|tool| !server.disabled_tools.iter().any(|name| tool["name"] == *name));
-        enabled.map(|tool| {
-            let name = format!("mcp__{}__{}", server.name, tool["name"].as_str().unwrap_or_default());
-            json!({"name": name, "description": tool["description"], "input_schema": tool["inputSchema"]})
-        })
+        let enabled =
+            all.filter(|tool| !server.disabled_tools.iter().any(|name| tool["name"] == *name));
+        enabled.map(|tool| scribe::definition(&server.name, &tool))
     });
-    let mut request = json!({"tools": Value::from_iter(tools), "messages": []});
-    let mut rows = vec![
-        json!({"type": "api-request-shape", "sessionId": "late-deliveries", "shapeHash": "all", "shape": request}),
-    ];
-    let (mut counter, model, mut cached) =
-        (PromptCounter::new(Tokenizer::default()), CountingModel::of(MODEL, Endpoint::Usual), 0);
-    rows.insert(0, json!({"type": "attachment", "sessionId": "late-deliveries", "attachment": {"type": "model", "identity": {"modelId": MODEL}}}));
-    let mut messages = Vec::new();
+    let mut scribe = Scribe::new("late-deliveries", tools.collect());
     for turn in 1..=calls[calls.len() - 1].0 + 1 {
-        (time, cached) = if turn == TURN_AFTER_PAUSE {
-            (time.plus(MINUTE * 20), 0)
-        } else {
-            (time.plus(MINUTE), cached)
-        };
-        let prompt = Prompt::read(Api::Anthropic, "", &Json::of(&request).members())
-            .context("the demo's request is broken")?;
-        let input = habits.host_prompt + counter.predicted(&prompt, &model) as u64;
-        let (mut asked, mut answered) = (Vec::new(), Vec::new());
-        for (_, name, arguments) in calls.iter().filter(|(of, ..)| *of == turn) {
-            let (server, tool) =
-                name.split_once("__").context("the demo's call names no server")?;
-            let data = setup::server(server)
-                .and_then(|it| it.call(tool, arguments))
-                .context("the demo has no such tool")?;
-            asked.push(json!({"type": "tool_use", "id": name, "name": format!("mcp__{name}"), "input": arguments}));
-            answered.push(
-                json!({"type": "tool_result", "tool_use_id": name, "content": data.to_string()}),
-            );
+        time = time.plus(if turn == TURN_AFTER_PAUSE { MINUTE * 20 } else { MINUTE });
+        if turn == TURN_AFTER_PAUSE {
+            scribe.cached = 0;
         }
-        let usage = json!({"input_tokens": 0, "cache_read_input_tokens": cached, "cache_creation_input_tokens": input - cached, "output_tokens": habits.turn_output});
-        let (id, timestamp) = (turn.to_string(), time.to_rfc3339());
-        rows.extend([
-            json!({"type": "api-request", "id": id, "shapeHash": "all", "timestamp": timestamp}),
-            json!({"type": "assistant", "requestRef": id, "timestamp": timestamp, "message": {"id": id, "model": MODEL, "usage": usage, "content": asked}}),
-            json!({"type": "user", "timestamp": timestamp, "message": {"content": answered}}),
-        ]);
-        messages.extend([
-            json!({"role": "assistant", "content": asked}),
-            json!({"role": "user", "content": answered}),
-        ]);
-        (request["messages"], cached) = (json!(messages), input);
+        let made = calls
+            .iter()
+            .filter(|(of, ..)| *of == turn)
+            .map(|(_, name, arguments)| call(name, arguments));
+        scribe
+            .turn(time, &made.collect::<Option<Vec<_>>>().context("the demo has no such tool")?)?;
     }
-    Ok(std::fs::write(path, String::from_iter(rows.iter().map(|row| format!("{row}\n"))))?)
+    Ok(std::fs::write(path, scribe.log())?)
+}
+
+fn call(name: &str, arguments: &Value) -> Option<Call> {
+    let (server, tool) = name.split_once("__")?;
+    let result = setup::server(server)?.call(tool, arguments)?.to_string();
+    Some(Call { name: name.to_owned(), arguments: arguments.clone(), result })
 }

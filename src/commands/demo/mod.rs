@@ -2,7 +2,9 @@
 
 mod ledger;
 mod logs;
+pub mod practice;
 mod sandbox;
+mod scribe;
 mod server;
 mod setup;
 mod skill;

@@ -28,6 +28,7 @@ pub fn three_stages(tokenizer: Tokenizer) -> Result<Stages> {
     let folder = scenario.write_skills(scratch.path())?.context("the scenario has no skill")?;
     let mut driver = start(&["--skills", &folder.to_string_lossy()], tokenizer)?;
     let own = driver
+        .link
         .tools
         .iter()
         .filter(|tool| tool.string("name").is_some_and(|name| !name.contains("__")));

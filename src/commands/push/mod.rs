@@ -27,6 +27,8 @@ pub struct Summary {
     pub requests: u64,
     pub turns: u64,
     pub calls: u64,
+    /// The dashboard has nothing of this user's, although this ledger was pushed to it.
+    pub lacks_earlier: bool,
     /// The dashboard's word, summed over the requests.
     #[serde(flatten)]
     pub receipt: Receipt,
@@ -47,6 +49,8 @@ impl Packer<'_> {
                 return Ok(summary);
             }
             if let Some(receipt) = send(body)? {
+                summary.lacks_earlier |=
+                    receipt.is_first && self.ledger.has_pushed(&self.cursor)?;
                 self.ledger
                     .mark_pushed(&parcel, &self.cursor)
                     .context("cannot write the ledger")?;
@@ -87,7 +91,7 @@ impl Packer<'_> {
 
 impl Summary {
     pub fn contents(&self) -> String {
-        format!("{} and {}", counted(self.turns, "turn"), counted(self.calls, "call"))
+        format!("{} and {}", counted(self.turns, "turn"), counted(self.calls, "proxied call"))
     }
 }
 
@@ -101,6 +105,12 @@ impl std::fmt::Display for Summary {
             printable(user),
             printable(team)
         )?;
+        if self.lacks_earlier {
+            writeln!(
+                out,
+                "The dashboard has none of this machine's earlier pushes under that name. If its ledger is new, run `ctxtax push --again`.\nIf they were made with another user's token, they stay that user's, and --again would book them for both."
+            )?;
+        }
         match before_prune {
             0 => Ok(()),
             some => writeln!(

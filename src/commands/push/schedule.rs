@@ -14,7 +14,7 @@ use url::Url;
 use crate::account::Timestamp;
 use crate::ledger::store::Place;
 use crate::mcp::tokens::Tokenizer;
-use crate::plumbing::files;
+use crate::plumbing::{files, processes};
 use crate::settings::config::PushSettings;
 
 pub const SCHEDULED_FLAG: &str = "scheduled";
@@ -88,9 +88,7 @@ impl Scheduler {
             command.args(["push", self.url.as_str(), "--import", &format!("--{SCHEDULED_FLAG}")]);
             command.args(["--tokenizer", self.tokenizer.name(), "--ledger"]).arg(&self.ledger);
             command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-            // A host ends its server's whole group.
-            #[cfg(unix)]
-            std::os::unix::process::CommandExt::process_group(&mut command, 0);
+            processes::detach(&mut command);
             command.spawn()
         };
         match start() {

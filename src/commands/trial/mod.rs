@@ -158,7 +158,7 @@ impl Results {
             since: span.start.to_rfc3339(),
             until: span.end.to_rfc3339(),
             needs: change.units_needed.map(|starts| Needs::of(starts, &arms, &span)),
-            warnings: warnings(&recorded, &arms, report),
+            warnings: warnings(&recorded, &arms, &both, report),
             unassigned: unassigned(bills(), name, &span),
             verdict: change.verdict(),
             summary: Vec::new(),
@@ -305,7 +305,12 @@ fn unassigned<'a>(
     by_reason.into_iter().map(summed).collect()
 }
 
-fn warnings(recorded: &[&TrialArm], arms: &[ArmResults; 2], report: &Report) -> Vec<String> {
+fn warnings(
+    recorded: &[&TrialArm],
+    arms: &[ArmResults; 2],
+    both: &Outcome,
+    report: &Report,
+) -> Vec<String> {
     // In standard deviations. Chance alone gets this far about once in 15,000 looks.
     const LOPSIDED: f64 = 4.0;
     let shares: BTreeSet<_> = recorded.iter().map(|it| it.assignment.per_mille).collect();
@@ -326,6 +331,10 @@ fn warnings(recorded: &[&TrialArm], arms: &[ArmResults; 2], report: &Report) -> 
         (
             is_lopsided && !is_edited,
             "The arms' sizes are too far from the trial's share to be chance. One arm may be losing conversations, so do not trust the result.",
+        ),
+        (
+            both.without_definitions > 0,
+            "Some logs lack the tools' definitions, so the tax is too low. The bills and the verdict do not depend on it.",
         ),
         (
             !report.other_tokenizers.is_empty(),

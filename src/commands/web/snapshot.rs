@@ -1,6 +1,7 @@
 //! [`Snapshot`]: the ledger at one moment, as a whole or for one team.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -8,9 +9,10 @@ use parking_lot::Mutex;
 use crate::account::Timestamp;
 use crate::commands::trial;
 use crate::ledger::report::{
-    Account, Attendance, BudgetUse, ConversationReport, Report, Selection,
+    Account, Attendance, BudgetUse, ConversationReport, Report, Selection, Statement,
 };
 use crate::ledger::store::{Pusher, TrialArm, Vitals};
+use crate::plumbing::calendar::Date;
 use crate::settings::config::{Principal, Reporting};
 
 /// What was read of the ledger.
@@ -68,6 +70,19 @@ impl Snapshot {
     }
 }
 
+impl Outlook {
+    pub(super) fn budgets(
+        &self,
+        team: Option<&str>,
+        statement: &Statement,
+        days: &RangeInclusive<Date>,
+    ) -> Vec<BudgetUse> {
+        let budgets =
+            self.reporting.budgets.iter().filter(|it| team.is_none() || it.team.as_deref() == team);
+        budgets.flat_map(|it| BudgetUse::all(it, statement, days)).collect()
+    }
+}
+
 impl Contents {
     fn report(&self, outlook: &Outlook, team: Option<&str>) -> Report {
         let Outlook { selection, reporting, expected } = outlook;
@@ -79,10 +94,7 @@ impl Contents {
             Report::of(account, selection.tokenizer.unwrap_or_default().name(), &selection);
         let (statement, today) =
             (&report.totals.statement, Timestamp::now().day_in(&selection.zone));
-        let budgets =
-            reporting.budgets.iter().filter(|it| team.is_none() || it.team.as_deref() == team);
-        report.budgets =
-            budgets.flat_map(|it| BudgetUse::all(it, statement, &(today..=today))).collect();
+        report.budgets = outlook.budgets(team, statement, &(today..=today));
         let absent =
             expected.iter().filter(|it| self.pushers.iter().all(|pusher| pusher.user != it.user));
         report.pushers = absent.map(|it| Attendance::of_absent(it)).collect();

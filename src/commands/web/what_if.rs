@@ -86,7 +86,9 @@ impl<'a> WhatIf<'a> {
             let names = || tools_of(it).map(|tool| (&tool.server, &tool.name)).collect();
             it.knows_its_tools() && (wanted.is_empty() || wanted == names())
         };
-        let latest = report.conversations.iter().rfind(|it| fits(&it.booked));
+        let fitting = || report.conversations.iter().filter(|it| fits(&it.booked));
+        let shows_much = |it: &Conversation| it.turns.len() > 1 && !it.lacks_definitions();
+        let latest = fitting().rfind(|it| shows_much(&it.booked)).or_else(|| fitting().next_back());
         let conversation = match latest {
             Some(latest) => setting.tariff.with_model(&latest.booked),
             None => {

@@ -8,7 +8,7 @@ use indexmap::IndexSet;
 use super::backup::Backup;
 use super::edit::Editor;
 use super::options::{self, Flags, Options};
-use super::{in_place, one_entry, place_of};
+use super::{in_place, one_entry, place_of, program};
 use crate::mcp::protocol::Json;
 use crate::plumbing::secrets::names_a_secret;
 use crate::settings::config::Policy;
@@ -176,7 +176,7 @@ impl Wrapping<'_> {
     pub(super) fn recipe(&self) -> Result<String> {
         let Options { mode, filter, compact, ledger, .. } = self.options;
         let (program, switches) = (
-            options::program(false, self.environment)?,
+            program::for_entry(false, self.environment)?,
             [filter, compact].map(|it| *it == Some(true)),
         );
         Ok(format!(
@@ -192,7 +192,7 @@ impl Wrapping<'_> {
         entry: Option<&HostServer>,
         earlier: Option<&HostServer>,
     ) -> Result<Vec<String>> {
-        let program = options::program(self.scope == Scope::Project, self.environment)?;
+        let program = program::for_entry(self.scope == Scope::Project, self.environment)?;
         let mut flags = Flags::default();
         flags.set("--host", self.file.host.map(HostKind::name));
         let names_file = self.scope == Scope::User || self.file.host.is_none();

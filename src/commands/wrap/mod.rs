@@ -11,6 +11,7 @@ mod job;
 mod merge;
 mod one_entry;
 mod options;
+pub mod program;
 
 use std::path::{Path, PathBuf};
 

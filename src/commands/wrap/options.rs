@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use super::backup::Backup;
-use crate::plumbing::files;
 use crate::settings::config::{Mode, Policy};
 use crate::settings::host_files::{
     Environment, HostFile, HostServer, SYSTEM_ROOT_VARIABLE, flag_values, wrapped,
@@ -117,17 +116,4 @@ pub(super) fn own_variables(entry: Option<&HostServer>, environment: &Environmen
         Some((name, std::path::absolute(given).ok()?))
     });
     folders.chain(files).map(|(name, path)| format!("{name}={}", path.display())).collect()
-}
-
-/// A project's file is shared, so it gets no path of this machine if it can do without.
-pub(super) fn program(is_shared: bool, environment: &Environment) -> anyhow::Result<String> {
-    let own =
-        anyhow::Context::context(std::env::current_exe(), "cannot find this program's own path")?;
-    let found = files::find_program("ctxtax", environment.given("PATH"))
-        .and_then(|it| it.canonicalize().ok());
-    Ok(if is_shared && found.as_ref() == Some(&own) {
-        "ctxtax".to_owned()
-    } else {
-        own.display().to_string()
-    })
 }

@@ -15,11 +15,15 @@ use super::conversation::Identity;
 use super::observed::Tapped;
 use super::offers::Sighting;
 use super::proxied::{self, Proxied};
+use super::statement::ServerTax;
 use super::totals::add_all;
 use super::{ConversationReport, Selection, Totals, join};
 use crate::account::{CallRecord, ConversationKind, Timestamp};
 use crate::ledger::store::{Book, History, Ledger};
 use crate::settings::config::Affiliation;
+
+/// Each day takes a pass over the whole conversation. A longer one is shared among its days in proportion.
+const MOST_DAYS_APART: usize = 62;
 
 /// What a report is made from: the sums of one book, or of several.
 #[derive(Clone, Default)]
@@ -146,14 +150,13 @@ impl<'a> Accountant<'a> {
         let (mut all, mut sightings) = (TeamTotals::default(), BTreeMap::<_, Vec<_>>::new());
         chosen.sort_by_key(|found| found.started());
         for found in chosen {
-            let mut attribution = Attribution::default();
-            let mut report = self.report(found, &mut attribution);
+            let (mut report, causes) = self.report_with_causes(found);
             if report.booked.turns.is_empty() {
                 continue;
             }
-            let mut causes = attribution.finish(&history.targets);
-            attribution::spread_dollars(&mut causes, report.cost.usd.unwrap_or(0.0));
-            report.servers = attribution::of_servers(&causes);
+            report.servers = self
+                .servers_by_day(found, &report)
+                .unwrap_or_else(|| attribution::of_servers(&causes));
             let trial =
                 self.starts.as_ref().map(|it| it.parts(found, &report, &selection.tariff.prices));
             let team = &report.affiliation.team;
@@ -188,6 +191,32 @@ impl<'a> Accountant<'a> {
             all.0.entry(team).or_default().offers.note(sightings);
         }
         all
+    }
+
+    fn report_with_causes(&self, found: &Found) -> (ConversationReport, Totals) {
+        let mut attribution = Attribution::default();
+        let report = self.report(found, &mut attribution);
+        let mut causes = attribution.finish(&self.history.targets);
+        attribution::spread_dollars(&mut causes, report.cost.usd.unwrap_or(0.0));
+        (report, causes)
+    }
+
+    /// Each day as a report of that day alone would have it. `None` if it has one day, or too many.
+    fn servers_by_day(&self, found: &Found, report: &ConversationReport) -> Option<Vec<ServerTax>> {
+        let Self { history, tokenizer, selection, .. } = *self;
+        let mut firsts = Vec::from_iter(report.booked.turns.iter().filter_map(|turn| turn.at));
+        firsts.dedup_by_key(|at| at.day_in(&selection.zone));
+        let ends = firsts.iter().skip(1).copied().chain([selection.span().end]);
+        let of_day = |(&start, end): (&Timestamp, Timestamp)| {
+            let selection = &Selection { period: Some(start..end), ..selection.clone() };
+            let (_, causes) = Accountant { history, tokenizer, selection, starts: None }
+                .report_with_causes(found);
+            let day = Some(start.day_in(&selection.zone));
+            attribution::of_servers(&causes).into_iter().map(move |it| ServerTax { day, ..it })
+        };
+        (2..=MOST_DAYS_APART)
+            .contains(&firsts.len())
+            .then(|| firsts.iter().zip(ends).flat_map(of_day).collect())
     }
 
     fn report(&self, found: &Found, attribution: &mut Attribution) -> ConversationReport {

@@ -53,6 +53,7 @@ pub struct Outcome {
     pub held: u64,
     pub read_whole: u64,
     pub lost_caches: u64,
+    pub without_definitions: u64,
 }
 
 /// The starts of hosts in one history.
@@ -150,7 +151,7 @@ impl<'a> Starts<'a> {
         let known = self.known.get(&main_of(found.id())).into_iter().flatten();
         let known: Vec<_> = known.map(|key| &self.history.sources[key]).collect();
         let (neighbours, mut last) = (self.neighbours(found, report), None::<&Source>);
-        let standing = |turn: &Turn| {
+        let start_of = |turn: &Turn| {
             let started = turn.at.unwrap_or_default();
             let place = group.turns.partition_point(|it| it.started < started);
             let ended = group.turns.get(place).map_or(started, |it| it.ended);
@@ -164,13 +165,27 @@ impl<'a> Starts<'a> {
                 self.only(running.filter(|it| self.is_believed(it, ended)).collect(), report)
             });
             last = start.ok();
-            match start.map(|it| (it.key, it.assignment.clone())) {
-                Ok((start, Some(assignment))) => Standing::Assigned { start, assignment },
-                Ok(_) => Standing::Unassigned(Reason::Outside),
-                Err(reason) => Standing::Unassigned(reason),
-            }
+            start
         };
-        report.booked.turns.iter().map(standing).collect()
+        let mut starts: Vec<_> = report.booked.turns.iter().map(start_of).collect();
+        // Once the other hosts have ended, it is plain whose the earlier turns were too.
+        let mut next = None;
+        for (start, turn) in starts.iter_mut().zip(&report.booked.turns).rev() {
+            let was_running =
+                |it: &&Source| self.began(it) <= turn.at.unwrap_or_default().plus(START_UP);
+            if let (Err(Reason::SeveralHosts), Some(later)) = (*start, next.filter(was_running)) {
+                *start = Ok(later);
+            }
+            next = start.ok();
+        }
+        let standing = |start: Result<&Source, Reason>| match start
+            .map(|it| (it.key, it.assignment.clone()))
+        {
+            Ok((start, Some(assignment))) => Standing::Assigned { start, assignment },
+            Ok(_) => Standing::Unassigned(Reason::Outside),
+            Err(reason) => Standing::Unassigned(reason),
+        };
+        starts.into_iter().map(standing).collect()
     }
 
     /// The sources of its machine and its kind of host that may have been running during it.
@@ -250,6 +265,7 @@ impl Outcome {
             weighted_bill,
             weighted_unpriced: if turn.total_usd.is_none() { weighted_bill } else { 0 },
             lost_caches: turn.cache_loss.is_some().into(),
+            without_definitions: turn.lacks_definitions().into(),
             ..Self::default()
         };
         for call in turn.made.iter().filter(|call| !call.record.is_answer()) {

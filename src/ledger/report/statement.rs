@@ -54,6 +54,9 @@ pub struct DayBill {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ServerTax {
     pub name: String,
+    /// `None` if it is that of all its days.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub day: Option<Date>,
     pub cumulative: u64,
     pub usd: f64,
 }
@@ -267,21 +270,22 @@ impl Statement {
             .collect()
     }
 
-    /// The dearest first. A conversation that is only partly in the excerpt counts in proportion to its tax there.
+    /// The dearest first. Where only some of a day's models are in the excerpt, it counts in proportion to their tax.
     pub fn by_server(&self, excerpt: &Excerpt) -> Vec<ServerTax> {
         let mut sums = HashMap::<&str, ServerTax>::default();
-        for bill in &self.0 {
-            let chosen = excerpt.amount_of(bill);
-            if chosen.turns == 0 {
-                continue;
-            }
-            let whole = Excerpt::default().amount_of(bill);
-            let of_tokens = chosen.cumulative as f64 / whole.cumulative.max(1) as f64;
-            let of_usd = if whole.usd > 0.0 { chosen.usd / whole.usd } else { 0.0 };
-            for server in &bill.servers {
-                let sum = sums.entry(&server.name).or_default();
-                sum.cumulative += (server.cumulative as f64 * of_tokens).round() as u64;
-                sum.usd += server.usd * of_usd;
+        for bill in self.0.iter().filter(|bill| excerpt.days_of(bill).next().is_some()) {
+            for servers in bill.servers.chunk_by(|one, next| one.day == next.day) {
+                let is_then = |it: &&DayBill| servers[0].day.is_none_or(|day| it.day == Some(day));
+                let (mut chosen, mut whole) = (Amount::default(), Amount::default());
+                excerpt.days_of(bill).filter(is_then).for_each(|it| chosen += it.amount);
+                bill.days.iter().filter(is_then).for_each(|it| whole += it.amount);
+                let of_tokens = chosen.cumulative as f64 / whole.cumulative.max(1) as f64;
+                let of_usd = if whole.usd > 0.0 { chosen.usd / whole.usd } else { 0.0 };
+                for server in servers.iter().filter(|_| chosen.turns > 0) {
+                    let sum = sums.entry(&server.name).or_default();
+                    sum.cumulative += (server.cumulative as f64 * of_tokens).round() as u64;
+                    sum.usd += server.usd * of_usd;
+                }
             }
         }
         // A host's log has a server's real name only where it was called.

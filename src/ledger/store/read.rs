@@ -69,7 +69,10 @@ impl Filter {
             Scope::Tail(since) => *since..Timestamp::LAST,
         };
         let in_book = match books::has_pushers(snapshot)? {
-            true => "source IN (SELECT id FROM sources WHERE book = $1)",
+            true => {
+                snapshot.prefer_indexes()?;
+                "source IN (SELECT id FROM sources WHERE book = $1)"
+            }
             false => "CAST($1 AS BIGINT) = 0",
         };
         Ok(Self { parameters: values![book.0, span.start, span.end], span, in_book })

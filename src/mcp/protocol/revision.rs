@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::Json;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Era {
     /// Up to 2025-11-25: a connection opens with `initialize`.

@@ -142,10 +142,13 @@ impl Sandbox {
 impl Worker {
     fn start(limits: &SandboxLimits) -> io::Result<Self> {
         let mut command = Command::new(own_program()?);
-        command.arg(WORKER_COMMAND).arg(limits.memory.0.to_string()).env_clear().kill_on_drop(true);
+        command.arg(WORKER_COMMAND).arg(limits.memory.0.to_string()).kill_on_drop(true);
+        crate::plumbing::processes::clear_environment(command.as_std_mut());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         #[cfg(unix)]
         command.arg0("ctxtax").current_dir("/");
+        #[cfg(windows)]
+        command.creation_flags(crate::plumbing::windows::IN_BACKGROUND);
         let mut process = command.spawn()?;
         let (orders, reports) =
             process.stdin.take().zip(process.stdout.take()).expect("both were piped");

@@ -15,6 +15,7 @@ use crate::plumbing::{addresses, ids};
 const SHORTEST_TOKEN: usize = 16;
 
 #[derive(Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct ListenerSettings {
     pub token: Option<String>,
@@ -32,6 +33,7 @@ pub struct ListenerSettings {
 }
 
 #[derive(Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct JwtSettings {
     pub issuer: String,
@@ -60,6 +62,7 @@ pub struct Principal {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Permission {
     Call,
@@ -72,6 +75,7 @@ pub enum Permission {
 
 /// `[profiles.NAME]`. Its lists only narrow what the servers' own tables allow.
 #[derive(Clone, Debug, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Grant {
     pub mode: Option<Mode>,
@@ -90,6 +94,7 @@ pub struct Grant {
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(super) struct TeamEntry {
     profile: Option<String>,
@@ -97,6 +102,7 @@ pub(super) struct TeamEntry {
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(super) struct CallerEntry {
     pub token: String,

@@ -24,22 +24,39 @@ use crate::settings::host_files::{Environment, Expansion, HostServer, parse_toml
 
 const MAX_SERVERS: usize = 500;
 
+/// The settings of ctxtax.
 #[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[cfg_attr(test, schemars(title = "ctxtax.toml"))]
 #[serde(default, deny_unknown_fields)]
-struct File {
+pub(super) struct File {
+    /// How tools are shown to the model.
     mode: Mode,
+    /// Remove from schemas what cannot affect them.
     compact: bool,
+    /// Hold large results, and let the model query them.
     filter: bool,
+    /// Add tools that list and read resources.
     resource_tools: bool,
+    /// Replace resource links in results by what they link to.
     resolve_links: bool,
+    /// Skills, or folders of skills.
     skills: Vec<String>,
+    /// The same, whose programs may run outside the sandbox.
     trusted_skills: Vec<String>,
+    /// Put skills whole into the instructions.
     skills_in_prompt: bool,
+    /// The tokens that the mode `auto` lets a turn pay.
     auto_budget: Option<u64>,
+    /// Whether `auto` lists the tools that are called often.
     auto_pins: Option<bool>,
+    /// Whether 2026-07-28 hosts show MCP Apps.
     apps: bool,
     embeddings: Option<EmbeddingSettings>,
+    /// The vocabulary to count with, such as o200k_base.
+    #[cfg_attr(test, schemars(with = "Option<String>"))]
     tokenizer: Option<Tokenizer>,
+    /// The path of a SQLite file, or a postgres:// URL.
     ledger: Option<String>,
     turns: TurnSettings,
     limits: Limits,
@@ -51,12 +68,15 @@ struct File {
     teams: IndexMap<String, TeamEntry>,
     profiles: IndexMap<String, Grant>,
     trial: Option<TrialEntry>,
+    /// Where days begin, such as Europe/Berlin.
     timezone: Zone,
     budgets: Vec<Budget>,
+    /// A user who has not pushed for this long is shown as silent.
     silent_after: Option<Span>,
 }
 
 #[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 struct WrittenServer {
     command: Option<String>,
@@ -65,6 +85,7 @@ struct WrittenServer {
     cwd: Option<String>,
     url: Option<String>,
     headers: IndexMap<String, String>,
+    #[cfg_attr(test, schemars(with = "Option<String>", extend("enum" = ["streamable-http", "http", "sse"])))]
     transport: Option<HttpTransport>,
     ca_file: Option<String>,
     oauth: OAuthSettings,
@@ -387,8 +408,8 @@ impl WrittenServer {
 
 impl Dialect<'_> {
     fn path(self, written: &str, environment: &Environment) -> PathBuf {
-        match (self, written.strip_prefix("~/").zip(environment.0.get("HOME"))) {
-            (_, Some((rest, home))) => Path::new(home).join(rest),
+        match (self, written.strip_prefix("~/").zip(environment.home())) {
+            (_, Some((rest, home))) => home.join(rest),
             (Self::Ours { folder }, None) => folder.join(written),
             (Self::Host, None) => written.into(),
         }

@@ -44,6 +44,7 @@ pub struct Reporting {
 
 /// One of `[[budgets]]`.
 #[derive(Clone, Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Budget {
     /// `None` for all teams together.

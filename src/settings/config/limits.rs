@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::{Size, Span};
 
 #[derive(Clone, Copy, Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
     pub max_message_size: Size,
@@ -25,6 +26,7 @@ pub struct Limits {
     pub requests_per_minute: NonZeroU32,
     /// On SIGTERM, how long a listener goes on accepting while `/readyz` fails, and then waits for calls.
     #[serde(deserialize_with = "zero_or_more")]
+    #[cfg_attr(test, schemars(with = "String"))]
     pub drain_delay: Duration,
     pub drain_timeout: Span,
     /// After this long without a request, an HTTP connection is closed.

@@ -8,6 +8,7 @@ mod limits;
 mod policy;
 mod presentation;
 mod results;
+mod schema;
 mod server;
 mod server_name;
 mod trial;
@@ -25,6 +26,7 @@ pub use limits::Limits;
 pub use policy::Policy;
 pub use presentation::{EmbeddingSettings, HostLists, Mode, Presentation, ToolRules};
 pub use results::{DEFAULT_BUDGET, Filter, ResultRule, ResultSettings, SandboxLimits};
+pub use schema::SCHEMA;
 pub use server::{Endpoint, HttpTransport, Launch, OAuthSettings, Program, ServerConfig};
 pub use trial::{Arm, Assignment, Trial};
 pub use units::{Size, Span};
@@ -64,6 +66,7 @@ pub struct SkillFolder {
 
 /// How calls are grouped when the host does not say.
 #[derive(Clone, Copy, Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct TurnSettings {
     /// A pause this long between calls means that the model took a turn.

@@ -10,6 +10,7 @@ use super::{Size, Span};
 pub const DEFAULT_BUDGET: u64 = 6000;
 
 #[derive(Clone, Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct ResultSettings {
     /// The tokens that a result may have before it is held.
@@ -21,6 +22,7 @@ pub struct ResultSettings {
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct SandboxLimits {
     /// Running time, without the waits for tools.
@@ -44,6 +46,8 @@ pub enum Filter {
 
 /// `[servers.NAME.tools.GLOB]`.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[cfg_attr(test, schemars(with = "WrittenRule"))]
 #[serde(try_from = "WrittenRule")]
 pub enum ResultRule {
     Whole,
@@ -51,6 +55,7 @@ pub enum ResultRule {
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 struct WrittenRule {
     budget: Option<NonZeroU64>,

@@ -58,6 +58,7 @@ pub enum HttpTransport {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct OAuthSettings {
     pub client_id: Option<String>,

@@ -13,6 +13,7 @@ const LONGEST_NAME: usize = 100;
 const SHARES: std::ops::RangeInclusive<f64> = 0.01..=0.99;
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(super) struct TrialEntry {
     name: String,

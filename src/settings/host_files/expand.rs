@@ -6,6 +6,9 @@ use std::path::{Path, PathBuf};
 /// Stands for `/` in the paths of system-wide files, as for a test or a mounted image.
 pub const SYSTEM_ROOT_VARIABLE: &str = "CTXTAX_SYSTEM_ROOT";
 
+/// Names one start of a host, for proxies that are not its own children.
+pub const HOST_START_VARIABLE: &str = "CTXTAX_HOST_START";
+
 /// The environment variables, read once so that tests can supply their own.
 #[derive(Clone, Debug, Default)]
 pub struct Environment(pub BTreeMap<String, String>);
@@ -27,13 +30,21 @@ impl Environment {
         Self(std::env::vars_os().filter_map(text).collect())
     }
 
-    /// An empty value counts as none.
-    pub fn given(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    /// On Windows, `Path` and `PATH` are one variable.
+    pub fn get(&self, name: &str) -> Option<&String> {
+        let in_any_case = || self.0.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
+        self.0.get(name).or_else(|| Some(cfg!(windows).then(in_any_case)??.1))
     }
 
+    /// An empty value counts as none.
+    pub fn given(&self, name: &str) -> Option<&str> {
+        self.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    /// On Windows, hosts go by `USERPROFILE` even in a shell that has set `HOME`.
     pub fn home(&self) -> Option<PathBuf> {
-        self.given("HOME").or_else(|| self.given("USERPROFILE")).map(PathBuf::from)
+        let names = if cfg!(windows) { ["USERPROFILE", "HOME"] } else { ["HOME", "USERPROFILE"] };
+        names.into_iter().find_map(|name| self.given(name)).map(PathBuf::from)
     }
 
     /// For reading a copy of someone's home folder.
@@ -49,10 +60,15 @@ impl Environment {
         let (first, rest) = template.split_once('/').unwrap_or((template, ""));
         let base = match first {
             "~" => self.home()?,
-            "" => self.given(SYSTEM_ROOT_VARIABLE).unwrap_or("/").into(),
+            // On Windows any user could make C:\etc.
+            "" => self.given(SYSTEM_ROOT_VARIABLE).or(cfg!(unix).then_some("/"))?.into(),
             _ => Path::new(self.given(first.strip_prefix("${")?.strip_suffix('}')?)?).to_owned(),
         };
-        Some(if rest.is_empty() { base } else { base.join(rest) })
+        Some(
+            rest.split('/')
+                .filter(|part| !part.is_empty())
+                .fold(base, |path, part| path.join(part)),
+        )
     }
 
     pub fn expansion(&self) -> Expansion<'_> {
@@ -88,7 +104,7 @@ impl Expansion<'_> {
             None => (reference, None),
         };
         let value =
-            self.environment.0.get(name).filter(|value| default.is_none() || !value.is_empty());
+            self.environment.get(name).filter(|value| default.is_none() || !value.is_empty());
         match (value, default) {
             (Some(value), _) => self.substituted.push(value.clone()),
             (None, None) => self.unset.push(name.to_owned()),

@@ -17,7 +17,7 @@ mod variables;
 pub mod wrapped;
 
 pub use entry::{HostServer, Obstacle, URL_KEYS};
-pub use expand::{Environment, Expansion, SYSTEM_ROOT_VARIABLE};
+pub use expand::{Environment, Expansion, HOST_START_VARIABLE, SYSTEM_ROOT_VARIABLE};
 pub use file::{Format, HostFile, ServerList, parse_json, parse_toml, to_toml};
 pub use flags::flag_values;
 pub use hosts::{EntryForm, HostKind};

@@ -294,7 +294,7 @@ impl Setup {
     /// A variable as the host sees it.
     pub fn variable(&self, name: &str) -> Option<&str> {
         let set = self.layer_setting(name).and_then(|it| it.settings["env"][name].as_str());
-        set.or_else(|| self.loaded.get(name).or(self.environment.0.get(name)).map(String::as_str))
+        set.or_else(|| self.loaded.get(name).or(self.environment.get(name)).map(String::as_str))
     }
 
     /// The layer that overrides this variable. Only Claude Code's can.

@@ -161,7 +161,8 @@ impl Pointing {
 
     /// `taps` has the base URL for each route.
     pub fn command(&mut self, taps: &[String]) -> Result<Command> {
-        let mut command = Command::new(&self.command[0]);
+        let mut command =
+            Command::new(crate::plumbing::files::program_to_start(&self.command[0], None));
         let (mut words, mut inserted) = (self.command.clone(), Vec::new());
         let mut variables =
             if taps.is_empty() { Vec::new() } else { proxies::exemptions(&self.setup) };

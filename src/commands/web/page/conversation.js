@@ -101,6 +101,7 @@ export function conversation(root, id) {
     if (!chosen) return replace(root, id && card("There is no such conversation here", h("p", {}, "It may have been pruned, or be another team's.")), listCard(it));
     const [bills, perTurn, cumulative, focused] = [h("div"), h("div"), h("div"), document.activeElement?.getAttribute("data-key")];
     const [source, saving] = [`${chosen.turn_source} turns · ${tokenizer}`, chosen.always_on - chosen.cumulative];
+    const [detail, isFirstDraw] = [it.turn && turnCard(it.turn, chosen), !root.hasChildNodes()];
     const thinned = (/** @type {string} */ which) => bars.length < chosen.turns && note(`Of each stretch of turns, the one with ${which} is shown.`);
     replace(
       root,
@@ -114,7 +115,7 @@ export function conversation(root, id) {
         figure("Net saving", grouped(saving), `tokens, ${percent(saving, chosen.always_on)} of always-on`, `modelled · ${tokenizer}`),
       ),
       h("div", { class: "columns" }, card("Tax per turn", perTurn, thinned("the largest new results")), chosen.total_usd !== null && card("Bill per turn", bills, thinned("the highest bill"))),
-      it.turn && turnCard(it.turn, chosen),
+      detail,
       card("What it paid for most", causesTable("Causes", it.causes, chosen)),
       card("Cumulative tax", cumulative),
       details,
@@ -129,5 +130,6 @@ export function conversation(root, id) {
     ]);
     replace(numbers, turnsTable(bars));
     if (focused) focus(root, focused);
+    if (detail && isFirstDraw) detail.scrollIntoView({ block: "nearest" });
   });
 }

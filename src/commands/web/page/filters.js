@@ -58,7 +58,8 @@ export function periodBar(today, timezone) {
   const form = h("form", { class: "tabs" }, h("label", {}, "From ", from), h("label", {}, "to ", to), h("button", { "data-key": "show" }, "Show"), h("small", {}, timezone));
   form.onsubmit = (event) => {
     event.preventDefault();
-    location.hash = linkHere({ from: from.value, to: to.value });
+    const [first, last] = to.value ? [from.value, to.value].sort() : [from.value, ""];
+    location.hash = linkHere({ from: first, to: last });
   };
   const usual = periods(today).map(([label, first, last]) => /** @type {[string, string, boolean]} */ ([label, linkHere({ from: first, to: last }), first === state.get("from") && last === state.get("to")]));
   return h("div", { class: "filters" }, tabs("Period", usual), form, chips());

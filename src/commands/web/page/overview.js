@@ -12,6 +12,9 @@ import { periodBar, tabs } from "./filters.js";
 const ROWS = 7;
 const ADVICE_EVERY = 10;
 
+/** A note from a sentence that has commands between backticks. */
+const withCode = (/** @type {string} */ text) => note(text.split("`").map((part, place) => (place % 2 ? h("code", {}, part) : part)));
+
 /** @param {Overview} it */
 function figures(it) {
   const source = `${it.turn_sources.join(" and ") || "no"} turns · ${it.tokenizer}`;
@@ -25,7 +28,7 @@ function figures(it) {
     figure("Whole bill", priced(it.total_usd), `${counted(it.turns, "turn")} in ${counted(it.conversations, "conversation")}${change}`, basis),
     figure("MCP tax", priced(it.usd), it.total_usd ? `${percent(it.usd ?? 0, it.total_usd)} of the bill` : "", basis),
     figure("Cumulative tax", amount(it.cumulative), `tokens; ${grouped(mean)} a turn, or ${percent(mean, it.context_window)} of ${brief(it.context_window)}`, source),
-    figure("Tools enabled", `${it.tools.enabled}/${it.tools.total}`, `${grouped(it.tools.total - it.tools.enabled)} disabled`, "as last served"),
+    figure("Tools enabled", `${it.tools.enabled}/${it.tools.total}`, `${grouped(it.tools.total - it.tools.enabled)} disabled`, current().state.has("user") || current().state.has("project") ? "as last served, to all users and projects" : "as last served"),
     figure("Net saving", amount(it.saving), `tokens, ${percent(it.saving, it.always_on)} of always-on`, `modelled · ${it.tokenizer}`),
   );
 }
@@ -73,8 +76,7 @@ function servers({ servers, usd }) {
     { label: "Tokens", value: (it) => it.cumulative },
     { label: "MCP tax", value: (it) => it.usd, cell: (it) => priced(usd === null ? null : it.usd) },
   ];
-  const isCut = ["from", "to", "model"].some((key) => current().state.has(key));
-  return servers.count > 0 && ranked("server", columns, servers, isCut && note("A conversation that is only partly selected counts in proportion."));
+  return servers.count > 0 && ranked("server", columns, servers, current().state.has("model") && note("A conversation that used several models on one day counts in proportion."));
 }
 
 /** @param {Overview} it */
@@ -135,9 +137,11 @@ export function overview(root) {
       figures(it),
       it.trend.bars.length > 0 && card("Trend", tabs("Step", steps), chart),
       warnings(it),
-      h("div", { class: "columns" }, NAMES.map((key) => breakdown(key, it.by[key])), servers(it), card("What to do", toDo, h("a", { href: linkTo("advice"), "data-key": "advice" }, "All advice"))),
+      h("div", { class: "columns" }, NAMES.map((key) => breakdown(key, it.by[key])), servers(it), card("What to do", note("The savings are over the latest conversations, whatever period is chosen."), toDo, h("a", { href: linkTo("advice"), "data-key": "advice" }, "All advice"))),
       it.dearest.length > 0 && card("Dearest conversations", conversationsTable(it.dearest), all),
-      note(it.pushers.count > 0 && it.pushers.silent.length === 0 && `Each of the ${counted(it.pushers.count, "user")} has pushed lately. `, it.notes.join(" ")),
+      it.pushers.count > 0 && it.pushers.silent.length === 0 && note(`Each of the ${counted(it.pushers.count, "user")} has pushed lately.`),
+      it.unpriced_models.length > 0 && withCode(`There is no price for ${it.unpriced_models.join(", ")}. \`ctxtax report\` says how to add one.`),
+      it.notes.map(withCode),
     );
     if (chart.isConnected) drawTrend(chart, it);
     if (focused) focus(body, focused);

@@ -63,7 +63,7 @@ export function tools(root) {
     { label: "Server", value: (it) => it.server },
     HEALTH,
     { label: "Failures", value: (it) => it.failures },
-    { label: "Mean latency", value: (it) => it.latency, cell: (it) => (it.calls ? `${it.latency.toFixed(it.latency < 10 ? 1 : 0)} ms` : "") },
+    { label: "Mean latency", value: (it) => it.latency, cell: (it) => (it.latency > 0 ? `${it.latency.toFixed(it.latency < 10 ? 1 : 0)} ms` : "") },
     ...FIGURES,
   ];
   const servers = sortable("Servers", ofServers);

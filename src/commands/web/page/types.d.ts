@@ -27,7 +27,7 @@ export interface Overview extends Share {
   dearest: Summary[];
   budgets: (Named & { team: string | null; budget_usd: number | null; budget_total_usd: number | null; exceeded: boolean })[];
   pushers: { count: number; silent: { user: string; team: string; last_push: string | null; last_turn: string | null }[] };
-  notes: string[];
+  notes: string[]; unpriced_models: string[];
 }
 
 export interface Cause { turn: number; what: string; tokens: number; turns: number; usd: number | null }

@@ -7,7 +7,7 @@ use super::conversation::{self, Order};
 use crate::account::Timestamp;
 use crate::commands::web::question::{NAMES, Question};
 use crate::commands::web::snapshot::Snapshot;
-use crate::ledger::report::{Dimension, Excerpt, Label, Share, Statement};
+use crate::ledger::report::{BudgetUse, Dimension, Excerpt, Label, Share, Statement};
 use crate::plumbing::calendar::{Date, Period, day_after};
 
 const ROWS: usize = 100;
@@ -45,9 +45,10 @@ pub fn overview(snapshot: &Snapshot, question: &Question, context_window: u64) -
         "by": Value::from_iter(NAMES.map(by)),
         "servers": {"count": servers.len(), "rows": servers[..servers.len().min(ROWS)]},
         "dearest": conversation::listed(statement, &excerpt, Order::Dearest, CONVERSATIONS),
-        "budgets": report.budgets,
+        "budgets": budgets(snapshot, question, statement, today),
         "pushers": {"count": report.pushers.len(), "silent": Vec::from_iter(report.pushers.iter().filter(|it| it.silent))},
-        "notes": ([report.of_unpriced_models().into_iter().take(1).collect(), report.of_quality()].concat()),
+        "notes": report.of_quality(),
+        "unpriced_models": report.unpriced_models,
     });
     with(total, facts)
 }
@@ -59,6 +60,21 @@ pub(super) fn with(share: Share, mut facts: Value) -> Value {
         .flatten()
         .for_each(|(key, figure)| facts[key] = figure.clone());
     facts
+}
+
+/// Of the periods that the question touches. Without a first day, that is only the last.
+fn budgets(
+    snapshot: &Snapshot,
+    question: &Question,
+    statement: &Statement,
+    today: Date,
+) -> Vec<BudgetUse> {
+    let last = question.to.unwrap_or(today).min(today);
+    snapshot.outlook.budgets(
+        question.team.as_deref(),
+        statement,
+        &(question.from.unwrap_or(last).min(last)..=last),
+    )
 }
 
 /// As many days as the question has, just before them.

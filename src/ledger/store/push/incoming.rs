@@ -14,7 +14,7 @@ use crate::ledger::store::rows::{
     CallRow, ConversationRow, ObservedRow, ServedRow, SourceRow, SurfaceFamilyRow,
     SurfaceServerRow, SurfaceToolRow, TallyRow, TargetRow,
 };
-use crate::ledger::store::sql::{Access, Database, Result, record, values};
+use crate::ledger::store::sql::{Access, Database, Result, Value, record, values};
 use crate::ledger::store::tables::Rows;
 use crate::ledger::store::{Book, Ledger, summaries};
 
@@ -37,6 +37,8 @@ struct Unpacking<'a> {
     sources: HashMap<Key, Key>,
     targets: HashMap<Key, Key>,
     surfaces: HashMap<Key, Key>,
+    /// Each source's project and id.
+    projects: Vec<Vec<Value>>,
 }
 
 impl Ledger {
@@ -44,6 +46,8 @@ impl Ledger {
     pub fn receive(&mut self, mut parcel: Parcel, sender: &Sender) -> Result<Receipt> {
         let (book, now) = (Book::of(sender.user), Timestamp::now());
         self.database.transaction(Access::Append, |database| {
+            database.prefer_indexes()?;
+            let is_first = database.integer("SELECT count(*) FROM pushers WHERE book = $1", &values![book.0])? == 0;
             // This row's lock also keeps two pushes of one user apart.
             let attend = "INSERT INTO pushers VALUES ($1, $2, $3, $4, $4)
                           ON CONFLICT (book) DO UPDATE SET team = excluded.team, last_push = excluded.last_push";
@@ -56,16 +60,20 @@ impl Ledger {
             parcel.drop_written_directly(database)?;
             let turns_end = summaries::first_end(parcel.turns.iter().map(|it| (it.conversation, it.ended)));
             let first_change = parcel.served.iter().map(|it| it.at).fold(turns_end, Ord::min);
-            let (rows, sources, targets, surfaces) = Default::default();
-            let mut unpacking = Unpacking { sender, book, rows, sources, targets, surfaces };
+            let (rows, sources, targets, surfaces, projects) = Default::default();
+            let mut unpacking = Unpacking { sender, book, rows, sources, targets, surfaces, projects };
             unpacking.add(parcel, database)?;
+            // A project's name is withheld, or given again, also for what its source sent earlier.
+            let relabel = "UPDATE sources SET project = $1 WHERE id = $2 AND project IS DISTINCT FROM $1";
+            let relabelled = database.execute_each(relabel, &unpacking.projects)?;
+            let first_change = if relabelled > 0 { Timestamp::default() } else { first_change };
             let new_events = unpacking.rows.write(database)?;
-            if new_events + adopted > 0 {
+            if new_events + adopted + relabelled > 0 {
                 summaries::forget_checkpoints(database, book, first_change)?;
                 database.execute("UPDATE pushers SET last_change = $1 WHERE book = $2", values![now, book.0])?;
             }
             let (user, team) = (sender.user.to_owned(), sender.team.to_owned());
-            Ok(Receipt { version: FORMAT_VERSION, user, team, new_events, before_prune })
+            Ok(Receipt { version: FORMAT_VERSION, user, team, new_events, before_prune, is_first })
         })
     }
 }
@@ -156,6 +164,7 @@ impl Unpacking<'_> {
     fn add_source(&mut self, row: SourceRow) {
         let id = self.own(Key::of(&(row.id, self.sender.team)));
         self.sources.insert(row.id, id);
+        self.projects.push(values![row.project.as_deref(), id]);
         let (team, user_name) =
             (Some(self.sender.team.to_owned()), Some(self.sender.user.to_owned()));
         self.rows.add(SourceRow { id, book: self.book.0, team, user_name, ..row });

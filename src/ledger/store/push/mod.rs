@@ -53,6 +53,8 @@ pub struct Receipt {
     pub new_events: u64,
     /// Events that were left out, because the ledger was pruned past them and may have them in its totals.
     pub before_prune: u64,
+    /// The ledger had no push of this user before.
+    pub is_first: bool,
 }
 
 impl Parcel {

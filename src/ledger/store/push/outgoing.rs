@@ -121,6 +121,13 @@ impl Ledger {
         })
     }
 
+    pub fn has_pushed(&mut self, cursor: &Cursor) -> Result<bool> {
+        let any = "SELECT count(*) FROM (SELECT 1 FROM observed WHERE pushed_to = $1
+                   UNION ALL SELECT 1 FROM calls WHERE pushed_to = $1 LIMIT 1) AS first";
+        self.database
+            .transaction(Access::Read, |it| Ok(it.integer(any, &values![cursor.destination])? > 0))
+    }
+
     /// So that everything is pushed again.
     pub fn forget_pushes(&mut self) -> Result<()> {
         self.database.transaction(Access::Exclusive, |database| {

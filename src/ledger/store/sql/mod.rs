@@ -52,6 +52,11 @@ trait Engine: Send {
     ) -> Result<()>;
     fn is_current(&self) -> bool;
 
+    /// For the rest of a transaction that reads a small part of large tables.
+    fn prefer_indexes(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// For a query that gives one number. 0 if it gives no row.
     fn integer(&mut self, sql: &str, parameters: &[Value]) -> Result<i64> {
         let mut number = 0;
@@ -154,6 +159,10 @@ impl Database {
 
     pub(super) fn run(&mut self, script: &str) -> Result<()> {
         self.0.run(script)
+    }
+
+    pub(super) fn prefer_indexes(&mut self) -> Result<()> {
+        self.0.prefer_indexes()
     }
 
     pub(super) fn execute(&mut self, sql: &str, parameters: Vec<Value>) -> Result<u64> {

@@ -152,6 +152,11 @@ impl Engine for Postgres {
         self.wait(self.client.batch_execute(script))
     }
 
+    /// The planner takes every source to have as many rows as the few that have most, and would read whole tables.
+    fn prefer_indexes(&mut self) -> Result<()> {
+        self.run("SET LOCAL enable_seqscan = off; SET LOCAL jit = off; SET LOCAL max_parallel_workers_per_gather = 0")
+    }
+
     fn execute(&mut self, sql: &str, each: &[Vec<Value>]) -> Result<u64> {
         let statement = self.prepared(sql)?;
         let send = |some: &[Vec<Value>]| {

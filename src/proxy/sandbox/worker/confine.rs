@@ -2,8 +2,16 @@
 
 use anyhow::Result;
 
-#[cfg_attr(not(unix), expect(unused_variables))]
+/// Only Linux's kernel holds a process to a limit on its memory, so elsewhere the allocator counts.
+#[cfg(not(target_os = "linux"))]
+#[global_allocator]
+static ALLOCATOR: cap::Cap<std::alloc::System> = cap::Cap::new(std::alloc::System, usize::MAX);
+
 pub(super) fn confine(memory: usize) -> Result<()> {
+    #[cfg(not(target_os = "linux"))]
+    ALLOCATOR
+        .set_limit(memory)
+        .map_err(|()| anyhow::anyhow!("it is over sandbox.memory already"))?;
     #[cfg(unix)]
     limit_resources(memory)?;
     #[cfg(target_os = "linux")]
@@ -12,13 +20,14 @@ pub(super) fn confine(memory: usize) -> Result<()> {
 }
 
 #[cfg(unix)]
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
 fn limit_resources(memory: usize) -> std::io::Result<()> {
     #[cfg(target_os = "linux")]
     // SAFETY: this process has opened nothing. These are descriptors that a host let leak.
     unsafe {
         libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0);
     }
-    let limits = [
+    let limits: [(_, usize); _] = [
         #[cfg(target_os = "linux")]
         (libc::RLIMIT_DATA, memory),
         (libc::RLIMIT_CORE, 0),

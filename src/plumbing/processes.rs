@@ -1,0 +1,65 @@
+//! What each system tells of other processes.
+
+use std::process::Command;
+
+/// Names this process's parent. Ids are used again, so the name also has when it started.
+pub fn parent() -> Option<String> {
+    cfg_select! {
+        windows => { super::windows::parent().ok() }
+        target_os = "macos" => {{
+            let (id, size) = (std::os::unix::process::parent_id(), size_of::<libc::proc_bsdinfo>() as i32);
+            // SAFETY: the struct is plain integers, so zeros are valid, and it has the size that is given.
+            let facts = unsafe {
+                let mut facts: libc::proc_bsdinfo = std::mem::zeroed();
+                libc::proc_pidinfo(id.cast_signed(), libc::PROC_PIDTBSDINFO, 0, (&raw mut facts).cast(), size);
+                facts
+            };
+            Some(format!("{id} {} {}", facts.pbi_start_tvsec, facts.pbi_start_tvusec))
+        }}
+        _ => {{
+            let id = std::os::unix::process::parent_id();
+            let read = |path: &str| std::fs::read_to_string(path).unwrap_or_default();
+            let status = read(&format!("/proc/{id}/stat"));
+            let started = status.rsplit(')').next().and_then(|fields| fields.split_whitespace().nth(19));
+            Some(format!("{id} {} {}", started.unwrap_or_default(), read("/proc/sys/kernel/random/boot_id")))
+        }}
+    }
+}
+
+#[cfg(target_os = "macos")]
+pub fn children_of(process: i32) -> Vec<i32> {
+    let mut children = vec![0; 1024];
+    // SAFETY: the buffer has the size that is given.
+    unsafe {
+        libc::proc_listchildpids(
+            process,
+            children.as_mut_ptr().cast(),
+            size_of_val(&children[..]) as i32,
+        )
+    };
+    children.retain(|child| *child > 0);
+    children
+}
+
+#[cfg(all(unix, not(target_os = "macos")))]
+pub fn children_of(process: i32) -> Vec<i32> {
+    let threads =
+        std::fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten();
+    let lists =
+        threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok());
+    lists.collect::<String>().split_whitespace().filter_map(|child| child.parse().ok()).collect()
+}
+
+/// So that it goes on when the host ends this process's group.
+pub fn detach(command: &mut Command) {
+    #[cfg(unix)]
+    std::os::unix::process::CommandExt::process_group(command, 0);
+    #[cfg(windows)]
+    std::os::windows::process::CommandExt::creation_flags(command, super::windows::IN_BACKGROUND);
+}
+
+/// Windows cannot load much without `SystemRoot`, so that stays.
+pub fn clear_environment(command: &mut Command) {
+    let needed = std::env::var_os("SystemRoot").filter(|_| cfg!(windows));
+    command.env_clear().envs(needed.map(|folder| ("SystemRoot", folder)));
+}
