@@ -29,3 +29,21 @@ jobs:
       - uses: taiki-e/install-action@cargo-deny
       - uses: Swatinem/rust-cache@v2
       - run: .ci/run
+
+  other-systems:
+    strategy:
+      fail-fast: false
+      matrix:
+        runner: [macos-latest, windows-latest]
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 60
+    env:
+      AWS_LC_SYS_PREBUILT_NASM: "1"
+    steps:
+      - uses: actions/checkout@v4
+      - uses: Swatinem/rust-cache@v2
+      - run: cargo clippy --locked --bins --tests --examples -- -D warnings
+      - run: cargo test --locked --lib
+      - run: cargo build --locked
+      - run: packaging/smoke.sh target/debug/ctxtax
+        shell: bash

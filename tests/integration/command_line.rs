@@ -50,6 +50,9 @@ fn bash_completes_commands_and_values_but_nothing_hidden() {
     };
     assert_eq!(complete("ctxtax d"), "demo doctor dashboard\n");
     assert_eq!(complete("ctxtax proxy --mode a"), "always-on auto\n");
+    for words in ["ctxtax wrap cla", "ctxtax unwrap cla", "ctxtax measure --host cla"] {
+        assert_eq!(complete(words), "claude-code claude-desktop\n");
+    }
     for shell in ["zsh", "fish", "powershell", "elvish"] {
         let script = home.run(&["completions", shell]).stdout;
         assert!(script.contains("dashboard") && !script.contains("sandbox-worker"), "{shell}");

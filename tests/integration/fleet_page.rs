@@ -172,3 +172,30 @@ fn advice_for_one_team_becomes_a_policy_or_a_trial_that_a_proxy_follows() {
     });
     assert!(seen.contains(&advised) && seen.iter().any(|tools| tools.len() == 61));
 }
+
+#[test]
+fn each_day_of_a_long_conversation_has_the_reports_servers_and_its_own_budget() {
+    let central = fleet("[[budgets]]\nteam = 'red'\nperiod = 'week'\ntotal_usd = 0.01");
+    for (day, turns, week) in [("2026-06-01", 2, "2026-W23"), ("2026-06-16", 1, "2026-W25")] {
+        let page = central.overview("lead", &format!("?from={day}&to={day}"), turns);
+        let report = central.home.json(&["report", "--since", day, "--until", day]);
+        for server in ["s", "other"] {
+            let (shown, reported) =
+                (row(&page["servers"]["rows"], server), row(&report["by_server"], server));
+            assert_eq!(shown["cumulative"], reported["cumulative"]);
+            assert_near(usd(&shown["usd"]), usd(&reported["usd"]));
+        }
+        assert_eq!(row(&page["budgets"], week)["exceeded"], true);
+    }
+}
+
+#[test]
+fn a_few_unpriced_turns_do_not_take_the_dollars_out_of_the_advice() {
+    let home = Home::new();
+    ["a", "b", "c"].into_iter().for_each(|id| Logged::new(id, &TIMES).write(&home));
+    Logged { model: "acme-9", ..Logged::new("odd", &TIMES[1..]) }.write(&home);
+    home.json(&["import"]);
+    let advice = home.json(&["advise"]);
+    assert_eq!([&advice["conversations"], &advice["left_out"]], [3, 1]);
+    assert!(usd(&advice["plan"]["bill_before_usd"]) > 0.0);
+}

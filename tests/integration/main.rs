@@ -32,6 +32,7 @@ mod limits;
 mod logs;
 mod logs_of_real_hosts;
 mod lookups;
+mod manual;
 mod measure;
 mod meta_tools;
 mod modes;

@@ -217,7 +217,7 @@ fn a_dry_run_prints_the_very_bytes_and_names_can_be_withheld() {
     );
     assert_eq!(
         push(&home, "ann", &[&mock.origin]).stdout,
-        "Pushed 3 turns and 0 calls as u of team t.\n"
+        "Pushed 3 turns and 0 proxied calls as u of team t.\n"
     );
     assert_eq!(shown, mock.requests()[0].body.clone() + "\n");
 
@@ -394,4 +394,34 @@ fn laptops_that_write_directly_name_their_team_in_the_policy() {
     );
     rows.sort();
     assert_eq!(rows, [r#""blue" "d" 5"#, r#""red" "c" 5"#]);
+}
+
+#[test]
+fn withholding_also_applies_to_a_project_that_was_pushed_before() {
+    let (central, home) = (Central::new(""), laptop("c", 2));
+    let project_after = |flags: &[&str]| {
+        push(
+            &home,
+            "ann",
+            &[&[&*central.dashboard.origin(), "--import", "--again"], flags].concat(),
+        );
+        Value::from_iter(
+            central.home.json(&["report"])["by_project"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|it| it["name"].clone()),
+        )
+    };
+    assert_eq!(project_after(&[]), json!(["shop"]));
+    assert_eq!(project_after(&["--withhold-projects"]), json!(["(none)"]));
+    assert_eq!(project_after(&[]), json!(["shop"]));
+}
+
+#[test]
+fn a_dashboard_that_lacks_the_earlier_pushes_is_pointed_out() {
+    let (central, home) = (Central::new(""), laptop("c", 2));
+    let lacks_earlier =
+        ["ann", "ann", "bob"].map(|caller| central.take(&home, caller)["lacks_earlier"].take());
+    assert_eq!(lacks_earlier, [false, false, true]);
 }

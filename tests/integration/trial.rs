@@ -220,3 +220,15 @@ fn a_trial_that_cannot_work_is_refused() {
         assert!(outcome.stderr.contains(said), "{}", outcome.stderr);
     }
 }
+
+#[test]
+fn a_conversation_that_outlasts_the_other_host_counts_whole() {
+    let (home, server) = (Home::new(), Server::legacy(&["echo"]));
+    let [(mut first, _), (mut second, _)] = [(); 2].map(|()| start(&home, &server));
+    let beside_the_other = now();
+    first.finish();
+    Logged { tool: None, ..Logged::new("c", &[&beside_the_other, &now()]) }.write(&home);
+    second.finish();
+    home.json(&["import"]);
+    assert_eq!(in_both_arms(&home.json(&["trial"]), "turns"), 2);
+}

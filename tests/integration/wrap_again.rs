@@ -131,3 +131,31 @@ fn an_entry_of_an_earlier_release_is_brought_up_to_date() {
     succeeds(&home, &["unwrap", "codex", "--yes"]);
     assert_eq!(servers(&home, file)["s"], json!({"command": "x", "env_vars": ["MINE"]}));
 }
+
+#[test]
+fn an_entry_outlives_a_package_cache_and_follows_an_upgrade() {
+    let home = Home::new();
+    let cached = home.write(".npm/_npx/1/node_modules/ctxtax-linux-x64/ctxtax", "");
+    std::fs::copy(env!("CARGO_BIN_EXE_ctxtax"), &cached).unwrap();
+    let config =
+        home.write(".claude.json", json!({"mcpServers": {"s": {"command": "server"}}}).to_string());
+    let run = |program: &std::path::Path, arguments: &[&str]| {
+        let mut command = std::process::Command::new(program);
+        command.env_clear().env("HOME", home.path("")).env("CTXTAX_SYSTEM_ROOT", home.path(""));
+        command.args(arguments);
+        // Another test's child may hold the new file open until it has started.
+        eventually("the program to start", || command.output().ok()).status.success()
+    };
+    assert!(run(&cached, &["wrap", "claude-code", "--yes"]));
+    std::fs::remove_dir_all(home.path(".npm")).unwrap();
+    let wrapped: Value = serde_json::from_slice(&std::fs::read(config).unwrap()).unwrap();
+    let lasting = std::path::Path::new(wrapped["mcpServers"]["s"]["command"].as_str().unwrap());
+    assert!(run(lasting, &["--version"]));
+
+    for (version, is_replaced) in [("999.0.0", false), ("0.0.9", true)] {
+        std::fs::write(lasting, "another version").unwrap();
+        std::fs::write(lasting.with_file_name("version"), version).unwrap();
+        home.run(&["report"]);
+        assert_eq!(lasting.metadata().unwrap().len() > 1000, is_replaced, "{version}");
+    }
+}

@@ -98,11 +98,12 @@ impl Wrapping<'_> {
                 ["command", "cmd", "args", "url", "uri"].iter().any(|key| it.get(key).is_some())
             });
         let was_wrapped = self.wrapped_entry(list, name).is_some();
+        let is_demo = server.args.first().is_some_and(|it| it == "demo-server");
         let reason = match &server.obstacle {
             Some(obstacle) => return Some(obstacle.to_string()),
             None if name.is_empty() => "it has no name",
             None if server.command.is_none() && server.url.is_none() => "it has no command or URL",
-            None if program.is_some_and(|program| program == "ctxtax")
+            None if (program.is_some_and(|program| program == "ctxtax") && !is_demo)
                 || wrapped::own_arguments(server).is_some() =>
             {
                 "it runs ctxtax already"

@@ -54,6 +54,7 @@ pub struct Receipt {
     /// Events that were left out, because the ledger was pruned past them and may have them in its totals.
     pub before_prune: u64,
     /// The ledger had no push of this user before.
+    #[serde(default)]
     pub is_first: bool,
 }
 

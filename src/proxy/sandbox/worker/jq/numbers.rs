@@ -16,6 +16,7 @@ const HOW_TO_CONVERT: &str =
 
 thread_local! {
     /// Whether an answer may differ from jq's, which rounds. A function of jq's can keep no state.
+    #[allow(clippy::missing_const_for_thread_local, reason = "it is const, which clippy misses on Windows")]
     pub(super) static HAS_KEPT_DIGITS: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
 }
 
