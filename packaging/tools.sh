@@ -34,8 +34,8 @@ build_standard_library() {
 use_mingw() {
   use_debians x86_64-w64-mingw32-g++ mingw-w64
   use_debians nasm nasm
-  # Only this variant has C++'s threads. No C++ reaches the binary, which then needs no DLL of mingw's.
-  export CXX_x86_64_pc_windows_gnu=x86_64-w64-mingw32-g++-posix CXXSTDLIB_x86_64_pc_windows_gnu=
+  # Only this variant has C++'s threads. Its library is linked in, so the binary needs no DLL of mingw's.
+  export CXX_x86_64_pc_windows_gnu=x86_64-w64-mingw32-g++-posix CXXSTDLIB_x86_64_pc_windows_gnu=static:-bundle=stdc++
 }
 
 # Takes a program, and the package that has it.

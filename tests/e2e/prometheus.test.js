@@ -92,6 +92,6 @@ test("every panel has data, with the totals of the report", async (t) => {
 
   const exposed = await (await fetch(`${origin}/metrics`, { headers: { authorization: "Bearer the-token" } })).text();
   assert.equal(promtool(["check", "metrics"], exposed), "");
-  const manual = readFileSync(here("../../docs/metrics.md"), "utf8");
+  const manual = readFileSync(here("../../docs/reference/metrics.md"), "utf8");
   for (const [, name] of exposed.matchAll(/^# TYPE (\w+)/gm)) assert.match(manual, new RegExp(`\`${name}[\`{]`));
 });

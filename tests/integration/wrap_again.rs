@@ -135,10 +135,11 @@ fn an_entry_of_an_earlier_release_is_brought_up_to_date() {
 #[test]
 fn an_entry_outlives_a_package_cache_and_follows_an_upgrade() {
     let home = Home::new();
-    let cached = home.write(".npm/_npx/1/node_modules/ctxtax-linux-x64/ctxtax", "");
+    let (cached, config) =
+        (home.path(".npm/_npx/1/node_modules/ctxtax-linux-x64/ctxtax"), home.path(".claude.json"));
+    std::fs::create_dir_all(cached.parent().unwrap()).unwrap();
     std::fs::copy(env!("CARGO_BIN_EXE_ctxtax"), &cached).unwrap();
-    let config =
-        home.write(".claude.json", json!({"mcpServers": {"s": {"command": "server"}}}).to_string());
+    home.write(".claude.json", json!({"mcpServers": {"s": {"command": "server"}}}).to_string());
     let run = |program: &std::path::Path, arguments: &[&str]| {
         let mut command = std::process::Command::new(program);
         command.env_clear().env("HOME", home.path("")).env("CTXTAX_SYSTEM_ROOT", home.path(""));

@@ -69,6 +69,7 @@ struct Shared {
         long,
         global = true,
         env = "CTXTAX_LOG_FORMAT",
+        hide_env_values = true,
         default_value = "text",
         value_name = "FORMAT"
     )]
