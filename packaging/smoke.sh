@@ -11,6 +11,10 @@ if [[ $OSTYPE = linux* && $name = *.exe ]]; then
   use_debians wine wine
   runner=(env -i PATH="$PATH" HOME="$PWD" WINEPREFIX="$PWD/wine" WINEDEBUG=-all wine)
   "${runner[@]}" wineboot --init 2>/dev/null
+  # Rust gets random numbers from this DLL of Windows 10, which Debian 12's Wine lacks.
+  use_mingw
+  echo 'char SystemFunction036(void *, unsigned); int ProcessPrng(void *to, unsigned size) { return SystemFunction036(to, size); }' |
+    x86_64-w64-mingw32-gcc -x c - -shared -o bcryptprimitives.dll -ladvapi32
 fi
 export HOME=$PWD USERPROFILE=$PWD APPDATA=$PWD/roaming LOCALAPPDATA=$PWD/local CTXTAX_SYSTEM_ROOT=$PWD CTXTAX_POLICY=off
 [ -f "$name.exe" ] && name=$name.exe
@@ -44,12 +48,14 @@ expect 'its report' '"turns": 2' ctxtax report --json --ledger calls.sqlite
 expect wrap 'restart the host' ctxtax wrap practice/.claude.json --yes
 expect unwrap 'restart the host' ctxtax unwrap practice/.claude.json --yes
 printf 'mode = "deferred"\nfilter = true\nsandbox = { memory = "64MiB", time = "20s" }\nservers.orders = { command = "./%s", args = ["demo-server", "orders"] }\n' "$name" >limits.toml
-expect "jq's memory limit" memory call "{\"name\":\"call_tool\",\"arguments\":{$order,\"jq\":\"[range(1e9)] | length\"}}" --config limits.toml
+expect "jq's memory limit" 'Stopped at the memory limit' call "{\"name\":\"call_tool\",\"arguments\":{$order,\"jq\":\"[range(1e9)] | length\"}}" --config limits.toml
 
 if [[ $name = *.exe ]]; then
-  # Like npx.cmd, this script is not the server, and it leaves a process behind. A running program cannot be deleted.
+  # Like npx.cmd, this script is not the server, and it leaves a process behind.
   cp "$name" stray.exe
-  printf '@start /b stray.exe dashboard --listen 0 <nul >nul 2>nul\r\n@%s demo-server orders\r\n' "$name" >server.cmd
+  printf '@start /b stray.exe dashboard --listen 0 <nul >nul 2>stray.txt\r\n@ping -n 4 127.0.0.1 >nul\r\n@%s demo-server orders\r\n' "$name" >server.cmd
   expect 'a server that is a .cmd script' customer_id call "{$order}" -- ./server
-  expect 'the end of its process tree' 'cannot find' ${runner[@]+"${runner[@]}"} taskkill -f -im stray.exe
+  expect 'the process that it starts' http://127.0.0.1 cat stray.txt
+  kill_stray() { ${runner[@]+"${runner[@]}"} taskkill -f -im stray.exe || echo "status $?"; }
+  expect 'the end of that process' 'status 128' kill_stray
 fi

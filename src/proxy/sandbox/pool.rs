@@ -160,5 +160,9 @@ impl Worker {
 /// On Linux this is the running version even after an upgrade has replaced the file.
 fn own_program() -> io::Result<PathBuf> {
     let running = PathBuf::from("/proc/self/exe");
-    if running.symlink_metadata().is_ok() { Ok(running) } else { std::env::current_exe() }
+    if cfg!(target_os = "linux") && running.symlink_metadata().is_ok() {
+        Ok(running)
+    } else {
+        std::env::current_exe()
+    }
 }
