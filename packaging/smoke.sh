@@ -34,7 +34,7 @@ call() {
     echo '{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":{"name":"smoke","version":"1"}}}'
     echo '{"jsonrpc":"2.0","method":"notifications/initialized"}'
     echo "{\"jsonrpc\":\"2.0\",\"id\":\"call\",\"method\":\"tools/call\",\"params\":$1}"
-    for _ in $(seq 300); do grep -q '"id":"call"' answers.txt && break || sleep 0.1; done
+    for _ in $(seq 300); do if grep -q '"id":"call"' answers.txt; then break; else sleep 0.1; fi; done
   } | ctxtax proxy "${@:2}" | cat >answers.txt
   cat answers.txt
 }

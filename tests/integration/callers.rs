@@ -428,3 +428,25 @@ fn a_jwt_needs_every_scope_and_a_listed_origin_gets_its_preflight() {
         [403, 401]
     );
 }
+
+#[test]
+fn a_push_with_a_jwt_is_booked_as_its_user_and_team() {
+    let (key, public) = new_key("one");
+    let issuer = HttpMock::new(move |_| HttpReply::json(json!({"keys": [public]})));
+    let central = fleet::Central::new(&format!(
+        "[listener.jwt]\nissuer = '{0}'\njwks_url = '{0}'\nresource = '{RESOURCE}'\nuser_claim = 'email'",
+        issuer.origin
+    ));
+    let claims = json!({"iss": issuer.origin, "aud": RESOURCE, "sub": "1", "email": "dee@example.com", "team": "blue", "exp": get_current_timestamp() + 600});
+    let token = jsonwebtoken::encode(&Header::new(Algorithm::ES256), &claims, &key).unwrap();
+    let laptop = Home::new();
+    fleet::Logged::new("c", &["2026-06-01T10:00:00Z"]).write(&laptop);
+    laptop.write(".config/ctxtax/push-token", format!("\u{feff}{token}\r\n"));
+    laptop.json(&["push", &central.dashboard.origin(), "--import"]);
+    let report = central.home.json(&["report", "--by", "user,team"]);
+    assert_eq!(
+        [&report["rows"][0]["user"], &report["rows"][0]["team"]],
+        ["dee@example.com", "blue"]
+    );
+    assert_eq!(get(&central.dashboard.origin(), "/api/overview", &token).status(), 403);
+}

@@ -194,7 +194,7 @@ impl<'a> Evidence<'a> {
     pub(super) fn turns_listing(&self, server: &str) -> u64 {
         let lists_it = |surface: &SurfaceCost| {
             self.served.mode_of(surface, server) == Some(Mode::AlwaysOn)
-                && surface.by_server().any(|tools| tools[0].server == server)
+                && surface.offered_tools().iter().any(|tool| tool.server == server && tool.enabled)
         };
         self.surfaces().filter(|(surface, _)| lists_it(surface)).map(|(_, turns)| turns).sum()
     }

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::tariff::{ModelFlags, PriceFlags};
 use super::{Shared, Verdict, process};
+use crate::account::Tariff;
 use crate::commands::advise::add_servers;
 use crate::commands::measure::{Gathered, Inputs, Texts};
 use crate::commands::web::{Dashboard, Given, Outlook};
@@ -81,7 +82,8 @@ pub(super) fn show(
     address: &str,
     tokenizer: Tokenizer,
 ) -> Result<Verdict> {
-    let selection = Selection { tokenizer: Some(tokenizer), ..Selection::default() };
+    let tariff = Tariff::default().or_usual_model();
+    let selection = Selection { tokenizer: Some(tokenizer), tariff, ..Selection::default() };
     let dashboard = Dashboard::new(
         ledger,
         outlook(selection, &Config::default()),

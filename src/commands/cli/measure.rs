@@ -128,6 +128,13 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
         );
         return Ok(Verdict::CheckFailed);
     }
+    if let Some(budget) = arguments.max_tokens {
+        eprintln!(
+            "within budget: {} tokens per turn, and --max-tokens is {}",
+            grouped(heaviest.per_turn),
+            grouped(budget)
+        );
+    }
     Ok(Verdict::Done)
 }
 

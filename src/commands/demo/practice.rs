@@ -51,7 +51,11 @@ pub fn create(folder: &Path) -> Result<PathBuf> {
             ".claude.json",
             format!("{:#}\n", json!({"mcpServers": Value::from_iter(SERVERS.map(entry))})),
         ),
-        (".claude/settings.json", json!({"env": {"ENABLE_TOOL_SEARCH": "false"}}).to_string()),
+        (
+            ".claude/settings.json",
+            json!({"model": "claude-sonnet-4-5", "env": {"ENABLE_TOOL_SEARCH": "false"}})
+                .to_string(),
+        ),
         (ENTRANCE, enter),
     ];
     for (name, text) in all {

@@ -154,16 +154,16 @@ impl std::fmt::Display for InModelTokens {
         match (self.definitions, self.observed_turns) {
             _ if self.source == BY_COUNTING_MODEL => write!(
                 out,
-                "In {name}'s tokens that is about {per_turn} (an estimate, by how its provider writes and counts tools)."
+                "In {name}'s tokens a turn is about {per_turn} (an estimate, by how its provider writes and counts tools)."
             ),
             (Some(all), _) => write!(
                 out,
-                "In {name}'s tokens that is {per_turn}: its provider counts {} for all the definitions.",
+                "In {name}'s tokens a turn is {per_turn}: its provider counts {} for all the definitions.",
                 grouped(all)
             ),
             (_, Some(turns)) => write!(
                 out,
-                "In {name}'s tokens that is about {per_turn} (an estimate: {ratio:.2} times, learned from {}).",
+                "In {name}'s tokens a turn is about {per_turn} (an estimate: {ratio:.2} times, learned from {}).",
                 counted(turns, "observed turn")
             ),
             _ => write!(

@@ -93,7 +93,6 @@ impl Display for Measurement {
                 grouped(loaded)
             )?;
         }
-        self.model.iter().try_for_each(|model| writeln!(out, "{model}"))?;
         writeln!(
             out,
             "A turn takes {} of a {}-token context window.",
@@ -105,7 +104,8 @@ impl Display for Measurement {
             "Over {}: {} tokens, before any call (modelled).",
             counted(self.turns, "turn"),
             grouped(self.cumulative)
-        )
+        )?;
+        self.model.iter().try_for_each(|model| writeln!(out, "{model}"))
     }
 }
 
