@@ -6,8 +6,8 @@ cd "$(dirname "$0")/.."
 
 target=$1 binary=ctxtax flags=()
 case $target in
-  # glibc 2.17 is that of CentOS 7.
-  *-linux-gnu) os=linux flags=(--zig --compatibility manylinux2014) ;;
+  # That is the glibc of Debian 10 and RHEL 8. The jq engine calls functions that older ones lack.
+  *-linux-gnu) os=linux flags=(--zig --compatibility manylinux_2_28) ;;
   *-apple-darwin) os=darwin ;;
   *-windows-*) os=win32 binary=ctxtax.exe ;;
   *) echo "there are no packages for $target" >&2 && exit 2 ;;
@@ -26,7 +26,7 @@ maturin build --release --target "$target" --out dist ${flags[@]+"${flags[@]}"}
 folder=$scratch/ctxtax-$version-$target
 mkdir "$folder"
 cp "$CARGO_TARGET_DIR/$target/release/$binary" README.md LICENSE-* "$folder"
-if [ $os = win32 ]; then
+if [ "$os" = win32 ]; then
   (cd "$scratch" && python3 -m zipfile --create "$dist/${folder##*/}.zip" "${folder##*/}")
 else
   tar -czf "dist/${folder##*/}.tar.gz" -C "$scratch" "${folder##*/}"
