@@ -138,6 +138,20 @@ impl Change {
         }
     }
 
+    /// With an interval that also holds that of `other`, which is another reading of the same trial.
+    pub fn or(self, other: Self) -> Self {
+        let is_same_way =
+            self.estimate.zip(other.estimate).is_none_or(|(one, two)| one * two > 0.0);
+        let is_split = self.verdict() != Verdict::Undecided && !is_same_way;
+        Self {
+            low: self.low.min(other.low),
+            high: self.high.zip(other.high).map(|(one, two)| one.max(two)),
+            // More of the same data would only confirm that the readings disagree.
+            units_needed: self.units_needed.max(other.units_needed).filter(|_| !is_split),
+            ..self
+        }
+    }
+
     pub fn verdict(&self) -> Verdict {
         match self.high {
             Some(high) if high < 0.0 => Verdict::Saves,

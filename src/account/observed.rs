@@ -197,6 +197,9 @@ impl CarriedCalls {
 }
 
 impl Observed {
+    /// No turn takes longer, so a report of a period need not read what ended much later.
+    pub const LONGEST: std::time::Duration = std::time::Duration::from_secs(24 * 3600);
+
     pub fn carried_of_mcp(&self) -> impl Iterator<Item = &CarriedCalls> + Clone {
         self.carried.iter().filter(|calls| !calls.target.is_hosts_own())
     }

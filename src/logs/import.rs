@@ -15,6 +15,7 @@ use super::session::Session;
 use crate::account::{Event, Key, Timestamp};
 use crate::ledger::store::{Bookmark, Ledger, NumberedEvent};
 use crate::mcp::tokens::Tokenizer;
+use crate::plumbing::machine;
 use crate::plumbing::text::{counted, grouped, printable};
 use crate::settings::config::{Affiliation, Policy};
 use crate::settings::host_files::Environment;
@@ -128,6 +129,7 @@ impl Import {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let (pruned_until, mut progress) =
             (ledger.pruned_until()?, Progress::new(jobs.iter().map(|job| job.log.bytes).sum())?);
+        let machine = machine::known_id();
         std::thread::scope(|scope| {
             for sender in std::iter::repeat_n(sender, cores.min(MOST_THREADS).min(jobs.len())) {
                 let session =
@@ -138,7 +140,7 @@ impl Import {
             for Harvest { mut turns, bookmarks, problems, bytes } in harvests {
                 let all = turns.len();
                 turns.retain(|turn| ended(turn) >= pruned_until);
-                ledger.append_logged(self.importer, &turns, bookmarks)?;
+                ledger.append_logged(self.importer, machine.as_deref(), &turns, bookmarks)?;
                 summary.turns_before_prune += (all - turns.len()) as u64;
                 summary.problems.extend(problems);
                 progress.advance(bytes);
@@ -239,7 +241,7 @@ impl Summary {
         }
         lines.extend((self.turns_before_prune > 0).then(|| {
             format!(
-                "Left out, because the ledger was pruned past them: {}.",
+                "Not imported, because the ledger was pruned past them: {}. Its totals have those that were imported before.",
                 counted(self.turns_before_prune, "turn")
             )
         }));

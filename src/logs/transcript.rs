@@ -179,7 +179,10 @@ impl Transcript {
         let before = std::mem::replace(&mut self.digests_before, self.digests.clone());
         self.open = Some(OpenTurn {
             logged,
-            started: started.unwrap_or(logged.ended).min(logged.ended),
+            // A reply that comes days after its prompt is to a request that was made anew.
+            started: started
+                .filter(|at| at.plus(Observed::LONGEST) > logged.ended)
+                .map_or(logged.ended, |at| at.min(logged.ended)),
             model: text::clip(&self.model, 200),
             definitions_from: if is_known {
                 DefinitionsFrom::Request

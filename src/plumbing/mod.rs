@@ -11,6 +11,7 @@ pub mod files;
 #[cfg(test)]
 pub mod fuzz;
 pub mod ids;
+pub mod machine;
 pub mod processes;
 pub mod secrets;
 pub mod text;

@@ -139,3 +139,18 @@ fn a_turn_may_carry_the_results_of_many_tools() {
         Vec::from_iter(turns.as_array().unwrap().iter().map(|turn| turn["tax"].as_u64().unwrap()));
     assert!(carried.is_sorted() && carried[59] > 5000, "{carried:?}");
 }
+
+#[test]
+fn what_was_pruned_or_has_no_bill_is_named() {
+    let (home, server) = (logged(1), Server::legacy(&["echo"]));
+    home.json(&["import"]);
+    home.json(&["ledger", "prune", "--older-than", "2026-06-02"]);
+    assert_eq!(audit(&home, &[])["pruned_before"], "2026-06-02T00:00:00Z");
+    assert!(home.run(&[&["audit"][..], &DAY].concat()).stdout.contains("were pruned"));
+
+    let mut proxy = home.proxy(&server.entry("s"), &[]).greeted();
+    proxy.host.result("tools/call", json!({"name": "echo", "arguments": {"text": "hi"}}));
+    proxy.finish();
+    assert_eq!(home.json(&["audit"])["conversations_without_bill"], 1);
+    assert!(home.run(&["audit"]).stdout.contains("1 conversation that only a proxy saw"));
+}

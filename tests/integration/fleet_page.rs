@@ -199,3 +199,13 @@ fn a_few_unpriced_turns_do_not_take_the_dollars_out_of_the_advice() {
     assert_eq!([&advice["conversations"], &advice["left_out"]], [3, 1]);
     assert!(usd(&advice["plan"]["bill_before_usd"]) > 0.0);
 }
+
+#[test]
+fn advice_goes_by_whether_the_fleets_host_did_defer() {
+    let central = fleet("");
+    let modes = |flags: &[&str]| {
+        central.home.json(&[&["advise"], flags].concat())["alternatives"].as_array().unwrap().len()
+    };
+    assert!(modes(&[]) > 2);
+    assert_eq!(modes(&["--host", "claude-code"]), modes(&[]));
+}

@@ -194,3 +194,39 @@ fn a_budget_is_for_its_whole_period_and_fails_the_report() {
     assert!(run(&weekly.replace("red", "rde"), &[]).stderr.contains("has no turn"));
     assert!(run("[[budgets]]\nperiod = 'day'", &[]).stderr.contains("has no limit"));
 }
+
+#[test]
+fn a_budget_counts_the_turns_of_every_tokenizer_once() {
+    let home = night();
+    Logged::new("d", &["2026-06-01T09:00:00Z"]).write(&home);
+    home.json(&["import", "--tokenizer", "cl100k_base"]);
+    home.write("budgets.toml", "[[budgets]]\nperiod = 'day'\ntotal_usd = 1");
+    for tokenizer in ["o200k_base", "cl100k_base"] {
+        let flags = ["--until", "2026-06-01", "--tokenizer", tokenizer];
+        let report = home.json(&[&["report", "--config", "budgets.toml"][..], &flags].concat());
+        assert_near(usd(&report["budgets"][0]["total_usd"]), 0.24 + 2.0 * OUTPUT);
+    }
+    let text = home.run(&["report", "--tokenizer", "o200k_base"]).stdout;
+    assert!(text.contains("for 1 turn. Budgets count it."), "{text}");
+}
+
+#[test]
+fn an_empty_or_pruned_selection_says_why() {
+    let home = night();
+    let text = home.run(&["report", "--team", "nobody", "--by", "tool"]).stdout;
+    assert!(text.contains("No calls are recorded for this selection"), "{text}");
+    home.json(&["ledger", "prune", "--older-than", "2026-06-02"]);
+    let csv = home.run(&["report", "--since", "2026-05", "--by", "day", "--csv"]);
+    assert!(csv.stderr.contains("pruned"), "{}", csv.stderr);
+}
+
+#[test]
+fn a_reply_that_comes_days_after_its_prompt_counts_on_its_own_day() {
+    let home = Home::new();
+    let prompt =
+        json!({"type": "user", "message": {"content": "Go."}, "timestamp": "2026-05-20T10:00:00Z"});
+    home.write(claude_log::LOG, claude_log::lines(&[prompt, claude_log::reply(1, None)]));
+    home.json(&["import"]);
+    let report = home.json(&["report", "--since", "2026-06-01", "--until", "2026-06-01"]);
+    assert_eq!(turns_by_name(&report["by_day"]), json!({"2026-06-01": 1}));
+}

@@ -419,9 +419,76 @@ fn withholding_also_applies_to_a_project_that_was_pushed_before() {
 }
 
 #[test]
-fn a_dashboard_that_lacks_the_earlier_pushes_is_pointed_out() {
+fn a_token_of_another_user_is_pointed_out() {
     let (central, home) = (Central::new(""), laptop("c", 2));
-    let lacks_earlier =
-        ["ann", "ann", "bob"].map(|caller| central.take(&home, caller)["lacks_earlier"].take());
-    assert_eq!(lacks_earlier, [false, false, true]);
+    let continuity =
+        ["ann", "ann", "bob", "bob"].map(|caller| central.take(&home, caller)["continuity"].take());
+    assert_eq!(continuity, ["unbroken", "unbroken", "other-user", "unbroken"]);
+    assert_eq!(central.home.json(&["report"])["turns"], 2);
+}
+
+#[test]
+fn a_dashboard_that_was_restored_from_a_backup_gets_what_it_lost() {
+    let (mut central, home) = (Central::new(""), laptop("c", 1));
+    let origin = central.dashboard.origin();
+    central.take(&home, "ann");
+    central.home.json(&["ledger", "copy", &central.home.ledger(), "--ledger", "backup.sqlite"]);
+    Logged::new("d", &MONDAY[..2]).write(&home);
+    central.take(&home, "ann");
+    for (ledger, new_events) in [("backup.sqlite", 2), ("new.sqlite", 3)] {
+        central.dashboard.stop();
+        let address = origin.trim_start_matches("http://");
+        central.dashboard = central.home.start(&[
+            "dashboard",
+            "--listen",
+            address,
+            "--config",
+            "fleet.toml",
+            "--ledger",
+            ledger,
+        ]);
+        let pushed = central.take(&home, "ann");
+        assert_eq!(
+            json!([pushed["continuity"], pushed["new_events"]]),
+            json!(["lost", new_events])
+        );
+        assert_eq!(central.home.json(&["report", "--ledger", ledger])["turns"], 3);
+        assert_eq!(central.take(&home, "ann")["turns"], 0);
+    }
+}
+
+#[test]
+fn what_was_pushed_is_not_copied_or_imported_again() {
+    let (central, home) = (Central::new(""), laptop("c", 2));
+    central.take(&home, "ann");
+    let copied = central.home.run(&["ledger", "copy", &home.ledger()]);
+    assert!(copied.stderr.contains("would count twice"), "{}", copied.stderr);
+    Logged::new("d", &MONDAY[..1]).write(&home);
+    assert_eq!(home.json(&["import", "--ledger", &central.home.ledger()])["new_turns"], 1);
+    central.take(&home, "ann");
+    assert_eq!(central.home.json(&["report"])["turns"], 3);
+}
+
+#[test]
+fn what_was_written_directly_and_pruned_is_not_pushed_again() {
+    let (central, home) = (Central::new(""), laptop("c", 3));
+    home.json(&["import", "--ledger", &central.home.ledger()]);
+    central.home.json(&["ledger", "prune", "--older-than", "2026-06-02"]);
+    assert_eq!(central.take(&home, "ann")["before_prune"], 3);
+    assert_eq!(central.home.json(&["report"])["turns"], 3);
+}
+
+#[test]
+fn withholding_reaches_what_was_pushed_for_an_earlier_team() {
+    let (mut central, home) = (Central::new(""), laptop("c", 2));
+    central.take(&home, "ann");
+    central.dashboard.stop();
+    central.home.write("fleet.toml", CONFIG.replace(r#"team = "red""#, r#"team = "blue""#));
+    central.dashboard = Central::start(&central.home);
+    push(&home, "ann", &[&central.dashboard.origin(), "--again", "--withhold-projects"]);
+    let rows = central.home.json(&["report", "--by", "team,project"])["rows"].take();
+    assert_eq!(
+        json!([rows[0]["team"], rows[0]["project"], rows[1]]),
+        json!(["red", "(none)", null])
+    );
 }

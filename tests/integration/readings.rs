@@ -101,6 +101,8 @@ fn cells_compare_and_add_as_numbers_or_are_refused() {
         ("js", "data.map(row => row.n).sort()", r#"["2","9","10"]"#),
         ("js", "data.filter(row => row.n === 10 || row.id === '007').length", "2"),
         ("js", "data.filter(row => row.m < 5).length", "1"),
+        ("js", "Math.min(...data.map(row => row.m))", "4"),
+        ("js", "[parseFloat('1.5%'), parseInt('ff', 16), Math.max(1, 2)]", "[1.5,255,2]"),
         (
             "js",
             "let all = 0, i = 0, by = [0, 0, 0], o = {n: 0}; for (const row of data) { all += row.n; by[i++] += row.n; o.n += row.n }; [all, by, o]",
@@ -118,6 +120,8 @@ fn cells_compare_and_add_as_numbers_or_are_refused() {
         ("jq", "map(.price) | add", "tonumber"),
         ("js", "data[1].n + data[1].m", "Number(a) + Number(b)"),
         ("js", "data.filter(row => row.price > 1000)", "no plain number"),
+        ("js", "Math.max(...data.map(row => row.price))", "no plain number"),
+        ("js", "parseFloat(data[0].price)", "no plain number"),
     ] {
         assert!(error_of(&proxy.filtered(table, language, code)).contains(remedy), "{code}");
     }

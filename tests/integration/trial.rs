@@ -232,3 +232,77 @@ fn a_conversation_that_outlasts_the_other_host_counts_whole() {
     home.json(&["import"]);
     assert_eq!(in_both_arms(&home.json(&["trial"]), "turns"), 2);
 }
+
+#[test]
+fn turns_that_either_arm_could_have_had_can_withhold_the_verdict() {
+    let (home, server) = (Home::new(), Server::legacy(&["echo"]));
+    let mut starts = [0, 0];
+    while starts.iter().any(|count| *count < 10) {
+        let (mut proxy, arm) = start(&home, &server);
+        log(&home, &format!("c{starts:?}"), if arm == "lean" { 1 } else { 3 });
+        proxy.finish();
+        starts[usize::from(arm == "lean")] += 1;
+    }
+    home.json(&["import"]);
+    assert_eq!(home.json(&["trial"])["verdict"], "saves");
+
+    let of_arm = |arm| eventually(arm, || Some(start(&home, &server)).filter(|it| it.1 == arm)).0;
+    let mut both = ["lean", "control"].map(of_arm);
+    log(&home, "doubtful", 15);
+    both.iter_mut().for_each(|proxy| drop(proxy.finish()));
+    home.json(&["import"]);
+    let results = home.json(&["trial"]);
+    assert_eq!(results["verdict"], "undecided", "{results}");
+    assert!(results["warnings"].to_string().contains("might overturn it"), "{results}");
+}
+
+#[test]
+fn a_start_counts_once_through_a_prune_and_a_change_of_team() {
+    let (home, server, mut central) = (Home::new(), Server::legacy(&["echo"]), Central::new(""));
+    let (mut proxy, _) = start(&home, &server);
+    log(&home, "early", 1);
+    central.take(&home, "ann");
+    central.dashboard.stop();
+    central.home.write("fleet.toml", CONFIG.replace(r#"team = "red""#, r#"team = "blue""#));
+    central.dashboard = Central::start(&central.home);
+    let during = now();
+    proxy.finish();
+    let cut = now();
+    Logged { tool: None, ..Logged::new("late", &[&during, &now()]) }.write(&home);
+    central.take(&home, "ann");
+    let counts = || {
+        let results = central.home.json(&["trial"]);
+        ["starts", "turns"].map(|key| in_both_arms(&results, key))
+    };
+    assert_eq!(counts(), [1, 2]);
+    central.home.json(&["ledger", "prune", "--older-than", &cut]);
+    assert_eq!(counts(), [1, 2]);
+}
+
+#[test]
+fn a_model_that_costs_nothing_is_compared_in_tokens() {
+    let (home, server) = (Home::new(), Server::legacy(&["echo"]));
+    let (mut proxy, _) = start(&home, &server);
+    Logged { tool: None, model: "local", ..Logged::new("c", &[&now()]) }.write(&home);
+    proxy.finish();
+    home.json(&["import"]);
+    home.write(".config/ctxtax/prices.toml", "[models.local]\ninput = 0\noutput = 0");
+    let results = home.json(&["trial"]);
+    assert_eq!(in_both_arms(&results, "unpriced_turns"), 0);
+    assert_eq!(results["measure"], "weighted-tokens");
+}
+
+#[test]
+fn two_machines_of_one_user_keep_their_own_starts() {
+    let (homes, server, central) =
+        ([(); 2].map(|()| Home::new()), Server::legacy(&["echo"]), Central::new(""));
+    let proxies = homes.each_ref().map(|home| start(home, &server).0);
+    log(&homes[0], "desk", 1);
+    log(&homes[1], "laptop", 2);
+    for (home, mut proxy) in homes.iter().zip(proxies) {
+        proxy.finish();
+        central.take(home, "ann");
+    }
+    let results = central.home.json(&["trial"]);
+    assert_eq!([in_both_arms(&results, "starts"), in_both_arms(&results, "turns")], [2, 3]);
+}

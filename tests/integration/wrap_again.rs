@@ -160,3 +160,13 @@ fn an_entry_outlives_a_package_cache_and_follows_an_upgrade() {
         assert_eq!(lasting.metadata().unwrap().len() > 1000, is_replaced, "{version}");
     }
 }
+
+#[test]
+fn code_mode_has_a_filter_until_that_is_turned_off() {
+    let home = with_servers();
+    let again =
+        |flags: &[&str]| succeeds_with(&home, &[&["wrap", "vscode", "--yes"], flags].concat(), &[]);
+    assert!(again(&["--mode", "code"]).contains("+filter = true"));
+    assert!(again(&["--filter=false"]).contains("+filter = false"));
+    assert!(again(&[]).contains("nothing to change"));
+}

@@ -95,7 +95,8 @@ impl<'a> Evidence<'a> {
         }
         (!servers.is_empty()).then(|| Self {
             served: if is_assumed { current.clone() } else { Plan::default() },
-            host_defers: setting.profile.is_some_and(|profile| profile.defers)
+            // Without the host's files its profile is only the usual one, and the conversations know better.
+            host_defers: setting.profile.is_some_and(|it| it.defers && !setting.servers.is_empty())
                 || conversations.iter().all(|it| it.host_defers()),
             lacks_definitions: conversations.iter().all(|it| it.lacks_definitions()),
             conversations,

@@ -35,7 +35,7 @@ impl Advice {
         let (turns, conversations) =
             (counted(self.turns, "turn"), counted(self.conversations, "conversation"));
         let basis = match self.basis {
-            "ledger" => format!("{turns} in {conversations} of the ledger"),
+            "ledger" => format!("{turns} in {conversations} on record"),
             _ => format!(
                 "an assumed conversation of {turns} with four tools, as the ledger has none with these servers"
             ),

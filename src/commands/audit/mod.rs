@@ -27,6 +27,10 @@ pub struct Audit<'a> {
     unpriced_turns: u64,
     unpriced_models: Vec<&'a str>,
     turns_without_definitions: u64,
+    /// Those that only a proxy saw. They are left out, since their bill is not known.
+    conversations_without_bill: u64,
+    /// Conversations that ended before this are left out.
+    pruned_before: Option<&'a str>,
     prices_date: Option<&'a str>,
     /// These lists have the dearest first.
     by_host_and_model: Vec<Spending<'a>>,
@@ -97,6 +101,8 @@ impl<'a> Audit<'a> {
             unpriced_turns: report.cost.unpriced_turns,
             unpriced_models: report.unpriced_models.iter().map(String::as_str).collect(),
             turns_without_definitions: report.turns_without_definitions,
+            conversations_without_bill: report.unbilled,
+            pruned_before: report.pruned.as_ref().map(|it| it.before.as_str()),
             prices_date: report.prices_date.as_deref(),
             by_host_and_model: by_host_and_model(report, prices),
             parts: Parts::of(&report.totals),

@@ -38,10 +38,10 @@ impl Audit<'_> {
     fn blocks(&self) -> Vec<Block> {
         let days = format!("from {} to {} (UTC)", &self.since[..10], &self.last_day[..10]);
         if self.turns == 0 {
-            return vec![
-                Block::Heading(format!("No turn is logged {days}.")),
-                Block::Line("--since and --until choose other days.".to_owned()),
-            ];
+            let lines =
+                self.left_out().chain(["--since and --until choose other days.".to_owned()]);
+            let heading = Block::Heading(format!("No turn is logged {days}."));
+            return [heading].into_iter().chain(lines.map(Block::Line)).collect();
         }
         let work = format!(
             "{} in {}",
@@ -179,6 +179,19 @@ impl Audit<'_> {
         [heading].into_iter().chain(actions).collect()
     }
 
+    fn left_out(&self) -> impl Iterator<Item = String> {
+        let pruned = self.pruned_before.map(|cut| {
+            format!("Conversations that ended before {cut} were pruned, and are left out.")
+        });
+        let unbilled = (self.conversations_without_bill > 0).then(|| {
+            format!(
+                "This leaves out {} that only a proxy saw. `ctxtax report` has their tax.",
+                counted(self.conversations_without_bill, "conversation")
+            )
+        });
+        pruned.into_iter().chain(unbilled)
+    }
+
     fn remarks(&self) -> Vec<String> {
         let unpriced = (self.unpriced_turns > 0).then(|| {
             format!(
@@ -186,10 +199,7 @@ impl Audit<'_> {
                 counted(self.unpriced_turns, "turn")
             )
         });
-        let pruned = self.report.pruned.as_ref().map(|it| {
-            format!("Conversations that ended before {} were pruned, and are left out.", it.before)
-        });
-        (self.report.of_definitions().into_iter().chain(pruned))
+        (self.report.of_definitions().into_iter().chain(self.left_out()))
             .chain(unpriced)
             .chain(self.report.of_unpriced_models())
             .collect()

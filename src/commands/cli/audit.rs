@@ -83,7 +83,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Verdict> {
         std::fs::write(path, audit.html())
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
-    match (shared.json, summary.files + report.turns) {
+    match (shared.json, summary.files + report.turns + report.unbilled) {
         (true, _) => output::json(
             &Json::of(&audit).with("import", &Json::of(&summary)).decode::<serde_json::Value>(),
         ),

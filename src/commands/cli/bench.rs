@@ -140,7 +140,7 @@ fn repriced(report: &Report, tariff: &Tariff) -> Result<Vec<ScenarioResult>> {
     let left_out = report.conversations.len() - repriced.len();
     if left_out > 0 {
         eprintln!(
-            "left out: {left_out} conversations that only the tap saw, or whose host defers tools itself"
+            "left out: {left_out} conversations that no proxy saw, or whose host defers tools itself"
         );
     }
     ensure!(

@@ -126,7 +126,10 @@ pub(super) fn config(shared: &Shared, path: Option<&Path>) -> Result<Config> {
 pub(super) fn open(named: Option<&str>) -> Result<Option<Ledger>> {
     let place = Ledger::locate(named)?;
     if place.is_missing() {
-        ensure!(named.is_none(), "there is no ledger at {place}; `ctxtax proxy` makes it");
+        ensure!(
+            named.is_none(),
+            "there is no ledger at {place}; the first proxy, import or push to it makes it"
+        );
         return Ok(None);
     }
     Ledger::open_with_spooled(&place)

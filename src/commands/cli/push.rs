@@ -12,6 +12,7 @@ use crate::account::Key;
 use crate::commands::push::{self, Client, LastPush, Packer, SCHEDULED_FLAG, Slot};
 use crate::ledger::store::{Cursor, Ledger};
 use crate::plumbing::calendar::Zone;
+use crate::plumbing::machine;
 use crate::plumbing::text::counted;
 use crate::settings::config::{Policy, PushSettings};
 use crate::settings::host_files::Environment;
@@ -33,7 +34,7 @@ pub(super) struct Arguments {
     /// Leave out turns and calls from before then, such as 30d or 2026-12-01 (UTC)
     #[arg(long, value_name = "WHEN")]
     since: Option<When>,
-    /// Also send what was pushed before, as to a dashboard whose ledger is new
+    /// Also send what was pushed before, as when projects are withheld from now on
     #[arg(long)]
     again: bool,
     /// Also trust the certificates in this PEM file
@@ -98,6 +99,7 @@ impl Arguments {
         let packer = Packer {
             ledger: &mut ledger,
             cursor: Cursor::new(destination, since),
+            machine: machine::id(),
             withholds_projects: self.withhold_projects || settings.withholds_projects,
         };
         let summary = packer.push(|body| match &client {

@@ -113,14 +113,16 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
         _ if shared.json => output::json(&report),
         Some(view) if arguments.csv => {
             report
-                .of_earlier_turns()
+                .of_omissions()
                 .into_iter()
                 .chain(report.of_fleet())
                 .for_each(|line| eprintln!("{}", printable(&line)));
             output::csv(&report.standalone_table(view))
         }
-        Some(view) => output::text(format_args!("{}\n{}", report.headline(), report.table(view))),
-        None => output::text(&report),
+        Some(view) if report.turns > 0 => {
+            output::text(format_args!("{}\n{}", report.headline(), report.table(view)))
+        }
+        _ => output::text(&report),
     }?;
     Ok(if report.budgets.iter().any(|it| it.exceeded) {
         Verdict::CheckFailed
@@ -176,10 +178,10 @@ fn budgets(report: &Report, selection: &Selection, config: &Config) -> Result<Ve
         .transpose()?;
     let whole = other.as_ref().unwrap_or(report);
     for team in budgets.iter().filter_map(|it| it.team.as_ref()) {
-        if whole.by_team.iter().all(|it| it.named.name != *team) {
+        if whole.spending.0.iter().all(|it| it.affiliation.team.as_ref() != Some(team)) {
             tracing::warn!("a budget names the team {team:?}, which has no turn in the ledger");
         }
     }
     let days = first.day_in(&selection.zone)..=last.day_in(&selection.zone);
-    Ok(budgets.iter().flat_map(|it| BudgetUse::all(it, &whole.totals.statement, &days)).collect())
+    Ok(budgets.iter().flat_map(|it| BudgetUse::all(it, &whole.spending, &days)).collect())
 }

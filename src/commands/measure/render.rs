@@ -47,7 +47,7 @@ impl Display for Measurement {
             write!(out, "Through the proxy\n{}", self.modes_table())?;
             writeln!(
                 out,
-                " The bill is modelled: {} that call four tools, with lookups, caching, {}, at {}'s prices.",
+                " Plain always-on is the servers as they are without a proxy.\n The bill is modelled: {} that call four tools, with lookups, caching, {}, at {}'s prices.",
                 counted(self.turns, "turn"),
                 self.assumed,
                 printable(&self.price_model)

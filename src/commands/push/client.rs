@@ -16,6 +16,7 @@ use crate::settings::host_files::Environment;
 use crate::transport::http_client;
 use crate::transport::listener::{PUSH_PATH, PUSH_TOKEN_VARIABLE};
 
+const TOKEN_FILE: &str = "push-token";
 const PATIENCE: Duration = Duration::from_secs(120);
 /// The pauses between tries, in seconds. A parcel may safely arrive twice.
 const PAUSES: [u64; 3] = [1, 2, 4];
@@ -37,7 +38,7 @@ enum Failure {
 
 /// From the variable, or else from a file, since most hosts pass few variables on to a proxy.
 pub fn token(environment: &Environment) -> Result<String> {
-    let path = files::config_dir()?.join("push-token");
+    let path = files::config_dir()?.join(TOKEN_FILE);
     let token = match environment.given(PUSH_TOKEN_VARIABLE) {
         Some(token) => token.to_owned(),
         None if path.exists() => files::read_text(&path)?,
@@ -103,9 +104,9 @@ impl Client {
             StatusCode::OK => serde_json::from_slice(&reply).map_err(|_| {
                 Failure::Lasting(format!("its reply is no receipt; {not_a_dashboard}"))
             }),
-            StatusCode::UNAUTHORIZED => {
-                Err(Failure::Lasting(format!("{said}; check {PUSH_TOKEN_VARIABLE}")))
-            }
+            StatusCode::UNAUTHORIZED => Err(Failure::Lasting(format!(
+                "{said}; check {PUSH_TOKEN_VARIABLE}, or without that the file {TOKEN_FILE}"
+            ))),
             StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED => {
                 Err(Failure::Lasting(format!("{status}; {not_a_dashboard}")))
             }

@@ -10,15 +10,18 @@ use serde::Serialize;
 pub use client::{Client, token};
 pub use schedule::{LastPush, SCHEDULED_FLAG, Scheduler, Slot};
 
-use crate::ledger::store::{Cursor, Ledger, Parcel, Receipt};
+use crate::ledger::store::{Continuity, Cursor, Ledger, Parcel, Receipt};
 use crate::mcp::protocol::Json;
 use crate::plumbing::text::{counted, printable};
 use crate::settings::config::Size;
+
+const CANNOT_WRITE: &str = "cannot write the ledger";
 
 /// The parcels of one push, in turn.
 pub struct Packer<'a> {
     pub ledger: &'a mut Ledger,
     pub cursor: Cursor,
+    pub machine: Option<String>,
     pub withholds_projects: bool,
 }
 
@@ -27,8 +30,6 @@ pub struct Summary {
     pub requests: u64,
     pub turns: u64,
     pub calls: u64,
-    /// The dashboard has nothing of this user's, although this ledger was pushed to it.
-    pub lacks_earlier: bool,
     /// The dashboard's word, summed over the requests.
     #[serde(flatten)]
     pub receipt: Receipt,
@@ -42,26 +43,34 @@ impl Packer<'_> {
         mut self,
         mut send: impl FnMut(Bytes) -> Result<Option<Receipt>>,
     ) -> Result<Summary> {
-        let mut summary = Summary::default();
+        let (mut summary, first) = (Summary::default(), self.cursor);
         loop {
             let (parcel, body) = self.next()?;
             if parcel.events() == 0 && summary.requests > 0 {
                 return Ok(summary);
             }
+            summary.requests += 1;
             if let Some(receipt) = send(body)? {
-                summary.lacks_earlier |=
-                    receipt.is_first && self.ledger.has_pushed(&self.cursor)?;
-                self.ledger
-                    .mark_pushed(&parcel, &self.cursor)
-                    .context("cannot write the ledger")?;
+                let (is_lost, before) = (receipt.continuity == Continuity::Lost, &summary.receipt);
+                // Replicas that do not share a ledger would keep this going for ever.
+                ensure!(
+                    !(is_lost && before.continuity == Continuity::Lost),
+                    "the dashboard does not know the receipt that it has just given; let all its replicas use one ledger"
+                );
+                if is_lost {
+                    self.ledger.forget_pushes().context(CANNOT_WRITE)?;
+                }
+                self.ledger.mark_pushed(&parcel, &self.cursor, &receipt).context(CANNOT_WRITE)?;
                 summary.receipt = Receipt {
-                    new_events: summary.receipt.new_events.saturating_add(receipt.new_events),
-                    before_prune: summary.receipt.before_prune.saturating_add(receipt.before_prune),
+                    new_events: before.new_events.saturating_add(receipt.new_events),
+                    before_prune: before.before_prune.saturating_add(receipt.before_prune),
+                    continuity: receipt.continuity.max(before.continuity),
                     ..receipt
                 };
+                self.cursor = if is_lost { first } else { self.cursor.after(&parcel) };
+            } else {
+                self.cursor = self.cursor.after(&parcel);
             }
-            self.cursor.pass(&parcel);
-            summary.requests += 1;
             summary.turns += parcel.turns() as u64;
             summary.calls += parcel.calls() as u64;
         }
@@ -72,6 +81,7 @@ impl Packer<'_> {
         loop {
             let mut parcel =
                 self.ledger.next_parcel(&self.cursor, most).context("cannot read the ledger")?;
+            parcel.machine.clone_from(&self.machine);
             if self.withholds_projects {
                 parcel.withhold_projects();
             }
@@ -97,7 +107,7 @@ impl Summary {
 
 impl std::fmt::Display for Summary {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let Receipt { user, team, before_prune, .. } = &self.receipt;
+        let Receipt { user, team, before_prune, continuity, .. } = &self.receipt;
         writeln!(
             out,
             "Pushed {} as {} of team {}.",
@@ -105,12 +115,16 @@ impl std::fmt::Display for Summary {
             printable(user),
             printable(team)
         )?;
-        if self.lacks_earlier {
-            writeln!(
+        match continuity {
+            Continuity::Unbroken => Ok(()),
+            Continuity::Lost => {
+                writeln!(out, "The dashboard had lost earlier pushes, so they were sent again.")
+            }
+            Continuity::OtherUser => writeln!(
                 out,
-                "The dashboard has none of this machine's earlier pushes under that name. If its ledger is new, run `ctxtax push --again`.\nIf they were made with another user's token, they stay that user's, and --again would book them for both."
-            )?;
-        }
+                "This machine's earlier pushes were made with another user's token. They stay that user's, and --again would book them for both."
+            ),
+        }?;
         match before_prune {
             0 => Ok(()),
             some => writeln!(

@@ -1,23 +1,23 @@
 //! `ctxtax trial`: what the two arms of a trial were billed, and whether that differs.
 
+mod gathered;
 mod render;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use serde::Serialize;
 
-use crate::account::change::{Bills, Change, Verdict};
-use crate::account::{ConversationKind, Key, Timestamp};
-use crate::ledger::report::{
-    Amount, ConversationBill, Excerpt, Outcome, Reason, Report, Standing, UNLABELLED,
-};
-use crate::ledger::store::{Book, TrialArm};
+use crate::account::Timestamp;
+use crate::account::change::{Change, Verdict};
+use crate::ledger::report::{Outcome, Reason, Report, Standing, Start, UNLABELLED};
+use crate::ledger::store::TrialArm;
 use crate::settings::config::Trial;
+use gathered::Gathered;
 
 /// With more of the bill unpriced than this, dollars would leave out too much.
 const MOST_UNPRICED: f64 = 0.01;
-const IDS_SHOWN: usize = 5;
+const DOUBT_DECIDES: &str = "There is no verdict because the conversations that several hosts could have had might overturn it. Those are fewer where each open host has its own project folder.";
 const MICROS_A_DAY: f64 = 86_400e6;
 
 #[derive(Serialize)]
@@ -31,7 +31,7 @@ pub struct Results {
     pub change: Change,
     pub verdict: Verdict,
     pub measure: Measure,
-    /// If the estimate is right. `None` once there is a verdict.
+    /// If the estimate is right. `None` once there is a verdict, or if more of the same data would bring none.
     pub needs: Option<Needs>,
     pub unassigned: Vec<Unassigned>,
     /// What makes the comparison less sure than its interval says.
@@ -85,20 +85,6 @@ pub struct Unassigned {
     pub ids: Vec<String>,
 }
 
-/// The turns of one arm.
-#[derive(Default)]
-struct Gathered<'a> {
-    by_start: HashMap<Key, Outcome>,
-    conversations: HashSet<Conversation<'a>>,
-    last: Timestamp,
-}
-
-#[derive(PartialEq, Eq, Hash)]
-enum Conversation<'a> {
-    Named(Book, &'a str),
-    Pruned(Book, Timestamp),
-}
-
 /// Those that the ledger has `recorded`, and those that only its pruned totals still know. `report` is of the same team.
 pub fn arms(recorded: &[TrialArm], team: Option<&str>, report: &Report) -> Vec<TrialArm> {
     let is_of_team =
@@ -106,7 +92,7 @@ pub fn arms(recorded: &[TrialArm], team: Option<&str>, report: &Report) -> Vec<T
     let mut recorded: Vec<_> = recorded.iter().filter(is_of_team).cloned().collect();
     for bill in report.totals.statement.0.iter().filter(|bill| bill.id.is_none()) {
         for part in &bill.trial {
-            let Standing::Assigned { assignment, .. } = &part.standing else { continue };
+            let Standing::Assigned(Start { assignment, .. }) = &part.standing else { continue };
             match recorded.iter_mut().find(|arm| arm.assignment == *assignment) {
                 Some(arm) => {
                     arm.span = arm.span.start.min(bill.started)..arm.span.end.max(bill.ended)
@@ -137,29 +123,35 @@ impl Results {
     pub fn of(name: &str, all_arms: &[TrialArm], report: &Report) -> Option<Self> {
         let recorded: Vec<_> = all_arms.iter().filter(|arm| arm.assignment.trial == name).collect();
         let began = recorded.iter().map(|arm| arm.span.start).min()?;
-        let bills = || report.totals.statement.0.iter().map(|bill| &**bill);
-        let gathered = [true, false].map(|is_control| Gathered::of(bills(), name, is_control));
-        let ends = recorded.iter().map(|arm| arm.span.end).chain(gathered.iter().map(|it| it.last));
-        let span = began..ends.max()?;
+        let gathered = Gathered::of(&report.totals.statement, name);
+        let span = began..recorded.iter().map(|arm| arm.span.end).fold(gathered.last, Ord::max);
 
-        let mut both = gathered[0].sum();
-        both += gathered[1].sum();
-        let has_prices = both.weighted_unpriced as f64 <= both.weighted_bill as f64 * MOST_UNPRICED;
+        let (mut both, [control, changed]) = (Outcome::default(), &gathered.arms);
+        gathered.arms.iter().for_each(|arm| both += arm.sum());
+        let has_prices = both.weighted_unpriced as f64 <= both.weighted_bill as f64 * MOST_UNPRICED
+            && (both.amount.total_usd > 0.0 || both.weighted_bill == 0);
         let measure = if has_prices { Measure::Usd } else { Measure::WeightedTokens };
-        let change = Change::between(&gathered[1].bills(measure), &gathered[0].bills(measure));
-        let arms = [0, 1].map(|place| {
-            let own =
-                recorded.iter().filter(|it| (it.assignment.arm == Trial::CONTROL) == (place == 0));
-            gathered[place]
-                .results(&Vec::from_iter(own.copied()), [Trial::CONTROL, "changed"][place])
+        let assigned = Change::between(&changed.bills(measure), &control.bills(measure));
+        // A lean mode can change how often a tool is called, and so which conversations are in doubt.
+        let change = assigned
+            .or(Change::between(&changed.bills_with_doubtful(measure), &control.bills(measure)))
+            .or(Change::between(&changed.bills(measure), &control.bills_with_doubtful(measure)));
+        let arms = [(control, Trial::CONTROL), (changed, "changed")].map(|(arm, name)| {
+            let is_own =
+                |it: &&TrialArm| (it.assignment.arm == Trial::CONTROL) == (name == Trial::CONTROL);
+            arm.results(&Vec::from_iter(recorded.iter().copied().filter(is_own)), name)
         });
+        let mut warnings = warnings(&recorded, &arms, &both, report);
+        if change.verdict() != assigned.verdict() {
+            warnings.push(DOUBT_DECIDES.to_owned());
+        }
         let mut results = Self {
             name: name.to_owned(),
             since: span.start.to_rfc3339(),
             until: span.end.to_rfc3339(),
             needs: change.units_needed.map(|starts| Needs::of(starts, &arms, &span)),
-            warnings: warnings(&recorded, &arms, &both, report),
-            unassigned: unassigned(bills(), name, &span),
+            warnings,
+            unassigned: gathered.unassigned(&span),
             verdict: change.verdict(),
             summary: Vec::new(),
             arms,
@@ -168,83 +160,6 @@ impl Results {
         };
         results.summary = results.sentences();
         Some(results)
-    }
-}
-
-impl<'a> Gathered<'a> {
-    fn of(
-        bills: impl Iterator<Item = &'a ConversationBill>,
-        trial: &str,
-        is_control: bool,
-    ) -> Self {
-        let mut gathered = Self::default();
-        for bill in bills {
-            for part in &bill.trial {
-                if let Standing::Assigned { start, assignment } = &part.standing
-                    && assignment.trial == trial
-                    && (assignment.arm == Trial::CONTROL) == is_control
-                {
-                    *gathered.by_start.entry(*start).or_default() += part.outcome;
-                    gathered.conversations.extend(Conversation::of(bill));
-                    gathered.last = gathered.last.max(bill.ended);
-                }
-            }
-        }
-        gathered
-    }
-
-    fn sum(&self) -> Outcome {
-        let mut sum = Outcome::default();
-        self.in_order().for_each(|outcome| sum += *outcome);
-        sum
-    }
-
-    /// So that sums of dollars come out the same each time.
-    fn in_order(&self) -> impl Iterator<Item = &Outcome> {
-        BTreeMap::from_iter(&self.by_start).into_values()
-    }
-
-    fn bills(&self, measure: Measure) -> Bills {
-        let bill = |it: &Outcome| match measure {
-            Measure::Usd => it.amount.total_usd,
-            Measure::WeightedTokens => it.weighted_bill as f64,
-        };
-        self.in_order().map(bill).collect()
-    }
-
-    fn results(&self, recorded: &[&TrialArm], usual_name: &str) -> ArmResults {
-        let Outcome { amount, tool_errors, held, read_whole, lost_caches, .. } = self.sum();
-        let (share, starts) =
-            (amount.share(self.conversations.len() as u64), self.by_start.len() as u64);
-        ArmResults {
-            name: recorded.last().map_or(usual_name, |it| &it.assignment.arm).to_owned(),
-            // A prune forgets the starts, and keeps their bills.
-            assigned_starts: starts.max(recorded.iter().map(|it| it.starts).sum()),
-            starts,
-            conversations: share.conversations,
-            turns: share.turns,
-            cumulative: share.cumulative,
-            usd: share.usd,
-            total_usd: share.total_usd,
-            unpriced_turns: share.unpriced_turns,
-            tool_errors,
-            held,
-            read_whole,
-            lost_caches,
-        }
-    }
-}
-
-impl<'a> Conversation<'a> {
-    /// The main one that it belongs to, if that can be told.
-    fn of(bill: &'a ConversationBill) -> Option<Self> {
-        match (bill.id.as_deref(), bill.kind) {
-            (Some(id), ConversationKind::Main) => Some(Self::Named(bill.book, id)),
-            (Some(id), _) => Some(Self::Named(bill.book, id.split('/').next()?)),
-            (None, kind) => {
-                (kind == ConversationKind::Main).then_some(Self::Pruned(bill.book, bill.started))
-            }
-        }
     }
 }
 
@@ -261,48 +176,6 @@ impl Needs {
             days: (days >= 1.0).then(|| (days * growth).ceil() as u64),
         }
     }
-}
-
-/// The turns in the trial's time that are in neither arm.
-fn unassigned<'a>(
-    bills: impl Iterator<Item = &'a ConversationBill>,
-    trial: &str,
-    span: &Range<Timestamp>,
-) -> Vec<Unassigned> {
-    let mut by_reason = BTreeMap::<Reason, Vec<(&ConversationBill, Amount)>>::new();
-    for bill in bills.filter(|bill| bill.ended >= span.start && bill.started <= span.end) {
-        if bill.trial.is_empty() {
-            by_reason
-                .entry(Reason::Outside)
-                .or_default()
-                .push((bill, Excerpt::default().amount_of(bill)));
-        }
-        for part in &bill.trial {
-            let reason = match &part.standing {
-                Standing::Assigned { assignment, .. } if assignment.trial == trial => continue,
-                Standing::Assigned { .. } => Reason::Outside,
-                Standing::Unassigned(reason) => *reason,
-            };
-            by_reason.entry(reason).or_default().push((bill, part.outcome.amount));
-        }
-    }
-    let summed = |(reason, mut all): (Reason, Vec<(&ConversationBill, Amount)>)| {
-        all.sort_by(|(_, one), (_, other)| other.total_usd.total_cmp(&one.total_usd));
-        let mut sum = Amount::default();
-        all.iter().for_each(|(_, amount)| sum += *amount);
-        let conversations: HashSet<_> =
-            all.iter().filter_map(|(bill, _)| Conversation::of(bill)).collect();
-        let share = sum.share(conversations.len() as u64);
-        Unassigned {
-            reason,
-            description: reason.description(),
-            conversations: share.conversations,
-            turns: share.turns,
-            total_usd: share.total_usd,
-            ids: all.iter().filter_map(|(bill, _)| bill.id.clone()).take(IDS_SHOWN).collect(),
-        }
-    };
-    by_reason.into_iter().map(summed).collect()
 }
 
 fn warnings(

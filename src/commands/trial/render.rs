@@ -54,13 +54,20 @@ impl Results {
             )
         });
         let unpriced = control.unpriced_turns + changed.unpriced_turns;
-        let measure = (unpriced > 0).then(|| match self.measure {
-            Measure::Usd => format!("That leaves out {} without a price, under 1% of the tokens.", counted(unpriced, "turn")),
-            Measure::WeightedTokens => format!(
+        let measure = match (self.measure, unpriced) {
+            (Measure::Usd, 0) => None,
+            (Measure::Usd, _) => Some(format!(
+                "That leaves out {} without a price, under 1% of the tokens.",
+                counted(unpriced, "turn")
+            )),
+            (Measure::WeightedTokens, 0) => {
+                Some("Every price is 0, so the arms are compared in weighted tokens.".to_owned())
+            }
+            (Measure::WeightedTokens, _) => Some(format!(
                 "With {} unpriced, the arms are compared in weighted tokens. `ctxtax report` says how to add the prices.",
                 counted(unpriced, "turn")
-            ),
-        });
+            )),
+        };
         let caveat = "A cheaper arm is not thereby as good at the task. This measures the bill, and not the work.".to_owned();
         [verdict, estimate].into_iter().chain(needs).chain(measure).chain([caveat]).collect()
     }

@@ -184,8 +184,13 @@ impl Reader {
                 || old.contains(&book)
                 || !self.books.get(&book).is_some_and(stands)
             {
-                let mut account =
-                    Account::summarise(ledger, book, &self.tokenizer, &self.outlook.selection)?;
+                let mut account = Account::of_book(
+                    Account::summarise,
+                    ledger,
+                    book,
+                    &self.tokenizer,
+                    &self.outlook.selection,
+                )?;
                 let latest = account.take_listed();
                 self.books.insert(
                     book,

@@ -37,7 +37,7 @@ pub(super) fn update(out: &mut Exposition, snapshot: Option<&Snapshot>) {
         out.counter(series::ESTIMATED_CALLS, &[], report.estimated_calls);
         of_turns(out, &report.totals);
         of_tools(out, &report.totals);
-        of_dollars(out, &report.totals.statement);
+        of_dollars(out, &report.spending);
         of_periods(out, report, taken.day_in(&outlook.selection.zone));
         of_pushers(out, report);
         of_vitals(out, &contents.vitals);
@@ -152,8 +152,8 @@ fn of_periods(out: &mut Exposition, report: &Report, today: Date) {
             days: Some(period.first_day(today)..=period.last_day(today)),
             ..Excerpt::default()
         };
-        set(series::SPENT_USD, ALL_TEAMS, period, spent(report.totals.statement.total(&now)));
-        for Row { labels: [team], share } in report.totals.statement.rows(&now, [Dimension::Team]) {
+        set(series::SPENT_USD, ALL_TEAMS, period, spent(report.spending.total(&now)));
+        for Row { labels: [team], share } in report.spending.rows(&now, [Dimension::Team]) {
             set(series::SPENT_USD, &Dimension::Team.text(team), period, spent(share));
         }
     }

@@ -94,7 +94,7 @@ impl Contents {
             Report::of(account, selection.tokenizer.unwrap_or_default().name(), &selection);
         let (statement, today) =
             (&report.totals.statement, Timestamp::now().day_in(&selection.zone));
-        report.budgets = outlook.budgets(team, statement, &(today..=today));
+        report.budgets = outlook.budgets(team, &report.spending, &(today..=today));
         let absent =
             expected.iter().filter(|it| self.pushers.iter().all(|pusher| pusher.user != it.user));
         report.pushers = absent.map(|it| Attendance::of_absent(it)).collect();

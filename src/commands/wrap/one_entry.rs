@@ -251,7 +251,8 @@ fn config_text(
         .map(|(name, server)| (name.clone(), server.as_our_table(&workspace)))
         .collect();
     // Without a filter, a script could return a whole file.
-    let filter = job.options.filter == Some(true) || mode == Mode::Code;
+    let usual = job.options.filter == Some(true) || job.asked.mode == Some(Mode::Code);
+    let filter = job.asked.filter.unwrap_or(usual);
     let config = json!({"mode": mode, "filter": filter, "compact": job.options.compact == Some(true), "servers": tables});
     Ok(format!("{HEADING}{}", to_toml(config)?))
 }

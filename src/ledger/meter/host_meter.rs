@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 use super::Traced;
 use super::queue::{CallWork, Listed, Queue, Work};
 use crate::account::{
-    CallKind, CallRecord, Delivery, Key, MAX_TURN, Origin, Route, Source, Target, Timestamp,
+    CallKind, CallRecord, Delivery, Key, MAX_TURN, Origin, Route, Source, Target, Timeline,
+    Timestamp,
 };
 use crate::mcp::protocol::{Json, Members, Outcome, RpcError, meta};
 use crate::tools::surface::{Instructions, Surface};
@@ -37,6 +38,7 @@ struct HostContext {
     listed: Option<Listed>,
     /// The tools that a host which defers has had to load.
     loaded: IndexSet<Target>,
+    booked_at: Timestamp,
 }
 
 /// What a request says of its place in a conversation.
@@ -100,13 +102,13 @@ impl HostMeter {
             let server_skills =
                 context.listed.take().map(|it| it.server_skills).unwrap_or_default();
             context.listed = Some(Listed { surface, instructions, server_skills });
-            self.book_context(&context);
+            self.book_context(&mut context);
         }
     }
 
     /// A host that defers has loaded this tool by the time that it is called, and keeps it loaded.
     pub fn note_use(&self, served_name: &str) {
-        let HostContext { listed, loaded } = &mut *self.context.lock();
+        let HostContext { listed, loaded, .. } = &mut *self.context.lock();
         let Some(Listed { surface, .. }) = &*listed else { return };
         let of_server = surface.tool(served_name).map(|tool| surface.target_of(tool));
         if let Some(target) = of_server.or_else(|| Some(surface.meta_tool(served_name)?.target()))
@@ -122,12 +124,22 @@ impl HostMeter {
         if let Some(listed) = &mut context.listed {
             listed.server_skills.retain(|_, _| !is_first_page);
             listed.server_skills.extend(lines);
-            self.book_context(&context);
+            self.book_context(&mut context);
+        }
+    }
+
+    /// A start that books nothing for long is taken for killed, and a trial would lose its quiet conversations.
+    pub fn book_sign_of_life(&self, now: Timestamp) {
+        let mut context = self.context.lock();
+        let is_due = context.booked_at.plus(Timeline::BELIEVED_OPEN / 4) <= now;
+        if is_due && self.source.assignment.is_some() && context.listed.is_some() {
+            self.book_context(&mut context);
         }
     }
 
     /// In the ledger a new list starts with nothing loaded, so the loaded tools are booked again.
-    fn book_context(&self, HostContext { listed, loaded }: &HostContext) {
+    fn book_context(&self, HostContext { listed, loaded, booked_at }: &mut HostContext) {
+        *booked_at = Timestamp::now();
         self.book(listed.clone(), None);
         loaded.iter().for_each(|tool| self.book(listed.clone(), Some(tool.clone())));
     }
@@ -322,4 +334,41 @@ impl Drop for MeteredCall {
 
 fn as_shown_to_model(error: &RpcError) -> Json {
     serde_json::json!({"content": [{"type": "text", "text": error.message()}]}).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::mcp::protocol::Era;
+    use crate::settings::config::Assignment;
+    use crate::settings::config::Size;
+    use crate::tools::surface::View;
+
+    #[test]
+    fn an_idle_start_in_a_trial_shows_life_while_it_is_still_believed() {
+        let assignment = Assignment { trial: "t".into(), arm: "lean".into(), per_mille: 500 };
+        for (assignment, signs) in [(Some(assignment), 1), (None, 0)] {
+            let source = Source {
+                key: Key::random(),
+                host: String::new(),
+                model: None,
+                affiliation: Default::default(),
+                assignment,
+                first_conversation: None,
+                tokenizer: String::new(),
+                turn_gap: Duration::ZERO,
+                conversation_idle: Duration::ZERO,
+            };
+            let (queue, booked) = Queue::new(Size(1 << 20));
+            let meter = HostMeter::new(Arc::new(queue), source, None, Key::random(), false);
+            let view = View::new(Default::default(), Era::Legacy, Default::default());
+            meter.served(Arc::new(Surface::new(Vec::new(), view)), Arc::default());
+            meter.book_sign_of_life(Timestamp::now());
+            assert_eq!(booked.try_iter().count(), 1);
+            meter.book_sign_of_life(Timestamp::now().plus(Timeline::BELIEVED_OPEN / 2));
+            assert_eq!(booked.try_iter().count(), signs);
+        }
+    }
 }

@@ -1,6 +1,6 @@
 //! Finding a history's conversations, and accounting for any choice of them.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::AddAssign;
 use std::sync::Arc;
 
@@ -15,9 +15,9 @@ use super::conversation::Identity;
 use super::observed::Tapped;
 use super::offers::Sighting;
 use super::proxied::{self, Proxied};
-use super::statement::ServerTax;
+use super::statement::{ConversationBill, ServerTax, Statement};
 use super::totals::add_all;
-use super::{ConversationReport, Selection, Totals, join};
+use super::{ConversationReport, Reading, Selection, Totals, join};
 use crate::account::{CallRecord, ConversationKind, Timestamp};
 use crate::ledger::store::{Book, History, Ledger};
 use crate::settings::config::Affiliation;
@@ -32,8 +32,12 @@ pub struct Account {
     pub(super) listed: Vec<Arc<ConversationReport>>,
     /// All that the ledger holds counts in.
     pub(super) tokenizers: BTreeSet<String>,
+    /// The bills of the conversations that were counted only with those others. Their dollars are as good as any.
+    pub(super) of_other_tokenizers: Statement,
     /// Conversations that ended before this, and after the selection's start, were pruned.
     pub(super) pruned_before: Option<Timestamp>,
+    /// How many conversations [`Selection::is_only_billed`] left out.
+    pub(super) unbilled: u64,
 }
 
 /// Each team's apart, so that one can be shown without the others.
@@ -288,9 +292,33 @@ impl Account {
         let mut history = ledger.history(book, &selection.scope())?;
         let mut calls = std::mem::take(&mut history.calls);
         let found = find(&history, &mut calls, tokenizer);
-        let chosen = found.iter().filter(|found| selection.admits(found, &history)).collect();
-        Accountant::new(&history, &found, tokenizer, selection)
-            .account(chosen, TeamTotals::default())
+        let (chosen, unbilled): (Vec<_>, Vec<_>) = (found.iter())
+            .filter(|found| selection.admits(found, &history))
+            .partition(|found| !selection.is_only_billed || matches!(found, Found::Tapped(_)));
+        let account = Accountant::new(&history, &found, tokenizer, selection)
+            .account(chosen, TeamTotals::default())?;
+        Ok(Self { unbilled: unbilled.len() as u64, ..account })
+    }
+
+    /// What `reading` gives of one book, and the bills of its conversations in other tokenizers.
+    pub fn of_book(
+        reading: Reading,
+        ledger: &mut Ledger,
+        book: Book,
+        tokenizer: &str,
+        selection: &Selection,
+    ) -> Result<Self> {
+        let mut account = reading(ledger, book, tokenizer, selection)?;
+        for other in account.tokenizers.clone().iter().filter(|it| *it != tokenizer) {
+            // Logs that were imported with two tokenizers are in the ledger twice.
+            let known: HashSet<_> = (account.totals.bills().chain(&account.of_other_tokenizers.0))
+                .map(|bill| bill.started)
+                .collect();
+            let more = reading(ledger, book, other, selection)?;
+            let new = more.totals.bills().filter(|bill| !known.contains(&bill.started));
+            account.of_other_tokenizers.0.extend(new.cloned());
+        }
+        Ok(account)
     }
 
     /// Oldest first.
@@ -312,7 +340,11 @@ impl Account {
         }
         self.list(other.listed.iter().cloned(), selection);
         self.tokenizers.extend(other.tokenizers.iter().cloned());
+        let others = other.of_other_tokenizers.0.iter();
+        let others = others.filter(|bill| selection.has_team(bill.affiliation.team.as_deref()));
+        self.of_other_tokenizers.0.extend(others.cloned());
         self.pruned_before = self.pruned_before.max(other.pruned_before);
+        self.unbilled += other.unbilled;
     }
 
     pub fn list(
@@ -341,6 +373,12 @@ pub fn keep_latest<K: Eq + std::hash::Hash>(
     listed.retain(|it| {
         later.get_mut(&key(it)).is_some_and(|count| std::mem::replace(count, *count - 1) <= most)
     });
+}
+
+impl TeamTotals {
+    fn bills(&self) -> impl Iterator<Item = &Arc<ConversationBill>> {
+        self.0.values().flat_map(|totals| &totals.statement.0)
+    }
 }
 
 impl AddAssign for TeamTotals {

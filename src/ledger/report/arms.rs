@@ -29,8 +29,25 @@ pub struct TrialPart {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Standing {
-    Assigned { start: Key, assignment: Assignment },
+    Assigned(Start),
+    /// Several hosts were running, and these of them were in a trial.
+    Doubtful(Vec<Start>),
     Unassigned(Reason),
+}
+
+/// A start of a host that is in a trial.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Start {
+    pub key: Key,
+    pub assignment: Assignment,
+}
+
+/// Whose a turn is.
+#[derive(Clone)]
+enum Owner<'a> {
+    Known(&'a Source),
+    OneOf(Vec<&'a Source>),
+    Unknown(Reason),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -74,6 +91,28 @@ impl Reason {
                 "their proxies were in both arms; start them with `wrap`, or with --host"
             }
             Self::NoBill => "no log or tap has their bill; run `ctxtax import`",
+        }
+    }
+}
+
+impl Start {
+    fn of(source: &Source) -> Option<Self> {
+        Some(Self { key: source.key, assignment: source.assignment.clone()? })
+    }
+}
+
+impl<'a> Owner<'a> {
+    fn known(&self) -> Option<&'a Source> {
+        if let Self::Known(source) = self { Some(source) } else { None }
+    }
+
+    fn standing(self) -> Standing {
+        match self {
+            Self::Known(source) => {
+                Start::of(source).map_or(Standing::Unassigned(Reason::Outside), Standing::Assigned)
+            }
+            Self::OneOf(all) => Standing::Doubtful(all.into_iter().filter_map(Start::of).collect()),
+            Self::Unknown(reason) => Standing::Unassigned(reason),
         }
     }
 }
@@ -151,7 +190,7 @@ impl<'a> Starts<'a> {
         let known = self.known.get(&main_of(found.id())).into_iter().flatten();
         let known: Vec<_> = known.map(|key| &self.history.sources[key]).collect();
         let (neighbours, mut last) = (self.neighbours(found, report), None::<&Source>);
-        let start_of = |turn: &Turn| {
+        let owner_of = |turn: &Turn| {
             let started = turn.at.unwrap_or_default();
             let place = group.turns.partition_point(|it| it.started < started);
             let ended = group.turns.get(place).map_or(started, |it| it.ended);
@@ -160,32 +199,26 @@ impl<'a> Starts<'a> {
             let own = known.iter().copied().filter(|it| {
                 self.began(it) <= ended.plus(START_UP) && !self.has_ended(it, started)
             });
-            let start = self.latest(own.collect(), ended).or(still.map(Ok)).unwrap_or_else(|| {
+            let owner = self.latest(own.collect(), ended).or(still.map(Owner::Known));
+            let owner = owner.unwrap_or_else(|| {
                 let running = neighbours.iter().copied().filter(is_running);
                 self.only(running.filter(|it| self.is_believed(it, ended)).collect(), report)
             });
-            last = start.ok();
-            start
+            last = owner.known();
+            owner
         };
-        let mut starts: Vec<_> = report.booked.turns.iter().map(start_of).collect();
+        let mut owners: Vec<_> = report.booked.turns.iter().map(owner_of).collect();
         // Once the other hosts have ended, it is plain whose the earlier turns were too.
         let mut next = None;
-        for (start, turn) in starts.iter_mut().zip(&report.booked.turns).rev() {
+        for (owner, turn) in owners.iter_mut().zip(&report.booked.turns).rev() {
             let was_running =
                 |it: &&Source| self.began(it) <= turn.at.unwrap_or_default().plus(START_UP);
-            if let (Err(Reason::SeveralHosts), Some(later)) = (*start, next.filter(was_running)) {
-                *start = Ok(later);
+            if let (Owner::OneOf(_), Some(later)) = (&owner, next.filter(was_running)) {
+                *owner = Owner::Known(later);
             }
-            next = start.ok();
+            next = owner.known();
         }
-        let standing = |start: Result<&Source, Reason>| match start
-            .map(|it| (it.key, it.assignment.clone()))
-        {
-            Ok((start, Some(assignment))) => Standing::Assigned { start, assignment },
-            Ok(_) => Standing::Unassigned(Reason::Outside),
-            Err(reason) => Standing::Unassigned(reason),
-        };
-        starts.into_iter().map(standing).collect()
+        owners.into_iter().map(Owner::standing).collect()
     }
 
     /// The sources of its machine and its kind of host that may have been running during it.
@@ -204,19 +237,19 @@ impl<'a> Starts<'a> {
     }
 
     /// Of starts that are known to have served a conversation, the one that had its turn at `ended`.
-    fn latest(&self, own: Vec<&'a Source>, ended: Timestamp) -> Option<Result<&'a Source, Reason>> {
+    fn latest(&self, own: Vec<&'a Source>, ended: Timestamp) -> Option<Owner<'a>> {
         let latest = *own.iter().max_by_key(|it| (self.began(it) <= ended, self.began(it)))?;
         let is_rival =
             |it: &&Source| it.assignment != latest.assignment && self.began_together(it, latest);
-        Some(if own.iter().any(is_rival) { Err(Reason::BothArms) } else { Ok(latest) })
+        Some(if own.iter().any(is_rival) {
+            Owner::Unknown(Reason::BothArms)
+        } else {
+            Owner::Known(latest)
+        })
     }
 
-    /// No rule here looks at an arm, so a wrong guess can only make the arms look more alike.
-    fn only(
-        &self,
-        mut running: Vec<&'a Source>,
-        report: &ConversationReport,
-    ) -> Result<&'a Source, Reason> {
+    /// No rule here may look at an arm.
+    fn only(&self, mut running: Vec<&'a Source>, report: &ConversationReport) -> Owner<'a> {
         let in_trial: Vec<_> =
             running.iter().copied().filter(|it| it.assignment.is_some()).collect();
         // Those are other proxies of the same host.
@@ -228,9 +261,9 @@ impl<'a> Starts<'a> {
             running.retain(is_in_project);
         }
         match running[..] {
-            [only] => Ok(only),
-            _ if running.iter().any(|it| it.assignment.is_some()) => Err(Reason::SeveralHosts),
-            _ => Err(Reason::Outside),
+            [only] => Owner::Known(only),
+            _ if running.iter().any(|it| it.assignment.is_some()) => Owner::OneOf(running),
+            _ => Owner::Unknown(Reason::Outside),
         }
     }
 

@@ -1,7 +1,7 @@
 //! A report's totals, with all that qualifies them.
 
 use super::totals::Comparison;
-use super::{Report, TokenCounts};
+use super::{Report, Share, TokenCounts};
 use crate::account::{Conversation, Cost, Prices, TurnSource};
 use crate::plumbing::text::{counted, dollars, grouped, percent, printable};
 
@@ -156,7 +156,7 @@ impl Report {
         lines
     }
 
-    pub fn of_earlier_turns(&self) -> Option<String> {
+    fn of_earlier_turns(&self) -> Option<String> {
         (self.begun_before > 0).then(|| {
             format!(
                 "This has the earlier turns of {} that began before --since. Add --until now to leave those out.",
@@ -222,7 +222,13 @@ impl Report {
         lines.extend(self.of_definitions());
         lines
             .extend(self.totals.profiles.iter().map(|profile| format!("Host profile: {profile}.")));
-        lines.extend(self.pruned.as_ref().map(|pruned| {
+        lines.extend(self.of_omissions());
+        lines
+    }
+
+    /// What the figures lack, or have beyond what was asked for.
+    pub fn of_omissions(&self) -> Vec<String> {
+        let mut lines = Vec::from_iter(self.pruned.as_ref().map(|pruned| {
             let standing =
                 if pruned.cumulative > 0 { "are only in the totals" } else { "are left out here" };
             format!(
@@ -233,7 +239,7 @@ impl Report {
         lines.extend(self.totals.zones.iter().filter(|zone| **zone != self.timezone).map(|zone| {
             format!("Some pruned turns are in the days of {zone}, not those of {}.", self.timezone)
         }));
-        if self.totals.statement.0.iter().flat_map(|bill| &bill.days).any(|it| it.day.is_none()) {
+        if self.sums.0.iter().flat_map(|bill| &bill.days).any(|it| it.day.is_none()) {
             lines.push("An older ctxtax pruned some turns. They have no day, user, project or model, and no dollars by server or tool.".to_owned());
         }
         lines.extend(self.of_earlier_turns());
@@ -251,6 +257,14 @@ impl Report {
         }
         lines.extend(self.other_tokenizers.iter().map(|other| {
             format!("Counts in {other} are left out; see them with --tokenizer {other}.")
+        }));
+        let Share { turns, total_usd, .. } = self.in_other_tokenizers;
+        lines.extend(total_usd.filter(|_| turns > 0).map(|usd| {
+            format!(
+                "That is a bill of {} for {}. Budgets count it.",
+                dollars(usd),
+                counted(turns, "turn")
+            )
         }));
         lines
     }

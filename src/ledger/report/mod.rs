@@ -31,7 +31,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 pub use accounts::{Account, keep_latest};
-pub use arms::{Outcome, Reason, Standing};
+pub use arms::{Outcome, Reason, Standing, Start};
 pub use budgets::{Attendance, BudgetUse};
 pub use conversation::{ConversationReport, TokenCounts};
 pub use lost_caches::{LossKind, LostCache};
@@ -58,6 +58,8 @@ pub struct Report {
     pub tokenizer: String,
     /// Those that the ledger also holds counts in, which are left out here.
     pub other_tokenizers: BTreeSet<String>,
+    /// The turns that were counted only with those.
+    pub in_other_tokenizers: Share,
     pub tools: ToolCount,
     pub turns: u64,
     pub cumulative: u64,
@@ -111,6 +113,18 @@ pub struct Report {
     pub pruned: Option<PrunedPart>,
     #[serde(skip)]
     pub totals: Totals,
+    /// The statement of `totals`, for sums alone.
+    #[serde(skip)]
+    pub sums: Statement,
+    /// The same with the turns of the other tokenizers, since a budget is for every dollar.
+    #[serde(skip)]
+    pub spending: Statement,
+    /// How many conversations [`Selection::is_only_billed`] left out.
+    #[serde(skip)]
+    pub unbilled: u64,
+    /// Whether the selection leaves out nothing of the ledger.
+    #[serde(skip)]
+    pub is_whole: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -153,7 +167,8 @@ impl Report {
     pub fn by(reading: Reading, ledger: &mut Ledger, selection: &Selection) -> Result<Self> {
         let (tokenizer, mut account) = (selection.tokenizer_in(ledger)?, Account::default());
         for book in ledger.books(selection.team.as_deref(), selection.user.as_deref())? {
-            account.add(&reading(ledger, book, &tokenizer, selection)?, selection);
+            account
+                .add(&Account::of_book(reading, ledger, book, &tokenizer, selection)?, selection);
         }
         Ok(Self { lost_events: ledger.lost_events()?, ..Self::of(account, &tokenizer, selection) })
     }
@@ -164,8 +179,14 @@ impl Report {
     }
 
     pub fn of(account: Account, tokenizer: &str, selection: &Selection) -> Self {
-        let Account { totals: of_teams, listed: mut conversations, mut tokenizers, pruned_before } =
-            account;
+        let Account {
+            totals: of_teams,
+            listed: mut conversations,
+            mut tokenizers,
+            of_other_tokenizers,
+            pruned_before,
+            unbilled,
+        } = account;
         let mut totals = Totals::default();
         of_teams.0.into_values().for_each(|more| totals += more);
         conversations.sort_by_key(|it| *it.during.start());
@@ -182,10 +203,11 @@ impl Report {
         let begun_before = since.map_or(0, |since| {
             totals.statement.0.iter().filter(|it| it.started < since).count() as u64
         });
+        let merged = totals.statement.merged();
         let by = |dimension: Dimension| -> Vec<_> {
             let excerpt =
                 if let Dimension::Time(_) = dimension { &from_since } else { &Excerpt::default() };
-            let rows = totals.statement.rows(excerpt, [dimension]).into_iter();
+            let rows = merged.rows(excerpt, [dimension]).into_iter();
             rows.map(|row| NamedShare { name: dimension.text(row.labels[0]), share: row.share })
                 .collect()
         };
@@ -199,6 +221,7 @@ impl Report {
         Self {
             tokenizer: tokenizer.to_owned(),
             other_tokenizers: tokenizers,
+            in_other_tokenizers: of_other_tokenizers.total(&Excerpt::default()),
             tools: match (&selection.conversation, conversations.last()) {
                 (Some(_), Some(conversation)) => conversation.tools,
                 _ => totals.tool_count(),
@@ -250,6 +273,10 @@ impl Report {
             by_server,
             by_tool,
             totals,
+            spending: Statement(merged.0.iter().cloned().chain(of_other_tokenizers.0).collect()),
+            sums: merged,
+            unbilled,
+            is_whole: selection.is_whole() && selection.team.is_none(),
         }
     }
 }

@@ -33,29 +33,33 @@ struct Stored {
 
 /// A conversation goes whole or not at all, since its later turns pay for the earlier ones.
 pub fn prune(ledger: &mut Ledger, cut: Timestamp, selection: &Selection) -> Result<Removed> {
-    let mut removed = Removed::default();
+    let (mut removed, mut needed_since) = (Removed::default(), cut);
     for book in ledger.books(None, None)? {
-        prune_book(ledger, book, cut, selection, &mut removed)?;
+        needed_since = needed_since.min(prune_book(ledger, book, cut, selection, &mut removed)?);
     }
-    ledger.tidy(cut)?;
+    ledger.tidy(needed_since)?;
     Ok(removed)
 }
 
+/// Gives the time from which the hosts' starts are still needed, to tell the arms of the turns that stay.
 fn prune_book(
     ledger: &mut Ledger,
     book: Book,
     cut: Timestamp,
     selection: &Selection,
     removed: &mut Removed,
-) -> Result<()> {
+) -> Result<Timestamp> {
     let history = ledger.history(book, &Scope::Active(Timestamp::ALL_TIME))?;
-    let stored = Stored::of(&history);
+    let (stored, mut needed_since) = (Stored::of(&history), cut);
+    let has_trial = history.sources.values().any(|source| source.assignment.is_some());
     for tokenizer in
         history.sources.values().map(|source| &source.tokenizer).collect::<BTreeSet<_>>()
     {
         let mut calls = history.calls.clone();
         let found = accounts::find(&history, &mut calls, tokenizer);
         let accountant = Accountant::new(&history, &found, tokenizer, selection);
+        let kept = found.iter().filter(|found| has_trial && found.ended() >= cut);
+        needed_since = kept.map(Found::started).fold(needed_since, Ord::min);
         let mut old: Vec<_> = found.iter().filter(|found| found.ended() < cut).collect();
         old.sort_by_key(|found| found.started());
         let mut events = 0;
@@ -81,7 +85,7 @@ fn prune_book(
             std::thread::sleep(PAUSE);
         }
     }
-    Ok(())
+    Ok(needed_since)
 }
 
 impl Stored {

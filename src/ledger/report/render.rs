@@ -40,10 +40,11 @@ impl Display for Report {
     fn fmt(&self, out: &mut Formatter) -> Result {
         write!(out, "{}", self.headline())?;
         if self.turns == 0 {
-            return writeln!(
-                out,
-                "No calls are recorded. `ctxtax import` reads the hosts' own logs. Or put `ctxtax proxy` between a host and its servers, then look again."
-            );
+            return out.write_str(if self.is_whole {
+                "No calls are recorded. `ctxtax import` reads the hosts' own logs. Or put `ctxtax proxy` between a host and its servers, then look again.\n"
+            } else {
+                "No calls are recorded for this selection. Check its dates and names, or leave them out to see all.\n"
+            });
         }
         let with_tools: Vec<_> =
             self.conversations.iter().filter(|it| it.kind != ConversationKind::Side).collect();

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::accounts::Found;
-use crate::account::{Key, Tariff, Timestamp};
+use crate::account::{Key, Observed, Tariff, Timestamp};
 use crate::ledger::store::{History, Ledger, Ratio, Scope};
 use crate::mcp::tokens::Tokenizer;
 use crate::plumbing::calendar::Zone;
@@ -16,8 +16,6 @@ use super::statement::UNLABELLED;
 
 /// A call may be in a period while the turn that made it is just before it.
 const BEFORE: Duration = Duration::from_secs(3600);
-/// A turn that started in a period may end after it.
-const AFTER: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
@@ -65,7 +63,8 @@ impl Selection {
     pub(super) fn scope(&self) -> Scope {
         let Range { start, end } = self.active();
         Scope::Active(
-            start.minus(BEFORE).max(Timestamp::default())..end.plus(AFTER).min(Timestamp::LAST),
+            start.minus(BEFORE).max(Timestamp::default())
+                ..end.plus(Observed::LONGEST).min(Timestamp::LAST),
         )
     }
 
@@ -73,7 +72,6 @@ impl Selection {
         let is_tapped = |tap: &Vec<Key>| matches!(found, Found::Tapped(group) if group.turns.iter().any(|turn| tap.contains(&turn.source)));
         found.ended() >= self.active().start
             && found.started() < self.active().end
-            && (!self.is_only_billed || matches!(found, Found::Tapped(_)))
             && self.conversation.as_ref().is_none_or(|wanted| wanted == found.id())
             && self.tap.as_ref().is_none_or(is_tapped)
             && self.is_about(&found.affiliation(history))

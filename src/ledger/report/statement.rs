@@ -162,6 +162,25 @@ impl Amount {
     }
 }
 
+impl ConversationBill {
+    /// Both are of the same one day.
+    fn absorb(&mut self, other: &Self) {
+        self.conversations += other.conversations;
+        self.days[0].amount += other.days[0].amount;
+        for (place, more) in other.servers.iter().enumerate() {
+            // Conversations mostly have the same servers in the same order, so the search starts there.
+            let (before, after) = (0..place.min(self.servers.len()), place..self.servers.len());
+            match after.chain(before).find(|it| self.servers[*it].name == more.name) {
+                Some(known) => {
+                    self.servers[known].cumulative += more.cumulative;
+                    self.servers[known].usd += more.usd;
+                }
+                None => self.servers.push(more.clone()),
+            }
+        }
+    }
+}
+
 impl DayBill {
     pub(super) fn all_of(turns: &[Turn], zone: &Zone) -> Vec<Self> {
         let mut all = indexmap::IndexMap::<_, Amount>::new();
@@ -309,6 +328,27 @@ impl Statement {
                 .then(one.name.cmp(&other.name))
         });
         all
+    }
+
+    /// The same sums from far fewer bills, which is what keeps a large fleet's page quick.
+    ///
+    /// Conversations of one day and model become one if they have the same labels. Only the sums keep their meaning.
+    pub(super) fn merged(&self) -> Self {
+        let (mut merged, mut places) = (Vec::<Arc<ConversationBill>>::new(), HashMap::default());
+        for bill in &self.0 {
+            let [day] = &bill.days[..] else {
+                merged.push(bill.clone());
+                continue;
+            };
+            let Affiliation { team, user, project, .. } = &bill.affiliation;
+            let labels = (team, user, project, &bill.host, day.day, &day.model);
+            let place = *places.entry(labels).or_insert(merged.len());
+            match merged.get_mut(place) {
+                Some(like) => Arc::make_mut(like).absorb(bill),
+                None => merged.push(bill.clone()),
+            }
+        }
+        Self(merged)
     }
 
     /// For totals that outlive their events.

@@ -125,11 +125,11 @@ impl Report {
                 .for_each(|(key, figure)| row[key] = figure.clone());
             row
         };
-        self.totals.statement.rows(&Excerpt::default(), by).into_iter().map(row).collect()
+        self.sums.rows(&Excerpt::default(), by).into_iter().map(row).collect()
     }
 
     fn sums_table<const N: usize>(&self, by: [Dimension; N]) -> Table {
-        let rows = self.totals.statement.rows(&Excerpt::default(), by);
+        let rows = self.sums.rows(&Excerpt::default(), by);
         let labels = rows
             .iter()
             .map(|row| std::array::from_fn(|place| Cell::Text(by[place].text(row.labels[place]))));

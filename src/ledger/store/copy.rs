@@ -1,9 +1,9 @@
 //! Copying one ledger into another, so that no event counts twice.
 
-use super::Ledger;
 use super::rows::{CallRow, ObservedCarriedRow, ObservedRow, PrunedRow};
 use super::sql::{Access, Database, Result, StoreError};
 use super::tables::{self, Stored, Table};
+use super::{Ledger, push};
 
 const COPIED_AT_ONCE: usize = 5000;
 
@@ -26,6 +26,9 @@ impl Ledger {
 
     fn take_in(&mut self, other: &mut Database, overlap: Overlap) -> Result<u64> {
         self.database.transaction(Access::Append, |own| {
+            if push::has_pushed_to(other, own)? {
+                return Err(StoreError::AlreadyPushed);
+            }
             let doubtful =
                 if overlap == Overlap::Add { Vec::new() } else { possible_overlaps(own, other)? };
             let mut events = 0;

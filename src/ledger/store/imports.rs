@@ -8,7 +8,7 @@ use super::rows::ImportRow;
 use super::sql::{Access, Result, record, values};
 use super::tables::IMPORTS;
 use super::write::{Batch, NumberedEvent};
-use super::{Book, Ledger, summaries};
+use super::{Book, Ledger, push, summaries};
 use crate::account::{Event, Key, SurfaceCost, Timestamp};
 
 /// Where the reading of one log stands.
@@ -68,11 +68,16 @@ impl Ledger {
     pub fn append_logged(
         &mut self,
         importer: Key,
+        machine: Option<&str>,
         turns: &[NumberedEvent],
         bookmarks: Vec<Bookmark>,
     ) -> Result<()> {
-        let mut batch = Batch::default();
-        turns.iter().for_each(|turn| batch.add(turn));
+        let (mut batch, mut unpushed) = (Batch::default(), Vec::from_iter(turns));
+        if let Some(machine) = machine {
+            self.database
+                .transaction(Access::Read, |it| push::drop_pushed(&mut unpushed, machine, it))?;
+        }
+        unpushed.into_iter().for_each(|turn| batch.add(turn));
         let row = |Bookmark { log, host, source, status: LogStatus { stamp, problem }, state }| {
             ImportRow { importer, log, host: host.to_owned(), source, stamp, state, problem }.into()
         };

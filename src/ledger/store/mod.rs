@@ -27,7 +27,7 @@ pub use held::{HeldResult, HeldStore};
 pub use imports::{Bookmark, LogStatus, Supply};
 pub use ledger::Ledger;
 pub use observed::Ratio;
-pub use push::{Cursor, Parcel, Receipt, Sender};
+pub use push::{Continuity, Cursor, Parcel, Receipt, Sender};
 pub use read::{History, Scope, TrialArm};
 pub use spool::Spool;
 pub use sql::{Place, StoreError};

@@ -110,6 +110,8 @@ record!(ObservedCarriedRow {
 
 record!(PrunedRow { id: Key, book: Key, tokenizer: String, cut: Timestamp, totals: Bytes });
 
+record!(ReceiptRow { id: Key, book: Key, machine: Option<String>, follows: Option<Key> });
+
 record!(PusherRow {
     book: Key,
     user_name: String,

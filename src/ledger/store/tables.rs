@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::rows::{
     CallRow, ConversationRow, HealthRow, ImportRow, ObservedCarriedRow, ObservedRow, PrunedRow,
-    PusherRow, ServedRow, SourceRow, SurfaceFamilyRow, SurfaceRow, SurfaceServerRow,
+    PusherRow, ReceiptRow, ServedRow, SourceRow, SurfaceFamilyRow, SurfaceRow, SurfaceServerRow,
     SurfaceToolRow, TallyRow, TargetRow,
 };
 use super::sql::{Database, Record, Result, Value};
@@ -62,6 +62,7 @@ tables! {
     ObservedCarriedRow in "observed_carried" on conflict KEEP;
     PrunedRow in "pruned" on conflict KEEP;
     PusherRow in "pushers" on conflict "(book) DO UPDATE SET * WHERE excluded.last_push >= pushers.last_push";
+    ReceiptRow in "receipts" on conflict KEEP;
     ServedRow in "served" on conflict KEEP;
     SourceRow in "sources" on conflict JOINS_TRIAL;
     SurfaceFamilyRow in "surface_families" on conflict KEEP;

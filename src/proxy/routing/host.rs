@@ -1,6 +1,7 @@
 //! [`Host`]: one host's connection, whatever its transport.
 
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -13,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::exchange::Exchange;
 use super::session::Session;
 use super::{Proxy, modern, router};
-use crate::account::Key;
+use crate::account::{Key, Timestamp};
 use crate::ledger::meter::HostMeter;
 use crate::mcp::protocol::{
     Id, Json, Malformed, Members, Message, Notification, Request, Revision, RpcError, headers,
@@ -22,6 +23,8 @@ use crate::mcp::protocol::{
 use crate::proxy::servers::{Caller, Greeting};
 use crate::settings::config::{Mode, Principal};
 use crate::transport::{Budget, Outbox};
+
+const LIFE_CHECK: std::time::Duration = std::time::Duration::from_secs(10);
 
 static LAST_HOST_ID: AtomicU64 = AtomicU64::new(0);
 
@@ -97,6 +100,14 @@ impl Host {
 
     pub(super) fn legacy_session(&self) -> Option<Arc<Session>> {
         self.legacy.lock().clone()
+    }
+
+    /// It goes by the wall clock, since a timer stands still while a laptop sleeps.
+    pub(super) async fn keep_showing_life(&self) -> Infallible {
+        loop {
+            tokio::time::sleep(LIFE_CHECK).await;
+            self.host_meter.get().inspect(|it| it.book_sign_of_life(Timestamp::now()));
+        }
     }
 
     pub(super) fn close(&self) {

@@ -35,6 +35,7 @@ pub async fn serve(proxy: Arc<Proxy>, stop: impl Future) {
         () = read_and_drain => true,
         _ = stop => true,
         _ = &mut writer => false,
+        never = host.keep_showing_life() => match never {},
     };
     host.close();
     drop(host);

@@ -14,6 +14,7 @@ use super::trial::TrialEntry;
 use super::{
     Affiliation, Config, Grant, Mode, PushSettings, ResultRule, Span, ToolRules, Trial, file,
 };
+use crate::plumbing::machine;
 use crate::plumbing::secrets::Secrets;
 use crate::plumbing::{files, ids, text};
 use crate::settings::host_files::{Environment, parse_toml, variable_names};
@@ -207,7 +208,7 @@ impl Policy {
             team: expanded(&self.settings.team),
             user: expanded(&self.settings.user),
             project: None,
-            machine: self.ledger.as_ref().and_then(|_| machine_id()),
+            machine: self.ledger.as_ref().and_then(|_| machine::id()),
         }
     }
 
@@ -285,19 +286,6 @@ impl PolicySettings {
         let ca_file = self.push_ca_file.as_ref().map(|file| policy.with_file_name("").join(file));
         Ok(PushSettings { url, every, ca_file, withholds_projects: self.withhold_projects })
     }
-}
-
-/// Made on first use. Of several processes that make it at once, the first wins.
-fn machine_id() -> Option<String> {
-    let folder = files::data_dir().ok()?;
-    let path = folder.join("machine-id");
-    if !path.exists() {
-        files::create_private_dir(&folder).ok()?;
-        let new = tempfile::NamedTempFile::new_in(&folder).ok()?;
-        std::fs::write(&new, ids::unguessable()).ok()?;
-        new.persist_noclobber(&path).ok();
-    }
-    files::read_text(&path).ok()
 }
 
 fn copy_of(policy: &Path) -> Option<PathBuf> {

@@ -19,7 +19,7 @@ const MOST_BARS: usize = 400;
 pub fn overview(snapshot: &Snapshot, question: &Question, context_window: u64) -> Value {
     let (report, excerpt) = (snapshot.report(question.team.as_deref()), question.excerpt());
     let (statement, today) =
-        (&report.totals.statement, Timestamp::now().day_in(&snapshot.outlook.selection.zone));
+        (&report.sums, Timestamp::now().day_in(&snapshot.outlook.selection.zone));
     let by = |dimension: Dimension| {
         let rows = statement.rows(&excerpt, [dimension]);
         let first = rows
@@ -44,8 +44,8 @@ pub fn overview(snapshot: &Snapshot, question: &Question, context_window: u64) -
         "trend": trend(statement, &excerpt, question, today),
         "by": Value::from_iter(NAMES.map(by)),
         "servers": {"count": servers.len(), "rows": servers[..servers.len().min(ROWS)]},
-        "dearest": conversation::listed(statement, &excerpt, Order::Dearest, CONVERSATIONS),
-        "budgets": budgets(snapshot, question, statement, today),
+        "dearest": conversation::listed(&report.totals.statement, &excerpt, Order::Dearest, CONVERSATIONS),
+        "budgets": budgets(snapshot, question, &report.spending, today),
         "pushers": {"count": report.pushers.len(), "silent": Vec::from_iter(report.pushers.iter().filter(|it| it.silent))},
         "notes": report.of_quality(),
         "unpriced_models": report.unpriced_models,

@@ -7,7 +7,7 @@ CREATE INDEX served_by_source ON served (source);
 CREATE INDEX calls_by_source ON calls (source, ended);
 CREATE INDEX observed_by_source ON observed (source, ended);
 
--- A random id, where several machines write to one ledger.
+-- A random id, where several machines write or push to one ledger.
 ALTER TABLE sources ADD COLUMN machine TEXT;
 -- Of a thousand starts, how many the trial gave to its changed arm.
 ALTER TABLE sources ADD COLUMN per_mille BIGINT;
@@ -21,6 +21,21 @@ CREATE TABLE pushers (
     team        TEXT   NOT NULL,
     last_push   BIGINT NOT NULL,
     last_change BIGINT NOT NULL
+);
+
+-- The receipts that were last given to each machine, and the one that each follows. A push that
+-- follows an unknown receipt shows that this ledger is new, or was restored from a backup.
+CREATE TABLE receipts (
+    id      BIGINT PRIMARY KEY,
+    book    BIGINT NOT NULL,
+    machine TEXT,
+    follows BIGINT
+);
+
+-- The last receipt from each address that this ledger pushes to. It is not copied to another ledger.
+CREATE TABLE destinations (
+    id      BIGINT PRIMARY KEY,
+    receipt BIGINT NOT NULL
 );
 
 -- A digest of the address that the row was last pushed to, as it now stands. It is not copied to another ledger.

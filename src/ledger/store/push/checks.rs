@@ -14,6 +14,7 @@ use crate::settings::config::Mode;
 
 /// Far above any real count, and low enough that sums do not overflow.
 const MOST_TOKENS: u64 = 1 << 44;
+const LONGEST_MACHINE: usize = 256;
 
 impl Parcel {
     pub(super) fn check(&self) -> Result<()> {
@@ -21,6 +22,10 @@ impl Parcel {
             self.events() <= Self::MOST_EVENTS,
             "it has more than {} events; send several",
             Self::MOST_EVENTS
+        );
+        ensure!(
+            self.machine.as_ref().is_none_or(|it| it.len() <= LONGEST_MACHINE),
+            "its `machine` is longer than {LONGEST_MACHINE} bytes"
         );
         let sources: HashSet<_> = self.sources.iter().map(|it| it.id).collect();
         let mut surfaces = HashSet::new();

@@ -6,15 +6,15 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::{FORMAT_VERSION, Parcel, Receipt, WholeSurface};
+use super::{FORMAT_VERSION, Parcel, Receipt, WholeSurface, receipts};
 use crate::account::{CallKind, Key, Target, Timestamp};
 use crate::ledger::metrics::series;
 use crate::ledger::store::observed::{StoredCall, StoredCarried, list};
 use crate::ledger::store::rows::{
-    CallRow, ConversationRow, ObservedRow, ServedRow, SourceRow, SurfaceFamilyRow,
+    CallRow, ConversationRow, ObservedRow, ReceiptRow, ServedRow, SourceRow, SurfaceFamilyRow,
     SurfaceServerRow, SurfaceToolRow, TallyRow, TargetRow,
 };
-use crate::ledger::store::sql::{Access, Database, Result, Value, record, values};
+use crate::ledger::store::sql::{Access, Database, Result, record, values};
 use crate::ledger::store::tables::Rows;
 use crate::ledger::store::{Book, Ledger, summaries};
 
@@ -32,13 +32,14 @@ record!(
 struct Unpacking<'a> {
     sender: &'a Sender<'a>,
     book: Book,
+    machine: Option<String>,
+    /// All that the sender has been in.
+    teams: Vec<String>,
     rows: Rows,
     /// Each by the id that it was sent with.
     sources: HashMap<Key, Key>,
     targets: HashMap<Key, Key>,
     surfaces: HashMap<Key, Key>,
-    /// Each source's project and id.
-    projects: Vec<Vec<Value>>,
 }
 
 impl Ledger {
@@ -47,11 +48,13 @@ impl Ledger {
         let (book, now) = (Book::of(sender.user), Timestamp::now());
         self.database.transaction(Access::Append, |database| {
             database.prefer_indexes()?;
-            let is_first = database.integer("SELECT count(*) FROM pushers WHERE book = $1", &values![book.0])? == 0;
             // This row's lock also keeps two pushes of one user apart.
             let attend = "INSERT INTO pushers VALUES ($1, $2, $3, $4, $4)
                           ON CONFLICT (book) DO UPDATE SET team = excluded.team, last_push = excluded.last_push";
             database.execute(attend, values![book.0, sender.user, sender.team, now])?;
+            let (id, machine) = (Key::random(), parcel.machine.clone());
+            let receipt = ReceiptRow { id, book: book.0, machine: machine.clone(), follows: parcel.follows };
+            let continuity = receipts::issue(receipt, database)?;
             // The team's proxy books this user's calls directly. They belong with the pushed turns that made them.
             let adopt = "UPDATE sources SET book = $1 WHERE book = 0 AND user_name = $2";
             let adopted = database.execute(adopt, values![book.0, sender.user])?;
@@ -60,12 +63,11 @@ impl Ledger {
             parcel.drop_written_directly(database)?;
             let turns_end = summaries::first_end(parcel.turns.iter().map(|it| (it.conversation, it.ended)));
             let first_change = parcel.served.iter().map(|it| it.at).fold(turns_end, Ord::min);
-            let (rows, sources, targets, surfaces, projects) = Default::default();
-            let mut unpacking = Unpacking { sender, book, rows, sources, targets, surfaces, projects };
+            let teams = teams_of(book, database)?;
+            let (rows, sources, targets, surfaces) = Default::default();
+            let mut unpacking = Unpacking { sender, book, machine, teams, rows, sources, targets, surfaces };
+            let relabelled = unpacking.relabel(&parcel.sources, database)?;
             unpacking.add(parcel, database)?;
-            // A project's name is withheld, or given again, also for what its source sent earlier.
-            let relabel = "UPDATE sources SET project = $1 WHERE id = $2 AND project IS DISTINCT FROM $1";
-            let relabelled = database.execute_each(relabel, &unpacking.projects)?;
             let first_change = if relabelled > 0 { Timestamp::default() } else { first_change };
             let new_events = unpacking.rows.write(database)?;
             if new_events + adopted + relabelled > 0 {
@@ -73,17 +75,23 @@ impl Ledger {
                 database.execute("UPDATE pushers SET last_change = $1 WHERE book = $2", values![now, book.0])?;
             }
             let (user, team) = (sender.user.to_owned(), sender.team.to_owned());
-            Ok(Receipt { version: FORMAT_VERSION, user, team, new_events, before_prune, is_first })
+            Ok(Receipt { version: FORMAT_VERSION, user, team, new_events, before_prune, id: Some(id), continuity })
         })
     }
 }
 
+fn teams_of(book: Book, database: &mut Database) -> Result<Vec<String>> {
+    record!(Joined { team: String });
+    let from = "(SELECT DISTINCT team FROM sources WHERE book = $1 AND team IS NOT NULL) AS teams";
+    Ok(database.all::<Joined>(from, &values![book.0])?.into_iter().map(|it| it.team).collect())
+}
+
 impl Parcel {
-    /// Gives the number of turns and calls that the book's totals may hold already.
+    /// Gives the number of turns and calls that pruned totals may hold already. Those of the direct book
+    /// may too, if the machine wrote to this ledger before it began to push.
     fn drop_pruned(&mut self, database: &mut Database, book: Book) -> Result<u64> {
-        let cut = Timestamp(
-            database.integer("SELECT max(cut) FROM pruned WHERE book = $1", &values![book.0])?,
-        );
+        let latest = "SELECT max(cut) FROM pruned WHERE book IN (0, $1)";
+        let cut = Timestamp(database.integer(latest, &values![book.0])?);
         let before = self.events();
         self.turns.retain(|turn| turn.ended >= cut);
         self.calls.retain(|call| call.ended >= cut);
@@ -114,7 +122,7 @@ impl Parcel {
 
 impl Unpacking<'_> {
     fn add(&mut self, parcel: Parcel, database: &mut Database) -> Result<()> {
-        parcel.sources.into_iter().for_each(|row| self.add_source(row));
+        parcel.sources.into_iter().try_for_each(|row| self.add_source(row, database))?;
         parcel.targets.into_iter().for_each(|row| self.add_target(row));
         parcel.surfaces.into_iter().try_for_each(|it| self.add_surface(it, database))?;
         for ConversationRow { id, name } in parcel.conversations {
@@ -161,13 +169,37 @@ impl Unpacking<'_> {
     }
 
     /// A source may last for years, so it becomes a new one when its user changes teams.
-    fn add_source(&mut self, row: SourceRow) {
-        let id = self.own(Key::of(&(row.id, self.sender.team)));
+    fn id_of(&self, source: &SourceRow, team: &str) -> Key {
+        self.own(Key::of(&(source.id, &self.machine, team)))
+    }
+
+    /// A project's name is withheld, or given again, also for what its source sent earlier, in any team.
+    fn relabel(&self, sources: &[SourceRow], database: &mut Database) -> Result<u64> {
+        let labels = self.teams.iter().flat_map(|team| {
+            sources.iter().map(|it| values![it.project.as_deref(), self.id_of(it, team)])
+        });
+        let relabel =
+            "UPDATE sources SET project = $1 WHERE id = $2 AND project IS DISTINCT FROM $1";
+        database.execute_each(relabel, &Vec::from_iter(labels))
+    }
+
+    fn add_source(&mut self, row: SourceRow, database: &mut Database) -> Result<()> {
+        let mut id = self.id_of(&row, self.sender.team);
+        // A start in a trial stays with the team that it began in, or it would count as two.
+        for team in self.teams.iter().filter(|it| row.trial.is_some() && *it != self.sender.team) {
+            let earlier = self.id_of(&row, team);
+            if database.integer("SELECT count(*) FROM sources WHERE id = $1", &values![earlier])?
+                > 0
+            {
+                id = earlier;
+            }
+        }
         self.sources.insert(row.id, id);
-        self.projects.push(values![row.project.as_deref(), id]);
         let (team, user_name) =
             (Some(self.sender.team.to_owned()), Some(self.sender.user.to_owned()));
-        self.rows.add(SourceRow { id, book: self.book.0, team, user_name, ..row });
+        let machine = row.machine.clone().or_else(|| self.machine.clone());
+        self.rows.add(SourceRow { id, book: self.book.0, team, user_name, machine, ..row });
+        Ok(())
     }
 
     fn add_target(&mut self, row: TargetRow) {

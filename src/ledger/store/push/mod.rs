@@ -3,17 +3,21 @@
 mod checks;
 mod incoming;
 mod outgoing;
+mod receipts;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 pub use incoming::Sender;
 pub use outgoing::Cursor;
+pub use receipts::Continuity;
+pub(super) use receipts::{drop_pushed, has_pushed_to};
 
 use super::rows::{
     CallRow, ConversationRow, ObservedRow, ServedRow, SourceRow, SurfaceFamilyRow, SurfaceRow,
     SurfaceServerRow, SurfaceToolRow, TargetRow,
 };
+use crate::account::Key;
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -22,6 +26,10 @@ const FORMAT_VERSION: u32 = 1;
 #[serde(default)]
 pub struct Parcel {
     version: u32,
+    /// A random id, which tells one user's machines apart.
+    pub machine: Option<String>,
+    /// The id of the last receipt that the sender got from this dashboard.
+    follows: Option<Key>,
     /// Those that the sender's proxies had to give up, in all time.
     lost_events: u64,
     sources: Vec<SourceRow>,
@@ -53,9 +61,10 @@ pub struct Receipt {
     pub new_events: u64,
     /// Events that were left out, because the ledger was pruned past them and may have them in its totals.
     pub before_prune: u64,
-    /// The ledger had no push of this user before.
+    /// For the next parcel to follow.
+    pub id: Option<Key>,
     #[serde(default)]
-    pub is_first: bool,
+    pub continuity: Continuity,
 }
 
 impl Parcel {

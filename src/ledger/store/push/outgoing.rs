@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use indexmap::IndexMap;
 
-use super::{FORMAT_VERSION, Parcel, WholeSurface};
+use super::{FORMAT_VERSION, Parcel, Receipt, WholeSurface, receipts};
 use crate::account::{Key, Timestamp};
 use crate::ledger::store::Ledger;
 use crate::ledger::store::observed::{StoredCall, StoredCarried, list};
@@ -43,7 +43,7 @@ impl Cursor {
         }
     }
 
-    pub fn pass(&mut self, parcel: &Parcel) {
+    pub fn after(mut self, parcel: &Parcel) -> Self {
         if let Some(&ServedRow { at, writer, sequence, .. }) = parcel.served.last() {
             self.served = Position { time: at, writer, sequence };
         }
@@ -53,6 +53,7 @@ impl Cursor {
         if let Some(&CallRow { ended, writer, sequence, .. }) = parcel.calls.last() {
             self.calls = Position { time: ended, writer, sequence };
         }
+        self
     }
 
     fn next<R: Stored>(
@@ -79,7 +80,9 @@ impl Ledger {
     pub fn next_parcel(&mut self, cursor: &Cursor, most: usize) -> Result<Parcel> {
         let lost_events = self.lost_events()?;
         self.database.transaction(Access::Read, |snapshot| {
-            let mut parcel = Parcel { version: FORMAT_VERSION, lost_events, ..Parcel::default() };
+            let follows = receipts::last(cursor.destination, snapshot)?;
+            let mut parcel =
+                Parcel { version: FORMAT_VERSION, follows, lost_events, ..Parcel::default() };
             parcel.served = cursor.next(snapshot, "at", cursor.served, most)?;
             parcel.turns = cursor.next(snapshot, "ended", cursor.turns, most - parcel.events())?;
             parcel.calls = cursor.next(snapshot, "ended", cursor.calls, most - parcel.events())?;
@@ -92,7 +95,12 @@ impl Ledger {
     }
 
     /// A turn that has changed since it was packed stays to be pushed.
-    pub fn mark_pushed(&mut self, parcel: &Parcel, cursor: &Cursor) -> Result<()> {
+    pub fn mark_pushed(
+        &mut self,
+        parcel: &Parcel,
+        cursor: &Cursor,
+        receipt: &Receipt,
+    ) -> Result<()> {
         let (to, same_row) =
             (cursor.destination, "SET pushed_to = $1 WHERE writer = $2 AND sequence = $3");
         let served: Vec<_> =
@@ -115,17 +123,11 @@ impl Ledger {
              AND fullness IS NOT DISTINCT FROM $6 AND calls IS NOT DISTINCT FROM $7"
         );
         self.database.transaction(Access::Append, |database| {
+            receipt.id.into_iter().try_for_each(|id| receipts::keep(to, id, database))?;
             database.execute_each(&format!("UPDATE calls {same_row}"), &calls)?;
             database.execute_each(&same_turn, &Vec::from_iter(parcel.turns.iter().map(turn)))?;
             database.execute_each(&format!("UPDATE served {same_row}"), &served).map(drop)
         })
-    }
-
-    pub fn has_pushed(&mut self, cursor: &Cursor) -> Result<bool> {
-        let any = "SELECT count(*) FROM (SELECT 1 FROM observed WHERE pushed_to = $1
-                   UNION ALL SELECT 1 FROM calls WHERE pushed_to = $1 LIMIT 1) AS first";
-        self.database
-            .transaction(Access::Read, |it| Ok(it.integer(any, &values![cursor.destination])? > 0))
     }
 
     /// So that everything is pushed again.

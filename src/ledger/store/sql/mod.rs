@@ -92,6 +92,10 @@ pub enum StoreError {
         "one of the two was pruned, so old events could count twice; pass --overlap skip if they were copied before, or else --overlap add"
     )]
     Overlap,
+    #[error(
+        "the other ledger pushes to this one, so its events would count twice; use `ctxtax push`"
+    )]
+    AlreadyPushed,
 }
 
 impl StoreError {

@@ -43,6 +43,20 @@ function cells(/** @type {(cell: string) => string} */ kindOfCell, /** @type {Op
     });
   }
 
+  // These would take a blank for 0.
+  for (const name of /** @type {const} */ (["min", "max"])) {
+    const own = Math[name];
+    Math[name] = (...values) => own(...values.filter((it) => kind(it) !== "blank").map((it) => (typeof it === "string" ? Number(toNumber(it)) : it)));
+  }
+
+  // These would stop at the first separator, and take 1,234 for 1.
+  for (const name of /** @type {const} */ (["parseFloat", "parseInt"])) {
+    /** @type {(text: string, radix?: number) => number} */
+    const own = globalThis[name];
+    const isGrouped = (/** @type {string} */ text) => kind(text) === "formatted number" && /\d[,' \u00a0]\d|\..*\./.test(text);
+    Number[name] = globalThis[name] = (/** @type {string} */ text, /** @type {number=} */ radix) => (isGrouped(text) ? toNumber(text) : own(text, radix));
+  }
+
   /** @type {Operate} */
   return (left, sign, right) => {
     if (typeof left !== "string" && typeof right !== "string") return plainly(left, sign, right);
