@@ -249,7 +249,7 @@ fn turns_that_either_arm_could_have_had_can_withhold_the_verdict() {
     let of_arm = |arm| eventually(arm, || Some(start(&home, &server)).filter(|it| it.1 == arm)).0;
     let mut both = ["lean", "control"].map(of_arm);
     log(&home, "doubtful", 15);
-    both.iter_mut().for_each(|proxy| drop(proxy.finish()));
+    both.iter_mut().for_each(|proxy| proxy.finish());
     home.json(&["import"]);
     let results = home.json(&["trial"]);
     assert_eq!(results["verdict"], "undecided", "{results}");
