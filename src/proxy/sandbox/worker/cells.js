@@ -54,7 +54,9 @@ function cells(/** @type {(cell: string) => string} */ kindOfCell, /** @type {Op
     /** @type {(text: string, radix?: number) => number} */
     const own = globalThis[name];
     const isGrouped = (/** @type {string} */ text) => kind(text) === "formatted number" && /\d[,' \u00a0]\d|\..*\./.test(text);
-    Number[name] = globalThis[name] = (/** @type {string} */ text, /** @type {number=} */ radix) => (isGrouped(text) ? toNumber(text) : own(text, radix));
+    /** @type {typeof own} */
+    const checked = (text, radix) => (isGrouped(text) ? toNumber(text) : own(text, radix));
+    Number[name] = globalThis[name] = checked;
   }
 
   /** @type {Operate} */
