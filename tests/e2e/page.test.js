@@ -21,8 +21,13 @@ test("the demo, by keyboard", async (t) => {
   await page.getByRole("link", { name: "late-deliveries/filtered-with-a-skill" }).press("Enter");
   await page.locator("#conversation-view svg").first().waitFor();
   for (const part of ["definitions", "carried", "fresh", "discovery", "skills"]) assert.ok(await page.locator(`rect.${part}`).count(), part);
-  const drawn = await page.locator("rect title").allTextContents();
-  assert.equal(drawn.reduce((sum, title) => sum + number(title.split(": ")[1]), 0), number(await figure("Cumulative tax")));
+  const drawn = async (name) => {
+    const titles = await page.getByRole("group", { name }).locator("rect title").allTextContents();
+    return titles.reduce((sum, title) => sum + number(title.split(": ")[1]), 0);
+  };
+  assert.equal(await drawn("The tax of each turn"), number(await figure("Cumulative tax")));
+  // Each bar's dollars are rounded.
+  assert.ok(Math.abs((await drawn("The bill of each turn")) - number(await figure("Whole bill"))) < 0.002);
 
   await show("tools");
   const table = page.getByRole("region", { name: "Tools" });
