@@ -128,18 +128,17 @@ fn large_integers_are_exact_or_flagged() {
     ] {
         assert_eq!(text_of(&proxy.filtered(data, language, code)), expected);
     }
-    for (language, code) in [
-        ("js", "`${Number(data.ids[0])}`"),
-        ("js", "data.ids[0] == 9007199254740993"),
-        ("js", "2 ** 60"),
-        ("jq", ".ids[0] / 1"),
-    ] {
+    for (language, code) in
+        [("js", "`${Number(data.ids[0])}`"), ("js", "2 ** 60"), ("jq", ".ids[0] / 1")]
+    {
         assert!(
             note_of(&proxy.filtered(data, language, code)).contains("may be rounded"),
             "{code}"
         );
     }
-    assert!(error_of(&proxy.filtered(data, "js", "data.ids[0] + 1")).contains("BigInt"));
+    for code in ["data.ids[0] + 1", "data.ids[0] == 9007199254740993"] {
+        assert!(error_of(&proxy.filtered(data, "js", code)).contains("BigInt"), "{code}");
+    }
 }
 
 #[test]

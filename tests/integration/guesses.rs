@@ -113,3 +113,12 @@ fn what_is_unambiguous_is_forgiven() {
         assert_eq!(received(&proxy, &server, params), sent);
     }
 }
+
+#[test]
+fn a_flag_for_a_string_is_spelled_out() {
+    let (home, server) = (Home::new(), server());
+    let proxy = home.proxy(&server.entry("s"), &["--mode", "deferred"]).greeted();
+    let call =
+        json!({"name": "call_tool", "arguments": {"name": "edit", "arguments": {"path": true}}});
+    assert_eq!(received(&proxy, &server, call)["path"], "true");
+}

@@ -37,7 +37,7 @@ fn a_search_shows_how_to_call_what_was_meant() {
                 "git__git_show(repo_path: string, revision",
             ],
         ),
-        ("zebra", ["filesystem__edit_file(path: string", "memory__search_nodes(query"]),
+        ("zebra", ["The nearest names", "filesystem git memory"]),
         ("read a file", ["read_text_file(path: string, tail?", "read_file(path: string, tail?"]),
     ] {
         let found = proxy.call("search_tools", json!({"query": query}));
@@ -97,4 +97,40 @@ fn auto_lists_what_is_often_called_from_its_next_start() {
     let second = home.proxy(&server.entry("s"), &["--mode", "auto"]).greeted();
     assert_eq!(second.tool_names(), [&meta_tools[..], &["echo"]].concat());
     second.logged("echo listed, as it is often called");
+}
+
+#[test]
+fn a_miss_in_another_language_asks_for_english_and_costs_little() {
+    let home = Home::new();
+    let Some((proxy, _servers)) = real(&home, "search") else { return };
+    assert!(proxy.host.result("tools/list", json!({})).to_string().contains("English keywords"));
+    for query in ["อ่านไฟล์นี้", "ファイルを読む", "查看提交历史", "git の履歴"]
+    {
+        let found = proxy.call("search_tools", json!({"query": query}));
+        assert!(text_of(&found).contains("English keywords"), "{found}");
+        assert!(query.starts_with("git") || tokens(text_of(&found)) < 50, "{found}");
+    }
+}
+
+#[test]
+fn every_lookup_says_that_a_server_is_down() {
+    let (home, server) = (Home::new(), Server::legacy(&["echo"]));
+    let config =
+        server.entry("up") + "mode = 'code'\n[servers.tickets]\ncommand = 'no-such-program'";
+    let proxy = home.proxy(&config, &["--mode", "search"]).greeted();
+    for (tool, arguments) in [
+        ("search_tools", json!({"query": "open a ticket"})),
+        ("search_tools", json!({"query": "echo"})),
+        ("describe_tools", json!({"names": ["tickets"]})),
+        ("describe_tools", json!({"names": ["open_ticket"]})),
+        ("call_tool", json!({"name": "open_ticket"})),
+        ("run_code", json!({"code": "tools.tickets.open()"})),
+    ] {
+        let answer = proxy.call(tool, arguments);
+        assert!(
+            text_of(&answer).contains("\"tickets\" is down")
+                && text_of(&answer).contains("no-such-program"),
+            "{answer}"
+        );
+    }
 }

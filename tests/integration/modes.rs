@@ -103,6 +103,18 @@ fn app_tools_are_listed_only_for_a_host_that_shows_apps() {
     let modern =
         start("apps = true").host.result("tools/list", json!({"_meta": modern_meta(json!({}))}));
     assert_eq!(modern["tools"][3]["name"], "show");
+    let declaring = modern_meta(json!({"extensions": {"io.modelcontextprotocol/ui": {}}}));
+    let modern = start("").host.result("tools/list", json!({"_meta": declaring}));
+    assert_eq!([&modern["tools"][3]["name"], &modern["cacheScope"]], ["show", "private"]);
+}
+
+#[test]
+fn a_widget_of_openais_keeps_its_structured_content() {
+    let tools = vec![json!({"name": "show", "_meta": {"openai/outputTemplate": "ui://widget"}})];
+    let (home, server) = (Home::new(), Server::new(Offer { tools, ..Offer::legacy(&[]) }));
+    let proxy = home.proxy(&server.entry("s"), &["--filter", "--result-budget", "10"]).greeted();
+    let result = json!({"content": [], "structuredContent": {"rows": Vec::from_iter(0..100)}});
+    assert_eq!(proxy.answered(&server, "show", json!({}), result.clone())["result"], result);
 }
 
 #[test]

@@ -127,3 +127,71 @@ fn an_ordinary_source_file_is_not_held_by_default() {
     assert!(tokens(&source) > 4429);
     assert_eq!(text_of(&proxy.call("echo", json!({"text": source}))), source);
 }
+
+fn shop() -> String {
+    let product = |n| {
+        format!(
+            "    - listitem [ref=e{n}0]:\n      - img \"Photo\" [ref=e{n}1]\n      - link [ref=e{n}2]:\n        - heading \"Mug {n}\" [level=3]\n      - paragraph: Holds tea.\n      - text: ${n}\n      - button \"Add to cart\" [ref=e{n}9]\n"
+        )
+    };
+    format!(
+        "- generic [ref=e1]:\n  - list [ref=e2]:\n{}  - textbox \"Coupon\" [ref=e3]\n  - button \"Pay\" [ref=e4]\n",
+        String::from_iter((10..300).map(product))
+    )
+}
+
+#[test]
+fn a_pages_preview_has_its_fields_and_buttons() {
+    let (home, server) = (Home::new(), Server::legacy(&["echo"]));
+    let proxy = start(&home, &server);
+    for page in [shop(), format!("### Page\n- Page URL: http://shop\n```yaml\n{}```", shop())] {
+        let preview = proxy.call("echo", json!({"text": page}));
+        for control in [
+            "textbox \"Coupon\" [ref=e3]",
+            "button \"Pay\" [ref=e4]",
+            "[ref=e109] (and 289 like it",
+        ] {
+            assert!(text_of(&preview).contains(control), "{}", text_of(&preview));
+        }
+    }
+}
+
+#[test]
+fn a_match_brings_its_whole_record_and_none_of_another() {
+    let (home, server) = (Home::new(), Server::legacy(&["echo"]));
+    let proxy = start(&home, &server);
+    let each = |record: fn(u32) -> String| String::from_iter((10..99).map(record));
+    let flat = each(|n| {
+        format!("- heading \"Mug {n}\"\n- text: a\n- text: b\n- text: c\n- button [ref=e{n}9]\n")
+    });
+    let log = each(|n| format!("commit e{n}9\nAuthor: A\nDate: today\n\n    Add Mug {n}\n\n"));
+    let history = each(|n| {
+        format!("Commit: e{n}9\nAuthor: A\nDate: today\nMessage: Merge\n\nfix: Mug {n}\n\n")
+    });
+    let rows = Value::from_iter((10..99).map(|n| {
+        json!({"id": format!("e{n}9"), "a": " word".repeat(40), "b": {"c": 1}, "name": format!("Mug {n}")})
+    }));
+    for text in [
+        shop(),
+        flat,
+        log,
+        format!("Commit history:\n{history}"),
+        rows.to_string(),
+        format!("{rows:#}"),
+    ] {
+        let found = proxy.filtered(&text, "grep", "Mug 42\\b");
+        let has = |id| text_of(&found).contains(id);
+        assert!(has("e429") && !has("e419") && !has("e439"), "{}", text_of(&found));
+    }
+}
+
+#[test]
+fn a_grep_on_prose_says_how_little_was_seen() {
+    let (home, server) = (Home::new(), Server::legacy(&["echo"]));
+    let proxy = start(&home, &server);
+    let rule = |n| {
+        format!("Rule {n}. A member who is late for a meeting brings a cake to the next one.\n")
+    };
+    let found = proxy.filtered(&String::from_iter((100..600).map(rule)), "grep", "Rule 242");
+    assert!(notes_of(&found).contains("You have seen 1.1% of this text"), "{found}");
+}

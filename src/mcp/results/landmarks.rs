@@ -1,5 +1,5 @@
-//! The lines of a long text that decide the next step: a diff's files, a log's failures, a source
-//! file's outline.
+//! The lines of a long text that decide the next step: a diff's files, a page's controls, a log's
+//! failures, a source file's outline.
 
 use std::sync::LazyLock;
 
@@ -30,8 +30,8 @@ fn pattern(pattern: &str) -> Regex {
 }
 
 pub(super) fn sections(text: &str) -> Vec<Section> {
-    if let Some(files) = changed_files(text) {
-        return vec![files];
+    if let Some(only) = changed_files(text).or_else(|| controls(text)) {
+        return vec![only];
     }
     let outline = outline(text);
     // Source code speaks of errors without having any.
@@ -69,6 +69,43 @@ fn changed_files(text: &str) -> Option<Section> {
     (!files.is_empty()).then(|| Section {
         title: format!("A diff of {}", counted(files.len() as u64, "file")),
         forms: vec![files.iter().map(full).collect(), files.iter().map(path).collect()],
+    })
+}
+
+/// Of a browser's snapshot. Controls that differ only in their references are shown once, and links last.
+pub(super) fn controls(text: &str) -> Option<Section> {
+    static CONTROL: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r#"^(?:- '?|uid=\S+ )(textbox|searchbox|combobox|listbox|checkbox|radio|switch|slider|spinbutton|button|tab|menuitem|link)\b(?: "[^"]*")?"#,
+        )
+    });
+    struct Alike {
+        entry: String,
+        count: u64,
+        rank: usize,
+    }
+    if !text.contains("[ref=") && !text.contains("uid=") {
+        return None;
+    }
+    let mut found = IndexMap::<&str, Alike>::new();
+    for (number, line) in (1..).zip(text.lines().map(str::trim)) {
+        let Some(control) = CONTROL.captures(line) else { continue };
+        let (role, whole) = (control.get(1)?, control.get_match());
+        let shown = line.trim_start_matches("- ").replace(" [cursor=pointer]", "");
+        let entry = format!("{number}: {}", text::clip(shown.trim_end_matches(':'), LONGEST_LINE));
+        let rank = ["button", "tab", "menuitem", "link"].iter().position(|it| *it == role.as_str());
+        let first = Alike { entry, count: 0, rank: rank.map_or(0, |rank| rank + 1) };
+        found.entry(&line[role.start()..whole.end()]).or_insert(first).count += 1;
+    }
+    // A control that repeats stands for many, so it comes before the others of its kind.
+    found.sort_by_key(|_, alike| (alike.rank, alike.count == 1));
+    let entry = |Alike { entry, count, .. }: &Alike| match count {
+        1 => entry.clone(),
+        _ => format!("{entry} (and {} like it; grep finds each in its record)", count - 1),
+    };
+    (!found.is_empty()).then(|| Section {
+        title: "The page's controls".to_owned(),
+        forms: vec![found.values().map(entry).collect()],
     })
 }
 

@@ -3,8 +3,11 @@
 mod cell;
 mod landmarks;
 mod literals;
+mod media;
+mod more;
 mod preview;
 mod reading;
+pub mod records;
 mod shape;
 mod table;
 mod wrapping;
@@ -14,6 +17,8 @@ use serde::Deserialize;
 
 pub use cell::Cell;
 pub use literals::python;
+pub use media::take_media;
+pub use more::SignOfMore;
 pub use preview::Preview;
 pub use reading::{Data, Format, Reading, has_long_integer};
 pub use table::{Column, Table};

@@ -1,6 +1,7 @@
 //! What a model is told of a result that it is not given.
 
 use super::landmarks::{self, Section};
+use super::records::{Record, Records};
 use super::shape::{self, Detail, Shape};
 use super::{Cell, Column, Data, Format, Reading, Table, has_long_integer};
 use crate::mcp::protocol::Json;
@@ -12,6 +13,8 @@ const LONGEST_SAMPLE: u64 = 430;
 const WRAPPING_SHOWN: usize = 150;
 /// No preview has room for more entries of a section.
 const MOST_ENTRIES: usize = 400;
+/// Enough of a text to tell how its records are laid out.
+const LINES_FOR_RECORDS: usize = 1000;
 
 pub struct Preview<'a> {
     text: &'a str,
@@ -22,8 +25,13 @@ pub struct Preview<'a> {
 }
 
 impl<'a> Preview<'a> {
-    pub fn new(reading: Reading<'a>, tokenizer: Tokenizer) -> Self {
+    pub fn new(mut reading: Reading<'a>, tokenizer: Tokenizer) -> Self {
         let json = match &reading.data {
+            // A page's snapshot is YAML, but only its lines say anything.
+            Data::Json(_) if reading.format == Format::Yaml && is_page(reading.text) => {
+                reading = Reading::as_text(reading.text);
+                None
+            }
             Data::Json(value) => Json::parse(value.to_string()).ok(),
             Data::Table(_) | Data::Text => None,
         };
@@ -42,6 +50,9 @@ impl<'a> Preview<'a> {
         let opening = self.reading.description(WRAPPING_SHOWN);
         match &self.reading.data {
             Data::Table(table) => return self.first_that_fits(columns(&opening, table), tokens),
+            Data::Text if is_page(self.text) => {
+                return "A page's snapshot. Use `grep` or `lines`, or the raw `text`.".to_owned();
+            }
             Data::Text => return "Plain text, read as one string.".to_owned(),
             Data::Json(_) => {}
         }
@@ -83,7 +94,11 @@ impl<'a> Preview<'a> {
         let is_text = matches!(self.reading.data, Data::Text);
         let sections = if is_text { landmarks::sections(self.text) } else { Vec::new() };
         let for_ends = if sections.is_empty() { tokens.min(LONGEST_SAMPLE) } else { tokens / 4 };
-        let ends = [200, 80, 30].into_iter().map(|length| self.first_and_last_lines(length));
+        let shown = if is_text { 2 * SAMPLES } else { SAMPLES + 1 };
+        let to_whole_record = is_text.then(|| self.lines_to_end_of_record(shown)).flatten();
+        let ends = to_whole_record.into_iter().chain([shown]).flat_map(|first| {
+            [200, 80, 30].into_iter().map(move |length| self.ends(first, shown / 2, length))
+        });
         let ends = self.first_that_fits(ends, for_ends);
         let (mut shown, mut room) =
             (String::new(), tokens.saturating_sub(self.tokenizer.count(&ends)));
@@ -116,12 +131,20 @@ impl<'a> Preview<'a> {
         })
     }
 
-    fn first_and_last_lines(&self, length: usize) -> String {
-        let shown = if matches!(self.reading.data, Data::Text) { 2 * SAMPLES } else { SAMPLES + 1 };
+    /// How many lines that are not blank it takes for the first `count` to end where a record does.
+    fn lines_to_end_of_record(&self, count: usize) -> Option<usize> {
+        let lines: Vec<_> = self.text.lines().take(LINES_FOR_RECORDS).collect();
+        let is_written = |line: &&&str| !line.trim().is_empty();
+        let (last, _) = lines.iter().enumerate().filter(|(_, it)| is_written(it)).nth(count - 1)?;
+        let Record::Whole(record) = Records::of(&lines).around(last)? else { return None };
+        Some(lines[..record.end].iter().filter(is_written).count())
+    }
+
+    fn ends(&self, first: usize, last: usize, length: usize) -> String {
         let mut lines = self.text.lines().filter(|line| !line.trim().is_empty());
         let mut sample: Vec<_> =
-            lines.by_ref().take(shown).map(|it| text::clip(it, length)).collect();
-        let last: Vec<_> = lines.by_ref().rev().take(shown / 2).collect();
+            lines.by_ref().take(first).map(|it| text::clip(it, length)).collect();
+        let last: Vec<_> = lines.by_ref().rev().take(last).collect();
         sample.extend(lines.next().map(|_| "…".to_owned()));
         sample.extend(last.into_iter().rev().map(|line| text::clip(line, length)));
         format!("First and last lines, shortened:\n{}", sample.join("\n"))
@@ -138,6 +161,10 @@ impl<'a> Preview<'a> {
         }
         self.tokenizer.clip(&last, tokens)
     }
+}
+
+fn is_page(text: &str) -> bool {
+    landmarks::controls(text).is_some()
 }
 
 /// With each column's type, then with only its blanks, then with only its name.

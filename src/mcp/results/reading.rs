@@ -179,6 +179,15 @@ impl<'a> Reading<'a> {
         }
     }
 
+    /// Those before and after the data.
+    pub fn words_around(&self) -> &str {
+        self.around.trim_matches([' ', '\n', '\r', '…'])
+    }
+
+    pub fn is_wrapped(&self) -> bool {
+        !self.words_around().is_empty()
+    }
+
     /// Like `JSON, inside "Found 2 rows: …"`. The words may say that the data is an error or a part.
     pub fn description(&self, longest: usize) -> String {
         let words = self.around.split_whitespace().collect::<Vec<_>>().join(" ");

@@ -18,7 +18,7 @@ use crate::account::{Key, Origin};
 use crate::ledger::metrics::Metrics;
 use crate::ledger::store::{HeldResult, HeldStore};
 use crate::mcp::protocol::{Json, meta};
-use crate::mcp::results::{self, Parts, text_block};
+use crate::mcp::results::{self, Parts, SignOfMore, text_block};
 use crate::mcp::tokens::Tokenizer;
 use crate::plumbing::ids;
 use crate::plumbing::text;
@@ -128,7 +128,9 @@ impl Filters {
         if parts.input().is_empty() {
             return None;
         }
-        Some(self.shape(owner, result, &parts, shaping).await?.replacing(result, &parts.passing))
+        let mut reply = self.shape(owner, result, &parts, shaping).await?;
+        reply.tell_of_more(&parts).await;
+        Some(reply.replacing(result, &parts.passing))
     }
 
     /// As [`Self::cut`], for a text of the proxy's own making.
@@ -252,9 +254,17 @@ impl Reply {
         self.replacing(&Json::EMPTY_OBJECT, &[])
     }
 
+    /// What the model gets of `parts` may lack the fields that say so.
+    async fn tell_of_more(&mut self, parts: &Arc<Parts>) {
+        let signs = signs_of_more(parts).await;
+        self.notes.splice(..0, SignOfMore::note(&signs, "the server"));
+    }
+
     /// Some hosts forward only `structuredContent` when it is there, so it has to go.
-    fn replacing(&self, result: &Json, passing: &[Json]) -> Json {
-        let notes = (!self.notes.is_empty()).then(|| text_block(&self.notes.join("\n")));
+    pub fn replacing(&self, result: &Json, passing: &[Json]) -> Json {
+        // Some hosts join blocks with nothing between them, which would run `9` and `1 of` together.
+        let notes: String = self.notes.iter().flat_map(|note| ["\n", note]).collect();
+        let notes = (!notes.is_empty()).then(|| text_block(&notes));
         let blocks: Vec<_> = [text_block(&self.text)].into_iter().chain(notes).collect();
         let content = ("content", Json::array(blocks.iter().chain(passing)));
         let members = result.members();
@@ -268,6 +278,11 @@ impl Reply {
         }
         if self.is_error { result.with("isError", &Json::of(&true)) } else { result }
     }
+}
+
+pub async fn signs_of_more(parts: &Arc<Parts>) -> Vec<SignOfMore> {
+    let parts = parts.clone();
+    blocking(move || SignOfMore::all_in(&parts)).await
 }
 
 /// In decimal, 128 bits cost fewer tokens than in hexadecimal, and always the same number.

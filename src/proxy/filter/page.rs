@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{Reply, WHOLE_CEILING, spelled_out};
 use crate::mcp::tokens::Tokenizer;
-use crate::plumbing::text::{counted, grouped};
+use crate::plumbing::text::{counted, grouped, percent};
 use crate::proxy::sandbox::{Extent, Grep};
 
 const FOOTER_TOKENS: u64 = 100;
@@ -41,6 +41,18 @@ impl Page {
     }
 
     pub(super) fn of_matches(&self, text: Option<&str>, grep: &Grep) -> Reply {
+        let mut reply = self.fitting_matches(text, grep);
+        let unseen = self.extent.prose_bytes.filter(|whole| 2 * reply.text.len() < *whole);
+        reply.notes.extend(unseen.map(|whole| {
+            format!(
+                "You have seen {} of this text. The rest may amend that in other words, so search further or read on before you conclude.",
+                percent(text.map_or(0, |_| reply.text.len() as u64), whole as u64)
+            )
+        }));
+        reply
+    }
+
+    fn fitting_matches(&self, text: Option<&str>, grep: &Grep) -> Reply {
         let Self { handle, extent: Extent { lines, total, matching, .. }, .. } = self;
         let searched = match grep.lines {
             Some(_) => format!("lines {}-{}", lines.start(), lines.end()),

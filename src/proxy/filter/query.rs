@@ -40,14 +40,16 @@ impl Filters {
         let mut reply = match &shaping.wish.program {
             Some(program) => self.evaluate(&owner, &parts, program, &shaping, &handle).await,
             None => {
+                let parts = parts.clone();
                 let (tokenizer, limit, handle) = (self.tokenizer, shaping.limit(), handle.clone());
                 Reply::of(
                     blocking(move || wording::whole(&parts, &handle, limit, tokenizer)).await?,
                 )
             }
         };
-        if reply.is_error {
-            reply.notes.push(format!("It is still held: {handle}"));
+        match reply.is_error {
+            true => reply.notes.push(format!("It is still held: {handle}")),
+            false => reply.tell_of_more(&parts).await,
         }
         reply.handle.get_or_insert(handle);
         let origins = if reply.is_error { Vec::new() } else { owner.origins };

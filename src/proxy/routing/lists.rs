@@ -127,6 +127,10 @@ impl Session {
             .flatten()
             .as_deref()
             == Some("public");
+        // A lean list has an app's tools only for a host that declares apps.
+        let surface = self.surface();
+        let depends_on_host = kind == ListKind::Tools && surface.depends_on_apps();
+        let is_public = is_public && !depends_on_host;
         let envelope = envelope.with("ttlMs", &Json::of(&(lifetime.as_millis() as u64)));
         envelope.with_string("cacheScope", if is_public { "public" } else { "private" })
     }

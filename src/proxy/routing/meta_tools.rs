@@ -7,6 +7,7 @@ use super::tools::{self, Via};
 use super::{resource_tools, script, skills};
 use crate::account::{CallKind, Target};
 use crate::mcp::protocol::{Json, Members, Outcome};
+use crate::mcp::results::{Parts, text_block};
 use crate::proxy::filter::Wish;
 use crate::tools::catalog::ListKind;
 use crate::tools::surface::{Answer, MetaTool, Surface, Tool, unknown_keys};
@@ -31,7 +32,7 @@ pub(super) async fn call(exchange: &Exchange, meta_tool: MetaTool) -> Outcome {
     let answer = match meta_tool {
         _ if let Err(mistake) = check_keys(meta_tool, &arguments) => Answer::error(&mistake),
         MetaTool::Search => search(exchange, surface, &arguments).await,
-        MetaTool::Describe => describe(exchange, surface, &arguments).await,
+        MetaTool::Describe => describe(exchange, surface).await,
         MetaTool::QueryResult => {
             match session.filters.query(exchange.host_meter.caller(), &arguments).await {
                 Ok(queried) => {
@@ -110,7 +111,7 @@ async fn admit<'a>(
     let name = arguments.string("name").ok_or_else(|| {
         format!("{} needs the tool's `name`, and its `arguments`", meta_tool.name())
     })?;
-    let tool = surface.find(&name)?;
+    let tool = surface.find(&name).map_err(|it| exchange.session.with_outages(it))?;
     if meta_tool == MetaTool::CallReadOnly && !tool.is_read_only {
         return Err(format!("{} is not known to be read-only; use call_tool.", tool.served_name));
     }
@@ -137,20 +138,15 @@ async fn admit<'a>(
     Ok(Admitted { tool, arguments, wish })
 }
 
-/// A server that is down has no tools, which would look like a mistake in the name.
-async fn describe(exchange: &Exchange, surface: Arc<Surface>, arguments: &Members) -> Json {
-    let (session, asked) = (&exchange.session, exchange.arguments().unwrap_or(Json::EMPTY_OBJECT));
-    let answer = off_thread(move || surface.describe(&asked.members())).await;
-    let names = arguments
-        .get("names")
-        .filter(|_| crate::mcp::results::is_error(&answer))
-        .map(Json::elements)
-        .unwrap_or_default();
-    let failure = names.iter().find_map(|name| {
-        let server = &session.servers[session.server_by_prefix(&name.as_string()?)?];
-        Some(server.error(server.failure()?))
-    });
-    failure.map_or(answer, |error| Answer::error(&error.message()))
+async fn describe(exchange: &Exchange, surface: Arc<Surface>) -> Json {
+    let asked = exchange.arguments().unwrap_or(Json::EMPTY_OBJECT);
+    let described = off_thread(move || surface.describe(&asked.members())).await;
+    with_outages(exchange, described)
+}
+
+fn with_outages(exchange: &Exchange, answer: Json) -> Json {
+    let text = exchange.session.with_outages(Parts::of(&answer).input().to_owned());
+    answer.with("content", &Json::array([&text_block(&text)]))
 }
 
 async fn search(exchange: &Exchange, surface: Arc<Surface>, arguments: &Members) -> Json {
@@ -167,7 +163,8 @@ async fn search(exchange: &Exchange, surface: Arc<Surface>, arguments: &Members)
         }
         None => None,
     };
-    off_thread(move || surface.search(&query, similarities.as_deref())).await
+    let found = off_thread(move || surface.search(&query, similarities.as_deref())).await;
+    with_outages(exchange, found)
 }
 
 /// Writing out many large schemas would hold up every other request.

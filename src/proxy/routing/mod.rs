@@ -25,6 +25,8 @@ mod resources;
 mod router;
 mod script;
 mod script_calls;
+mod script_pages;
+mod script_tasks;
 mod session;
 mod skills;
 mod skills_extension;

@@ -10,7 +10,8 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::exchange::Exchange;
-use super::script_calls::{Conclusion, InnerCalls, Question};
+use super::script_calls::{Conclusion, InnerCalls};
+use super::script_tasks::Question;
 use crate::ledger::meter::MeteredCall;
 use crate::mcp::protocol::{Era, Json, Members, Outcome};
 use crate::plumbing::ids;

@@ -24,6 +24,7 @@ use super::resources::Owners;
 use super::script::Script;
 use super::tasks::StartedTask;
 use crate::mcp::protocol::Era;
+use crate::plumbing::text;
 use crate::proxy::filter::Filters;
 use crate::proxy::scenario::Recorder;
 use crate::proxy::servers::bridge::Parking;
@@ -36,6 +37,8 @@ use crate::tools::profiles::HostProfile;
 use crate::tools::surface::{Instructions, Offer, Surface, View};
 
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(5);
+const OUTAGES_TOLD: usize = 10;
+const OUTAGE_QUOTED: usize = 200;
 
 pub(super) struct Session {
     pub profile: Arc<Greeting>,
@@ -192,6 +195,18 @@ impl Session {
         self.prefixes.iter().position(|own| own.is_none() || own.as_deref() == prefix)
     }
 
+    /// `text`, and then why each server that is down offers nothing. Its tools would seem not to exist.
+    pub(super) fn with_outages(&self, text: String) -> String {
+        let outages = self.servers.iter().filter_map(|server| {
+            let why = text::clip(&server.describe(&server.failure()?), OUTAGE_QUOTED);
+            Some(format!(
+                "\nThe server {:?} is down, so its tools cannot be used: {why}",
+                server.name()
+            ))
+        });
+        outages.take(OUTAGES_TOLD).fold(text, |text, outage| text + &outage)
+    }
+
     /// Rebuilt only when a catalogue or the settings have changed.
     pub(super) fn surface(&self) -> Arc<Surface> {
         let (mut cached, settings) = (self.surface.lock(), self.settings.borrow().clone());
@@ -232,13 +247,10 @@ impl Session {
         (view.profile, view.has_own_key) = (self.host_profile, self.has_own_key);
         view.presentation.filter =
             self.grant().and_then(|grant| grant.filter).unwrap_or(view.presentation.filter);
-        if self.era() == Era::Legacy {
-            view.presentation.apps = self
-                .profile
-                .capabilities
-                .at(&["extensions", "io.modelcontextprotocol/ui"])
-                .is_some();
-        }
+        let declares_apps =
+            self.profile.capabilities.at(&["extensions", "io.modelcontextprotocol/ui"]).is_some();
+        view.presentation.apps =
+            declares_apps || (view.presentation.apps && self.era() == Era::Modern);
         self.forced_mode.map_or(view, |mode| view.forcing(mode))
     }
 

@@ -10,8 +10,10 @@ use crate::tools::surface::Tool;
 
 pub(super) const LIST: &str = "tasks/list";
 /// In 2025-11-25 this answers with the result. In the modern era, `tasks/get` has it inside.
-const RESULT: &str = "tasks/result";
-const GET: &str = "tasks/get";
+pub(super) const RESULT: &str = "tasks/result";
+pub(super) const GET: &str = "tasks/get";
+pub(super) const UPDATE: &str = "tasks/update";
+pub(super) const CANCEL: &str = "tasks/cancel";
 /// A task's description is small, so a larger result is not searched for one.
 const LONGEST_DESCRIPTION: usize = 64 << 10;
 

@@ -3,9 +3,12 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use tokio::sync::mpsc;
+
 use super::approval::relay_approved;
 use super::exchange::Exchange;
 use super::relay::relay;
+use super::script_tasks::{self, Question};
 use super::{meta_tools, resource_tools, tasks};
 use crate::account::{CallKind, Delivery, Route, Target};
 use crate::ledger::meter::{Declared, MeteredCall};
@@ -29,7 +32,9 @@ pub(super) enum Via {
         wish: Wish,
     },
     /// Neither its arguments nor its result enter the context.
-    Script,
+    Script {
+        host: mpsc::Sender<Question>,
+    },
 }
 
 pub(super) async fn call(exchange: &Exchange) -> Outcome {
@@ -114,7 +119,7 @@ pub(super) async fn run(exchange: &Exchange, tool: &Tool, params: Json, via: Via
     let route = match via {
         Via::Direct => Route::Direct,
         Via::Wrapper { .. } => Route::Wrapped,
-        Via::Script => Route::Script,
+        Via::Script { .. } => Route::Script,
     };
     tracing::debug!("{}: the tool {:?}, by the {route:?} route", exchange.label(), tool.name);
     let metered =
@@ -122,6 +127,7 @@ pub(super) async fn run(exchange: &Exchange, tool: &Tool, params: Json, via: Via
     let resolves_links =
         session.resolves_links() && route != Route::Script && tool.app_uri().is_none();
     let standing = tool.cut.clone().map(Shaping::from);
+    let mut scripts_host = None;
     let (mut metered, shaping) = match via {
         Via::Direct => (metered, standing),
         Via::Wrapper { arguments, wish } if wish.is_empty() => {
@@ -137,7 +143,10 @@ pub(super) async fn run(exchange: &Exchange, tool: &Tool, params: Json, via: Via
                 budget.map(|it| Shaping { wish, ..Shaping::within(it) }),
             )
         }
-        Via::Script => (metered, None),
+        Via::Script { host } => {
+            scripts_host = Some(host);
+            (metered, None)
+        }
     };
     let recorded = session.recorder.as_ref().map(|_| (params.get("arguments"), Instant::now()));
     let outcome = if tool.needs_confirmation {
@@ -148,6 +157,9 @@ pub(super) async fn run(exchange: &Exchange, tool: &Tool, params: Json, via: Via
     let outcome = match outcome {
         Ok(result) if resolves_links => {
             Ok(Box::pin(resource_tools::resolve_links(exchange, tool.server, result)).await)
+        }
+        Ok(result) if let Some(host) = &scripts_host => {
+            Box::pin(script_tasks::finished(exchange, tool.server, result, host)).await
         }
         outcome => outcome,
     };

@@ -37,7 +37,7 @@ pub enum Program {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Grep {
     pub pattern: String,
-    /// The lines to show before and after each match.
+    /// The lines to show before and after each match, in the place of its record.
     pub context: Option<usize>,
     /// Where to look, written as for [`Program::Lines`].
     pub lines: Option<String>,
@@ -106,6 +106,8 @@ pub struct Extent {
     pub matching: usize,
     /// The answer is only the beginning of what was found.
     pub is_cut: bool,
+    /// The size of the searched text, if it is prose.
+    pub prose_bytes: Option<usize>,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -50,7 +50,7 @@ pub(super) struct File {
     auto_budget: Option<u64>,
     /// Whether `auto` lists the tools that are called often.
     auto_pins: Option<bool>,
-    /// Whether 2026-07-28 hosts show MCP Apps.
+    /// Whether 2026-07-28 hosts show MCP Apps, even if they do not declare them.
     apps: bool,
     embeddings: Option<EmbeddingSettings>,
     /// The vocabulary to count with, such as o200k_base.

@@ -41,7 +41,7 @@ pub struct Presentation {
     pub auto_budget: u64,
     /// Whether `auto` lists in full the tools that the ledger shows to be called often.
     pub auto_pins: bool,
-    /// Whether modern hosts show MCP Apps. Their list may not depend on what a request declares.
+    /// Whether modern hosts show MCP Apps, even if they do not declare them.
     pub apps: bool,
 }
 

@@ -15,10 +15,10 @@ const MAX_RESULTS: usize = 50;
 const MAX_NAMES: usize = 100;
 const LONGEST_QUERY: usize = 2000;
 const SUGGESTIONS: usize = 3;
-/// What a search's reply may grow to, with the other tools of the servers that it found. A reply
-/// without a hit gets more, as nothing else would lead to a call.
+/// What a search's reply may grow to, with the other tools of the servers that it found.
 const REPLY_BYTES: usize = 2600;
-const MISS_BYTES: usize = 5000;
+/// A reply without a hit lists every tool, if they take no more than this.
+const MISS_BYTES: usize = 1200;
 /// For the tools of one server.
 const LISTING_BYTES: usize = 12_000;
 
@@ -138,6 +138,10 @@ impl Surface {
                 self.others(servers.collect(), &hits, room).map(|it| format!("Also:\n{it}")),
             );
         }
+        // One English word in such a query may have matched by chance.
+        if !hits.is_empty() && !is_in_latin_script(&query.text) {
+            lines.push("If none of these fits, search again with English keywords.".to_owned());
+        }
         if hits.first().is_some_and(|first| self.instructions_of(first.server).is_some()) {
             lines.push(
                 "The first one's server has instructions; describe_tools gives them.".to_owned(),
@@ -146,23 +150,24 @@ impl Surface {
         Answer::text(&lines.join("\n")).with_at(&[meta::KEY, meta::MATCHES], &Json::of(&names))
     }
 
+    /// Some of the tools, in no order of merit, would only tempt the model to call the wrong one.
     fn after_a_miss(&self, query: &Query) -> Vec<String> {
-        let servers =
-            (0..self.offers.len()).filter(|server| query.server.is_none_or(|it| it == *server));
-        let nearest = || {
-            self.nearest(&query.text)
-                .map(|tool| self.signature(tool, Detail::Brief))
-                .collect::<Vec<_>>()
-                .join("\n")
-        };
-        vec![
-            "No tool matches those words. These can be called:".to_owned(),
-            self.others(servers.collect(), &[], MISS_BYTES).unwrap_or_else(nearest),
-            format!(
-                "Or try other words, or describe_tools with a server's name: {}",
-                text::clip(&self.server_labels(), 1000)
-            ),
-        ]
+        let is_asked = |tool: &&Tool| query.server.is_none_or(|server| server == tool.server);
+        let deferred = self.discoverable().filter(|tool| tool.exposure == Exposure::Deferred);
+        let all = self.signatures(deferred.filter(is_asked), Detail::Bare, MISS_BYTES);
+        let servers = text::clip(&self.server_labels(), 1000);
+        let again = format!(
+            "Search again with other English keywords, or give describe_tools a server's name: {servers}"
+        );
+        match all {
+            Some(all) => vec!["No tool matches those words. These are all:".to_owned(), all],
+            None if is_in_latin_script(&query.text) => {
+                let nearest = self.nearest(&query.text).map(|it| self.signature(it, Detail::Bare));
+                let opening = "No tool matches those words. The nearest names:".to_owned();
+                [opening].into_iter().chain(nearest).chain([again]).collect()
+            }
+            None => vec![format!("No tool matches those words. {again}")],
+        }
     }
 
     /// The signatures of all but the `shown` tools, for each of these servers that fits whole.
@@ -235,6 +240,7 @@ impl Surface {
                     }
                     (_, Some(server)) => {
                         servers.insert(server);
+                        unknown += usize::from(self.offers[server].catalog.is_none());
                         format!("Tools of {name}:\n{}", self.listing(server))
                     }
                     _ if name == "*" => format!("Servers: {}", self.server_labels()),
@@ -324,4 +330,8 @@ impl Surface {
             .filter_map(|key| Some((key, members.present(key)?.clone())));
         format!("{}{}", self.mark(tool), Json::object(shown).compact())
     }
+}
+
+fn is_in_latin_script(text: &str) -> bool {
+    text.chars().filter(|it| it.is_alphabetic()).all(|letter| letter < '\u{250}')
 }

@@ -329,8 +329,8 @@ fn converted(value: &Json, types: &HashSet<&str>) -> Option<Json> {
     }
     let Some(text) = value.as_string() else {
         // A fraction may have lost digits, as the version 1.10 does.
-        let is_integer = value.as_text().parse::<i128>().is_ok();
-        return (is_integer && types.contains("string")).then(|| Json::of(value.as_text()));
+        let is_exact = value.as_text().parse::<i128>().is_ok() || type_of(value) == "boolean";
+        return (is_exact && types.contains("string")).then(|| Json::of(value.as_text()));
     };
     let text = text.trim();
     let literal = match text {

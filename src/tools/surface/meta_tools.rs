@@ -148,7 +148,7 @@ pub(super) fn definitions(
     };
     let define = |tool: MetaTool| {
         match tool {
-        MetaTool::Search if !in_use.contains(&MetaTool::Describe) => tool.define("Find skills by what they do.", json!({"query": text, "limit": {"type": "integer"}}), "query"),
+        MetaTool::Search if !in_use.contains(&MetaTool::Describe) => tool.define("Find skills by keywords.", json!({"query": text, "limit": {"type": "integer"}}), "query"),
         MetaTool::LoadSkill => {
             let listed = skill_lines(skills).unwrap_or_else(|| format!(" {}, which search_tools finds.", skills.skills.len()));
             tool.define(&format!("Read a skill before a task it fits, or one of its files. Skills:{listed}"), json!({"name": text, "file": text}), "name")
@@ -164,7 +164,7 @@ pub(super) fn definitions(
                 false => ("run_code", ""),
             };
             tool.define(
-                &format!("Find tools by what they do; returns signatures for {runner}. Tools{naming}{explanation}:{}", pages[0]),
+                &format!("Find tools by English keywords; returns signatures for {runner}. Tools{naming}{explanation}:{}", pages[0]),
                 json!({"query": text, "server": text, "limit": {"type": "integer"}}),
                 "query",
             )
@@ -177,12 +177,12 @@ pub(super) fn definitions(
         MetaTool::Call => tool.define(&format!("Call a tool by name.{filtering}{}", continued(&pages[2])), call.clone(), "name"),
         MetaTool::CallReadOnly => tool.define("Like call_tool; prefer it for tools marked read-only.", call.clone(), "name"),
         MetaTool::RunCode => tool.define(
-            "Run async JavaScript. `await tools.<server>.<tool>(args)` gives the result, parsed if JSON, CSV, YAML or the like (String(result) is its exact text; `.raw(args)` gives all its blocks), or throws; Promise.all runs calls in parallel. Only what you return or console.log comes back. No files, network, timers or state.",
+            "Run async JavaScript. `await tools.<server>.<tool>(args)` gives the result or throws; Promise.all runs calls in parallel. String(result) is its text, asData(result) its value if JSON, CSV, YAML or the like; `.raw(args)` gives all blocks. Only what you return or console.log comes back, images too. No files, network, timers or state.",
             json!({"code": text}),
             "code",
         ),
         MetaTool::QueryResult => tool.define(
-            "Query a held result by its handle. Give one of: jq; js (an expression or body over the parsed `data` or raw `text`); grep (regex, with `context` lines); lines (\"1-40\"). `whole` gives up to 25,000 tokens at once.",
+            "Query a held result by its handle. Give one of: jq; js (an expression or body over the parsed `data` or raw `text`); grep (regex; gives whole records, or `context` lines); lines (\"1-40\"). `whole` gives up to 25,000 tokens at once.",
             query.clone(),
             "handle",
         ),

@@ -232,6 +232,10 @@ impl Surface {
         self.only_tool(|tool| tool.name == own_name && has_app(tool.server))
     }
 
+    pub fn depends_on_apps(&self) -> bool {
+        self.tools.iter().any(|tool| self.modes[tool.server] != Mode::AlwaysOn && tool.feeds_app())
+    }
+
     /// A disabled tool still makes a name ambiguous, or disabling it would redirect its calls.
     fn only_tool(&self, matches: impl Fn(&Tool) -> bool) -> Option<&Tool> {
         let mut candidates = self.tools.iter().filter(|tool| matches(tool));

@@ -103,7 +103,7 @@ impl Tool {
             is_slow_to_check: AtomicBool::new(false),
             served_name,
         };
-        let feeds_app = !tool.is_for_model || tool.app_uri().is_some();
+        let feeds_app = tool.feeds_app();
         let serves_app = view.presentation.apps && feeds_app;
 
         tool.is_pinned = is_name_free
@@ -143,10 +143,16 @@ impl Tool {
         self.is_enabled() && self.is_for_model
     }
 
-    /// The resource that shows this tool's results, if it feeds an MCP App.
+    pub(super) fn feeds_app(&self) -> bool {
+        !self.is_for_model || self.app_uri().is_some()
+    }
+
+    /// The resource that shows this tool's results, if it feeds an MCP App or one of OpenAI's widgets.
     pub fn app_uri(&self) -> Option<String> {
         let meta =
-            self.definition.mentions("resourceUri").then(|| self.definition.get("_meta"))??;
-        meta.at(&["ui", "resourceUri"]).or_else(|| meta.get("ui/resourceUri"))?.as_string()
+            self.definition.mentions("\"_meta\"").then(|| self.definition.get("_meta"))??;
+        let flat =
+            || ["ui/resourceUri", "openai/outputTemplate"].iter().find_map(|it| meta.get(it));
+        meta.at(&["ui", "resourceUri"]).or_else(flat)?.as_string()
     }
 }

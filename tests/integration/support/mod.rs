@@ -69,17 +69,23 @@ pub fn error_of(response: &Value) -> &str {
     text_of(response)
 }
 
-/// The second text of a `tools/call` response.
+/// The second text of a `tools/call` response, which starts on a line of its own.
 pub fn note_of(response: &Value) -> &str {
     response["result"]["content"][1]["text"]
         .as_str()
+        .and_then(|text| text.strip_prefix('\n'))
         .unwrap_or_else(|| panic!("no note: {response}"))
 }
 
 /// Every text after the first.
 pub fn notes_of(response: &Value) -> String {
     let blocks = response["result"]["content"].as_array().unwrap();
-    blocks[1..].iter().filter_map(|block| block["text"].as_str()).collect()
+    blocks[1..]
+        .iter()
+        .filter_map(|block| block["text"].as_str())
+        .collect::<String>()
+        .trim_start()
+        .to_owned()
 }
 
 pub fn handle_of(response: &Value) -> &str {

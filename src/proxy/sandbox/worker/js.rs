@@ -7,16 +7,18 @@ use rquickjs::{
     Runtime, Value,
 };
 
-use super::readings::Remarks;
-use super::{Evaluation, Orders, report, source};
+use super::remarks::Remarks;
+use super::source::{self, Setting};
+use super::{Evaluation, Orders, literals, report};
 use crate::mcp::protocol::Json;
-use crate::mcp::results::{Cell, Data, Reading, Table, has_long_integer};
+use crate::mcp::results::{Cell, Data, Format, Reading, Table, has_long_integer};
 use crate::proxy::sandbox::Output;
 use crate::proxy::sandbox::frames::{Ending, Order, WorkerMessage};
 
 const STACK_BYTES: usize = 4 << 20;
 /// The name that `eval` gives its code, by which the prelude finds a line number.
 const SCRIPT_NAME: &str = "<input>";
+const WRAPPING_QUOTED: usize = 60;
 
 const ROUNDING_NOTE: &str = "A Number past 2^53 may be rounded. Such integers are BigInt in the data; write them like 9007199254740993n.";
 
@@ -67,7 +69,8 @@ impl Engine {
             if is_table {
                 prelude.call::<()>("expectCells", ())?;
             }
-            prelude.run(code, reading.text, is_table, || Ok(false))
+            let setting = if is_table { Setting::FilterOfTable } else { Setting::Filter };
+            prelude.run(code, reading.text, setting, || Ok(false))
         })
     }
 
@@ -75,11 +78,12 @@ impl Engine {
     pub(super) fn script(&self, code: &str, args: &str, orders: &Orders) -> Evaluation {
         let mut remarks = Remarks::default();
         let mut output = self.with_prelude(|prelude| {
-            prelude.call::<()>("offerTools", ())?;
+            let fields = source::named_fields(source::unfenced(code));
+            prelude.call::<()>("offerTools", (format!("{code} {args}"), fields))?;
             if !args.is_empty() {
                 prelude.ctx.globals().set("args", parse(&prelude.ctx, args)?)?;
             }
-            prelude.run(code, args, true, || prelude.take_reply(orders, &mut remarks))
+            prelude.run(code, args, Setting::Script, || prelude.take_reply(orders, &mut remarks))
         })?;
         output.notes.extend(remarks.on(output.answer.as_deref()));
         Ok(output)
@@ -114,6 +118,8 @@ fn install<'js>(ctx: &Ctx<'js>) -> Result<Object<'js>> {
         "hasLongInteger",
         Function::new(ctx.clone(), |json: String| has_long_integer(&json))?,
     )?;
+    let has_long_digits = |text: String| literals::has_long_digits(&text);
+    host.set("hasLongDigits", Function::new(ctx.clone(), has_long_digits)?)?;
     host.set("kindOfCell", Function::new(ctx.clone(), |cell: String| Cell::of(&cell).name())?)?;
     let read = |ctx: Ctx<'js>, text: String, list: Option<String>| {
         value_of(&ctx, &Reading::of(&text, list.and_then(|it| Json::parse(it).ok()).as_ref()))
@@ -122,7 +128,7 @@ fn install<'js>(ctx: &Ctx<'js>) -> Result<Object<'js>> {
     // Most code needs neither of these, so they are compiled when it does.
     let load = |ctx: Ctx<'js>, name: String| {
         let source =
-            if name == "cells" { include_str!("cells.js") } else { include_str!("originals.js") };
+            if name == "cells" { include_str!("cells.js") } else { include_str!("results.js") };
         ctx.eval::<Function, _>(format!("({source})"))
     };
     host.set("load", Function::new(ctx.clone(), load)?)?;
@@ -161,12 +167,33 @@ fn rows<'js>(ctx: &Ctx<'js>, table: &Table) -> Result<Value<'js>> {
     outcome.map(|()| rows.into_value())
 }
 
-/// Whether the code has a long literal, or turns the input's long integers into Numbers.
+/// Whether the code turns the input's long integers into Numbers.
 fn may_round(code: &str, input: &str) -> bool {
-    let mut words = code.split(|it: char| !it.is_ascii_alphanumeric() && !"._\"'".contains(it));
-    let converts = ["Number(", "parseInt(", "parseFloat("].iter().any(|name| code.contains(name));
-    words.any(|word| word.parse::<u128>().is_ok_and(|number| number > 1 << 53))
-        || (converts && has_long_integer(input))
+    ["Number(", "parseInt(", "parseFloat("].iter().any(|name| code.contains(name))
+        && has_long_integer(input)
+}
+
+/// The `Source` of `results.js`.
+fn source_of<'js>(
+    ctx: &Ctx<'js>,
+    tool: &str,
+    reading: &Reading,
+    list: Option<&Json>,
+) -> Result<Object<'js>> {
+    let form = match reading.format {
+        _ if reading.is_wrapped() => "document",
+        Format::Json => "json",
+        Format::Python | Format::List => "literal",
+        Format::JsonLines | Format::Csv | Format::Tsv => "records",
+        Format::LooseJson | Format::Yaml | Format::Markdown | Format::Text => "document",
+    };
+    let source = Object::new(ctx.clone())?;
+    source.set("tool", tool)?;
+    source.set("text", reading.text)?;
+    source.set("list", list.map(Json::as_text))?;
+    source.set("format", reading.description(WRAPPING_QUOTED))?;
+    source.set("form", form)?;
+    Ok(source)
 }
 
 impl<'js> Prelude<'js> {
@@ -179,12 +206,14 @@ impl<'js> Prelude<'js> {
         &self,
         code: &str,
         input: &str,
-        may_meet_cells: bool,
+        setting: Setting,
         mut take_reply: impl FnMut() -> Result<bool>,
     ) -> Result<Evaluation> {
         let plain = source::without_types(source::unfenced(code));
-        let prepared =
-            if may_meet_cells { source::with_cell_operators(&plain) } else { plain.clone() };
+        if let Some(mistake) = literals::first_inexact(&plain) {
+            return Ok(Err(mistake));
+        }
+        let prepared = source::with_checked_operators(&plain, setting);
         let conclusion: Promise = self.call("conclude", (self.start(&prepared)?,))?;
         let conclusion: Object = loop {
             self.ctx.drain_jobs().ok();
@@ -244,9 +273,8 @@ impl<'js> Prelude<'js> {
                 if matches!(reading.data, Data::Table(_)) {
                     self.call::<()>("expectCells", ())?;
                 }
-                let (value, list) =
-                    (value_of(&self.ctx, &reading)?, list.as_ref().map(Json::as_text));
-                self.call::<()>("resolve", (call, value, &*body, list))?;
+                let source = source_of(&self.ctx, &tool, &reading, list.as_ref())?;
+                self.call::<()>("resolve", (call, value_of(&self.ctx, &reading)?, source))?;
             }
             Ending::Failed => self.call::<()>("reject", (call, body, false))?,
             Ending::Refused => self.call::<()>("reject", (call, body, true))?,

@@ -4,7 +4,9 @@ mod confine;
 mod jq;
 mod js;
 mod lines;
+mod literals;
 mod readings;
+mod remarks;
 mod schemas;
 mod source;
 

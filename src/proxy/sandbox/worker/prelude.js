@@ -4,10 +4,11 @@
  * @typedef {object} Host
  * @property {(line: string) => void} print
  * @property {(json: string) => boolean} hasLongInteger
+ * @property {(text: string) => boolean} hasLongDigits
  * @property {(call: number, server: string, tool: string, json: string, isRaw: boolean) => void} call
  * @property {(cell: string) => string} kindOfCell
  * @property {(text: string, list?: string) => unknown} read
- * @property {(name: "cells" | "originals") => Function} load
+ * @property {(name: "cells" | "results") => Function} load
  *
  * @typedef {{ answer?: string, mayBeRounded?: boolean, hasPrinted?: boolean, hasObjectAsText?: boolean, error?: string }} Conclusion
  */
@@ -22,11 +23,13 @@ function install(/** @type {Host} */ host) {
   /** @type {Map<number, PromiseWithResolvers<unknown>>} */
   const calls = new Map();
   let lastCall = 0;
-  /** @type {ReturnType<typeof originals> | undefined} */
+  /** @type {ReturnType<typeof toolResults> | undefined} */
   let results;
   let hasPrinted = false;
   /** The errors of calls that never reached their tools. */
   const refusals = new WeakSet();
+  /** @type {string[]} The code and the results, as far as they have long integers. */
+  const withLongIntegers = [];
 
   // The text that this gives is nearly always a mistake, and would destroy a file that it was written to.
   let hasUsedObjectAsText = false;
@@ -72,6 +75,8 @@ function install(/** @type {Host} */ host) {
     ">=": (left, right) => left >= right,
     "===": (left, right) => left === right,
     "!==": (left, right) => left !== right,
+    "==": (left, right) => left == right,
+    "!=": (left, right) => left != right,
   };
   /** @type {Operate} */
   const plainly = (left, sign, right) => operators[sign](left, right);
@@ -88,11 +93,20 @@ function install(/** @type {Host} */ host) {
   const isRounded = (/** @type {unknown} */ value) =>
     Number.isInteger(value) && !Number.isSafeInteger(value) && !String(value).includes("e");
 
+  /** A long integer that the script was given, and the digits that a Number makes of it, if `json` has those. */
+  const roundedIn = (/** @type {string} */ json) => {
+    const longIn = (/** @type {string} */ text) => Array.from(text.match(/\d{16,}/g) ?? []);
+    const suspects = longIn(json).filter((digits) => String(Number(digits)) === digits && isRounded(Number(digits)));
+    const given = new Set(suspects.length > 0 ? withLongIntegers.flatMap(longIn) : []);
+    const unknown = new Set(suspects.filter((digits) => !given.has(digits)));
+    const exact = [...given].find((digits) => unknown.has(String(Number(digits))));
+    return exact && { exact, rounded: String(Number(exact)) };
+  };
+  const noteLongIntegers = (/** @type {string} */ text) => void (host.hasLongDigits(text) && withLongIntegers.push(text));
+
   // A double would round long integers, so JSON reads and writes them as BigInt.
   world.JSON.parse = (/** @type {unknown} */ json, /** @type {Function | undefined} */ reviver) => {
-    // A result that was Python's or CSV has no JSON to parse again.
-    if (!reviver && results?.textOf(json) !== undefined) return world.JSON.parse(world.JSON.stringify(json));
-    const text = String(json).toWellFormed();
+    const text = String(results ? results.jsonOf(json) : json).toWellFormed();
     if (!host.hasLongInteger(text)) return parse(text, reviver);
     /** @type {(this: unknown, key: string, value: unknown, context: { source: string }) => unknown} */
     const exact = function (key, value, context) {
@@ -105,17 +119,22 @@ function install(/** @type {Host} */ host) {
   world.JSON.stringify = (/** @type {unknown} */ whole, /** @type {unknown} */ replacer, /** @type {unknown} */ space) => {
     /** @type {(this: unknown, key: string, value: unknown) => unknown} */
     const exact = function (key, value) {
-      const replaced = typeof replacer === "function" ? replacer.call(this, key, value) : value;
+      const plain = results && typeof value === "object" ? results.stringified(value) : value;
+      const replaced = typeof replacer === "function" ? replacer.call(this, key, plain) : plain;
       return typeof replaced === "bigint" ? rawJSON(String(replaced)) : replaced;
     };
-    return stringify(whole, Array.isArray(replacer) ? replacer : exact, space);
+    return stringify(results ? results.stringified(whole) : whole, Array.isArray(replacer) ? replacer : exact, space);
   };
 
-  /** JSON would write a Set, a Map or an Error as `{}`. */
-  const toJson = (/** @type {unknown} */ whole, /** @type {(value: unknown) => void} */ onRounded) =>
-    stringify(whole, (/** @type {string} */ _, /** @type {unknown} */ value) => {
+  /**
+   * JSON would write a Set, a Map or an Error as `{}`. `standIn` chooses what stands for a tool's result.
+   * @type {(whole: unknown, onRounded?: (value: unknown) => void, standIn?: (value: unknown) => unknown) => string | undefined}
+   */
+  const toJson = (whole, onRounded, standIn = (value) => results?.asData(value) ?? value) =>
+    stringify(whole, (/** @type {string} */ _, /** @type {unknown} */ given) => {
+      const value = typeof given === "object" && given !== null ? standIn(given) : given;
       if (typeof value === "bigint") return rawJSON(String(value));
-      if (isRounded(value)) onRounded(value);
+      if (isRounded(value)) onRounded?.(value);
       if (typeof value !== "object") return value;
       if (value instanceof Promise) throw new TypeError("the value holds a Promise; await it");
       if (value instanceof Map) return Object.fromEntries(value);
@@ -123,10 +142,23 @@ function install(/** @type {Host} */ host) {
       return value instanceof Error ? String(value) : value;
     });
 
+  /** A result that is JSON keeps its own spacing, so that an edit which is copied from the answer finds its place. */
+  const withResults = (/** @type {unknown} */ whole, /** @type {(() => void) | undefined} */ onRounded) => {
+    /** @type {string[]} */
+    const verbatim = [];
+    const mark = `result${Math.floor(Math.random() * 1e15)}_`;
+    const json = toJson(whole, onRounded, (value) => {
+      const { usual, json } = results?.nested(value) ?? { usual: value };
+      return json === undefined ? usual : mark + (verbatim.push(json) - 1);
+    });
+    return verbatim.length === 0 ? json : json?.replace(new RegExp(`"${mark}(\\d+)"`, "g"), (_, place) => verbatim[place]);
+  };
+
   /** @type {(value: unknown, onRounded?: () => void) => string} */
-  const show = (value, onRounded = () => {}) => {
-    const isPlain = typeof value === "string" || value instanceof Error || (typeof value === "number" && !Number.isFinite(value));
-    return ((isPlain ? undefined : toJson(value, onRounded)) ?? String(value)).toWellFormed();
+  const show = (value, onRounded) => {
+    const { usual, json } = results?.nested(value) ?? { usual: value };
+    const isPlain = typeof usual === "string" || usual instanceof Error || (typeof usual === "number" && !Number.isFinite(usual));
+    return (json ?? (isPlain ? undefined : withResults(usual, onRounded)) ?? String(usual)).toWellFormed();
   };
 
   const print = (/** @type {unknown[]} */ ...values) => {
@@ -135,30 +167,39 @@ function install(/** @type {Host} */ host) {
   };
   world.console = { log: print, info: print, warn: print, error: print, debug: print, table: print };
 
-  /** @type {(server: string, tool: string, isRaw: boolean, input: unknown) => Promise<unknown>} */
-  const send = (server, tool, isRaw, input) => {
-    const json = toJson(input ?? {}, (value) => {
+  /** @type {(tool: string, input: unknown, choice: "usual" | "other") => string} */
+  const argumentsOf = (tool, input, choice) => {
+    const refuse = (/** @type {unknown} */ value) => {
       throw new RangeError(`${value} is too large to be exact; write it as a BigInt, with an n at its end`);
+    };
+    const json = toJson(results?.asData(input) ?? {}, refuse, (value) => {
+      const forms = results?.nested(value);
+      return forms?.[choice] ?? forms?.usual;
     });
     if (hasObjectAsText(json)) {
       throw new TypeError(`${tool} was not called: an object was used as text, which gave [object Object]; use JSON.stringify`);
     }
-    const call = Promise.withResolvers();
-    host.call(++lastCall, server, tool, json ?? "null", isRaw);
-    calls.set(lastCall, call);
-    return call.promise;
+    const long = roundedIn(json ?? "");
+    if (long) throw new RangeError(`${tool} was not called: a Number has rounded ${long.exact} to ${long.rounded}; keep it as a string or a BigInt`);
+    return json ?? "null";
   };
 
   /** @type {(server: string, tool: string, isRaw: boolean) => (input?: object) => Promise<unknown>} */
   const caller = (server, tool, isRaw) => async (input) => {
+    const send = (/** @type {string} */ json) => {
+      const call = Promise.withResolvers();
+      host.call(++lastCall, server, tool, json, isRaw);
+      calls.set(lastCall, call);
+      return call.promise;
+    };
+    results?.ensureSettled("call");
+    // Only the tool's schema tells whether it takes a result that is passed on as text or as data.
+    const [usual, other] = [argumentsOf(tool, input, "usual"), argumentsOf(tool, input, "other")];
     try {
-      return await send(server, tool, isRaw, input);
+      return await send(usual);
     } catch (error) {
-      // A result may have been passed on where the tool takes text. Only its schema tells.
-      const members = error instanceof Error && refusals.has(error) ? Object.entries(input ?? {}) : [];
-      const asTexts = members.map(([key, value]) => [key, results?.textOf(value) ?? value]);
-      if (asTexts.every(([, value], place) => Object.is(value, members[place][1]))) throw error;
-      return send(server, tool, isRaw, Object.fromEntries(asTexts));
+      if (usual === other || !(error instanceof Error && refusals.has(error))) throw error;
+      return send(other);
     }
   };
 
@@ -176,8 +217,16 @@ function install(/** @type {Host} */ host) {
       if (world.$operate === plainly) world.$operate = host.load("cells")(host.kindOfCell, plainly);
     },
 
-    offerTools() {
-      results = host.load("originals")(host.read, (/** @type {unknown} */ value) => toJson(value, () => {}));
+    offerTools(/** @type {string} */ given, /** @type {string[]} */ namedFields) {
+      noteLongIntegers(given);
+      /** @type {ReturnType<typeof toolResults>} */
+      const { asData, expectList, typeOf, comparable } = (results = host.load("results")(host.read, toJson, namedFields));
+      Object.assign(world, { asData, $expectList: expectList, $typeOf: typeOf });
+      /** @type {Operate} */
+      world.$compare = (left, sign, right) =>
+        typeof left === "object" || typeof right === "object" || sign.length === 2
+          ? plainly(comparable(left, right), sign, comparable(right, left))
+          : world.$operate(left, sign, right);
       const tool = (/** @type {string} */ server, /** @type {string} */ name) =>
         Object.assign(caller(server, name, false), { raw: caller(server, name, true) });
       // `tools.name(…)` works too, where one tool has that name.
@@ -186,8 +235,9 @@ function install(/** @type {Host} */ host) {
 
     isWaiting: () => calls.size > 0,
 
-    resolve(/** @type {number} */ number, /** @type {unknown} */ value, /** @type {string} */ text, /** @type {string | undefined} */ list) {
-      calls.get(number)?.resolve(results?.remember(value, text, list));
+    resolve(/** @type {number} */ number, /** @type {unknown} */ data, /** @type {Source} */ source) {
+      noteLongIntegers(source.text);
+      calls.get(number)?.resolve(results?.receive(data, source));
       calls.delete(number);
     },
 
@@ -227,9 +277,11 @@ function install(/** @type {Host} */ host) {
     /** @type {(running: Promise<unknown>) => Promise<Conclusion>} */
     async conclude(running) {
       try {
-        const value = await running;
+        // A script that has failed over a wrong guess is best told of the guess.
+        const value = await running.finally(() => results?.ensureSettled("return"));
         let mayBeRounded = false;
         const answer = value === undefined ? undefined : (results?.textOf(value) ?? show(value, () => (mayBeRounded = true)));
+        if (results && hasObjectAsText(answer)) throw new TypeError("an object was used as text, which gave [object Object]; use JSON.stringify");
         return { answer, mayBeRounded, hasPrinted, hasObjectAsText: hasObjectAsText(answer) };
       } catch (error) {
         // With no memory left for an Error, the engine throws null.

@@ -1,16 +1,8 @@
 //! Which reading of a result a filter runs on, and what the model is told of it.
 
-use std::collections::HashMap;
-
-use indexmap::IndexSet;
-
 use super::{Evaluation, Task};
-use crate::mcp::results::{Data, Format, Reading};
-use crate::plumbing::text;
+use crate::mcp::results::{Format, Reading};
 use crate::proxy::sandbox::{Author, Output, Program};
-
-const MOST_REMARKS: usize = 5;
-const LONGEST_REMARK: usize = 400;
 
 /// A filter may have been written for the text, where there is data to be had from it. So if one
 /// reading gives no answer, the other is tried. A standing filter gets the text first: it was written
@@ -80,66 +72,4 @@ fn with_message(mut output: Output, reading: &Reading) -> Output {
 /// That nothing matches in an error message must not pass for an answer.
 pub(super) fn with_message_if_empty(output: Output, input: &str) -> Output {
     if output.answer.is_some() { output } else { with_message(output, &Reading::as_text(input)) }
-}
-
-/// What a script's value may hide of the results that it was made from.
-#[derive(Default)]
-pub(super) struct Remarks {
-    readings: IndexSet<String>,
-    messages: IndexSet<Message>,
-    /// By its length, the note on each long text. It is needed only if the script returns that length.
-    texts: HashMap<String, String>,
-}
-
-#[derive(PartialEq, Eq, Hash)]
-struct Message {
-    tool: String,
-    text: String,
-}
-
-impl Remarks {
-    pub(super) fn add(&mut self, tool: &str, reading: &Reading) {
-        let is_as_expected = match &reading.data {
-            Data::Table(table) => {
-                table.ragged == 0 && table.blanks().iter().all(|count| *count == 0)
-            }
-            Data::Json(_) => true,
-            Data::Text => !reading.text.starts_with(['[', '{']),
-        };
-        if let Some(message) = reading.message() {
-            self.messages.insert(Message { tool: tool.to_owned(), text: message.to_owned() });
-        } else if !is_as_expected || (reading.simpler().is_some() && reading.format != Format::List)
-        {
-            self.readings.insert(format!("{tool}: {}", reading.note()));
-        } else if reading.format == Format::Text {
-            let length = reading.text.encode_utf16().count().to_string();
-            self.texts.insert(length, format!("{tool}: {}", reading.note()));
-        }
-    }
-
-    pub(super) fn on(mut self, answer: Option<&str>) -> Vec<String> {
-        let is_shown = |text: &str| {
-            let escaped = serde_json::Value::from(text).to_string();
-            answer.is_some_and(|answer| {
-                answer.contains(text) || answer.contains(escaped.trim_matches('"'))
-            })
-        };
-        let numbers = answer.unwrap_or_default().split(|it: char| !it.is_ascii_digit());
-        self.readings.extend(numbers.filter_map(|number| self.texts.remove(number)));
-        self.messages.retain(|message| !is_shown(&message.text));
-        self.messages.sort_by_key(|message| {
-            let words = message.text.to_lowercase();
-            !["error", "fail", "not ", "no ", "invalid", "denied"]
-                .iter()
-                .any(|it| words.contains(it))
-        });
-        let messages =
-            self.messages.iter().map(|it| format!("{} gave the text: {}", it.tool, it.text));
-        let all = messages.chain(self.readings.iter().cloned());
-        let mut remarks: Vec<_> =
-            all.take(MOST_REMARKS).map(|it| text::clip(&it, LONGEST_REMARK)).collect();
-        let left_out = (self.messages.len() + self.readings.len()).saturating_sub(MOST_REMARKS);
-        remarks.extend((left_out > 0).then(|| format!("And {left_out} more like these.")));
-        remarks
-    }
 }

@@ -1,9 +1,13 @@
-//! Code as models write it: in a fence, with TypeScript's types, and adding a table's cells.
+//! Code as models write it: in a fence, with TypeScript's types, and with operators that would
+//! misread a table's cells or a tool's result.
 
 use std::borrow::Cow;
 use std::ops::Range;
 
+use indexmap::IndexSet;
 use tree_sitter::{Node, Parser, Tree};
+
+use crate::plumbing::text::is_identifier;
 
 /// These hold nothing but types.
 const TYPES: [&str; 6] = [
@@ -20,6 +24,15 @@ const DECLARATIONS: [&str; 3] =
 const CLAIMS: [&str; 3] = ["as_expression", "satisfies_expression", "non_null_expression"];
 /// With strings, these give an answer that is wrong for numbers.
 const OPERATORS: [&str; 7] = ["+", "<", "<=", ">", ">=", "===", "!=="];
+const EQUALITIES: [&str; 4] = ["===", "!==", "==", "!="];
+
+/// What the code's operators may meet.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Setting {
+    Filter,
+    FilterOfTable,
+    Script,
+}
 
 struct Edit {
     place: Range<usize>,
@@ -64,42 +77,146 @@ pub(super) fn without_types(code: &str) -> Cow<'_, str> {
     })
 }
 
-/// Sends `+` and the comparisons through the prelude, which knows cells that hold numbers.
-///
-/// Each edit is written `/*[*/new/*]old*/`, so that a function can still give its own source.
-pub(super) fn with_cell_operators(code: &str) -> Cow<'_, str> {
+/// Sends through the prelude what it cannot intercept by itself: `+` and the comparisons, for cells
+/// that hold numbers, and in a script whatever tells how a result is meant.
+pub(super) fn with_checked_operators(code: &str, setting: Setting) -> Cow<'_, str> {
+    if setting == Setting::Filter {
+        return code.into();
+    }
     edited(code, |node, edits| {
+        let mut rewriter = Rewriter { code, edits };
+        rewriter.binary(node, setting);
+        if setting == Setting::Script {
+            rewriter.type_question(node);
+            list_in(node, code).into_iter().for_each(|list| rewriter.wrap("$expectList(", list));
+        }
+    })
+}
+
+/// Writes each edit as `/*[*/new/*]old*/`, so that a function can still give its own source.
+struct Rewriter<'a> {
+    code: &'a str,
+    edits: &'a mut Vec<Edit>,
+}
+
+impl Rewriter<'_> {
+    fn replace(&mut self, place: Range<usize>, new: &str) {
+        let text = format!(" /*[*/{new}/*]{}*/", &self.code[place.clone()]);
+        self.edits.push(Edit { text, place });
+    }
+
+    fn wrap(&mut self, opening: &str, node: Node) {
+        self.replace(node.start_byte()..node.start_byte(), opening);
+        self.replace(node.end_byte()..node.end_byte(), ")");
+    }
+
+    fn binary(&mut self, node: Node, setting: Setting) {
         let field = |name| node.child_by_field_name(name);
         let (Some(left), Some(operator), Some(right)) =
             (field("left"), field("operator"), field("right"))
         else {
             return;
         };
-        let mut replace = |place: Range<usize>, new: &str| {
-            edits.push(Edit { text: format!(" /*[*/{new}/*]{}*/", &code[place.clone()]), place });
-        };
-        let (start, end, sign) = (node.start_byte(), node.end_byte(), operator.kind());
+        let sign = operator.kind();
         let is_words = |operand: Node| ["string", "template_string"].contains(&operand.kind());
+        if setting == Setting::Script && EQUALITIES.contains(&sign) {
+            self.wrap("$compare(", node);
+            self.replace(operator.byte_range(), &format!(",'{sign}',"));
+            return;
+        }
         if !sign.starts_with(['<', '>']) && (is_words(left) || is_words(right)) {
             return;
         }
         if OPERATORS.contains(&sign) {
-            replace(start..start, "$operate(");
-            replace(operator.byte_range(), &format!(",'{sign}',"));
+            self.wrap("$operate(", node);
+            self.replace(operator.byte_range(), &format!(",'{sign}',"));
         } else if sign == "+=" && left.kind() == "identifier" {
-            replace(operator.byte_range(), &format!("=$operate({},'+',", &code[left.byte_range()]));
+            let variable = &self.code[left.byte_range()];
+            self.replace(operator.byte_range(), &format!("=$operate({variable},'+',"));
+            self.replace(node.end_byte()..node.end_byte(), ")");
         } else if let Some([opening, key]) = member_of(left).filter(|_| sign == "+=") {
             // The object and the key are evaluated once, as they would have been.
-            replace(start..start, "$addTo(");
+            self.wrap("$addTo(", node);
             let is_named = opening.kind() == ".";
-            replace(opening.byte_range(), if is_named { "," } else { ",(" });
-            let name = format!("'{}'", &code[key.byte_range()]);
-            replace(key.byte_range(), if is_named { &name } else { ")" });
-            replace(operator.byte_range(), ")(");
-        } else {
-            return;
+            self.replace(opening.byte_range(), if is_named { "," } else { ",(" });
+            let name = format!("'{}'", &self.code[key.byte_range()]);
+            self.replace(key.byte_range(), if is_named { &name } else { ")" });
+            self.replace(operator.byte_range(), ")(");
         }
-        replace(end..end, ")");
+    }
+
+    fn type_question(&mut self, node: Node) {
+        let keyword = node.child_by_field_name("operator").filter(|it| it.kind() == "typeof");
+        let Some((keyword, operand)) = keyword.zip(node.child_by_field_name("argument")) else {
+            return;
+        };
+        let name = self.code[operand.byte_range()].trim_matches(['(', ')', ' ']);
+        // `typeof` is the one way to name a variable that does not exist.
+        let opening = match is_identifier(name) {
+            true => format!("$typeOf(typeof {name}=='undefined'?undefined:"),
+            false => "$typeOf(".to_owned(),
+        };
+        self.replace(keyword.byte_range(), &opening);
+        self.replace(node.end_byte()..node.end_byte(), ")");
+    }
+}
+
+/// The operand of `node` that nobody would write for a string's characters.
+fn list_in<'tree>(node: Node<'tree>, code: &str) -> Option<Node<'tree>> {
+    let field = |name| node.child_by_field_name(name);
+    let text = |node: Node| &code[node.byte_range()];
+    let indexed = |element: Node<'tree>| {
+        let is_plain = element.kind() == "subscript_expression" && !text(element).contains("?.");
+        element.child_by_field_name("object").filter(|it| is_plain && it.kind() != "super")
+    };
+    match node.kind() {
+        // `all.push(...page)`
+        "spread_element" if node.parent()?.kind() == "arguments" => node.named_child(0),
+        // `for (const [a, b] of pairs)`, and a loop that calls a tool for each element.
+        "for_in_statement" => {
+            let unpacks = field("left")?.kind().ends_with("_pattern");
+            field("right")
+                .filter(|_| unpacks || field("body").is_some_and(|it| text(it).contains("tools")))
+        }
+        // `rows[0][1]`
+        "subscript_expression" => indexed(field("object")?),
+        // `Object.keys(rows[0])`
+        "call_expression" if text(field("function")?).starts_with("Object.") => {
+            indexed(field("arguments")?.named_child(0)?)
+        }
+        _ => None,
+    }
+}
+
+/// The properties that the code reads, as in `row.name`, `row["name"]` and `({name}) => …`.
+pub(super) fn named_fields(code: &str) -> Vec<&str> {
+    let Some(tree) = parse(code) else { return Vec::new() };
+    let text = |node: Node| &code[node.byte_range()];
+    let field = |node: Node| {
+        let name = match node.kind() {
+            "shorthand_property_identifier_pattern" => node,
+            "pair_pattern" => node.child_by_field_name("key")?,
+            "member_expression" | "subscript_expression" => {
+                let object = text(node.child_by_field_name("object")?);
+                let is_tool = object.starts_with("tools") && !object.contains('(');
+                let is_built_in = is_tool || object == "console";
+                let key = node.child_by_field_name("index").filter(|it| it.kind() == "string");
+                key.or(node.child_by_field_name("property")).filter(|_| !is_built_in)?
+            }
+            _ => return None,
+        };
+        Some(text(name).trim_matches(['"', '\'']))
+    };
+    nodes(&tree).filter_map(field).collect::<IndexSet<_>>().into_iter().collect()
+}
+
+/// Each before those inside it.
+pub(super) fn nodes(tree: &Tree) -> impl Iterator<Item = Node<'_>> {
+    let mut to_visit = vec![tree.root_node()];
+    std::iter::from_fn(move || {
+        let node = to_visit.pop()?;
+        to_visit.extend(node.children(&mut node.walk()));
+        Some(node)
     })
 }
 
@@ -116,8 +233,8 @@ fn edited(code: &str, mut visit: impl FnMut(Node, &mut Vec<Edit>)) -> Cow<'_, st
     let Some(tree) = parse(code).filter(|tree| !tree.root_node().has_error()) else {
         return code.into();
     };
-    let (mut edits, mut to_visit) = (Vec::new(), vec![tree.root_node()]);
-    while let Some(node) = to_visit.pop() {
+    let mut edits = Vec::new();
+    for node in nodes(&tree) {
         // It takes `a < b || c > (d)` for a call with types.
         if node.kind() == "type_arguments"
             && ["||", "&&"].iter().any(|it| code[node.byte_range()].contains(it))
@@ -125,7 +242,6 @@ fn edited(code: &str, mut visit: impl FnMut(Node, &mut Vec<Edit>)) -> Cow<'_, st
             return code.into();
         }
         visit(node, &mut edits);
-        to_visit.extend(node.children(&mut node.walk()));
     }
     // What is inserted at a place comes before what is replaced there.
     edits.sort_by_key(|edit| {
@@ -142,7 +258,7 @@ fn edited(code: &str, mut visit: impl FnMut(Node, &mut Vec<Edit>)) -> Cow<'_, st
     (result + &code[done..]).into()
 }
 
-fn parse(code: &str) -> Option<Tree> {
+pub(super) fn parse(code: &str) -> Option<Tree> {
     let mut parser = Parser::new();
     parser.set_language(&tree_sitter_typescript::LANGUAGE_TYPESCRIPT.into()).ok()?;
     parser.parse(code, None)
