@@ -53,7 +53,7 @@ pub struct Origin {
 pub struct CallIdentity {
     /// A digest of the id that the model's reply gave it.
     pub use_id: Option<Key>,
-    /// A digest of its arguments.
+    /// A digest of its arguments. A ledger has it sealed, unless an earlier version wrote the row.
     pub arguments: Option<Key>,
 }
 

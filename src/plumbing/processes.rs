@@ -1,6 +1,40 @@
 //! What each system tells of other processes.
 
+use std::io;
+use std::path::PathBuf;
 use std::process::Command;
+
+/// Linux names the running program by this, even after its file has been replaced or removed.
+const RUNNING: &str = "/proc/self/exe";
+
+/// The path that this program was started by. After an upgrade, the new version is there.
+pub fn own_program() -> io::Result<PathBuf> {
+    let path = std::env::current_exe()?;
+    // Linux marks a file that has been replaced.
+    let unmarked = path.to_str().and_then(|it| it.strip_suffix(" (deleted)")).map(PathBuf::from);
+    Ok(unmarked.filter(|_| !path.exists()).unwrap_or(path))
+}
+
+/// For a process that has to be of this very version, where the system allows that.
+pub fn running_program() -> io::Result<PathBuf> {
+    let running = PathBuf::from(RUNNING);
+    if cfg!(target_os = "linux") && running.symlink_metadata().is_ok() {
+        Ok(running)
+    } else {
+        own_program()
+    }
+}
+
+/// The arguments that this process's parent was started with. Only Linux tells them.
+pub fn parents_arguments() -> Vec<String> {
+    cfg_select! {
+        target_os = "linux" => {{
+            let line = std::fs::read(format!("/proc/{}/cmdline", std::os::unix::process::parent_id()));
+            String::from_utf8_lossy(&line.unwrap_or_default()).split('\0').skip(1).map(str::to_owned).collect()
+        }}
+        _ => { Vec::new() }
+    }
+}
 
 /// Names this process's parent. Ids are used again, so the name also has when it started.
 pub fn parent() -> Option<String> {

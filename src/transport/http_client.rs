@@ -16,26 +16,50 @@ use crate::settings::config::Size;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REDIRECTS: usize = 5;
 
+/// These name certificates that a host trusts beside the system's, and so its proxy too.
+pub const CERTIFICATE_VARIABLES: [&str; 3] =
+    ["NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE", "SSL_CERT_FILE"];
+pub const PROXY_VARIABLES: [&str; 8] = [
+    "HTTPS_PROXY",
+    "https_proxy",
+    "HTTP_PROXY",
+    "http_proxy",
+    "ALL_PROXY",
+    "all_proxy",
+    "NO_PROXY",
+    "no_proxy",
+];
+
 /// A client for `url`. It honours `HTTPS_PROXY`, `HTTP_PROXY`, `ALL_PROXY` and `NO_PROXY`.
 pub fn client(url: &Url, ca_file: Option<&Path>) -> Result<Client> {
     builder(url, ca_file)?.build().context("cannot set up TLS")
 }
 
 pub fn builder(url: &Url, ca_file: Option<&Path>) -> Result<ClientBuilder> {
-    let mut builder = Client::builder()
+    let builder = Client::builder()
         .user_agent(concat!("ctxtax/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(CONNECT_TIMEOUT)
         .redirect(Policy::custom(follow_within_origin));
-    if let Some(path) = ca_file {
-        let certificates = certificates_in(path).context("`ca_file`")?;
-        let certificates: Result<Vec<_>, _> =
-            certificates.iter().map(|it| Certificate::from_der(it)).collect();
-        builder = builder.tls_certs_merge(certificates?);
-    } else if url.scheme() == "http" {
+    if ca_file.is_none() && url.scheme() == "http" {
         // Loading the system's certificates takes longer than a call, and plain HTTP needs none.
-        builder = builder.tls_certs_only([]);
+        return Ok(builder.tls_certs_only([]));
     }
-    Ok(builder)
+    let named = ca_file.map(certificates_in).transpose().context("`ca_file`")?;
+    let certificates = named.into_iter().flatten().chain(certificates_of_hosts());
+    let certificates: Result<Vec<_>, _> =
+        certificates.map(|it| Certificate::from_der(&it)).collect();
+    Ok(builder.tls_certs_merge(certificates?))
+}
+
+/// A file that cannot be read is passed over, as Node.js does.
+pub fn certificates_of_hosts() -> Vec<CertificateDer<'static>> {
+    let of_variable = |name: &str| {
+        let path = std::env::var_os(name).filter(|path| !path.is_empty())?;
+        certificates_in(path.as_ref())
+            .inspect_err(|error| tracing::warn!("going without {name}: {error:#}"))
+            .ok()
+    };
+    CERTIFICATE_VARIABLES.into_iter().filter_map(of_variable).flatten().collect()
 }
 
 pub fn certificates_in(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
@@ -71,7 +95,7 @@ pub async fn read_body(mut response: Response, limit: Size) -> Result<Bytes, Str
 pub fn describe(error: reqwest::Error) -> String {
     let description = format!("{:#}", anyhow::Error::from(error.without_url()));
     let remedy = if description.contains("UnknownIssuer") {
-        "; for a private CA, set `ca_file`"
+        "; for a private CA, name its PEM file in NODE_EXTRA_CA_CERTS, in --ca-file or in `ca_file`"
     } else {
         ""
     };

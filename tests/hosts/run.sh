@@ -21,4 +21,5 @@ env -i PATH="$PATH" CTXTAX_BIN="$CTXTAX_BIN" ${CTXTAX_CORPUS:+CTXTAX_CORPUS="$CT
     mount --bind "$0" /etc
     ip link set lo up
     SCRATCH_ETC=1 node settings.js "$@"
-    node run.js "$@"' "$etc" "$@"
+    node run.js "$@"
+    node permissions.js "$@"' "$etc" "$@"

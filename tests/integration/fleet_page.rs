@@ -158,12 +158,17 @@ fn advice_for_one_team_becomes_a_policy_or_a_trial_that_a_proxy_follows() {
     assert_eq!((&advice["servers"], &advice["conversations"]), (&json!(["big"]), &json!(1)));
     assert_eq!(central.home.json(&["advise", "--team", "blue"])["servers"], json!(["other", "s"]));
 
-    let listed = |policy: &str| {
+    let listed_to = |host: &str, policy: &str| {
         assert!(central.home.read(policy).contains("withhold_projects = true"));
         home.write(".config/ctxtax/policy.toml", central.home.read(policy));
-        let proxy = home.proxy(&server.entry("big"), &[]).greeted();
-        proxy.tool_names()
+        home.proxy(&server.entry("big"), &["--host", host]).greeted().tool_names()
     };
+    let listed = |policy: &str| listed_to("gemini-cli", policy);
+    assert_eq!(
+        listed_to("claude-code", "policy.toml").len(),
+        61,
+        "advice for one host leaves the others"
+    );
     let advised = listed("policy.toml");
     assert!(advised.len() < 10, "{advised:?}");
     let mut seen = std::collections::BTreeSet::new();

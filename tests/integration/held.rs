@@ -189,6 +189,21 @@ fn results_expire_by_age_and_by_total_size() {
 }
 
 #[test]
+fn any_command_removes_what_has_expired_since_the_last_proxy_ended() {
+    let (home, server) = (Home::new(), Server::legacy(&["echo"]));
+    let file = home.path(".local/share/ctxtax/held.sqlite");
+    let mut proxy = filtering(&home, &server, &format!("results.store = {file:?}\n"));
+    held(&proxy, &"confidential words ".repeat(5000));
+    proxy.finish();
+    rusqlite::Connection::open(&file).unwrap().execute("UPDATE held SET expires = 1", []).unwrap();
+    let is_there =
+        || String::from_utf8_lossy(&std::fs::read(&file).unwrap()).contains("confidential");
+    assert!(is_there());
+    home.run(&["report"]);
+    assert!(!is_there());
+}
+
+#[test]
 fn a_result_that_cannot_be_stored_is_delivered_whole() {
     let (home, server) = (Home::new(), Server::legacy(&["echo"]));
     home.write("held", "not a database, but someone's notes, long enough to have a header");

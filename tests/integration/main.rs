@@ -6,6 +6,7 @@
 
 mod account;
 mod advise;
+mod approvals;
 mod architecture;
 mod audit;
 mod bench;
@@ -65,6 +66,8 @@ mod support;
 mod tap;
 mod telemetry;
 mod trial;
+mod unwrap;
 mod wrap;
 mod wrap_again;
 mod wrap_rules;
+mod wrapped_servers;

@@ -296,6 +296,68 @@ fn a_call_through_the_teams_proxy_joins_the_turn_that_its_caller_pushes() {
 }
 
 #[test]
+fn a_call_without_an_id_joins_its_turn_although_two_machines_sealed_their_arguments() {
+    let (central, home, server) =
+        (Central::new(""), Home::new(), Server::new(Offer::modern(&["echo"])));
+    central
+        .home
+        .write("team.toml", server.entry("s") + &CONFIG.replace("[\"push\"]", "[\"call\"]"));
+    let mut proxy = central.home.start(&["proxy", "--config", "team.toml", "--listen", "0"]);
+    let now = || humantime::format_rfc3339_micros(std::time::SystemTime::now()).to_string();
+    let (url, first, bearer) =
+        (format!("{}/mcp", proxy.origin()), now(), format!("Bearer {}", token("ann")));
+    let call = json!({"name": "echo", "arguments": {"n": 1}});
+    crate::http_hosts::post_modern_with(&url, &[("authorization", &bearer)], "tools/call", call)
+        .json();
+    proxy.stop();
+    Logged::new("c", &[&first, &now()]).write(&home);
+    central.take(&home, "ann");
+    assert_eq!(central.home.json(&["report"])["turns"], 2);
+}
+
+#[test]
+fn no_digest_in_a_push_can_be_made_again_from_a_guess() {
+    use sha2::Digest;
+    let plain = i64::from_be_bytes(sha2::Sha256::digest(r#"{"n":1}"#)[..8].try_into().unwrap());
+    let server = Server::legacy(&["echo"]);
+    let digests = |is_of_earlier_version: bool| {
+        let home = laptop("c", 2);
+        let mut proxy = home.proxy(&server.entry("s"), &["--ledger", "own.sqlite"]).greeted();
+        proxy.call("echo", json!({"n": 1}));
+        proxy.finish();
+        let ledger = rusqlite::Connection::open(home.path("own.sqlite")).unwrap();
+        let stored: i64 =
+            ledger.query_row("SELECT arguments_digest FROM calls", [], |row| row.get(0)).unwrap();
+        assert_ne!(stored, plain);
+        if is_of_earlier_version {
+            ledger.execute("UPDATE calls SET arguments_digest = ?1", [plain]).unwrap();
+        }
+        let pushed = push(
+            &home,
+            "ann",
+            &["http://127.0.0.1:1", "--import", "--dry-run", "--ledger", "own.sqlite"],
+        );
+        let parcel = pushed.json();
+        assert!(
+            !pushed.stdout.contains(&plain.to_string())
+                && !pushed.stdout.contains(&home.read(".local/share/ctxtax/digest-key"))
+        );
+        assert_eq!(parcel["calls"][0]["arguments_digest"], stored);
+        assert!(
+            parcel["turns"].to_string().contains(&stored.to_string()),
+            "the logged call has the same"
+        );
+        [
+            stored,
+            parcel["served"][0]["server_set"].as_i64().unwrap(),
+            parcel["served"][0]["surface"].as_i64().unwrap(),
+        ]
+    };
+    let (one, other) = (digests(false), digests(true));
+    assert!(one.iter().all(|digest| !other.contains(digest)), "each machine has a key of its own");
+}
+
+#[test]
 fn what_was_copied_or_pruned_is_not_booked_again() {
     let (central, home) = (Central::new(""), laptop("c", 3));
     home.json(&["import"]);
@@ -360,6 +422,33 @@ fn one_key_in_the_policy_makes_a_proxy_import_and_push() {
     proxy.finish();
     assert_eq!(central.overview("lead", "", 5)["by"]["user"]["rows"][0]["name"], "ann");
     eventually("a good push", || (push_check() == "ok").then_some(()));
+}
+
+#[test]
+fn a_proxy_still_pushes_after_its_program_was_replaced() {
+    let (central, home, server) = (Central::new(""), Home::new(), Server::legacy(&["echo"]));
+    home.write(".config/ctxtax/policy.toml", format!("push = '{}'", central.dashboard.origin()));
+    home.write(".config/ctxtax/push-token", token("ann"));
+    home.write("ctxtax.toml", server.entry("s"));
+    let install = || {
+        let script = format!("cp {} new && mv new ctxtax", env!("CARGO_BIN_EXE_ctxtax"));
+        assert!(
+            std::process::Command::new("sh")
+                .args(["-c", &script])
+                .current_dir(home.path(""))
+                .status()
+                .unwrap()
+                .success()
+        );
+    };
+    install();
+    let entry =
+        json!({"command": home.path("ctxtax"), "args": ["proxy", "--config", "ctxtax.toml"]});
+    let mut proxy = crate::support::hosts::launch(&home, &entry);
+    install();
+    proxy.call("echo", json!({"text": "hi"}));
+    proxy.finish();
+    assert_eq!(central.overview("lead", "", 2)["by"]["user"]["rows"][0]["name"], "ann");
 }
 
 #[test]

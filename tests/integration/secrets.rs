@@ -30,6 +30,21 @@ fn local(rest: &str) -> Value {
         format!("Server=db;Password={MARK}pairs;"),
         format!("u:{MARK}go@tcp(db)/d"),
     ];
+    // Nothing marks these as secrets.
+    let unmarked = [
+        "-p",
+        "{}a",
+        "-p{}b",
+        "--pwd",
+        "{}c",
+        "-u",
+        "admin:{}d",
+        "--bearer",
+        "{}e",
+        "scott/{}f@db",
+        r#"{"apiKey":"{}g"}"#,
+    ];
+    let args = [args.to_vec(), unmarked.map(|it| it.replace("{}", MARK)).to_vec()].concat();
     let env = json!({"API_TOKEN": secret("named"), "K": secret("unnamed"), "DATABASE": format!("jdbc:mysql://u:{}@db/d", secret("envurl"))});
     json!({"command": "bash", "args": args, "env": env})
 }
@@ -119,4 +134,50 @@ fn no_output_and_no_stored_file_has_a_secret() {
         .iter()
         .for_each(|it| std::fs::remove_file(home.path(it)).unwrap());
     assert_eq!(files_with_secrets(&home.path("")), [""; 0]);
+}
+
+#[test]
+fn values_are_shown_to_a_user_who_asks() {
+    let home = Home::new();
+    home.write(".claude.json", "{}");
+    home.write(".mcp.json", json!({"mcpServers": {"db": local("exit 1")}}).to_string());
+    for line in ["wrap claude-code --dry-run", "doctor", "doctor --yes"] {
+        let shows = |more: &[&str]| {
+            let Outcome { stdout, stderr, .. } =
+                home.run(&[&Vec::from_iter(line.split(' ')), more].concat());
+            (stdout + &stderr).contains(&format!("scott/{MARK}f@db"))
+        };
+        assert_eq!([shows(&[]), shows(&["--show-values"])], [false, true], "{line}");
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_listener_without_a_token_serves_tools_only_to_its_own_user() {
+    use std::os::unix::process::CommandExt;
+
+    let (home, server) = (Home::new(), Server::legacy(&["echo"]));
+    let proxy = home.proxy(&server.entry("s"), &["--listen", "0"]);
+    let port = proxy.origin().rsplit(':').next().unwrap().to_owned();
+    let status_line = |host: &str, path: &str, user: Option<u32>| {
+        let script = format!(
+            "exec 3<>/dev/tcp/{host}/{port}; printf 'GET {path} HTTP/1.1\\r\\nhost: localhost\\r\\n\\r\\n' >&3; head -1 <&3"
+        );
+        let mut command = std::process::Command::new("bash");
+        user.into_iter().for_each(|user| _ = command.uid(user));
+        command
+            .args(["-c", &script])
+            .current_dir("/")
+            .output()
+            .map(|it| String::from_utf8(it.stdout).unwrap())
+    };
+    let own = status_line("127.0.0.1", "/mcp", None).unwrap();
+    assert!(own.starts_with("HTTP/1.1 4") && !own.contains("403"), "{own}");
+    match status_line("127.0.0.1", "/mcp", Some(65534)) {
+        Ok(strangers) => {
+            assert!(strangers.contains("403"), "{strangers}");
+            assert!(status_line("127.0.0.1", "/healthz", Some(65534)).unwrap().contains("200"));
+        }
+        Err(error) => skipped(&format!("only root can act as another user: {error}")),
+    }
 }

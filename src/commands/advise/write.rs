@@ -8,17 +8,22 @@ use serde_json::{Value, json};
 use super::ConfigChange;
 use crate::commands::measure;
 use crate::settings::config::{Loaded, Policy};
-use crate::settings::host_files::{Environment, HostFile, ServerList, Setup, to_toml};
+use crate::settings::host_files::{Environment, HostFile, HostKind, ServerList, Setup, to_toml};
 
 /// `config` has the servers as their files gave them, with variables unexpanded.
 pub fn config_text(plan: &ConfigChange, mut config: Value) -> Result<String> {
+    write_into(&mut config, plan);
+    to_toml(config)
+}
+
+fn write_into(config: &mut Value, plan: &ConfigChange) {
     config["mode"] = json!(plan.mode);
     config["filter"] = json!(plan.filter);
     config["compact"] = json!(plan.compact);
     if let Some(budget) = plan.budget {
         config["results"]["budget"] = json!(budget);
     }
-    for server in servers_in(&mut config).filter_map(Value::as_object_mut) {
+    for server in servers_in(config).filter_map(Value::as_object_mut) {
         server.shift_remove("mode");
     }
     for (server, mode) in &plan.modes {
@@ -38,23 +43,42 @@ pub fn config_text(plan: &ConfigChange, mut config: Value) -> Result<String> {
                 .collect();
         }
     }
-    to_toml(config)
 }
 
-/// `policy` has the present one's settings. Its trial goes, as both arms would now be alike.
-pub fn policy_text(plan: &ConfigChange, mut policy: Value) -> Result<String> {
-    policy.as_object_mut().map(|settings| settings.shift_remove("trial"));
+/// `policy` has the present one's settings. Advice for one host changes nothing for the others.
+pub fn policy_text(
+    plan: &ConfigChange,
+    host: Option<HostKind>,
+    mut policy: Value,
+) -> Result<String> {
+    // A trial of the same hosts goes, as both of its arms would now be alike.
+    let in_trial = policy
+        .pointer("/trial/hosts")
+        .and_then(|it| serde_json::from_value::<Vec<HostKind>>(it.clone()).ok());
+    if host.zip(in_trial).is_none_or(|(host, in_trial)| in_trial.contains(&host)) {
+        policy.as_object_mut().map(|settings| settings.shift_remove("trial"));
+    }
     policy["version"] = json!(Policy::FORMAT_VERSION);
+    let settings = match host {
+        Some(host) => &mut policy["hosts"][host.name()],
+        None => &mut policy,
+    };
     for server in plan.modes.keys().chain(plan.pinned.0.keys()).chain(plan.disabled.0.keys()) {
-        if policy["servers"][server].is_null() {
-            policy["servers"][server] = json!({});
+        if settings["servers"][server].is_null() {
+            settings["servers"][server] = json!({});
         }
     }
-    config_text(plan, policy)
+    write_into(settings, plan);
+    to_toml(policy)
 }
 
 /// The present `policy`, with the plan as the changed arm of a trial.
-pub fn trial_text(plan: &ConfigChange, name: &str, mut policy: Value) -> Result<String> {
+pub fn trial_text(
+    plan: &ConfigChange,
+    name: &str,
+    host: Option<HostKind>,
+    mut policy: Value,
+) -> Result<String> {
     const PROFILE: &str = "advised";
     let mut profile = json!({
         "mode": plan.mode, "filter": plan.filter, "compact": plan.compact, "result_budget": plan.budget,
@@ -64,7 +88,8 @@ pub fn trial_text(plan: &ConfigChange, name: &str, mut policy: Value) -> Result<
         settings.retain(|_, value| !value.is_null() && *value != json!({}));
     }
     policy["version"] = json!(Policy::FORMAT_VERSION);
-    policy["trial"] = json!({"name": name, "profile": PROFILE, "share": 0.5});
+    policy["trial"] =
+        json!({"name": name, "profile": PROFILE, "share": 0.5, "hosts": host.map(|host| [host])});
     policy["profiles"][PROFILE] = profile;
     to_toml(policy)
 }

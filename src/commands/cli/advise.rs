@@ -7,12 +7,13 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use serde_json::{Value, json};
 
+use super::found_hosts::Starting;
 use super::tariff::{ModelFlags, PriceFlags};
 use super::{Shared, Verdict, found_hosts, output, process, when};
 use crate::account::Timestamp;
 use crate::commands::advise::{self, Advice, Setting};
 use crate::commands::bench::Runner;
-use crate::commands::measure::{Gathered, Inputs, Texts};
+use crate::commands::measure::{Gathered, Texts};
 use crate::ledger::report::{Account, Report, Selection};
 use crate::ledger::store::{Ledger, Supply};
 use crate::logs::Import;
@@ -85,13 +86,15 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
         )
     };
     let is_of_fleet = has_pushers() == Some(true);
-    let (mut inputs, mut played) = (Inputs::new(None, arguments.host, &environment), None);
+    let starting =
+        Starting { is_trusted: arguments.yes, shows_values: shared.show_values, timeout: None };
+    let (mut inputs, mut played) = (starting.inputs(arguments.host, &environment), None);
     let mut files = arguments.files.clone();
     let tariff = arguments.models.applied_to(arguments.prices.tariff()?)?.or_usual_model();
     match &arguments.files[..] {
         [] if is_of_fleet || arguments.team.is_some() => {}
         [] => {
-            let mut found = found_hosts::all(arguments.host, arguments.yes, None, &environment);
+            let mut found = found_hosts::all(arguments.host, starting, &environment);
             found
                 .iter()
                 .flat_map(|it| &it.unread)
@@ -202,7 +205,7 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
     }
     if let Some(path) = &arguments.write_policy {
         write_policy(path, &environment, |policy| {
-            advise::policy_text(&advice.plan.settings, policy)
+            advise::policy_text(&advice.plan.settings, host, policy)
         })?;
     }
     if let Some(path) = &arguments.write_trial {
@@ -212,7 +215,7 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
         );
         let name = format!("advised-{}", Timestamp::now().day_in(&Zone::default()));
         write_policy(path, &environment, |policy| {
-            advise::trial_text(&advice.plan.settings, &name, policy)
+            advise::trial_text(&advice.plan.settings, &name, host, policy)
         })?;
     }
     let has_written = outputs.iter().any(|(_, path)| path.is_some());

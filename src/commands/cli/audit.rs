@@ -178,7 +178,8 @@ impl ImportArguments {
         if !(self.yes || (may_ask && measured.is_none() && is_allowed())) {
             return Ok(measured);
         }
-        let found = found_hosts::all(Some(host), self.yes, None, environment).pop();
+        let starting = found_hosts::Starting { is_trusted: self.yes, ..Default::default() };
+        let found = found_hosts::all(Some(host), starting, environment).pop();
         let Some(inputs) = found.filter(|it| !it.is_empty() && it.unread.is_empty()) else {
             return Ok(measured);
         };

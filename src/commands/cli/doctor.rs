@@ -6,13 +6,17 @@ use anyhow::Result;
 use clap::Args;
 use indexmap::IndexMap;
 
-use super::doctor_entries::WrappedProxy;
+use super::doctor_entries::{self, WrappedProxy};
+use super::found_hosts::Starting;
 use super::tariff::PriceFlags;
 use super::{Shared, Verdict, found_hosts, output, process};
+use crate::commands::doctor::probe::{Request, ServerState, Start};
 use crate::commands::doctor::{Diagnosis, Kind, Topic};
 use crate::ledger::store::Place;
 use crate::settings::config::{Policy, Span};
-use crate::settings::host_files::{Environment, HostKind, Listed, Obstacle, Scope, Setup};
+use crate::settings::host_files::{
+    ApprovalModes, Environment, HostKind, HostServer, Listed, Obstacle, Scope, Setup,
+};
 
 #[derive(Args)]
 pub(super) struct Arguments {
@@ -29,8 +33,8 @@ pub(super) struct Arguments {
     prices: PriceFlags,
 }
 
-struct Examination<'a> {
-    arguments: &'a Arguments,
+struct Examination {
+    starting: Starting,
     environment: Environment,
     diagnosis: Diagnosis,
     /// By its name. The first is the one that the user's commands read.
@@ -41,7 +45,11 @@ struct Examination<'a> {
 pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Verdict> {
     let own = shared.ledger_place(None)?;
     let mut examination = Examination {
-        arguments,
+        starting: Starting {
+            is_trusted: arguments.yes,
+            shows_values: shared.show_values,
+            timeout: arguments.timeout,
+        },
         environment: Environment::of_process(),
         diagnosis: Diagnosis::default(),
         ledgers: [(own.to_string(), own)].into(),
@@ -60,40 +68,73 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Verdict> {
     Ok(if diagnosis.healthy { Verdict::Done } else { Verdict::CheckFailed })
 }
 
-impl Examination<'_> {
+impl Examination {
     fn check_host(&mut self, host: HostKind) -> Result<()> {
         let setup = Setup::find(host, &self.environment);
         self.diagnosis.check_files(host, &setup);
         // A name without a version, such as `opus`, is an alias that the host resolves.
         let model = setup.model().filter(|model| model.contains(char::is_numeric));
         self.models.extend(model.map(str::to_owned));
-        let listed = found_hosts::to_start(&setup, self.arguments.yes);
+        let listed = found_hosts::to_start(&setup, self.starting);
         self.diagnosis.check_wrapping(host, &listed);
 
-        let mut starting = listed.clone();
-        starting.retain(|name, it| self.check_proxy(host, &setup, name, it));
-        let (policy, timeout) = (Policy::default(), self.arguments.timeout);
-        let mut inputs = found_hosts::inputs(&setup, starting, &policy, timeout, &self.environment);
-        // The servers are started directly, so that the check books nothing.
-        inputs.look_behind_proxies(&self.environment)?;
-        if !inputs.is_empty() {
-            let gathered = process::block_on(false, inputs.gather())?;
-            self.diagnosis.check_servers(host, &gathered, &listed);
+        let (mut bare, mut starts) = (IndexMap::new(), Vec::new());
+        for (name, it) in &listed {
+            // A stranger's entry could name any program, ledger or file.
+            let is_refused = it.scope == Scope::Project
+                && matches!(it.server.obstacle, Some(Obstacle::OnlyHost(_)));
+            match it.proxy().filter(|_| !is_refused) {
+                Some(entry) => starts.extend(
+                    self.check_entry(host, &setup, name, it, entry).map(|start| (name, start)),
+                ),
+                None => _ = bare.insert(name.clone(), it.clone()),
+            }
         }
+        let inputs =
+            found_hosts::inputs(&setup, bare, &Policy::default(), self.starting, &self.environment);
+        let request = Request {
+            timeout: self.starting.timeout.map(|it| it.0),
+            shows_values: self.starting.shows_values,
+        };
+        let (gathered, answers) = std::thread::scope(|scope| {
+            let asked = Vec::from_iter(
+                starts.iter().map(|(_, start)| scope.spawn(move || request.put_to(start))),
+            );
+            let gathered = if inputs.is_empty() {
+                Ok(Vec::new())
+            } else {
+                process::block_on(false, inputs.gather())
+            };
+            (
+                gathered,
+                Vec::from_iter(
+                    asked.into_iter().map(|it| it.join().expect("asking does not panic")),
+                ),
+            )
+        });
+        for ((name, _), answer) in starts.iter().zip(answers) {
+            self.diagnosis.check_findings(host, name, answer, &listed);
+        }
+        self.diagnosis.check_servers(
+            host,
+            &Vec::from_iter(gathered?.iter().map(ServerState::of)),
+            &listed,
+        );
         self.diagnosis.add_warnings(host);
         Ok(())
     }
 
-    /// False if there is nothing to start behind this entry.
-    fn check_proxy(&mut self, host: HostKind, setup: &Setup, name: &str, listed: &Listed) -> bool {
-        let Some(entry) = listed.proxy() else { return true };
-        self.diagnosis.check_entry(host, name, entry, &self.environment);
-        // A stranger's entry could name any ledger or file.
-        if listed.scope == Scope::Project
-            && matches!(listed.server.obstacle, Some(Obstacle::OnlyHost(_)))
-        {
-            return true;
-        }
+    /// `None` if it is known already that the proxy would not start.
+    fn check_entry(
+        &mut self,
+        host: HostKind,
+        setup: &Setup,
+        name: &str,
+        listed: &Listed,
+        entry: &HostServer,
+    ) -> Option<Start> {
+        let start = doctor_entries::start_of(setup, listed, entry, &self.environment);
+        self.diagnosis.check_entry(host, name, entry, start.as_ref().err());
         let topic = Topic { subject: host.name(), kind: Kind::Entry };
         let proxy = match WrappedProxy::of(host, name, entry, &self.environment) {
             Ok(proxy) => proxy,
@@ -101,10 +142,14 @@ impl Examination<'_> {
                 let remedy = "mend the entry or its config; if the config is gone, remove the entry and add its servers again";
                 self.diagnosis
                     .add(topic.failed(format!("{name:?} would not start: {error:#}"), remedy));
-                return listed.wrapper.is_some();
+                return None;
             }
         };
-        for rule in proxy.merged_servers.iter().flat_map(|it| setup.rules_for(it).binding_rules) {
+        for rule in proxy
+            .merged_servers
+            .iter()
+            .flat_map(|it| setup.rules_for(it, ApprovalModes::new()).binding_rules)
+        {
             let remedy = format!(
                 "run `ctxtax unwrap {}` and wrap again, which leaves that server alone",
                 host.name()
@@ -131,6 +176,6 @@ impl Examination<'_> {
         }
         self.ledgers.entry(theirs).or_insert(proxy.ledger);
         self.diagnosis.add_settings(proxy.settings);
-        true
+        start.ok()
     }
 }

@@ -6,12 +6,28 @@ use clap::Parser;
 use super::proxy_settings::LEDGER_VARIABLE;
 use super::{Cli, Command};
 use crate::commands::doctor::Setting;
+use crate::commands::doctor::probe::Start;
 use crate::ledger::store::{Ledger, Place};
+use crate::plumbing::files;
 use crate::settings::config::{Config, Policy, ToolRules};
-use crate::settings::host_files::{Environment, HostKind, HostServer, flag_values};
+use crate::settings::host_files::{Environment, HostKind, HostServer, Listed, Setup, flag_values};
 
 /// What even the strictest hosts pass on.
-const ALWAYS_PASSED: [&str; 4] = ["HOME", "PATH", "USERPROFILE", "APPDATA"];
+const ALWAYS_PASSED: [&str; 13] = [
+    "HOME",
+    "PATH",
+    "USER",
+    "LOGNAME",
+    "SHELL",
+    "LANG",
+    "TERM",
+    "TMPDIR",
+    "USERPROFILE",
+    "APPDATA",
+    "LOCALAPPDATA",
+    "TEMP",
+    "PATHEXT",
+];
 
 pub(super) struct WrappedProxy {
     pub ledger: Place,
@@ -46,7 +62,8 @@ impl WrappedProxy {
         let Command::Proxy(arguments) = parsed.map_err(first_line)?.command else {
             bail!("it runs no proxy")
         };
-        let (given, mut environment) = (arguments.settings, as_host_gives(host, entry, own));
+        let (given, mut environment) =
+            (arguments.settings, environment_of(entry, own, host.row().passes_environment));
         for variable in &given.host.own_env {
             if !(variable.gives_way() && environment.0.contains_key(&variable.name)) {
                 environment.0.insert(variable.name.clone(), variable.value.clone());
@@ -74,7 +91,10 @@ impl WrappedProxy {
                 stage(&of_entry, &given.presentation.apply(written.clone())),
                 stage(&of_policy, &chosen),
             ],
-            false => [stage(&of_policy, &policy.apply(written.clone())), stage(&of_entry, &chosen)],
+            false => [
+                stage(&of_policy, &policy.apply(written.clone(), given.host.host)),
+                stage(&of_entry, &chosen),
+            ],
         });
         stages.push(stage("the host's rules", &obeying));
 
@@ -108,7 +128,7 @@ impl WrappedProxy {
             let first_with_it =
                 stages.iter().rev().take_while(|stage| stage.values.contains(pair)).last();
             let source = first_with_it.map_or("", |stage| &stage.source);
-            let is_repeated = policy.sets(&pair.0)
+            let is_repeated = policy.sets(&pair.0, given.host.host)
                 && (given.host.wrapped || source != of_entry)
                 && values(&chosen).contains(pair);
             settings.push(setting(&pair.0, &pair.1, if is_repeated { &of_policy } else { source }));
@@ -127,10 +147,32 @@ impl WrappedProxy {
     }
 }
 
-fn as_host_gives(host: HostKind, entry: &HostServer, own: &Environment) -> Environment {
+/// The error is the program that the host would not find.
+pub(super) fn start_of(
+    setup: &Setup,
+    listed: &Listed,
+    entry: &HostServer,
+    own: &Environment,
+) -> Result<Start, String> {
+    let mut of_host = own.clone();
+    of_host.0.extend(setup.added_variables());
+    let expand = |text: &String| of_host.expansion().expand(text);
+    let passes_all = !setup.host.is_some_and(|host| host.row().withholds_environment);
+    let mut environment = environment_of(entry, &of_host, passes_all);
+    // Those of an `envFile`.
+    environment
+        .0
+        .extend(listed.server.env.iter().map(|(name, value)| (name.clone(), expand(value))));
+    let command = entry.command.as_ref().map(expand).unwrap_or_default();
+    let program = files::find_program(&command, environment.given("PATH")).ok_or(command)?;
+    let folder = entry.cwd.as_ref().map(|folder| expand(folder).into());
+    Ok(Start { program, args: entry.args.iter().map(expand).collect(), environment, folder })
+}
+
+fn environment_of(entry: &HostServer, own: &Environment, passes_all: bool) -> Environment {
     let mut given = own.clone();
     given.0.retain(|name, _| {
-        host.row().passes_environment
+        passes_all
             || ALWAYS_PASSED.contains(&name.as_str())
             || entry.passed_variables.contains(name)
     });

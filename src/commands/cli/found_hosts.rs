@@ -4,25 +4,41 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::process;
 use crate::commands::measure::Inputs;
-use crate::plumbing::secrets::{self, Secrets};
+use crate::plumbing::secrets::{self, MASK};
 use crate::plumbing::text::printable;
 use crate::settings::config::{Config, Launch, Policy, ServerConfig, Span};
 use crate::settings::host_files::{
     Environment, HostKind, HostServer, Listed, Obstacle, Scope, Setup,
 };
 
+/// What a command's flags say of starting servers.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Starting {
+    /// Those of a project start without a question.
+    pub is_trusted: bool,
+    pub shows_values: bool,
+    pub timeout: Option<Span>,
+}
+
+impl Starting {
+    pub(super) fn inputs(self, host: Option<HostKind>, environment: &Environment) -> Inputs {
+        let mut inputs = Inputs::new(self.timeout, host, environment);
+        inputs.shows_values = self.shows_values;
+        inputs
+    }
+}
+
 /// Those that have servers, or files that might have.
 pub(super) fn all(
     only: Option<HostKind>,
-    is_trusted: bool,
-    timeout: Option<Span>,
+    starting: Starting,
     environment: &Environment,
 ) -> Vec<Inputs> {
     let policy = Policy::in_force(environment);
     let of_host = |host| {
         let setup = Setup::find(host, environment);
-        let servers = to_start(&setup, is_trusted);
-        let mut inputs = inputs(&setup, servers, &policy, timeout, environment);
+        let servers = to_start(&setup, starting);
+        let mut inputs = inputs(&setup, servers, &policy, starting, environment);
         inputs.unread.extend(setup.unread.into_iter().map(|it| it.why));
         inputs.passed_over = setup.passed_over;
         inputs
@@ -41,19 +57,27 @@ pub(super) fn present(
 }
 
 /// The enabled servers. Those of a project get an obstacle, unless the user lets them start.
-pub(super) fn to_start(setup: &Setup, is_trusted: bool) -> IndexMap<String, Listed> {
+pub(super) fn to_start(setup: &Setup, starting: Starting) -> IndexMap<String, Listed> {
     let mut servers = setup.servers();
     servers.retain(|_, listed| listed.server.enabled);
     let mut of_project: Vec<_> =
         servers.iter_mut().filter(|(_, it)| it.scope == Scope::Project).collect();
-    if of_project.is_empty() || is_trusted {
+    if of_project.is_empty() || starting.is_trusted {
         return servers;
     }
     let files: IndexSet<_> =
         of_project.iter().map(|(_, it)| it.file.display().to_string()).collect();
     files.iter().for_each(|file| eprintln!("{} came with this folder.", printable(file)));
     for (name, listed) in &of_project {
-        eprintln!("  {}", printable(&format!("{name}: {}", launch(&listed.server))));
+        eprintln!(
+            "  {}",
+            printable(&format!("{name}: {}", launch(&listed.server, starting.shows_values)))
+        );
+    }
+    if !starting.shows_values {
+        eprintln!(
+            "An argument or variable can run code too. To read them first, answer no and pass --show-values."
+        );
     }
     if process::ask("Start these servers?") != Some(true) {
         let why = "it is the project's, and was not started; answer yes, or pass --yes";
@@ -69,10 +93,10 @@ pub(super) fn inputs(
     setup: &Setup,
     servers: IndexMap<String, Listed>,
     policy: &Policy,
-    timeout: Option<Span>,
+    starting: Starting,
     environment: &Environment,
 ) -> Inputs {
-    let mut inputs = Inputs::new(timeout, None, environment);
+    let mut inputs = starting.inputs(None, environment);
     setup.host.into_iter().for_each(|host| inputs.set_host(host, setup));
     let files = setup.layers.iter().filter(|it| it.lists_servers && it.file.path.is_file());
     inputs.found_in = files.map(|layer| layer.file.path.clone()).collect();
@@ -93,27 +117,24 @@ pub(super) fn inputs(
                 let why = format!("{}: {error:#}", file.display());
                 Config::single(ServerConfig::new(name, Launch::Unusable(why)))
             });
-        let config = if wrapper.is_some() { policy.apply(config) } else { config };
+        let config = if wrapper.is_some() { policy.apply(config, setup.host) } else { config };
         inputs.add_config(config, None);
     }
     inputs
 }
 
-/// With variables unexpanded, so that it shows which of the user's would be sent. Environment
-/// values are shown because some, such as `NODE_OPTIONS`, run code.
-fn launch(server: &HostServer) -> String {
-    // Each value is hidden by its own secrets only, so that a file cannot use one to hide its command.
-    let hidden = |value: &String, found: Vec<String>| {
-        Secrets::new(found.into_iter().filter(|it| !it.contains("${"))).redact(value)
-    };
-    let setting = |(name, value): (&String, &String)| {
-        format!("{name}={:?}", hidden(value, secrets::in_named(name, value)))
-    };
-    let word = |word: &String| match hidden(word, secrets::in_url(word)) {
+/// With variables unexpanded, so that it shows which of the user's would be sent.
+fn launch(server: &HostServer, shows_values: bool) -> String {
+    let shown = |value: &str, hidden: fn(&str) -> String| match value {
+        _ if !shows_values && !secrets::is_reference(value) => hidden(value),
         spaced if spaced.contains(' ') => format!("{spaced:?}"),
-        plain => plain,
+        plain => plain.to_owned(),
     };
-    let words = server.command.iter().chain(&server.url).chain(&server.args).map(word);
+    let value = |value: &String| shown(value, |_| MASK.to_owned());
+    let setting = |(name, given): (&String, &String)| format!("{name}={}", value(given));
+    let words = (server.command.iter().map(|it| shown(it, secrets::program_of)))
+        .chain(server.url.iter().map(|it| shown(it, secrets::origin_of)))
+        .chain(server.args.iter().map(value));
     let folder = server.cwd.iter().map(|folder| format!("(in {folder})"));
     server
         .env

@@ -10,11 +10,12 @@ use crate::commands::measure::{Gathered, kept};
 use crate::ledger::meter::HostStart;
 use crate::plumbing::processes;
 use crate::proxy::routing::KnownHost;
-use crate::settings::config::{Config, HostLists, Launch, Policy};
+use crate::settings::config::{Config, HostLists, Launch, OneEntry, Policy};
 use crate::settings::host_files::{
-    Environment, HOST_START_VARIABLE, HostFile, HostKind, Setup, wrapped,
+    ApprovalModes, Environment, HOST_START_VARIABLE, HostFile, HostKind, Setup, wrapped,
 };
 use crate::tools::profiles::HostProfile;
+use crate::transport::http_client::{CERTIFICATE_VARIABLES, PROXY_VARIABLES};
 
 #[derive(Args, Clone)]
 pub(super) struct HostFlags {
@@ -41,9 +42,12 @@ pub(super) struct OwnVariable {
 }
 
 impl OwnVariable {
-    /// To a value that the host gives: a team may have moved its policy since `wrap`.
+    /// To a value that the host gives: the policy, the network or its certificates may have moved since `wrap`.
     pub(super) fn gives_way(&self) -> bool {
-        self.name == Policy::VARIABLE
+        let name = self.name.as_str();
+        name == Policy::VARIABLE
+            || CERTIFICATE_VARIABLES.contains(&name)
+            || PROXY_VARIABLES.contains(&name)
     }
 
     fn parse(text: &str) -> Result<Self, &'static str> {
@@ -113,7 +117,7 @@ impl HostFlags {
     ) -> KnownHost {
         let (setup, has_own_key) = (self.setup(environment), file.is_none());
         if let Some(setup) = &setup {
-            self.apply_rules(config, has_own_key, setup);
+            self.apply_rules(config, file, setup);
         }
         let others = |host| {
             let is_other = |it: &&Gathered| config.servers.iter().all(|own| own.name != it.name);
@@ -140,23 +144,53 @@ impl HostFlags {
         named.or_else(|| (self.wrapped || self.host.is_some()).then(processes::parent).flatten())
     }
 
-    fn apply_rules(&self, config: &mut Config, has_own_key: bool, setup: &Setup) {
+    /// The host's files that may hold rules for this proxy's tools.
+    pub(super) fn rule_files(&self, environment: &Environment) -> Vec<PathBuf> {
+        self.host
+            .filter(|_| self.wrapped)
+            .map(|host| host.rule_files(environment))
+            .unwrap_or_default()
+    }
+
+    fn apply_rules(&self, config: &mut Config, file: Option<&Path>, setup: &Setup) {
         let mut listed = setup.servers();
         let unread = setup.ensure_all_read().err();
+        let runs_file =
+            |server: &_| file.is_some() && wrapped::config_of(server).map(Path::new) == file;
+        let own = listed.iter().find(|(_, it)| runs_file(&it.server));
+        let (key, own) = own.map_or_else(
+            || (wrapped::ENTRY_NAME, setup.rules_for(wrapped::ENTRY_NAME, ApprovalModes::new())),
+            |(key, listed)| (key.as_str(), listed.server.clone()),
+        );
+        let one_entry = OneEntry {
+            rulings: own.rulings,
+            longest_name: setup.host.and_then(|it| it.longest_name_under(key)),
+        };
+        let for_all: ApprovalModes =
+            own.approval_modes.into_iter().filter(|(tools, _)| tools == "*").collect();
         for place in 0..config.servers.len() {
-            let name = &config.servers[place].name;
-            let entry = listed.swap_remove(name).filter(|_| has_own_key);
-            let mut rules = entry.map_or_else(|| setup.rules_for(name), |it| it.server);
+            let server = &config.servers[place];
+            let modes = server.tools.approval_modes.clone().unwrap_or_else(|| for_all.clone());
+            let mut rules = match listed.swap_remove(&server.name) {
+                Some(entry) if file.is_none() => entry.server,
+                // All that is left of a moved server's entry may be the user's switch.
+                left => {
+                    let mut rules = setup.rules_for(&server.name, modes);
+                    rules.is_switched_off |=
+                        left.is_some_and(|it| !it.server.enabled && it.server.is_only_a_switch());
+                    rules
+                }
+            };
             rules
                 .binding_rules
                 .extend(unread.iter().map(|why| format!("what could not be read ({why:#})")));
-            if has_own_key {
+            if file.is_none() {
                 Arc::make_mut(&mut config.servers[place]).tools.of_host = HostLists::of(&rules);
             }
-            match (self.wrapped, has_own_key) {
-                (false, _) => {}
-                (true, true) => config.obey_in_place(place, &rules),
-                (true, false) => config.obey_behind_one_entry(place, &rules),
+            match file {
+                _ if !self.wrapped => {}
+                None => config.obey_in_place(place, &rules),
+                Some(_) => config.obey_behind_one_entry(place, &rules, &one_entry),
             }
         }
     }
@@ -167,6 +201,10 @@ impl HostFlags {
             HostFile::read(path, self.host).map_err(warn).ok()
         });
         let of_file = named.map(|file| Setup::of_file(file, environment));
-        of_file.or_else(|| Some(Setup::find(self.host?, environment)))
+        let mut setup = of_file.or_else(|| Some(Setup::find(self.host?, environment)))?;
+        if self.wrapped {
+            setup.add_flags(&processes::parents_arguments());
+        }
+        Some(setup)
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use clap::{Args, value_parser};
 
+use super::found_hosts::Starting;
 use super::one_server::OneServer;
 use super::tariff::PriceFlags;
 use super::{Shared, Verdict, found_hosts, output, process};
@@ -79,8 +80,10 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
     let environment = Environment::of_process();
     let model = arguments.model.as_deref().unwrap_or(USUAL_MODEL);
     let count_api = arguments.count_api.then(|| CountApi::new(model, &environment)).transpose()?;
-    let (all, empty): (Vec<_>, Vec<_>) =
-        arguments.inputs(&environment)?.into_iter().partition(|it| !it.was_found || !it.is_empty());
+    let (all, empty): (Vec<_>, Vec<_>) = arguments
+        .inputs(shared, &environment)?
+        .into_iter()
+        .partition(|it| !it.was_found || !it.is_empty());
     ensure!(
         all.len() == 1 || (arguments.save.is_none() && arguments.baseline.is_none()),
         "--save and --baseline take one host; choose it with --host"
@@ -140,10 +143,15 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
 
 impl Arguments {
     /// What was named, or else one set for each host that is found. Never empty.
-    fn inputs(&self, environment: &Environment) -> Result<Vec<Inputs>> {
+    fn inputs(&self, shared: &Shared, environment: &Environment) -> Result<Vec<Inputs>> {
+        let starting = Starting {
+            is_trusted: self.yes,
+            shows_values: shared.show_values,
+            timeout: self.timeout,
+        };
         let server = self.server.resolve(environment)?;
         if server.is_none() && self.files.is_empty() && self.config.is_empty() {
-            let found = found_hosts::all(self.host, self.yes, self.timeout, environment);
+            let found = found_hosts::all(self.host, starting, environment);
             let remarks = found.iter().flat_map(|it| it.unread.iter().chain(&it.passed_over));
             ensure!(
                 found.iter().any(|it| !it.is_empty()),
@@ -152,7 +160,7 @@ impl Arguments {
             );
             return Ok(found);
         }
-        let mut inputs = Inputs::new(self.timeout, self.host, environment);
+        let mut inputs = starting.inputs(self.host, environment);
         self.files
             .iter()
             .chain(&self.config)

@@ -64,6 +64,9 @@ struct Shared {
     /// The vocabulary to count with, such as cl100k_base, llama3 or qwen2 [default: o200k_base]
     #[arg(long, global = true, value_name = "NAME")]
     tokenizer: Option<Tokenizer>,
+    /// Show servers' arguments, variables and headers, which may be secret
+    #[arg(long, global = true)]
+    show_values: bool,
     /// How the log on stderr is written
     #[arg(
         long,
@@ -206,13 +209,23 @@ pub fn main() -> ExitCode {
     if let Command::Proxy(arguments) = &mut command {
         // SAFETY: no other thread has been started yet.
         unsafe { arguments.settings.host.set_own_variables() };
-        warnings = arguments.settings.host.warnings();
+        let is_probed = std::env::var_os(crate::commands::doctor::probe::VARIABLE).is_some();
+        warnings = arguments.settings.host.warnings().filter(|_| !is_probed);
     }
     // A worker has no log, nor a thread for one.
     let logs = (!matches!(command, Command::SandboxWorker { .. }))
         .then(|| log::start(shared.log_format, warnings.clone()));
     if logs.is_some() {
         crate::commands::wrap::program::upgrade_copy();
+    }
+    // A proxy sweeps the store that it uses, without keeping its host waiting.
+    if logs.is_some()
+        && !matches!(
+            command,
+            Command::Proxy(_) | Command::DemoServer { .. } | Command::ReplayServer { .. }
+        )
+    {
+        crate::ledger::store::HeldStore::sweep_users_own();
     }
     let outcome = match command {
         Command::Audit(arguments) => audit::run(&arguments, &shared),

@@ -1,10 +1,13 @@
 //! A single server, described on the command line.
 
+use std::path::PathBuf;
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
 use clap::Args;
 
 use crate::mcp::protocol::Era;
-use crate::settings::config::{Config, ServerConfig};
+use crate::settings::config::{Config, Launch, ServerConfig};
 use crate::settings::host_files::{Environment, Variables, wrapped};
 
 #[derive(Args, Clone)]
@@ -18,6 +21,9 @@ pub(super) struct OneServer {
     /// Speak only this era to that one server [default: the host's own, else the other]
     #[arg(long, value_name = "ERA")]
     protocol: Option<Era>,
+    /// Also trust the certificates in this PEM file for that one remote server
+    #[arg(long, value_name = "FILE", conflicts_with = "command")]
+    ca_file: Option<PathBuf>,
     /// One local server, and its arguments
     #[arg(last = true)]
     command: Vec<String>,
@@ -31,10 +37,16 @@ impl OneServer {
             format!("--wrapped needs -- COMMAND, or {} set", wrapped::URL_VARIABLE)
         })?;
         let remote = Variables::none().translated(remote);
-        Config::of_host(
-            [(self.name.clone().unwrap_or_else(|| "server".to_owned()), remote)],
-            environment,
-        )
+        let name = self.name.clone().unwrap_or_else(|| "server".to_owned());
+        let mut config = Config::of_host([(name, remote)], environment)?;
+        config.servers.iter_mut().for_each(|server| self.add_trust(Arc::make_mut(server)));
+        Ok(config)
+    }
+
+    fn add_trust(&self, server: &mut ServerConfig) {
+        if let Launch::Endpoint(endpoint) = &mut server.launch {
+            endpoint.ca_file.clone_from(&self.ca_file);
+        }
     }
 
     pub(super) fn is_named(&self) -> bool {
@@ -47,14 +59,15 @@ impl OneServer {
             (None, Some((command, args))) => ServerConfig::from_command(command, args),
             (None, None) => {
                 anyhow::ensure!(
-                    self.name.is_none() && self.protocol.is_none(),
-                    "--name and --protocol go with --url or -- COMMAND; in a config, set them per server"
+                    self.name.is_none() && self.protocol.is_none() && self.ca_file.is_none(),
+                    "--name, --protocol and --ca-file go with --url or -- COMMAND; in a config, set them per server"
                 );
                 return Ok(None);
             }
         };
         server.name = self.name.clone().unwrap_or(server.name);
         server.protocol = self.protocol;
+        self.add_trust(&mut server);
         Ok(Some(server.hiding_inherited(environment)))
     }
 }

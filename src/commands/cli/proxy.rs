@@ -6,16 +6,20 @@ use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::proxy_settings::ProxySettings;
-use super::{Shared, Verdict, process};
+use super::{Shared, Verdict, output, process};
 use crate::account::auto::Favourite;
+use crate::commands::doctor::probe::{self, Findings};
+use crate::commands::measure::Inputs;
 use crate::commands::push::Scheduler;
 use crate::ledger::store::{CatalogCache, HeldStore, Ledger, Place};
-use crate::proxy::routing::{self, Proxy, Stores};
+use crate::mcp::protocol::Era;
+use crate::proxy::routing::{self, KnownHost, Origins, Proxy, Stores};
 use crate::proxy::scenario::Recorder;
 use crate::proxy::servers::Context;
 use crate::settings::config::{Config, Mode, Policy, SkillFolder, Span};
 use crate::settings::host_files::{Environment, project_here};
 use crate::tools::embeddings::Embedder;
+use crate::tools::surface::View;
 use crate::transport::listener::Listener;
 
 #[derive(Args)]
@@ -82,6 +86,9 @@ pub(super) fn run(mut arguments: Arguments, shared: &Shared) -> Result<Verdict> 
         arguments.record.is_none() || !config.listener.identifies_callers(),
         "--record would mix the content of all callers; record with a config that names none"
     );
+    if shared.show_values {
+        config.show_values();
+    }
     config.results.store = arguments.held.clone().or(config.results.store);
     let embedder = config
         .embeddings
@@ -100,8 +107,12 @@ pub(super) fn run(mut arguments: Arguments, shared: &Shared) -> Result<Verdict> 
             .ok(),
         named => Some(Ledger::locate(named)?),
     };
-    let mut modes =
-        config.servers.iter().map(|it| it.tools.mode.unwrap_or(config.presentation.mode));
+    if let Some(request) = probe::Request::of_process(&environment) {
+        let withheld =
+            [not_for_servers, own_credentials(&config, &environment, [ledger.as_ref(), None])];
+        return answer_doctor(request, config, &host, settings, withheld.concat());
+    }
+    let mut modes = config.servers.iter().map(|it| config.mode_of(it));
     if !config.presentation.filter && modes.clone().any(|mode| mode == Mode::Code) {
         tracing::info!(
             "what a script returns reaches the model whole, however large; add --filter"
@@ -144,6 +155,7 @@ pub(super) fn run(mut arguments: Arguments, shared: &Shared) -> Result<Verdict> 
         let (hosts, metrics) =
             (bind(&arguments.listen, "/mcp").await?, bind(&arguments.metrics, "/metrics").await?);
         let limits = config.limits;
+        let origins = origins(settings, written, &environment);
         let proxy = Proxy::new(
             config,
             host,
@@ -151,14 +163,10 @@ pub(super) fn run(mut arguments: Arguments, shared: &Shared) -> Result<Verdict> 
             tokenizer,
             Stores { ledger, favourites, held, recorder },
             embedder,
+            origins,
         );
         tokio::spawn(proxy.clone().follow_skills());
-        tokio::spawn({
-            let (proxy, settings) = (proxy.clone(), settings.clone());
-            let paths =
-                [Vec::from_iter(settings.config.clone()), Policy::places(&environment)].concat();
-            async move { proxy.follow(&paths, || settings.reload(&written, &environment)).await }
-        });
+        tokio::spawn(proxy.clone().follow());
         if let Some(listener) = metrics {
             tokio::spawn(listener.serve(routing::http::metrics_routes(&proxy), limits));
         }
@@ -172,6 +180,39 @@ pub(super) fn run(mut arguments: Arguments, shared: &Shared) -> Result<Verdict> 
         pusher.iter().for_each(Scheduler::push_now);
         Ok(Verdict::Done)
     })
+}
+
+fn origins(settings: &ProxySettings, written: Config, environment: &Environment) -> Origins {
+    let paths = [Vec::from_iter(settings.config.clone()), Policy::places(environment)].concat();
+    let (host, settings) = (settings.host.clone(), settings.clone());
+    let [for_rules, for_loading] = [environment.clone(), environment.clone()];
+    Origins {
+        paths,
+        rule_files: Box::new(move || host.rule_files(&for_rules)),
+        load: Box::new(move |greeted_by| {
+            ProxySettings { greeted_by, ..settings.clone() }.reload(&written, &for_loading)
+        }),
+    }
+}
+
+fn answer_doctor(
+    request: probe::Request,
+    mut config: Config,
+    host: &KnownHost,
+    settings: &ProxySettings,
+    withheld: Vec<String>,
+) -> Result<Verdict> {
+    let mut view =
+        View::new(config.presentation, Era::Legacy, config.tokenizer.unwrap_or_default());
+    (view.profile, view.has_own_key) = (host.profile, host.has_own_key);
+    let mut inputs = Inputs::new(request.timeout.map(Span), None, &host.environment);
+    inputs.profile = host.profile;
+    inputs.withheld_variables = [withheld, vec![probe::VARIABLE.to_owned()]].concat();
+    inputs.shows_values = request.shows_values;
+    config.skills.clear();
+    inputs.add_config(config, settings.config.as_deref());
+    let gathered = process::block_on(false, inputs.gather())?;
+    output::json(&Findings::of(&gathered, view)).map(|()| Verdict::Done)
 }
 
 /// A ledger that is slow or away must not keep the host waiting.

@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU64;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use clap::Args;
@@ -10,7 +11,7 @@ use super::host_settings::HostFlags;
 use super::one_server::OneServer;
 use crate::plumbing::ids;
 use crate::settings::config::{Arm, Config, Launch, Mode, Policy, ServerConfig};
-use crate::settings::host_files::Environment;
+use crate::settings::host_files::{Environment, HostKind};
 
 pub(super) const LEDGER_VARIABLE: &str = "CTXTAX_LEDGER";
 
@@ -20,7 +21,7 @@ pub(super) struct ProxySettings {
     #[arg(long, short, value_name = "FILE", conflicts_with_all = ["command", "url"])]
     pub config: Option<PathBuf>,
     #[command(flatten)]
-    server: OneServer,
+    pub server: OneServer,
     #[command(flatten)]
     pub presentation: PresentationFlags,
     #[command(flatten)]
@@ -28,6 +29,9 @@ pub(super) struct ProxySettings {
     /// Drawn once, at the start.
     #[arg(skip)]
     pub arm: Option<Arm>,
+    /// Known only later, and only without `--host`.
+    #[arg(skip)]
+    pub greeted_by: Option<HostKind>,
 }
 
 /// These override the file, also when it is reloaded.
@@ -95,11 +99,37 @@ impl ProxySettings {
     /// change of policy would take a `wrap` on every laptop.
     pub(super) fn with_policy(&self, written: Config, policy: &Policy) -> Config {
         let config = match self.host.wrapped {
-            true => policy.apply(self.presentation.apply(written)),
-            false => self.presentation.apply(policy.apply(written)),
+            true => self.keeping_approvals(&self.presentation.apply(written), policy),
+            false => {
+                self.presentation.apply(policy.apply(written, self.host.host.or(self.greeted_by)))
+            }
         };
         // Nothing overrides an arm, or a trial could compare two that are the same.
         self.arm.iter().fold(config, |config, arm| arm.apply(config))
+    }
+
+    /// The wrapped host, if it keeps approvals where ctxtax cannot read them. A lean mode changes those,
+    /// so it takes the user's `wrap --mode`, or a policy that names this very host.
+    fn host_with_unknown_approvals(&self) -> Option<HostKind> {
+        self.host.host.filter(|host| self.host.wrapped && !host.row().has_known_approvals)
+    }
+
+    fn keeping_approvals(&self, before: &Config, policy: &Policy) -> Config {
+        let mut config = policy.apply(before.clone(), self.host.host.or(self.greeted_by));
+        let Some(host) = self.host_with_unknown_approvals() else { return config };
+        for (place, server) in before.servers.iter().enumerate() {
+            let turns_lean = before.mode_of(server) == Mode::AlwaysOn
+                && config.mode_of(&config.servers[place]) != Mode::AlwaysOn;
+            if turns_lean && !policy.chooses_mode_for(host, &server.name) {
+                tracing::warn!(
+                    "server {:?}: it stays always-on, as a lean mode would change {host}'s approvals; to accept that, set `mode` under [hosts.{host}] in the policy",
+                    server.name,
+                    host = host.name()
+                );
+                Arc::make_mut(&mut config.servers[place]).tools.mode = Some(Mode::AlwaysOn);
+            }
+        }
+        config
     }
 
     /// Gives this start of the host its place in the policy's trial, or else in the config's.
@@ -108,6 +138,16 @@ impl ProxySettings {
         if is_over_http {
             return tracing::warn!(
                 "taking no part in the trial {:?}: a proxy with --listen cannot tell one start of a host from another",
+                trial.name
+            );
+        }
+        let takes_part = match &trial.hosts {
+            Some(hosts) => self.host.host.is_some_and(|host| hosts.contains(&host)),
+            None => !(trial.has_lean_mode() && self.host_with_unknown_approvals().is_some()),
+        };
+        if !takes_part {
+            return tracing::info!(
+                "taking no part in the trial {:?}: its `hosts` do not name this one",
                 trial.name
             );
         }

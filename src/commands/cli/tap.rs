@@ -15,6 +15,7 @@ use crate::ledger::store::{Ledger, Place};
 use crate::settings::config::{Affiliation, Limits, Policy};
 use crate::settings::host_files::{Environment, HostKind, project_here};
 use crate::tap::{self, Observer, Pointing, Untappable, Upstream};
+use crate::transport::http_client::CERTIFICATE_VARIABLES;
 use crate::transport::listener::Listener;
 
 #[derive(Args)]
@@ -31,14 +32,14 @@ pub(super) struct Arguments {
 
 #[derive(Args)]
 struct TrustFlags {
-    /// Also trust the certificates in this PEM file [default: those of NODE_EXTRA_CA_CERTS and CODEX_CA_CERTIFICATE]
+    /// Also trust the certificates in this PEM file [default: those of NODE_EXTRA_CA_CERTS, CODEX_CA_CERTIFICATE and SSL_CERT_FILE]
     #[arg(long, value_name = "FILE")]
     ca_file: Option<PathBuf>,
 }
 
 impl TrustFlags {
     fn files(&self, environment: &Environment) -> Vec<PathBuf> {
-        let of_hosts = ["NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE"].into_iter();
+        let of_hosts = CERTIFICATE_VARIABLES.into_iter();
         let of_hosts = of_hosts
             .filter_map(|it| environment.given(it))
             .map(PathBuf::from)

@@ -7,13 +7,11 @@ use clap::Args;
 use serde::Serialize;
 
 use super::{Shared, Verdict, found_hosts, output, process};
-use crate::commands::wrap::{self, FileEdit, Options, Target};
+use crate::commands::wrap::{self, FileEdit, Options, Plan, Target, Values};
 use crate::ledger::store::Ledger;
 use crate::plumbing::text::printable;
 use crate::settings::config::Mode;
-use crate::settings::host_files::{
-    Environment, Holds, HostFile, HostKind, Scope, Setup, working_folder,
-};
+use crate::settings::host_files::{Environment, Holds, HostKind, Scope, Setup, working_folder};
 
 #[derive(Args)]
 pub(super) struct HostOrFile {
@@ -68,24 +66,39 @@ pub(super) fn wrap(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
     let (asked, environment) =
         (Options { mode, filter, compact, remote, ledger }, Environment::of_process());
     let files = target.files(&environment)?;
-    let plan = |file: &Target| {
-        let of_host = files.iter().filter(|other| other.host == file.host);
-        let mut of_host = of_host.filter_map(|it| HostFile::read(&it.path, it.host).ok());
-        let others = of_host.find_map(|it| Options::of_wrapped(&it)).unwrap_or_default();
-        FileEdit::wrap(file, &asked, &others, &environment)
-    };
     let out_of_reach =
         target.hosts(&environment).into_iter().flat_map(|host| out_of_reach(host, &environment));
     if !target.dry_run && !files.is_empty() {
         wrap::program::install_copy(&environment)?;
     }
-    target.carry_out(files.iter().map(plan).collect(), out_of_reach.collect(), shared)
+    target.carry_out(Plan::wrap(&files, &asked, &environment), out_of_reach.collect(), shared)
 }
 
 pub(super) fn unwrap(target: &HostOrFile, shared: &Shared) -> Result<Verdict> {
-    let files = target.files(&Environment::of_process())?;
-    let plans = files.iter().map(|file| FileEdit::unwrap(&file.path, file.host)).collect();
-    target.carry_out(plans, Vec::new(), shared)
+    let environment = Environment::of_process();
+    let (mut files, hosts) = (target.files(&environment)?, target.hosts(&environment));
+    let (mut remarks, mut unread) = (Vec::new(), Vec::new());
+    // The backups know of files in other projects, and of files that are gone.
+    for wrapped in Target::all_wrapped()? {
+        let Ok(wrapped) = wrapped.map_err(|error| unread.push(format!("{error:#}"))) else {
+            continue;
+        };
+        let is_meant = target.all || wrapped.host.is_some_and(|host| hosts.contains(&host));
+        let path = wrapped.path.display();
+        match wrapped.copy_path() {
+            _ if !is_meant || files.iter().any(|it| it.is_same_file(&wrapped)) => {}
+            Some(copy) if !wrapped.path.exists() => {
+                remarks.push(format!(
+                    "kept: {} has the servers of {path}, which is gone",
+                    copy.display()
+                ));
+            }
+            _ if target.all => files.push(wrapped),
+            _ => remarks.push(format!("still wrapped: {path}; name it, or pass --all")),
+        }
+    }
+    remarks.extend(unread.into_iter().map(|why| format!("not read: {why}")));
+    target.carry_out(Plan::unwrap(&files), remarks, shared)
 }
 
 /// Remarks on the servers that stand in no file of the user's.
@@ -142,29 +155,25 @@ impl HostOrFile {
     }
 
     /// With `--all`, a file that fails does not stop the others.
-    fn carry_out(
-        &self,
-        plans: Vec<Result<FileEdit>>,
-        mut remarks: Vec<String>,
-        shared: &Shared,
-    ) -> Result<Verdict> {
-        if plans.is_empty() {
+    fn carry_out(&self, plan: Plan, mut remarks: Vec<String>, shared: &Shared) -> Result<Verdict> {
+        let (plans, mut errors) = plan.finish();
+        if plans.is_empty() && errors.is_empty() {
             remarks.push(match &self.target {
                 Some(host) => format!("{} has no config file for this user or in this folder, so there is nothing to change", host.display()),
                 None => "no host has a config file for this user or in this folder".to_owned(),
             });
         }
-        let mut errors = Vec::new();
-        let plans: Vec<_> = plans
-            .into_iter()
-            .filter_map(|plan| plan.map_err(|it| errors.push(format!("{it:#}"))).ok())
-            .collect();
         if !self.all && !errors.is_empty() {
             bail!("{}", errors.join("\n"));
         }
+        for plan in &plans {
+            errors
+                .extend(plan.failures.iter().map(|why| format!("{}: {why}", plan.path.display())));
+        }
+        let values = if shared.show_values { Values::Shown } else { Values::Hidden };
         let describe = |plan: &FileEdit| EditSummary {
             file: plan.path.clone(),
-            diff: plan.diff(),
+            diff: plan.diff(values),
             remarks: plan.remarks.clone(),
             changed: false,
             backup: None,

@@ -2,11 +2,13 @@
 
 use indexmap::IndexMap;
 
+use super::probe::{Findings, ServerState};
 use super::{Diagnosis, Kind, Topic};
-use crate::commands::measure::Gathered;
-use crate::plumbing::files;
 use crate::plumbing::text::counted;
-use crate::settings::host_files::{Environment, HostKind, HostServer, Listed, Obstacle, Setup};
+use crate::settings::host_files::{HostKind, HostServer, Listed, Obstacle, Setup};
+use crate::tools::surface::{Departure, DepartureKind};
+
+const TOOLS_NAMED: usize = 5;
 
 impl Diagnosis {
     pub fn check_files(&mut self, host: HostKind, setup: &Setup) {
@@ -52,19 +54,16 @@ impl Diagnosis {
         host: HostKind,
         name: &str,
         entry: &HostServer,
-        environment: &Environment,
+        missing_program: Option<&String>,
     ) {
         let topic = Topic { subject: host.name(), kind: Kind::Entry };
-        let program = environment.expansion().expand(entry.command.as_deref().unwrap_or_default());
-        if files::find_program(&program, environment.given("PATH")).is_none() {
+        if let Some(program) = missing_program {
             let remedy =
                 format!("run `ctxtax wrap {}` again, with the ctxtax that you keep", host.name());
-            self.add(
-                topic.failed(
-                    format!("{name:?} runs {program}, and there is no such program"),
-                    remedy,
-                ),
-            );
+            self.add(topic.failed(
+                format!("{name:?} runs {program}, and there is no such program in its PATH"),
+                remedy,
+            ));
         }
         if !entry.enabled {
             let remedy =
@@ -75,27 +74,81 @@ impl Diagnosis {
         }
     }
 
+    /// What the proxy of the entry `name` has said.
+    pub fn check_findings(
+        &mut self,
+        host: HostKind,
+        name: &str,
+        answer: anyhow::Result<Findings>,
+        listed: &IndexMap<String, Listed>,
+    ) {
+        let topic = Topic { subject: host.name(), kind: Kind::Approvals };
+        let again = format!("run `ctxtax wrap {}` again", host.name());
+        let Findings { servers, departures } = match answer {
+            Ok(findings) => findings,
+            Err(error) => {
+                let topic = Topic { kind: Kind::Entry, ..topic };
+                return self
+                    .add(topic.failed(format!("{name:?} would not start: {error:#}"), again));
+            }
+        };
+        self.check_servers(host, &servers, listed);
+        let is_changed =
+            |it: &Departure| matches!(it.kind, DepartureKind::Stricter | DepartureKind::Laxer);
+        if host.row().has_known_approvals
+            && servers.iter().any(|it| it.error.is_none())
+            && !departures.iter().any(is_changed)
+        {
+            self.add(topic.ok(format!("{name:?} keeps each tool's approval")));
+        }
+        for Departure { server, tools, kind } in departures {
+            let more = tools
+                .len()
+                .checked_sub(TOOLS_NAMED + 1)
+                .map(|more| format!(" and {} more", more + 1));
+            let tools = format!(
+                "{}{} of {server:?}",
+                tools[..tools.len().min(TOOLS_NAMED)].join(", "),
+                more.unwrap_or_default()
+            );
+            self.add(match kind {
+                DepartureKind::Stricter => topic.failed(format!("the host is stricter about {tools} than it was without ctxtax"), &again),
+                DepartureKind::Laxer => topic.failed(
+                    format!("the host's rules for {name:?} allow {tools}, which it used to ask about; the proxy asks or refuses in its place"),
+                    format!("remove the rule that allows all of {name:?}"),
+                ),
+                DepartureKind::Listed => topic.note(format!("listed in spite of the mode, so that their approvals hold: {tools}"), None),
+                DepartureKind::Unfiltered => topic.note(
+                    format!("results pass whole, as the host would not allow query_result with {tools}"),
+                    Some(again.clone()),
+                ),
+            });
+        }
+    }
+
     /// `listed` has the host's own entries. Any other server stands behind a proxy's.
     pub fn check_servers(
         &mut self,
         host: HostKind,
-        gathered: &[Gathered],
+        servers: &[ServerState],
         listed: &IndexMap<String, Listed>,
     ) {
-        for server in gathered {
+        for server in servers {
             let (name, entry) = (&server.name, listed.get(&server.name));
             let kind = if server.needs_login { Kind::Login } else { Kind::Server };
             let topic = Topic { subject: host.name(), kind };
             let Some(error) = &server.error else {
-                self.add(topic.ok(format!(
-                    "{name:?} answers, with {}",
-                    counted(server.tools().len() as u64, "tool")
-                )));
+                self.add(
+                    topic.ok(format!("{name:?} answers, with {}", counted(server.tools, "tool"))),
+                );
                 continue;
             };
             let is_bare = entry.is_some_and(|it| it.proxy().is_none());
-            let last_words =
-                server.stderr.last().map(|line| format!("; it said: {line}")).unwrap_or_default();
+            let last_words = server
+                .last_words
+                .as_ref()
+                .map(|line| format!("; it said: {line}"))
+                .unwrap_or_default();
             let detail = format!("{name:?}: {error}{last_words}");
             self.add(match entry.and_then(|it| it.server.obstacle.as_ref()) {
                 Some(Obstacle::OnlyHost(_)) => topic.note(format!("not started: {detail}"), None),

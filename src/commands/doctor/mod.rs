@@ -2,6 +2,7 @@
 
 mod hosts;
 mod ledgers;
+pub mod probe;
 mod warnings;
 
 use std::fmt;
@@ -45,6 +46,7 @@ pub enum Kind {
     Wrapped,
     Entry,
     Server,
+    Approvals,
     Login,
     Policy,
     Ledger,

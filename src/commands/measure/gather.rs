@@ -92,6 +92,9 @@ pub struct Inputs {
     /// As in [`Setup`].
     pub unread: Vec<String>,
     pub passed_over: Vec<String>,
+    /// These two count for the configs that are added later.
+    pub withheld_variables: Vec<String>,
+    pub shows_values: bool,
     /// Overrides each file's `limits.start_timeout`.
     timeout: Option<Span>,
 }
@@ -154,9 +157,13 @@ impl Inputs {
 
     pub fn add_config(&mut self, mut config: Config, path: Option<&Path>) {
         config.limits.start_timeout = self.timeout.unwrap_or(config.limits.start_timeout);
+        if self.shows_values {
+            config.show_values();
+        }
         let context = Arc::new(Context {
             limits: config.limits,
             config_path: path.map(Path::to_owned),
+            withheld_variables: self.withheld_variables.clone(),
             ..Context::default()
         });
         self.tokenizer = self.tokenizer.or(config.tokenizer);

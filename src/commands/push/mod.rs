@@ -11,7 +11,6 @@ pub use client::{Client, token};
 pub use schedule::{LastPush, SCHEDULED_FLAG, Scheduler, Slot};
 
 use crate::ledger::store::{Continuity, Cursor, Ledger, Parcel, Receipt};
-use crate::mcp::protocol::Json;
 use crate::plumbing::text::{counted, printable};
 use crate::settings::config::Size;
 
@@ -85,7 +84,7 @@ impl Packer<'_> {
             if self.withholds_projects {
                 parcel.withhold_projects();
             }
-            let body = Json::of(&parcel).into_bytes();
+            let body = parcel.to_sealed_json().into_bytes();
             if body.len() <= Parcel::MOST_BYTES {
                 return Ok((parcel, body));
             }

@@ -84,7 +84,9 @@ impl Scheduler {
     /// It does not wait for the push.
     pub fn push_now(&self) {
         let start = || {
-            let mut command = Command::new(std::env::current_exe()?);
+            // A later version may have moved the ledger to a format that this one cannot read.
+            let installed = processes::own_program().ok().filter(|it| it.exists());
+            let mut command = Command::new(installed.map_or_else(processes::running_program, Ok)?);
             command.args(["push", self.url.as_str(), "--import", &format!("--{SCHEDULED_FLAG}")]);
             command.args(["--tokenizer", self.tokenizer.name(), "--ledger"]).arg(&self.ledger);
             command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
@@ -93,7 +95,11 @@ impl Scheduler {
         };
         match start() {
             Ok(mut child) => drop(std::thread::spawn(move || child.wait())),
-            Err(error) => tracing::warn!("cannot start a push: {error}"),
+            Err(error) => {
+                let error = format!("cannot start a push: {error}");
+                tracing::warn!("{error}");
+                LastPush::record(Some(error)).ok();
+            }
         }
     }
 }

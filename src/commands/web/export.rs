@@ -1,12 +1,9 @@
 //! The Meter's settings as a `ctxtax.toml`: the config as it stands, with only what the user changed.
 //!
-//! Whoever may see the page must not learn a credential, so those become variables.
-
-use std::sync::LazyLock;
+//! Whoever may see the page must not learn a credential, so every argument, variable and header becomes a variable.
 
 use anyhow::Result;
 use indexmap::IndexSet;
-use regex::Regex;
 use serde_json::{Value, json};
 use wildmatch::WildMatch;
 
@@ -23,10 +20,6 @@ pub(super) struct Changes {
     pub disabled: ToolSet,
     pub skills_in_prompt: Option<bool>,
 }
-
-/// A variable and nothing else, but for a scheme such as `Bearer` or a flag in front.
-static REFERENCE: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"^([A-Za-z-]+[ =])?\$\{\w+\}$").expect("it is valid"));
 
 /// For where there is no file, and only the ledger tells how the servers were served.
 pub(super) fn config_of(served: &Plan) -> Value {
@@ -144,7 +137,7 @@ fn variable(name: &str) -> Value {
 }
 
 fn is_reference(value: &Value) -> bool {
-    value.as_str().is_some_and(|it| REFERENCE.is_match(it))
+    value.as_str().is_some_and(secrets::is_reference)
 }
 
 /// Outside the servers' tables. Whether there were any.
@@ -160,7 +153,7 @@ fn withhold_own_secrets(config: &mut Value) -> bool {
         before
             .pointer(pointer)
             .and_then(Value::as_str)
-            .is_some_and(|it| !secrets::in_url(it).is_empty())
+            .is_some_and(|it| it.contains("://") && secrets::origin_of(it).contains(secrets::MASK))
     };
     let addresses = ["/ledger", "/results/store", "/embeddings/url"].into_iter().filter(has_secret);
     for pointer in always.chain(addresses.map(str::to_owned)) {
@@ -171,7 +164,7 @@ fn withhold_own_secrets(config: &mut Value) -> bool {
     *config != before
 }
 
-/// Whether there were any. Nothing tells a secret variable or header from another, so all go.
+/// Whether there were any. Nothing tells a secret from another value, so all go.
 fn withhold_secrets(server: &str, table: &mut Value) -> bool {
     let before = table.clone();
     if let Some(secret) = table.pointer_mut("/oauth/client_secret").filter(|it| !is_reference(it)) {
@@ -183,15 +176,20 @@ fn withhold_secrets(server: &str, table: &mut Value) -> bool {
             .filter(|(_, value)| !is_reference(value))
             .for_each(|(name, value)| *value = variable(&format!("{prefix}{name}")));
     }
-    if table["url"].as_str().is_some_and(|url| !secrets::in_url(url).is_empty()) {
-        table["url"] = variable(&format!("{server}_url"));
-    }
-    let arguments = before["args"].as_array().into_iter().flatten();
-    let found = secrets::in_arguments(arguments.map(|it| it.as_str().unwrap_or_default()));
-    for (place, found) in found.into_iter().enumerate() {
-        if !found.is_empty() && !is_reference(&before["args"][place]) {
-            table["args"][place] = variable(&format!("{server}_argument_{}", place + 1));
+    for (key, shown) in
+        [("url", secrets::origin_of as fn(&str) -> String), ("command", secrets::program_of)]
+    {
+        let hides = |value: &&mut Value| {
+            !is_reference(value)
+                && value.as_str().is_some_and(|it| shown(it).contains(secrets::MASK))
+        };
+        if let Some(value) = table.get_mut(key).filter(hides) {
+            *value = variable(&format!("{server}_{key}"));
         }
+    }
+    let arguments = table.get_mut("args").and_then(Value::as_array_mut).into_iter().flatten();
+    for (number, argument) in (1..).zip(arguments).filter(|(_, it)| !is_reference(it)) {
+        *argument = variable(&format!("{server}_argument_{number}"));
     }
     *table != before
 }

@@ -1,32 +1,36 @@
-//! What `unwrap` needs, in a folder per host file: a copy of the original, and what was done to it.
+//! What `unwrap` needs of a file's servers: a copy of the original, and what was done to it.
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use crate::account::Timestamp;
-use crate::plumbing::files;
-use crate::plumbing::ids;
-use crate::settings::host_files::{HostFile, wrapped};
+use super::place_of;
+use super::vault::{Vault, real_path};
+use crate::plumbing::{files, ids};
+use crate::settings::config::Mode;
+use crate::settings::host_files::{HostFile, HostKind};
 
-const FORMAT_VERSION: u32 = 1;
+/// Format 1 has neither `host` nor `mode`.
+const FORMAT_VERSION: u32 = 2;
 const STATE: &str = "state.json";
 const ORIGINAL: &str = "original";
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Backup {
     version: u32,
-    file: PathBuf,
-    /// Digests of the text that was written, and of the options that made it.
+    pub file: PathBuf,
+    pub host: Option<HostKind>,
+    pub mode: Option<Mode>,
+    /// A digest of the text that was written.
     written: String,
-    options: String,
     pub entries: Vec<WrappedEntry>,
     pub configs: Vec<GeneratedConfig>,
     #[serde(skip)]
     pub original: String,
     #[serde(skip)]
-    folder: PathBuf,
+    vault: Vault,
 }
 
 #[derive(Serialize, Deserialize, PartialEq, Eq)]
@@ -47,13 +51,6 @@ pub(super) struct GeneratedConfig {
     pub merged: String,
 }
 
-fn folder_of(file: &Path) -> Result<PathBuf> {
-    let real = file.canonicalize().unwrap_or_else(|_| file.to_owned());
-    Ok(files::data_dir()?
-        .join("wrapped")
-        .join(&ids::digest(real.as_os_str().as_encoded_bytes())[..16]))
-}
-
 /// The name of the entry that runs a generated config. The user may have changed it.
 pub(super) fn entry_with(config: &Path, file: &HostFile, list: &[String]) -> Option<String> {
     let mut servers = file.servers(list).ok()?.into_iter();
@@ -62,58 +59,50 @@ pub(super) fn entry_with(config: &Path, file: &HostFile, list: &[String]) -> Opt
         .map(|(name, _)| name)
 }
 
+/// Whether `now` has all that `before` had, and perhaps more.
+fn has_all_of(now: &Value, before: &Value) -> bool {
+    match before.as_object() {
+        Some(members) => {
+            members.iter().all(|(key, value)| now.get(key).is_some_and(|it| has_all_of(it, value)))
+        }
+        None => now == before,
+    }
+}
+
 impl Backup {
-    pub(super) fn new(file: &Path, original: &str) -> Result<Self> {
-        let (written, options, entries, configs) = Default::default();
-        let (file, original, folder) = (file.to_owned(), original.to_owned(), folder_of(file)?);
+    pub(super) fn new(file: &HostFile, original: &str, mode: Option<Mode>) -> Result<Self> {
         Ok(Self {
             version: FORMAT_VERSION,
-            file,
-            written,
-            options,
-            entries,
-            configs,
-            original,
-            folder,
+            file: file.path.clone(),
+            host: file.host,
+            mode,
+            written: String::new(),
+            entries: Vec::new(),
+            configs: Vec::new(),
+            original: original.to_owned(),
+            vault: Vault::of(&file.path)?,
         })
     }
 
     /// By the file's path, or if it has been moved, by the generated config that one of its entries names.
     pub(super) fn find(file: &HostFile) -> Result<Option<Self>> {
-        let (own, servers) = (
-            folder_of(&file.path)?,
-            file.lists().into_iter().flat_map(|list| file.servers(&list).unwrap_or_default()),
-        );
+        let servers =
+            file.lists().into_iter().flat_map(|list| file.servers(&list).unwrap_or_default());
         let named = servers
             .flat_map(|(_, server)| server.args)
-            .filter_map(|argument| Some(Path::new(&argument).parent()?.to_owned()));
-        let folder = [own.clone()]
-            .into_iter()
-            .chain(named)
-            .find(|folder| folder.parent() == own.parent() && folder.join(STATE).exists());
-        Self::load(folder.unwrap_or(own))
+            .filter_map(|it| Vault::holding(it.as_ref()));
+        let mut vaults = [Vault::of(&file.path)?].into_iter().chain(named);
+        vaults.find(|vault| vault.path(STATE).exists()).map_or(Ok(None), |vault| Self::load(&vault))
     }
 
-    fn load(folder: PathBuf) -> Result<Option<Self>> {
-        if !folder.join(STATE).exists() {
-            return Ok(None);
-        }
-        let read = || {
-            let state: serde_json::Value =
-                serde_json::from_str(&files::read_text(&folder.join(STATE))?)?;
-            ensure!(state["version"] == FORMAT_VERSION, "it has a newer format; upgrade ctxtax");
-            Ok(Self {
-                original: files::read_text(&folder.join(ORIGINAL))?,
-                folder: folder.clone(),
-                ..serde_json::from_value(state)?
-            })
-        };
-        read().map(Some).with_context(|| {
-            format!(
-                "cannot use the backup in {}; move it aside to go on without it",
-                folder.display()
-            )
-        })
+    pub(super) fn load(vault: &Vault) -> Result<Option<Self>> {
+        let loaded = vault.load(STATE, ORIGINAL, FORMAT_VERSION)?;
+        Ok(loaded.map(|(state, original)| Self { original, vault: vault.clone(), ..state }))
+    }
+
+    /// Whether `file` is only a copy of the one that this was made for, which needs it still.
+    pub(super) fn is_of_another(&self, file: &HostFile) -> bool {
+        self.file.exists() && real_path(&self.file) != real_path(&file.path)
     }
 
     /// A path for another config. It is none of the `earlier` ones, which entries still name.
@@ -122,32 +111,20 @@ impl Backup {
             .into_iter()
             .chain((2..).map(|it| format!("ctxtax-{it}.toml")));
         let taken = || self.configs.iter().chain(earlier.into_iter().flat_map(|it| &it.configs));
-        let mut paths = names.map(|name| self.folder.join(name));
+        let mut paths = names.map(|name| self.vault.path(&name));
         paths.find(|path| taken().all(|config| config.path != *path)).unwrap_or_default()
     }
 
-    /// `recipe` is all that the entries were made from, beside the file.
-    pub(super) fn seal(&mut self, written: &str, recipe: &str) {
-        (self.written, self.options) = (ids::digest(written), ids::digest(recipe));
+    pub(super) fn seal(&mut self, written: &str) {
+        self.written = ids::digest(written);
     }
 
     pub(super) fn is_of(&self, text: &str) -> bool {
         self.written == ids::digest(text)
     }
 
-    /// Whether `file` is still wrapped as `new` would wrap it.
-    pub(super) fn does_the_same(&self, new: &Self, file: &HostFile) -> bool {
-        let is_in_force = |entry: &WrappedEntry| {
-            let Some((name, list)) = entry.place.split_last() else { return false };
-            let servers = file.servers(list).unwrap_or_default();
-            let find = |wanted: &str| {
-                servers.iter().find(|(name, _)| name == wanted).map(|(_, server)| server)
-            };
-            match &entry.moved_to {
-                Some(config) => find(name).is_none() && entry_with(config, file, list).is_some(),
-                None => find(name).and_then(wrapped::own_arguments).is_some(),
-            }
-        };
+    /// Whether `new` wraps the same entries, with configs that say the same.
+    pub(super) fn does_the_same(&self, new: &Self) -> bool {
         let lines = |backup: &Self| {
             let mut lines: Vec<_> = backup
                 .configs
@@ -158,21 +135,17 @@ impl Backup {
             lines.sort();
             lines
         };
-        self.options == new.options
-            && lines(self) == lines(new)
-            && new.configs.iter().all(|config| {
-                files::read_text(&config.path).is_ok_and(|now| {
-                    now == config.merged
-                        || (config.merged == config.text
-                            && self.configs.iter().any(|it| it.text == now))
-                })
+        let is_written = |config: &GeneratedConfig| {
+            files::read_text(&config.path).is_ok_and(|now| {
+                now == config.merged
+                    || (config.merged == config.text
+                        && self.configs.iter().any(|it| it.text == now))
             })
-            && new.entries.iter().all(is_in_force)
-    }
-
-    /// How many of its servers the unwrapped `file` still has.
-    pub(super) fn entries_left_in(&self, file: &HostFile) -> usize {
-        self.entries.iter().filter(|entry| file.at(&entry.place).is_some()).count()
+        };
+        self.mode == new.mode
+            && lines(self) == lines(new)
+            && new.configs.iter().all(is_written)
+            && new.entries.iter().all(|entry| self.entries.contains(entry))
     }
 
     pub(super) fn edited_configs(&self) -> impl Iterator<Item = &Path> {
@@ -183,52 +156,62 @@ impl Backup {
         edited.map(|config| config.path.as_path())
     }
 
-    /// Gives the path of the copy, which has the encoding of `saved_like`.
-    pub(super) fn save(&self, saved_like: &[u8]) -> Result<PathBuf> {
-        let earlier = Self::load(self.folder.clone())?;
-        let write = |path: &Path, contents: &[u8]| {
-            files::write_private(path, contents)
-                .with_context(|| format!("cannot write {}", path.display()))
-        };
-        // The home folder may itself be a repository.
-        write(&self.folder.join(".gitignore"), b"*\n")?;
-        // If the user has removed the one entry, the earlier copy is all that is left of its servers.
-        let is_lost = |entry: &WrappedEntry| {
-            entry.moved_to.is_some() && !self.entries.iter().any(|kept| kept.place == entry.place)
-        };
-        if earlier.as_ref().is_some_and(|earlier| {
-            earlier.entries.iter().any(is_lost) && earlier.original != self.original
-        }) {
-            std::fs::rename(
-                self.folder.join(ORIGINAL),
-                self.folder.join(format!("{ORIGINAL}-{}", Timestamp::now().0)),
-            )?;
+    /// The servers of the original that the `unwrapped` file lacks, or has with other values.
+    pub(super) fn missing_from(&self, unwrapped: &HostFile) -> Result<Vec<String>> {
+        let original = HostFile::parse(&unwrapped.path, &self.original, unwrapped.host)?;
+        let entry =
+            |file: &HostFile, place: &[String]| file.at(place).and_then(|it| it.decode::<Value>());
+        let mut missing = Vec::new();
+        for list in original.lists() {
+            let is_back = |name: &String| {
+                let place = place_of(&list, name);
+                let both = entry(unwrapped, &place).zip(entry(&original, &place));
+                both.is_some_and(|(now, before)| has_all_of(&now, &before))
+            };
+            missing.extend(
+                original
+                    .servers(&list)?
+                    .into_iter()
+                    .map(|(name, _)| name)
+                    .filter(|it| !is_back(it)),
+            );
         }
-        write(&self.folder.join(ORIGINAL), &files::encode_like(saved_like, &self.original))?;
-        for config in &self.configs {
-            write(&config.path, config.merged.as_bytes())?;
-        }
-        write(&self.folder.join(STATE), &serde_json::to_vec_pretty(self)?)?;
-        Ok(self.folder.join(ORIGINAL))
+        Ok(missing)
     }
 
-    /// A config that the user has edited stays.
-    pub(super) fn discard(&self) -> Result<()> {
-        let edited: Vec<_> = self.edited_configs().collect();
+    pub(super) fn copy_path(&self) -> PathBuf {
+        self.vault.path(ORIGINAL)
+    }
+
+    /// Where the copy stays for good, once it has been set aside.
+    pub(super) fn lasting_path(&self) -> PathBuf {
+        self.vault.path(&format!("{ORIGINAL}-{}", &ids::digest(&self.original)[..8]))
+    }
+
+    pub(super) fn set_aside(&self) -> Result<()> {
+        self.vault.write(&self.lasting_path(), &files::read_bytes(&self.copy_path())?)
+    }
+
+    /// The copy gets the encoding of `saved_like`.
+    pub(super) fn save(&self, saved_like: &[u8]) -> Result<()> {
+        self.vault.write(&self.copy_path(), &files::encode_like(saved_like, &self.original))?;
+        for config in &self.configs {
+            self.vault.write(&config.path, config.merged.as_bytes())?;
+        }
+        self.vault.write_record(STATE, self)
+    }
+
+    /// All of it that `successor` has not taken over. A config that the user has edited stays.
+    pub(super) fn discard(&self, successor: Option<&Self>) -> Result<()> {
+        let in_use = successor.iter().flat_map(|it| &it.configs).map(|it| it.path.as_path());
+        let kept: Vec<_> = self.edited_configs().chain(in_use).collect();
         let configs = self
             .configs
             .iter()
-            .map(|config| config.path.clone())
-            .filter(|path| !edited.contains(&path.as_path()));
-        for path in [STATE, ORIGINAL]
-            .map(|name| self.folder.join(name))
-            .into_iter()
-            .chain(configs)
-            .filter(|path| path.exists())
-        {
-            std::fs::remove_file(&path)
-                .with_context(|| format!("cannot remove {}", path.display()))?;
-        }
-        Ok(())
+            .map(|it| it.path.clone())
+            .filter(|it| !kept.contains(&it.as_path()));
+        let is_replaced = successor.is_some_and(|it| it.vault == self.vault);
+        let own = [self.vault.path(STATE), self.copy_path()].into_iter().filter(|_| !is_replaced);
+        own.chain(configs).try_for_each(|path| self.vault.remove(&path))
     }
 }

@@ -5,11 +5,13 @@ use serde_json::json;
 
 use super::backup::{Backup, WrappedEntry};
 use super::edit::Editor;
+use super::options::Flags;
 use super::{Wrapping, place_of};
 use crate::account::Target;
 use crate::mcp::protocol::Json;
+use crate::settings::config::Mode;
 use crate::settings::host_files::{
-    EntryForm, HostFile, HostServer, ServerList, URL_KEYS, variable_names, wrapped,
+    EntryForm, HostFile, HostServer, ServerList, URL_KEYS, flag_values, variable_names, wrapped,
 };
 
 const OTHER_REMOTE_KEYS: [&str; 9] = [
@@ -26,17 +28,33 @@ const OTHER_REMOTE_KEYS: [&str; 9] = [
 const LOCAL_KEYS: [&str; 8] =
     ["type", "command", "cmd", "args", "env", "envs", "environment", "env_vars"];
 
+/// A server that keeps its entry.
+pub(super) struct Staying {
+    pub name: String,
+    pub written: HostServer,
+    /// With a lean one, it gets meta-tools of its own.
+    pub mode: Option<Mode>,
+}
+
 pub(super) fn wrap(
     job: &mut Wrapping,
     list: &ServerList,
-    name: &str,
-    server: &HostServer,
+    Staying { name, written: server, mode }: &Staying,
 ) -> Result<()> {
     let (place, earlier) = (place_of(list, name), job.wrapped_entry(list, name));
-    let mut command = job.proxy_command(&[wrapped::FLAG], Some(server), earlier.as_ref())?;
+    let mut command = Flags(job.proxy_command(&[wrapped::FLAG], Some(server), earlier.as_ref())?);
+    if job.options.mode.is_some() {
+        command.set("--mode", mode.filter(|it| *it != Mode::AlwaysOn).map(Mode::name));
+        command.switch("--filter", mode.map(|_| job.filters_behind_a_mode()));
+    }
+    let Flags(mut command) = command;
     // With `=`, a name may start with a hyphen.
     command.push(format!("--name={name}"));
-    let allowed = job.setup.resolve(job.file, list, name, server.clone()).enabled_tools;
+    let resolved = job.setup.resolve(job.file, list, name, server.clone());
+    let own_mode = flag_values(&command, &["--mode"]).pop().and_then(Mode::named);
+    let needs = job.needs(&[name], own_mode, command.iter().any(|it| it == "--filter"));
+    job.allow_harmless_meta_tools(list, name, &resolved.rulings, needs);
+    let allowed = resolved.enabled_tools;
     if command.iter().any(|it| it == "--filter")
         && allowed.is_some_and(|all| !all.iter().any(|it| it == Target::QUERY))
     {
@@ -116,7 +134,7 @@ impl Form {
     }
 }
 
-/// For a file that has been edited since. Gives remarks on what has to stay wrapped.
+/// For a file that has been edited since. Gives what has to stay wrapped, in words.
 pub(super) fn undo(
     file: &HostFile,
     backup: Option<&Backup>,
@@ -125,7 +143,7 @@ pub(super) fn undo(
     let earlier = backup
         .map(|backup| HostFile::parse(&file.path, &backup.original, file.host))
         .transpose()?;
-    let mut remarks = Vec::new();
+    let mut failures = Vec::new();
     for list in file.lists() {
         for (name, server) in file.servers(&list)? {
             let Some((own, original)) =
@@ -169,13 +187,13 @@ pub(super) fn undo(
                             let was = earlier.as_ref().and_then(|it| it.at(place)).unwrap_or(Json::NULL);
                             undo_remote(place, [&before, &original], &was, &backup.original, editor)?;
                         }
-                        None => remarks.push(format!("left wrapped: {name:?}: no backup has its remote entry; its address is in `env`")),
+                        None => failures.push(format!("{name:?} is still wrapped: no backup has its remote entry; write it anew from the address and headers in its `env`")),
                     }
                 }
             }
         }
     }
-    Ok(remarks)
+    Ok(failures)
 }
 
 /// The address and the headers may have been edited in their wrapped form.

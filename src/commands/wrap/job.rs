@@ -1,19 +1,24 @@
 //! [`Wrapping`]: which of a file's servers can be wrapped, and the command that takes their place.
 
+use std::cell::OnceCell;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use indexmap::IndexSet;
 
 use super::backup::Backup;
 use super::edit::Editor;
+use super::grants::{Grant, Needs};
+use super::in_place::{self, Staying};
 use super::options::{self, Flags, Options};
-use super::{in_place, one_entry, place_of, program};
+use super::{one_entry, place_of, program};
 use crate::mcp::protocol::Json;
 use crate::plumbing::secrets::names_a_secret;
-use crate::settings::config::Policy;
+use crate::settings::config::{Config, Launch, Mode, Policy, ServerConfig};
 use crate::settings::host_files::{
-    Environment, HostFile, HostKind, HostServer, Layer, Scope, ServerList, Setup, Syntax, wrapped,
+    ApprovalModes, Environment, HostFile, HostKind, HostServer, Layer, Scope, ServerList, Setup,
+    Syntax, wrapped,
 };
 
 /// Keys of a remote entry that change how the host signs in. Codex refuses them beside a `command`.
@@ -25,14 +30,20 @@ const HOSTS_OWN_KEYS: [&str; 5] = [
     "targetAudience",
 ];
 
+/// These change how the host makes a TLS connection.
+const HOSTS_OWN_VARIABLES: [&str; 2] = ["CLAUDE_CODE_CLIENT_CERT", "NODE_TLS_REJECT_UNAUTHORIZED"];
+
 /// What the two ways of wrapping share.
 pub(super) struct Wrapping<'a> {
     /// Without the earlier wrap, and with it.
     pub file: &'a HostFile,
     pub as_wrapped: &'a HostFile,
     pub earlier: Option<&'a Backup>,
+    /// The host's files that an earlier wrap added rules to, as they are without those.
+    pub without_grants: &'a [HostFile],
     /// With the rules of the project whose list is being wrapped.
     pub setup: Setup,
+    pub other_projects: OnceCell<Vec<Setup>>,
     pub scope: Scope,
     /// What was asked for now, and the same with what earlier wraps add.
     pub asked: &'a Options,
@@ -40,12 +51,14 @@ pub(super) struct Wrapping<'a> {
     pub environment: &'a Environment,
     pub editor: Box<dyn Editor>,
     pub backup: Backup,
+    pub grants: Vec<Grant>,
     pub remarks: Vec<String>,
 }
 
 impl Wrapping<'_> {
     pub(super) fn wrap_list(&mut self, list: &ServerList) -> Result<()> {
         self.setup = Setup::of_list(self.file.clone(), list, self.environment);
+        self.without_grants.iter().for_each(|file| self.setup.replace_rules(file));
         if let Some(broken) =
             self.setup.unread.iter().find(|it| it.is_broken && it.scope != Scope::Plugin)
         {
@@ -58,9 +71,53 @@ impl Wrapping<'_> {
         });
         let staying = match self.options.mode {
             Some(mode) => one_entry::wrap(self, list, servers, mode)?,
-            None => servers,
+            None => servers
+                .into_iter()
+                .map(|(name, written)| Staying { name, written, mode: None })
+                .collect(),
         };
-        staying.iter().try_for_each(|(name, server)| in_place::wrap(self, list, name, server))
+        staying.iter().try_for_each(|server| in_place::wrap(self, list, server))
+    }
+
+    /// What a proxy for these servers will do, if its entry or its config says this and the policy the rest.
+    pub(super) fn needs(&self, servers: &[&str], mode: Option<Mode>, filter: bool) -> Needs {
+        let unnamed = |name: &&str| {
+            Arc::new(ServerConfig::new((*name).to_owned(), Launch::Unusable(String::new())))
+        };
+        let mut config =
+            Config { servers: servers.iter().map(unnamed).collect(), ..Config::default() };
+        config.presentation.mode = mode.unwrap_or_default();
+        config.presentation.filter = filter;
+        let policy = Policy::read(self.environment).unwrap_or_default();
+        let as_it_stands = policy.apply(config, self.file.host);
+        let in_trial = policy.trial.iter().map(|trial| trial.changed(as_it_stands.clone()));
+        let configs: Vec<_> = in_trial.chain([as_it_stands.clone()]).collect();
+        let any = |is_so: fn(&Config, &ServerConfig) -> bool| {
+            configs.iter().any(|it| it.servers.iter().any(|server| is_so(it, server)))
+        };
+        Needs {
+            lookups: any(|config, server| config.mode_of(server) != Mode::AlwaysOn),
+            queries: any(|config, server| {
+                config.presentation.filter || !server.tools.results.is_empty()
+            }),
+        }
+    }
+
+    /// Without a filter, a script could return a whole file.
+    pub(super) fn filters_behind_a_mode(&self) -> bool {
+        self.asked
+            .filter
+            .unwrap_or(self.options.filter == Some(true) || self.asked.mode == Some(Mode::Code))
+    }
+
+    /// What each other project says of a server that runs in them all.
+    pub(super) fn rules_in_other_projects(&self, list: &ServerList, name: &str) -> Vec<HostServer> {
+        let is_everywhere = self.scope == Scope::User && list.project.is_none();
+        let others = self.other_projects.get_or_init(|| self.setup.of_other_projects()).iter();
+        others
+            .filter(|_| is_everywhere)
+            .map(|it| it.rules_for(name, ApprovalModes::new()))
+            .collect()
     }
 
     pub(super) fn leave(&mut self, name: &str, reason: &str) -> bool {
@@ -140,6 +197,19 @@ impl Wrapping<'_> {
         {
             return Some("the host fills in its variables only for a remote server".to_owned());
         }
+        if let Some(Err(variable)) =
+            self.file.host.map(|host| options::network_variables(host, self.environment))
+        {
+            return Some(format!(
+                "the host would not give the proxy your {variable}, which holds a password"
+            ));
+        }
+        if url.starts_with("https")
+            && let Some(variable) =
+                HOSTS_OWN_VARIABLES.iter().find(|it| self.setup.variable(it).is_some())
+        {
+            return Some(format!("only the host can act on {variable}"));
+        }
         let query = url.split(['?', '&']).skip(1).filter_map(|pair| pair.split('=').next());
         let has_credential =
             server.headers.keys().map(String::as_str).chain(query).any(names_a_secret);
@@ -174,18 +244,6 @@ impl Wrapping<'_> {
         all.into_iter().map(str::to_owned).collect()
     }
 
-    pub(super) fn recipe(&self) -> Result<String> {
-        let Options { mode, filter, compact, ledger, .. } = self.options;
-        let (program, switches) = (
-            program::for_entry(false, self.environment)?,
-            [filter, compact].map(|it| *it == Some(true)),
-        );
-        Ok(format!(
-            "{:?}",
-            (program, mode, switches, ledger, self.own_variables(None), self.passed_variables())
-        ))
-    }
-
     /// The program and its arguments. `earlier` is the entry that it replaces, whose flags are kept.
     pub(super) fn proxy_command(
         &self,
@@ -193,12 +251,28 @@ impl Wrapping<'_> {
         entry: Option<&HostServer>,
         earlier: Option<&HostServer>,
     ) -> Result<Vec<String>> {
-        let program = program::for_entry(self.scope == Scope::Project, self.environment)?;
+        // A host looks the command up in the entry's own PATH.
+        let has_own_path = |it: &HostServer| {
+            let mut paths = it.env.iter().filter(|(name, _)| name.eq_ignore_ascii_case("PATH"));
+            it.env_file.is_some() || paths.any(|(_, folders)| !folders.contains("PATH"))
+        };
+        let is_shared =
+            self.scope == Scope::Project && !entry.into_iter().chain(earlier).any(has_own_path);
+        let program = program::for_entry(is_shared, self.environment)?;
         let mut flags = Flags::default();
         flags.set("--host", self.file.host.map(HostKind::name));
         let names_file = self.scope == Scope::User || self.file.host.is_none();
         flags.set("--host-file", self.file.path.to_str().filter(|_| names_file));
-        flags.0.extend(self.own_variables(entry).into_iter().map(|it| format!("--own-env={it}")));
+        let may_be_remote =
+            entry.is_none_or(|it| it.command.is_none()) && self.scope != Scope::Project;
+        let of_network = self
+            .file
+            .host
+            .filter(|_| may_be_remote)
+            .and_then(|it| options::network_variables(it, self.environment).ok());
+        let variables =
+            self.own_variables(entry).into_iter().chain(of_network.into_iter().flatten());
+        flags.0.extend(variables.map(|it| format!("--own-env={it}")));
         flags.0.extend(earlier.map(Flags::of).unwrap_or_default().0);
         let options = if earlier.is_some() { self.asked } else { self.options };
         options.ledger.iter().for_each(|ledger| flags.set("--ledger", Some(ledger)));

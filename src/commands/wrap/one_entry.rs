@@ -5,15 +5,14 @@ use std::collections::BTreeSet;
 use anyhow::{Result, ensure};
 use serde_json::{Map, Value, json};
 
-use super::backup::{Backup, GeneratedConfig, WrappedEntry, entry_with};
-use super::edit::Editor;
-use super::{Wrapping, merge, place_of};
+use super::backup::{GeneratedConfig, WrappedEntry, entry_with};
+use super::in_place::Staying;
+use super::{Wrapping, carrying, merge, place_of};
 use crate::plumbing::files;
-
 use crate::settings::config::Mode;
 use crate::settings::host_files::wrapped::{self, ENTRY_NAME};
 use crate::settings::host_files::{
-    EntryForm, HostFile, HostKind, HostServer, Scope, ServerList, to_toml, variable_names,
+    ApprovalMode, EntryForm, HostKind, HostServer, Scope, ServerList, to_toml, variable_names,
 };
 
 const HEADING: &str =
@@ -64,7 +63,10 @@ const SHARED: [&str; 8] = [
     "tool_timeout_sec",
 ];
 
-type Servers = Vec<(String, HostServer)>;
+/// A server moves only if the one entry gets the same ruling, by these keys or by a rule.
+const APPROVALS: [&str; 2] = ["trust", "default_tools_approval_mode"];
+
+pub(super) type Servers = Vec<(String, HostServer)>;
 
 /// The entry that an earlier wrap made for a list.
 struct EarlierEntry<'a> {
@@ -73,30 +75,46 @@ struct EarlierEntry<'a> {
     config: &'a GeneratedConfig,
 }
 
-/// Gives the servers that cannot move, and that stay wrapped in place as they were.
+/// Gives the servers that cannot move, and that are wrapped in place instead.
 pub(super) fn wrap(
     job: &mut Wrapping,
     list: &ServerList,
     written: Servers,
     mode: Mode,
-) -> Result<Servers> {
+) -> Result<Vec<Staying>> {
     let (mut servers, mut staying) = (Vec::new(), Vec::new());
-    for (name, as_written) in written {
-        let server = job.setup.resolve(job.file, list, &name, as_written.clone());
-        match reason_to_stay(job, list, &name, &server) {
-            Some(reason) if job.wrapped_entry(list, &name).is_some() => {
+    for (name, as_written) in &written {
+        let server = job.setup.resolve(job.file, list, name, as_written.clone());
+        match reason_to_stay(job, list, name, &server) {
+            Some(reason) if job.wrapped_entry(list, name).is_some() => {
                 job.remarks.push(format!("still wrapped in place: {name:?}: {reason}"));
-                staying.push((name, as_written));
+                staying.push(Staying {
+                    name: name.clone(),
+                    written: as_written.clone(),
+                    mode: None,
+                });
             }
-            Some(reason) => drop(job.leave(&name, &reason)),
-            None => servers.push((name, server)),
+            Some(reason) => drop(job.leave(name, &reason)),
+            None => servers.push((name.clone(), server)),
         }
+    }
+    let earlier = earlier_entry(job, list);
+    let name = earlier.as_ref().map_or_else(|| free_name(job, list), |it| it.name.clone());
+    let of_entry = earlier.as_ref().map(|it| it.server.approval_modes.clone()).unwrap_or_default();
+    let carried = carrying::Approvals::sort_out(job, list, &name, of_entry, &mut servers);
+    for (name, written) in
+        written.into_iter().filter(|(name, _)| carried.staying.contains_key(name))
+    {
+        job.remarks
+            .push(format!("wrapped in place, in this mode: {name:?}: {}", carried.staying[&name]));
+        staying.push(Staying { name, written, mode: Some(mode) });
+    }
+    if mode != Mode::AlwaysOn && (!servers.is_empty() || !carried.staying.is_empty()) {
+        job.remarks.extend(carrying::what_changes(job.file.host, mode));
     }
     if servers.is_empty() {
         return Ok(staying);
     }
-    let earlier = earlier_entry(job, list);
-    let name = earlier.as_ref().map_or_else(|| free_name(job, list), |it| it.name.clone());
     let config = config(job, config_text(job, list, &servers, mode)?, earlier.as_ref())?;
     let flags = ["--config", &config.path.to_string_lossy(), wrapped::FLAG];
     let command = job.proxy_command(&flags, None, earlier.as_ref().map(|it| &it.server))?;
@@ -104,21 +122,16 @@ pub(super) fn wrap(
     carry_keys(job, list, &servers, &mut entry);
     keep_edits(job, &place_of(list, &name), &mut entry);
     job.editor.set(list, &name, &entry.into())?;
-    for (moved, server) in &servers {
+    for (moved, _) in &servers {
         job.editor.remove(list, moved)?;
         let moved_to = Some(config.path.clone());
         job.backup.entries.push(WrappedEntry { place: place_of(list, moved), moved_to });
-        job.remarks
-            .extend(server.allowances.iter().map(|rule| format!("not carried: {moved:?}: {rule}")));
     }
+    let names: Vec<_> = servers.iter().map(|(name, _)| name.as_str()).collect();
+    let needs = job.needs(&names, Some(mode), job.filters_behind_a_mode());
+    job.allow_harmless_meta_tools(list, &name, &carried.served, needs);
+    job.grants.extend(carried.grants);
     job.backup.configs.push(config);
-    if job.scope == Scope::User
-        && list.project.is_none()
-        && job.file.host == Some(HostKind::ClaudeCode)
-    {
-        job.remarks
-            .push("not carried: the hooks and conditional rules of other projects".to_owned());
-    }
     if job.scope == Scope::Project {
         job.remarks
             .push(format!("{name:?} names a file on this machine, so do not commit the change"));
@@ -211,7 +224,10 @@ fn reason_to_stay(
     ];
     let plain =
         reasons.into_iter().find(|(applies, _)| *applies).map(|(_, reason)| reason.to_owned());
-    let rule = server.binding_rules.first().map(|rule| format!("{rule} would no longer hold"));
+    let elsewhere = job.rules_in_other_projects(list, name);
+    let mut binding =
+        server.binding_rules.iter().chain(elsewhere.iter().flat_map(|it| &it.binding_rules));
+    let rule = binding.next().map(|rule| format!("{rule} would no longer hold"));
     let unread = job
         .setup
         .ensure_all_read()
@@ -246,13 +262,18 @@ fn config_text(
     mode: Mode,
 ) -> Result<String> {
     let workspace = job.setup.variables(job.file, list).workspace;
-    let tables: Map<_, _> = servers
-        .iter()
-        .map(|(name, server)| (name.clone(), server.as_our_table(&workspace)))
-        .collect();
-    // Without a filter, a script could return a whole file.
-    let usual = job.options.filter == Some(true) || job.asked.mode == Some(Mode::Code);
-    let filter = job.asked.filter.unwrap_or(usual);
+    let table = |(name, server): &(String, HostServer)| {
+        // The host's rules for asking are read as they stand, by each proxy.
+        let mut table =
+            HostServer { confirm_tools: Vec::new(), ..server.clone() }.as_our_table(&workspace);
+        if matches!(job.file.host, Some(HostKind::Codex | HostKind::GeminiCli)) {
+            let mut modes = server.approval_modes.clone();
+            modes.entry("*".to_owned()).or_insert(ApprovalMode::Auto);
+            table["host_approvals"] = json!(modes);
+        }
+        (name.clone(), table)
+    };
+    let (tables, filter) = (Map::from_iter(servers.iter().map(table)), job.filters_behind_a_mode());
     let config = json!({"mode": mode, "filter": filter, "compact": job.options.compact == Some(true), "servers": tables});
     Ok(format!("{HEADING}{}", to_toml(config)?))
 }
@@ -307,31 +328,22 @@ fn carry_keys(
     let entries: Vec<Map<String, Value>> = servers.iter().map(written).collect();
     for ((name, _), keys) in servers.iter().zip(&entries) {
         for (key, value) in keys.iter().filter(|(key, _)| !CARRIED.contains(&key.as_str())) {
-            let only_asks = |rules: &Map<String, Value>| {
-                rules.values().all(|rule| *rule == json!({"approval_mode": "prompt"}))
+            let has_only_approvals = |rules: &Map<String, Value>| {
+                rules
+                    .values()
+                    .filter_map(Value::as_object)
+                    .flat_map(Map::keys)
+                    .all(|it| it == "approval_mode")
             };
             if SHARED.contains(&key.as_str())
                 && entries.iter().all(|other| other.get(key) == Some(value))
             {
                 entry.insert(key.clone(), value.clone());
-            } else if !(key == "tools" && value.as_object().is_none_or(only_asks)) {
+            } else if !(APPROVALS.contains(&key.as_str())
+                || (key == "tools" && value.as_object().is_none_or(has_only_approvals)))
+            {
                 job.remarks.push(format!("not carried: {name:?}: its key `{key}`"));
             }
         }
     }
-}
-
-/// For a file that has been edited since. A server that the user has added again stays as it is.
-pub(super) fn undo<'a>(file: &HostFile, backup: &'a Backup, editor: &mut dyn Editor) -> Result<()> {
-    let of_move = |entry: &'a WrappedEntry| {
-        let (name, list) = entry.place.split_last()?;
-        Some(((name, list), entry_with(entry.moved_to.as_ref()?, file, list)?))
-    };
-    let moves: Vec<_> = backup.entries.iter().filter_map(of_move).collect();
-    for ((name, list), _) in
-        moves.iter().filter(|((name, list), _)| file.at(&place_of(list, name)).is_none())
-    {
-        editor.restore(list, name, &backup.original)?;
-    }
-    moves.iter().try_for_each(|((_, list), entry)| editor.remove(list, entry))
 }

@@ -5,8 +5,9 @@ use std::path::Path;
 use super::backup::Backup;
 use crate::settings::config::{Mode, Policy};
 use crate::settings::host_files::{
-    Environment, HostFile, HostServer, SYSTEM_ROOT_VARIABLE, flag_values, wrapped,
+    Environment, HostFile, HostKind, HostServer, SYSTEM_ROOT_VARIABLE, flag_values, wrapped,
 };
+use crate::transport::http_client::{CERTIFICATE_VARIABLES, PROXY_VARIABLES};
 
 /// With the folder that each stands for where it is not set.
 const FOLDERS: [(&str, &str); 2] =
@@ -44,7 +45,8 @@ impl Options {
             Some(Self {
                 mode: of_config
                     .as_ref()
-                    .and_then(|table| Mode::named(table.get("mode")?.as_str()?)),
+                    .and_then(|table| Mode::named(table.get("mode")?.as_str()?))
+                    .or(backup.as_ref().and_then(|it| it.mode)),
                 filter: is_on("filter"),
                 compact: is_on("compact"),
                 remote: false,
@@ -116,4 +118,29 @@ pub(super) fn own_variables(entry: Option<&HostServer>, environment: &Environmen
         Some((name, std::path::absolute(given).ok()?))
     });
     folders.chain(files).map(|(name, path)| format!("{name}={}", path.display())).collect()
+}
+
+/// As `NAME=VALUE`, what a proxy needs in order to reach a remote server as its host did, and may not be given.
+/// The error names a variable that cannot stand on a command line.
+pub(super) fn network_variables(
+    host: HostKind,
+    environment: &Environment,
+) -> Result<Vec<String>, &'static str> {
+    let row = host.row();
+    if row.passes_environment || row.entry.passed.is_some() {
+        return Ok(Vec::new());
+    }
+    // A company's proxy comes and goes with the network, so its address is written down only where it must be.
+    let proxies = PROXY_VARIABLES.into_iter().filter(|_| row.withholds_environment);
+    let given = CERTIFICATE_VARIABLES
+        .into_iter()
+        .chain(proxies)
+        .filter_map(|name| Some((name, environment.given(name)?)));
+    given
+        .map(
+            |(name, value)| {
+                if value.contains('@') { Err(name) } else { Ok(format!("{name}={value}")) }
+            },
+        )
+        .collect()
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::plumbing::files;
+use crate::plumbing::{files, processes};
 use crate::settings::host_files::Environment;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -29,7 +29,7 @@ enum Lasting {
 }
 
 fn own_path() -> Result<PathBuf> {
-    std::env::current_exe().context("cannot find this program's own path")
+    processes::own_program().context("cannot find this program's own path")
 }
 
 fn lasting_path(environment: &Environment) -> Result<Lasting> {

@@ -23,6 +23,8 @@ const LEDGER_PATIENCE: Duration = Duration::from_millis(300);
 /// At exit, for each last try at the ledger. A host soon kills a server that lingers.
 const LAST_PATIENCE: Duration = Duration::from_millis(1200);
 /// Readers believe for a while only that a server is down, since its proxy may have been killed.
+/// Dozens of proxies that start together may take this long to have their turns at the spool.
+const SPOOL_PATIENCE: Duration = Duration::from_secs(20);
 const REPEAT_DOWN: Duration = Duration::from_secs(30);
 const REPEAT_UP: Duration = Duration::from_secs(600);
 
@@ -50,7 +52,14 @@ struct Keeper {
     /// Where the latest events went.
     storage: Storage,
     /// How many lost events the log has told of.
+    outage: Option<Outage>,
     losses_told: u64,
+}
+
+/// A time in which events have had no place but memory.
+struct Outage {
+    began: Instant,
+    is_told: bool,
 }
 
 /// The vitals as last written.
@@ -79,6 +88,7 @@ impl LedgerWriter {
             courier: Courier::start(place, shared.metrics.clone()),
             said: Said { tallies: Vec::new(), servers: BTreeMap::new(), when: Instant::now() },
             storage: Storage::Ledger,
+            outage: None,
             losses_told: 0,
         };
         let thread = std::thread::spawn(move || keeper.run(&woken, &ended));
@@ -140,6 +150,7 @@ impl Keeper {
             let lost = self.shared.unwritten.lock().put_back(parcel.entries.iter().cloned());
             self.shared.metrics.ledger_dropped.inc_by(lost);
         } else {
+            self.outage = None;
             self.courier.note_surfaces(&parcel.entries);
             if let Some((_, Vitals { tallies, servers })) = parcel.vitals() {
                 let servers =
@@ -155,7 +166,10 @@ impl Keeper {
         let Err(error) = spool.append(&parcel.entries, parcel.vitals(), self.spool_limit) else {
             return Storage::Spool;
         };
-        if self.storage != Storage::Memory {
+        let outage =
+            self.outage.get_or_insert_with(|| Outage { began: Instant::now(), is_told: false });
+        if !outage.is_told && (!error.may_be_slow() || outage.began.elapsed() > SPOOL_PATIENCE) {
+            outage.is_told = true;
             tracing::warn!(
                 "cannot write the spool {}: {error}. Up to 100,000 events wait in memory, until this process exits",
                 spool.path.display()

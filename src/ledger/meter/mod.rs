@@ -26,7 +26,7 @@ pub use telemetry::Traced;
 
 use crate::account::{Key, Source};
 use crate::ledger::metrics::{self, Metrics};
-use crate::ledger::store::Place;
+use crate::ledger::store::{Place, sealed};
 use crate::mcp::tokens::Tokenizer;
 use crate::plumbing::text;
 use crate::settings::config::{Affiliation, Assignment, Config, Principal};
@@ -76,6 +76,7 @@ impl Meter {
             metrics.clone(),
             host.is_over_http,
         );
+        let server_set = server_set(config, host.is_over_http);
         let settings = Source {
             key: Key::default(),
             host: String::new(),
@@ -87,12 +88,11 @@ impl Meter {
             turn_gap: config.turns.gap.0,
             conversation_idle: config.turns.conversation_idle.0,
         };
-        let servers: Vec<_> = config.servers.iter().map(|server| server.fingerprint()).collect();
         Self {
             queue: Arc::new(queue),
             metrics,
             settings,
-            server_set: Key::of(&servers),
+            server_set,
             patience: config.limits.count_wait.0,
         }
     }
@@ -172,5 +172,15 @@ impl Meter {
                 tracing::warn!("the last calls could not be counted in time");
             }
         }
+    }
+}
+
+/// Two proxies of one host may differ only in their servers' arguments. A listener's replicas have to agree,
+/// and share no secret to seal those with.
+fn server_set(config: &Config, is_over_http: bool) -> Key {
+    let servers = config.servers.iter();
+    match is_over_http {
+        true => Key::of(&Vec::from_iter(servers.map(|it| it.fingerprint()))),
+        false => sealed(Key::of(&Vec::from_iter(servers.map(|it| it.whole_launch())))),
     }
 }

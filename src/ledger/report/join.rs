@@ -9,8 +9,11 @@ use std::time::Duration;
 
 use super::observed::Tapped;
 use super::twins;
-use crate::account::{CallKind, CallRecord, Key, Observed, SeenCall, Target, Timestamp};
+use crate::account::{
+    CallIdentity, CallKind, CallRecord, Key, Observed, SeenCall, Target, Timestamp,
+};
 use crate::ledger::store::History;
+use crate::settings::config::Affiliation;
 use crate::settings::host_files::HostKind;
 
 /// From a reply to the call that it asks for, with time for the user to approve it.
@@ -23,6 +26,8 @@ enum Proof {
     ArgumentsAndConversation,
     ArgumentsAndHost,
     Arguments,
+    /// The digests cannot be compared, as when a gateway has sealed one and a laptop the other.
+    SizeOfArguments,
 }
 
 /// A call that the tap saw, and one of the proxy's that may be the same. All are places in lists.
@@ -33,6 +38,26 @@ struct Pairing {
     turn: usize,
     new_call: usize,
     call: usize,
+}
+
+/// What the two accounts of one call may have in common.
+#[derive(PartialEq, Eq, Hash)]
+enum Clue {
+    Digest(Key),
+    SizeOfArguments(u64),
+}
+
+type Seals = HashMap<Option<String>, HashSet<Option<u32>>>;
+
+impl Clue {
+    fn of(identity: CallIdentity, size: Option<u64>) -> impl Iterator<Item = Self> {
+        identity
+            .use_id
+            .into_iter()
+            .chain(identity.arguments)
+            .map(Self::Digest)
+            .chain(size.map(Self::SizeOfArguments))
+    }
 }
 
 struct Joining<'a> {
@@ -71,11 +96,14 @@ pub(super) fn split<'a>(
 impl Joining<'_> {
     /// Each call that the tap saw takes at most one of the proxy's, on the best evidence there is.
     fn claim_identified_calls(&mut self, all: &mut [Tapped]) {
-        let mut by_digest = HashMap::<Key, Vec<usize>>::new();
+        let mut by_clue = HashMap::<Clue, Vec<usize>>::new();
+        let seals = self.seals_of_observed(all);
         for (place, call) in self.calls.iter().enumerate().filter(|(_, it)| !it.is_from_script()) {
-            for digest in call.identity.use_id.into_iter().chain(call.identity.arguments) {
-                by_digest.entry(digest).or_default().push(place);
-            }
+            let clues = Clue::of(
+                call.identity,
+                self.may_have_other_seal(call, &seals).then_some(call.arguments),
+            );
+            clues.for_each(|clue| by_clue.entry(clue).or_default().push(place));
         }
         let mut candidates = Vec::new();
         for (conversation, tapped) in all.iter().enumerate() {
@@ -85,13 +113,14 @@ impl Joining<'_> {
                     tapped.turns.get(turn + 1).map_or(seen.ended.plus(idle), |next| next.started);
                 let span = self.started_within(seen.started, end);
                 for (new_call, seen) in tapped.made_in(turn).iter().enumerate() {
-                    let digests = seen.identity.use_id.iter().chain(&seen.identity.arguments);
-                    let alike =
-                        digests.filter_map(|digest| by_digest.get(digest)).flat_map(|places| {
-                            let later =
-                                &places[places.partition_point(|place| *place < span.start)..];
-                            later.iter().take_while(|place| span.contains(place))
-                        });
+                    let clues = Clue::of(
+                        seen.identity,
+                        (!seen.target.is_hosts_own()).then_some(seen.arguments),
+                    );
+                    let alike = clues.filter_map(|clue| by_clue.get(&clue)).flat_map(|places| {
+                        let later = &places[places.partition_point(|place| *place < span.start)..];
+                        later.iter().take_while(|place| span.contains(place))
+                    });
                     candidates.extend(alike.filter_map(|&call| {
                         let proof = self.proof(tapped, seen, &self.calls[call])?;
                         Some(Pairing { proof, conversation, turn, new_call, call })
@@ -103,7 +132,7 @@ impl Joining<'_> {
         let (mut matched, mut strangers) = (HashSet::new(), HashMap::new());
         for Pairing { proof, conversation, turn, new_call, call } in candidates {
             let source = self.calls[call].source;
-            if proof == Proof::Arguments
+            if proof >= Proof::Arguments
                 && *strangers
                     .entry((conversation, source))
                     .or_insert_with(|| self.serves_another_host(source, &all[conversation], all))
@@ -115,6 +144,27 @@ impl Joining<'_> {
                 self.take(&mut all[conversation], call);
             }
         }
+    }
+
+    /// By machine.
+    fn seals_of_observed(&self, all: &[Tapped]) -> Seals {
+        let mut seals = Seals::new();
+        for turn in all.iter().flat_map(|tapped| &tapped.turns) {
+            let machine = &self.history.sources[&turn.source].affiliation.machine;
+            let digests = turn.calls.iter().filter_map(|call| call.identity.arguments);
+            seals.entry(machine.clone()).or_default().extend(digests.map(Key::seal));
+        }
+        seals
+    }
+
+    /// Whether a conversation that this call may belong to has digests that its own cannot be compared with.
+    fn may_have_other_seal(&self, call: &CallRecord, seals: &Seals) -> bool {
+        let (proxy, own) = (
+            &self.history.sources[&call.source].affiliation,
+            call.identity.arguments.map(Key::seal),
+        );
+        let mut near = seals.iter().filter(|(machine, _)| may_serve(proxy, machine));
+        own.is_some_and(|own| near.any(|(_, seals)| seals.iter().any(|seal| *seal != own)))
     }
 
     /// Two hosts can call a tool with the same arguments. A proxy is another host's if, during the
@@ -151,6 +201,14 @@ impl Joining<'_> {
                 .strip_prefix(name)
                 .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         };
+        let (seen_digest, own_digest) = seen.identity.arguments.zip(call.identity.arguments)?;
+        if seen_digest != own_digest {
+            let machine = &self.history.sources[&tapped.first().source].affiliation.machine;
+            let may_be_same = seen_digest.seal() != own_digest.seal()
+                && may_serve(&self.history.sources[&call.source].affiliation, machine)
+                && declared.filter(|_| tapped.first().is_named).is_none_or(names_it);
+            return may_be_same.then_some(Proof::SizeOfArguments);
+        }
         match declared.filter(|_| tapped.first().is_named) {
             Some(name) => names_it(name).then_some(Proof::ArgumentsAndConversation),
             None if hosts.is_some() => Some(Proof::ArgumentsAndHost),
@@ -225,6 +283,11 @@ impl Joining<'_> {
         self.is_taken[place] = true;
         tapped.calls.push(self.calls[place]);
     }
+}
+
+/// A proxy that a host has started works in a project, and serves no other machine.
+fn may_serve(proxy: &Affiliation, machine: &Option<String>) -> bool {
+    proxy.project.is_none() || proxy.machine == *machine
 }
 
 /// A host may shorten a long name, and the proxy books one that it does not know as unlisted.

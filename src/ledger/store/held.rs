@@ -116,6 +116,18 @@ impl HeldStore {
         Ok(())
     }
 
+    /// For any command, since no proxy may run again for a long time.
+    pub fn sweep_users_own() {
+        let mut settings = ResultSettings::default();
+        settings.store = std::env::var("CTXTAX_HELD")
+            .ok()
+            .filter(|named| !named.is_empty() && !named.contains("://"));
+        let swept = Self::new(settings, None).and_then(|store| Ok(store.sweep()?));
+        if let Err(error) = swept {
+            tracing::debug!("cannot remove expired results: {error}");
+        }
+    }
+
     fn transaction<T>(&self, work: impl FnOnce(&mut Database) -> Result<T>) -> Result<T> {
         self.with_database(|database| database.transaction(Access::Append, work))
     }

@@ -50,7 +50,7 @@ pub(super) struct StoredCall {
     pub result: u64,
     failed: bool,
     use_id: Option<Key>,
-    arguments_digest: Option<Key>,
+    pub arguments_digest: Option<Key>,
 }
 
 impl StoredCarried {
@@ -94,7 +94,7 @@ impl<'a> Batch<'a> {
             result: it.result,
             failed: it.failed,
             use_id: it.identity.use_id,
-            arguments_digest: it.identity.arguments,
+            arguments_digest: it.identity.arguments.map(super::sealed),
         }));
         // A sub-agent's log may repeat its parent's turns without saying so.
         let (origin, standing) = match turn.seen_by {

@@ -103,7 +103,7 @@ impl<'a> Batch<'a> {
             delivery: call.delivery.map(|delivery| delivery.name().to_owned()),
             link: call.link,
             use_id: call.identity.use_id,
-            arguments_digest: call.identity.arguments,
+            arguments_digest: call.identity.arguments.map(super::sealed),
             argument_count: call.argument_count,
             writer: entry.writer,
             sequence: entry.sequence,

@@ -3,6 +3,7 @@
 mod content;
 mod fitting;
 mod image;
+mod o200k;
 mod tokenizer;
 
 pub use content::{DefinitionCost, estimate};

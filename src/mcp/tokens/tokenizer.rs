@@ -1,4 +1,4 @@
-//! [`Tokenizer`]: a named vocabulary, loaded on first use.
+//! [`Tokenizer`]: a named vocabulary. Any but the default is loaded on first use.
 
 use std::fmt;
 use std::str::FromStr;
@@ -49,6 +49,8 @@ impl Tokenizer {
                 _ => tiktoken_rs::o200k_base_singleton(),
             };
             counter.encode_ordinary(text).len()
+        } else if self.vocabulary == Self::default().vocabulary {
+            super::o200k::count(text)
         } else {
             let counter = tiktoken::get_encoding(self.vocabulary);
             release_freed_memory_once();
@@ -140,7 +142,8 @@ mod tests {
             "[0-9]{1,9}",
             r#"[{}\[\]",:/\\_.-]{1,6}"#,
             "[一-龥ก-๛é\u{301}😀-🙏]{1,8}",
-            "'(s|T|re|VE|m|ll|D)",
+            "[aZǅʰ中\u{301}\u{20dd}²Ⅷ \u{85}\u{b}\u{1c}\n/!]{1,8}",
+            "'(s|T|re|VE|m|ll|D|ſ|l)",
             Just("<|endoftext|>".to_owned()),
             ("[A a\n=0]", 1..300usize).prop_map(|(text, times)| text.repeat(times)),
         ];

@@ -104,11 +104,18 @@ impl Filters {
     /// Removes expired results, now and from time to time, also when nothing new is held.
     pub async fn keep_sweeping(&self) {
         loop {
-            let store = self.store.clone();
-            if let Err(error) = blocking(move || store.sweep()).await {
-                tracing::debug!("cannot remove expired results: {error}");
-            }
-            tokio::time::sleep(SWEEP_INTERVAL).await;
+            self.sweep().await;
+            tokio::time::sleep(
+                self.store.settings.keep_for.0.clamp(Duration::from_secs(1), SWEEP_INTERVAL),
+            )
+            .await;
+        }
+    }
+
+    async fn sweep(&self) {
+        let store = self.store.clone();
+        if let Err(error) = blocking(move || store.sweep()).await {
+            tracing::debug!("cannot remove expired results: {error}");
         }
     }
 

@@ -1,4 +1,4 @@
-//! `confirm_tools`: asking the user before a call runs.
+//! Asking the user before a call runs: for `confirm_tools`, and where the host has not asked as it used to.
 
 use std::time::Instant;
 
@@ -10,7 +10,7 @@ use crate::mcp::protocol::{Era, Json, Outcome, RpcError, method};
 use crate::plumbing::ids;
 use crate::plumbing::text;
 use crate::proxy::servers::bridge;
-use crate::tools::surface::{Answer, Tool};
+use crate::tools::surface::{Answer, Exposure, Tool};
 
 const QUESTION_KEY: &str = "ctxtax/confirm";
 const VALUE_SHOWN: usize = 1000;
@@ -44,7 +44,15 @@ pub(super) async fn relay_approved(exchange: &Exchange, tool: &Tool, params: Jso
     };
     let verdict = match (exchange.session.era(), params.string("requestState")) {
         _ if !can_ask(exchange) => {
-            refusal(tool, "needs the user's confirmation, and this host cannot ask for it")
+            let surface = exchange.session.surface();
+            let host_would_ask = !tool.needs_confirmation
+                && tool.exposure == Exposure::Listed
+                && !surface.is_laxer(None, tool);
+            let way = match host_would_ask {
+                true => "so call it directly, as it stands in your tool list",
+                false => "and this host cannot ask for it",
+            };
+            refusal(tool, &format!("needs the user's confirmation, {way}"))
         }
         (Era::Legacy, _) => {
             let asked = exchange

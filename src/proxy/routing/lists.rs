@@ -37,6 +37,7 @@ pub(super) async fn list(exchange: &Exchange, kind: ListKind) -> Outcome {
     if exchange.fields.present("cursor").is_some() {
         return Err(RpcError::invalid_params("unknown cursor: this list has one page"));
     }
+    session.follow_hosts_rules();
     let counter = &session.lists.in_progress[kind as usize];
     counter.fetch_add(1, Ordering::SeqCst);
     let in_progress = InProgress(counter);

@@ -54,8 +54,13 @@ pub(super) async fn call(exchange: &Exchange, meta_tool: MetaTool) -> Outcome {
                 Ok(Admitted { tool, arguments, wish }) => {
                     let params =
                         exchange.params_with("name", &tool.name).with("arguments", &arguments);
-                    return tools::run(exchange, tool, params, Via::Wrapper { arguments, wish })
-                        .await;
+                    return tools::run(
+                        exchange,
+                        tool,
+                        params,
+                        Via::Wrapper { meta_tool, arguments, wish },
+                    )
+                    .await;
                 }
                 Err(mistake) => Answer::error(&mistake),
             }

@@ -43,6 +43,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use known_host::KnownHost;
+pub use reload::Origins;
 
 use crate::account::auto::Favourite;
 use crate::ledger::meter::Meter;
@@ -68,7 +69,7 @@ pub struct Proxy {
     meter: Meter,
     filters: Arc<Filters>,
     recorder: Option<Arc<Recorder>>,
-    settings: tokio::sync::watch::Sender<Arc<reload::Settings>>,
+    follower: Arc<reload::Follower>,
     embedder: Option<Arc<Embedder>>,
     sessions: Mutex<Vec<Weak<Session>>>,
     /// The sessions of modern hosts.
@@ -98,15 +99,11 @@ impl Proxy {
         tokenizer: Tokenizer,
         Stores { ledger, favourites, held, recorder }: Stores,
         embedder: Option<Arc<Embedder>>,
+        origins: Origins,
     ) -> Arc<Self> {
         let skills_stamp = Library::stamp(&config.skills);
-        let settings = tokio::sync::watch::Sender::new(reload::Settings::new(
-            &config,
-            &config,
-            tokenizer,
-            reload::load_skills(&config.skills),
-            favourites.into(),
-        ));
+        let follower =
+            Arc::new(reload::Follower::new(&config, tokenizer, favourites.into(), origins));
         let meter =
             Meter::start(&config, tokenizer, ledger, host.start.clone(), context.metrics.clone());
         let filters =
@@ -126,7 +123,7 @@ impl Proxy {
             meter,
             filters,
             recorder: recorder.map(Arc::new),
-            settings,
+            follower,
             embedder,
             sessions,
             stateless,
@@ -169,6 +166,12 @@ impl Proxy {
             return Err(RpcError::internal(format_args!(
                 "ctxtax: {limit} sessions are open; raise limits.max_sessions"
             )));
+        }
+        if self.host.profile.is_none() && !self.host.start.is_over_http {
+            self.host
+                .profile_for(&profile.info)
+                .into_iter()
+                .for_each(|it| self.follower.meet(it.host));
         }
         let session = Session::start(self, profile, mode);
         sessions.push(Arc::downgrade(&session));

@@ -18,7 +18,7 @@ use super::lists::ListWatch;
 use super::questions::Questions;
 use super::recent::Recent;
 use super::relay::Parked;
-use super::reload::Settings;
+use super::reload::{Follower, Settings};
 use super::replicas::Replica;
 use super::resources::Owners;
 use super::script::Script;
@@ -48,6 +48,7 @@ pub(super) struct Session {
     prefixes: Vec<Option<String>>,
     pub replica: Arc<Replica>,
     settings: watch::Receiver<Arc<Settings>>,
+    follower: Arc<Follower>,
     forced_mode: Option<Mode>,
     pub host_profile: Option<HostProfile>,
     has_own_key: bool,
@@ -119,7 +120,8 @@ impl Session {
             is_in_use: AtomicBool::new(false),
             activity: Arc::new(Mutex::new(Instant::now())),
             closed: proxy.stopping.child_token(),
-            settings: proxy.settings.subscribe(),
+            settings: proxy.follower.settings.subscribe(),
+            follower: proxy.follower.clone(),
             forced_mode: forced_mode.or(grant.mode),
             embedder: proxy.embedder.clone(),
             filters: proxy.filters.clone(),
@@ -173,6 +175,15 @@ impl Session {
                 }
             }
             Event::Request(request) => self.put_to_host(request, None).await,
+        }
+    }
+
+    /// "Always allow" on a meta-tool has to be known before the very next call. A proxy that lists its one
+    /// server's tools as they are leaves all rules to the host, and is spared the look.
+    pub(super) fn follow_hosts_rules(&self) {
+        let needs_rules = self.settings.borrow().needs_hosts_rules;
+        if needs_rules {
+            self.follower.look_at_hosts_rules();
         }
     }
 

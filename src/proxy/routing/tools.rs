@@ -26,8 +26,9 @@ const NO_SERVER: &str = "(none)";
 /// A [`Route`], with what the call brought along it.
 pub(super) enum Via {
     Direct,
-    /// Through `call_tool`, with these arguments of its own.
+    /// Through `call_tool` or its like, with these arguments of its own.
     Wrapper {
+        meta_tool: MetaTool,
         arguments: Json,
         wish: Wish,
     },
@@ -39,6 +40,7 @@ pub(super) enum Via {
 
 pub(super) async fn call(exchange: &Exchange) -> Outcome {
     let name = exchange.required("name")?;
+    exchange.session.follow_hosts_rules();
     // Which meta-tools exist depends on the lists, and a stateless host may call before they are in.
     if MetaTool::ALL.iter().any(|tool| tool.name() == name) {
         exchange.session.wait_for_tools().await;
@@ -116,11 +118,13 @@ pub(super) async fn run(exchange: &Exchange, tool: &Tool, params: Json, via: Via
         session.owners.remember(uri, tool.server);
     }
     let target = Target::new(session.servers[tool.server].name(), CallKind::Tool, &tool.name);
-    let route = match via {
-        Via::Direct => Route::Direct,
-        Via::Wrapper { .. } => Route::Wrapped,
-        Via::Script { .. } => Route::Script,
+    let (route, meta_tool) = match via {
+        Via::Direct => (Route::Direct, None),
+        Via::Wrapper { meta_tool, .. } => (Route::Wrapped, Some(meta_tool)),
+        Via::Script { .. } => (Route::Script, Some(MetaTool::RunCode)),
     };
+    let needs_confirmation = tool.needs_confirmation
+        || (tool.rulings.is_some() && session.surface().is_laxer(meta_tool, tool));
     tracing::debug!("{}: the tool {:?}, by the {route:?} route", exchange.label(), tool.name);
     let metered =
         exchange.begin_metering_by(route, target, exchange.arguments(), exchange.declared()).await;
@@ -130,11 +134,11 @@ pub(super) async fn run(exchange: &Exchange, tool: &Tool, params: Json, via: Via
     let mut scripts_host = None;
     let (mut metered, shaping) = match via {
         Via::Direct => (metered, standing),
-        Via::Wrapper { arguments, wish } if wish.is_empty() => {
+        Via::Wrapper { arguments, wish, .. } if wish.is_empty() => {
             (metered.unwrapping(arguments), standing)
         }
         // What the model asks for takes the place of a standing filter.
-        Via::Wrapper { arguments, wish } => {
+        Via::Wrapper { arguments, wish, .. } => {
             let usual =
                 wish.program.as_ref().map(|_| session.surface().view.presentation.result_budget);
             let budget = standing.map(|it| it.budget).or(usual);
@@ -149,7 +153,7 @@ pub(super) async fn run(exchange: &Exchange, tool: &Tool, params: Json, via: Via
         }
     };
     let recorded = session.recorder.as_ref().map(|_| (params.get("arguments"), Instant::now()));
-    let outcome = if tool.needs_confirmation {
+    let outcome = if needs_confirmation {
         Box::pin(relay_approved(exchange, tool, params)).await
     } else {
         relay(exchange, tool.server, Some(params)).await

@@ -1,7 +1,6 @@
 //! Starting workers, and keeping the healthy ones warm.
 
 use std::io;
-use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Arc;
 
@@ -14,6 +13,7 @@ use super::frames::WorkerMessages;
 use super::{Ending, Failure, InnerCall, InnerOutcome, Job, Program, Run, Trace, WORKER_COMMAND};
 use crate::account::Key;
 use crate::ledger::metrics::Metrics;
+use crate::plumbing::processes;
 use crate::settings::config::SandboxLimits;
 
 const MAX_IDLE: usize = 4;
@@ -141,9 +141,9 @@ impl Sandbox {
 
 impl Worker {
     fn start(limits: &SandboxLimits) -> io::Result<Self> {
-        let mut command = Command::new(own_program()?);
+        let mut command = Command::new(processes::running_program()?);
         command.arg(WORKER_COMMAND).arg(limits.memory.0.to_string()).kill_on_drop(true);
-        crate::plumbing::processes::clear_environment(command.as_std_mut());
+        processes::clear_environment(command.as_std_mut());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         #[cfg(unix)]
         command.arg0("ctxtax").current_dir("/");
@@ -154,15 +154,5 @@ impl Worker {
             process.stdin.take().zip(process.stdout.take()).expect("both were piped");
         let reports = FramedRead::new(reports, WorkerMessages { allowance: 0 });
         Ok(Self { process, orders, reports, bytes_given: 0 })
-    }
-}
-
-/// On Linux this is the running version even after an upgrade has replaced the file.
-fn own_program() -> io::Result<PathBuf> {
-    let running = PathBuf::from("/proc/self/exe");
-    if cfg!(target_os = "linux") && running.symlink_metadata().is_ok() {
-        Ok(running)
-    } else {
-        std::env::current_exe()
     }
 }

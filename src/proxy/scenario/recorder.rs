@@ -109,8 +109,11 @@ impl Writer {
                 continue;
             };
             let config = &self.configs[index];
-            let saved =
-                Value::from(config.redact(&SavedCatalog::render(&config.name, catalog, ruleset)));
+            let saved = Value::from(config.without_secrets(&SavedCatalog::render(
+                &config.name,
+                catalog,
+                ruleset,
+            )));
             let tools = catalog.items(ListKind::Tools).iter().map(|tool| tool.key.as_str());
             let disabled: Vec<_> = tools
                 .filter(|tool| !ruleset.enables(tool) || ruleset.is_hidden_by_host(tool))
@@ -135,7 +138,7 @@ impl Writer {
         text += &"\n[[turns]]\nuser = \"(not recorded)\"\n".repeat(turns_passed.min(1000) as usize);
         let config = &self.configs[call.server];
         let [arguments, result] = [&call.arguments, &call.result.without(&["resultType", "_meta"])]
-            .map(|json| config.redact(&json.compact()));
+            .map(|json| config.without_secrets(&json.compact()));
         let keys = [
             ("intent", Value::from(terms::words(&call.tool).join(" "))),
             ("server", config.name.as_str().into()),
@@ -154,7 +157,7 @@ impl Writer {
         match &call.filter {
             // A step's `js` is an expression, and may stand in a script.
             Some(Filter::Js(code)) if !code.contains("return") && !code.contains("text") => {
-                text += &format!("js = {}\n", Value::from(config.redact(code)))
+                text += &format!("js = {}\n", Value::from(config.without_secrets(code)))
             }
             Some(_) => {
                 text += "# The result was filtered. Add `js` for the part that was needed.\n"

@@ -19,8 +19,8 @@ use super::{
 use crate::mcp::protocol::Era;
 use crate::mcp::tokens::Tokenizer;
 use crate::plumbing::calendar::Zone;
-use crate::plumbing::secrets::{self, Secrets};
-use crate::settings::host_files::{Environment, Expansion, HostServer, parse_toml};
+use crate::plumbing::secrets::{self, Given, Secrets};
+use crate::settings::host_files::{ApprovalModes, Environment, Expansion, HostServer, parse_toml};
 
 const MAX_SERVERS: usize = 500;
 
@@ -98,6 +98,8 @@ struct WrittenServer {
     readonly_tools: Vec<String>,
     confirm_tools: Vec<String>,
     trusted: bool,
+    /// Written by `wrap`: what the server's entry told its host of asking, by tool or `*`.
+    host_approvals: Option<ApprovalModes>,
     tools: IndexMap<String, ResultRule>,
     call_timeout: Option<Span>,
     #[serde(skip)]
@@ -247,6 +249,7 @@ impl File {
         Ok(Config {
             own_secrets,
             servers,
+            is_behind_one_entry: false,
             presentation: Presentation {
                 mode: self.mode,
                 compact: self.compact,
@@ -294,6 +297,8 @@ impl WrittenServer {
         let mut secrets = std::mem::take(&mut expansion.substituted);
         secrets.retain(|value| !Path::new(value).is_absolute());
         secrets.extend(self.secrets());
+        let given = self.args.iter().chain(self.env.values()).chain(self.headers.values());
+        let given = Given::new(given.map(String::as_str));
         let launch = match (unset, &self.command, &self.url) {
             _ if self.obstacle.is_some() => {
                 Launch::Unusable(self.obstacle.clone().unwrap_or_default())
@@ -328,13 +333,16 @@ impl WrittenServer {
                 confirm: self.confirm_tools,
                 trusted: self.trusted,
                 results: self.tools,
+                approval_modes: self.host_approvals,
                 of_host: HostLists {
                     is_always_loaded: self.is_always_loaded,
                     ..HostLists::default()
                 },
+                ..ToolRules::default()
             },
             call_timeout: self.call_timeout,
             secrets: Secrets::new(secrets),
+            given,
         };
         Ok(server.hiding_inherited(environment))
     }

@@ -1,17 +1,24 @@
 //! Keeping a host's rules in force behind a proxy.
 //!
-//! A host applies its rules by tools' names. It sees those names only while a server is wrapped in
-//! place and always-on. Otherwise the proxy has to apply the rules, or leave the tools as they are.
+//! A host applies its rules by tools' names, which it no longer sees behind a meta-tool or another entry.
+//! So the proxy hides what the host refuses, and notes what it allows or asks about, for the surface to keep.
 
 use std::sync::Arc;
 
 use wildmatch::WildMatch;
 
-use super::{Config, Launch, Mode, ServerConfig};
+use super::{Approvals, Config, Launch, Mode, ServerConfig};
 use crate::plumbing::text::printable;
-use crate::settings::host_files::HostServer;
+use crate::settings::host_files::{HostServer, Rulings};
 
 const QUERY_TOOL: &str = "query_result";
+
+/// The host's entry that stands for several servers.
+pub struct OneEntry {
+    pub rulings: Rulings,
+    /// What the host leaves of its longest name for a tool's.
+    pub longest_name: Option<usize>,
+}
 
 impl Config {
     /// For the server at `place`, which is the proxy's only one.
@@ -40,11 +47,14 @@ impl Config {
                 None => server.take_over(rules),
             }
         }
+        let (own, served) = (rules.rulings.clone(), rules.rulings.clone());
+        server.tools.approvals = Some(Approvals { own, served });
         server.stop_if_denied(rules);
     }
 
     /// The rules may have changed since `wrap`, and each project has its own.
-    pub fn obey_behind_one_entry(&mut self, place: usize, rules: &HostServer) {
+    pub fn obey_behind_one_entry(&mut self, place: usize, rules: &HostServer, entry: &OneEntry) {
+        self.is_behind_one_entry = true;
         let server = Arc::make_mut(&mut self.servers[place]);
         for rule in &rules.binding_rules {
             let rule = printable(rule);
@@ -54,18 +64,18 @@ impl Config {
             );
         }
         server.take_over(rules);
+        server.tools.enabled.extend(rules.is_switched_off.then(Vec::new));
+        server.tools.approvals =
+            Some(Approvals { own: rules.rulings.clone(), served: entry.rulings.clone() });
+        server.tools.longest_name = entry.longest_name;
         server.stop_if_denied(rules);
     }
 }
 
 impl ServerConfig {
     fn take_over(&mut self, rules: &HostServer) {
-        let add = |list: &mut Vec<String>, more: &[String]| {
-            list.retain(|glob| !more.contains(glob));
-            list.extend_from_slice(more);
-        };
-        add(&mut self.tools.disabled, &rules.disabled_tools);
-        add(&mut self.tools.confirm, &rules.confirm_tools);
+        self.tools.disabled.retain(|glob| !rules.disabled_tools.contains(glob));
+        self.tools.disabled.extend_from_slice(&rules.disabled_tools);
     }
 
     /// The host no longer sees the name or the command that its deny list has.

@@ -22,9 +22,10 @@ use serde::Deserialize;
 
 pub use access::{Grant, JwtSettings, ListenerSettings, Permission, Principal};
 pub use fleet::{Affiliation, Budget, PushSettings, Reporting};
+pub use host_rules::OneEntry;
 pub use limits::Limits;
 pub use policy::Policy;
-pub use presentation::{EmbeddingSettings, HostLists, Mode, Presentation, ToolRules};
+pub use presentation::{Approvals, EmbeddingSettings, HostLists, Mode, Presentation, ToolRules};
 pub use results::{DEFAULT_BUDGET, Filter, ResultRule, ResultSettings, SandboxLimits};
 pub use schema::SCHEMA;
 pub use server::{Endpoint, HttpTransport, Launch, OAuthSettings, Program, ServerConfig};
@@ -34,7 +35,7 @@ pub use units::{Size, Span};
 use crate::mcp::protocol::Json;
 use crate::mcp::tokens::Tokenizer;
 use crate::plumbing::files;
-use crate::plumbing::secrets::Secrets;
+use crate::plumbing::secrets::{Given, Secrets};
 use crate::settings::host_files::{Environment, Format, HostFile, HostServer, Setup};
 
 #[derive(Clone, Debug, Default)]
@@ -42,6 +43,8 @@ pub struct Config {
     /// The enabled servers, in the file's order.
     pub servers: Vec<Arc<ServerConfig>>,
     pub presentation: Presentation,
+    /// `wrap` has moved them there.
+    pub is_behind_one_entry: bool,
     pub embeddings: Option<EmbeddingSettings>,
     pub tokenizer: Option<Tokenizer>,
     pub ledger: Option<String>,
@@ -115,6 +118,15 @@ impl Config {
         environment: &Environment,
     ) -> Result<Self> {
         file::from_host_servers(servers.into_iter().collect(), environment)
+    }
+
+    pub fn mode_of(&self, server: &ServerConfig) -> Mode {
+        server.tools.mode.unwrap_or(self.presentation.mode)
+    }
+
+    /// For a user who has asked to see what servers say of their own arguments.
+    pub fn show_values(&mut self) {
+        self.servers.iter_mut().for_each(|server| Arc::make_mut(server).given = Given::default());
     }
 
     /// One server, given on the command line.

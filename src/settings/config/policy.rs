@@ -17,7 +17,7 @@ use super::{
 use crate::plumbing::machine;
 use crate::plumbing::secrets::Secrets;
 use crate::plumbing::{files, ids, text};
-use crate::settings::host_files::{Environment, parse_toml, variable_names};
+use crate::settings::host_files::{Environment, HostKind, parse_toml, variable_names};
 
 const LONGEST_NAME: usize = 200;
 const SHORTEST_PUSH_PAUSE: Span = Span::seconds(1);
@@ -59,17 +59,30 @@ struct PolicySettings {
     compact: Option<bool>,
     auto_budget: Option<u64>,
     results: Results,
+    servers: IndexMap<String, ServerSettings>,
+    hosts: IndexMap<HostKind, Serving>,
+}
+
+/// How servers are served, to all hosts or to one.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Serving {
+    mode: Option<Mode>,
+    filter: Option<bool>,
+    compact: Option<bool>,
+    auto_budget: Option<u64>,
+    results: Results,
     /// By a glob over servers' names.
     servers: IndexMap<String, ServerSettings>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Results {
     budget: Option<NonZeroU64>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct ServerSettings {
     mode: Option<Mode>,
@@ -219,8 +232,45 @@ impl Policy {
     }
 
     /// Whether it has a value for this key, outside its servers' tables.
-    pub fn sets(&self, key: &str) -> bool {
-        let PolicySettings { mode, filter, compact, auto_budget, results, .. } = &self.settings;
+    pub fn sets(&self, key: &str, host: Option<HostKind>) -> bool {
+        self.serving(host).any(|it| it.sets(key))
+    }
+
+    /// For all hosts, and then for this one.
+    fn serving(&self, host: Option<HostKind>) -> impl Iterator<Item = Serving> {
+        let PolicySettings { mode, filter, compact, auto_budget, results, servers, hosts, .. } =
+            &self.settings;
+        let (results, servers) = (results.clone(), servers.clone());
+        let for_all = Serving {
+            mode: *mode,
+            filter: *filter,
+            compact: *compact,
+            auto_budget: *auto_budget,
+            results,
+            servers,
+        };
+        [for_all].into_iter().chain(host.and_then(|host| hosts.get(&host)).cloned())
+    }
+
+    /// Whether its table for this very host gives the server a mode.
+    pub fn chooses_mode_for(&self, host: HostKind, server: &str) -> bool {
+        self.settings.hosts.get(&host).is_some_and(|it| {
+            it.mode.is_some() || it.tables_for(server).iter().any(|table| table.mode.is_some())
+        })
+    }
+
+    /// Its values take the place of the config's, and its tool lists are added to the config's.
+    #[must_use]
+    pub fn apply(&self, mut config: Config, host: Option<HostKind>) -> Config {
+        config.ledger = self.ledger.clone().or(config.ledger);
+        config.own_secrets = config.own_secrets.with(&self.secrets);
+        self.serving(host).fold(config, |config, serving| serving.apply(config))
+    }
+}
+
+impl Serving {
+    fn sets(&self, key: &str) -> bool {
+        let Self { mode, filter, compact, auto_budget, results, .. } = self;
         let keys = [
             ("mode", mode.is_some()),
             ("filter", filter.is_some()),
@@ -231,31 +281,31 @@ impl Policy {
         keys.contains(&(key, true))
     }
 
-    /// Its values take the place of the config's, and its tool lists are added to the config's.
-    #[must_use]
-    pub fn apply(&self, mut config: Config) -> Config {
-        let (given, presentation) = (&self.settings, &mut config.presentation);
+    fn apply(&self, mut config: Config) -> Config {
+        let (given, presentation) = (self, &mut config.presentation);
         presentation.mode = given.mode.unwrap_or(presentation.mode);
         presentation.filter = given.filter.unwrap_or(presentation.filter);
         presentation.compact = given.compact.unwrap_or(presentation.compact);
         presentation.auto_budget = given.auto_budget.unwrap_or(presentation.auto_budget);
         presentation.result_budget =
             given.results.budget.map_or(presentation.result_budget, Into::into);
-        config.ledger = self.ledger.clone().or(config.ledger);
-        config.own_secrets = config.own_secrets.with(&self.secrets);
         for server in config.servers.iter_mut().map(Arc::make_mut) {
             self.apply_to(&server.name, &mut server.tools);
         }
         config
     }
 
-    fn apply_to(&self, server: &str, rules: &mut ToolRules) {
-        rules.mode.take_if(|_| self.settings.mode.is_some());
-        let mut tables: Vec<_> = self.settings.servers.iter().collect();
+    /// The table with the exact name comes last, and so wins.
+    fn tables_for(&self, server: &str) -> Vec<&ServerSettings> {
+        let mut tables: Vec<_> = self.servers.iter().collect();
         tables.retain(|(glob, _)| WildMatch::new(glob).matches(server));
-        // The table with the exact name comes last, and so wins.
         tables.sort_by_key(|(glob, _)| *glob == server);
-        for (_, given) in tables {
+        tables.into_iter().map(|(_, table)| table).collect()
+    }
+
+    fn apply_to(&self, server: &str, rules: &mut ToolRules) {
+        rules.mode.take_if(|_| self.mode.is_some());
+        for given in self.tables_for(server) {
             rules.mode = given.mode.or(rules.mode);
             rules.enabled.extend(given.enabled_tools.clone());
             rules.enabled.extend((given.enabled == Some(false)).then(Vec::new));

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::results::{DEFAULT_BUDGET, ResultRule};
-use crate::settings::host_files::HostServer;
+use crate::settings::host_files::{ApprovalModes, HostServer, Rulings};
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum,
@@ -59,6 +59,21 @@ pub struct ToolRules {
     pub trusted: bool,
     pub results: IndexMap<String, ResultRule>,
     pub of_host: HostLists,
+    /// What its entry said of asking, before `wrap` moved it. `None` is what the proxy's own entry says.
+    pub approval_modes: Option<ApprovalModes>,
+    /// `None` unless a host's entry was wrapped.
+    pub approvals: Option<Approvals>,
+    /// The most characters that the host takes in a served name.
+    pub longest_name: Option<usize>,
+}
+
+/// What the host rules on a wrapped server's tools.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Approvals {
+    /// By the server's own names, as without ctxtax.
+    pub own: Rulings,
+    /// By the names that the proxy lists, those of its meta-tools too.
+    pub served: Rulings,
 }
 
 /// What the host does with a wrapped server's tools. The proxy only counts by it.

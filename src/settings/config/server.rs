@@ -9,7 +9,7 @@ use url::Url;
 
 use super::{Span, ToolRules, server_name};
 use crate::mcp::protocol::Era;
-use crate::plumbing::secrets::{self, SecretUrl, Secrets, names_a_secret};
+use crate::plumbing::secrets::{self, Given, SecretUrl, Secrets, names_a_secret};
 
 #[derive(Clone, Debug)]
 pub struct ServerConfig {
@@ -20,6 +20,7 @@ pub struct ServerConfig {
     pub tools: ToolRules,
     pub call_timeout: Option<Span>,
     pub(super) secrets: Secrets,
+    pub(super) given: Given,
 }
 
 #[derive(Clone, Debug)]
@@ -77,6 +78,7 @@ impl ServerConfig {
             tools: ToolRules::default(),
             call_timeout: None,
             secrets: Secrets::default(),
+            given: Given::default(),
         }
     }
 
@@ -85,7 +87,12 @@ impl ServerConfig {
         let program =
             Program { command: command.to_owned(), args: args.to_vec(), ..Program::default() };
         let secrets = Secrets::new(secrets::in_arguments(args.iter().map(String::as_str)).concat());
-        Self { secrets, ..Self::new(server_name::guess(command, args), Launch::Program(program)) }
+        let given = Given::new(args.iter().map(String::as_str));
+        Self {
+            secrets,
+            given,
+            ..Self::new(server_name::guess(command, args), Launch::Program(program))
+        }
     }
 
     #[must_use]
@@ -107,14 +114,24 @@ impl ServerConfig {
         Ok(Self { secrets, ..Self::new(name, Launch::Endpoint(Box::new(endpoint))) })
     }
 
-    /// Tells this server from another of the same name, across runs.
+    /// Tells this server from another of the same name, across runs, by nothing that could be a secret.
     pub fn fingerprint(&self) -> String {
         let launch = match &self.launch {
-            Launch::Program(program) => format!("{} {}", program.command, program.args.join(" ")),
+            Launch::Program(program) => secrets::program_of(&program.command),
             Launch::Endpoint(endpoint) => endpoint.url.to_string(),
             Launch::Unusable(_) => String::new(),
         };
-        format!("{} {}", self.name, self.redact(&launch))
+        format!("{} {launch}", self.name)
+    }
+
+    /// The same with its arguments or its whole address. Never print or store it.
+    pub fn whole_launch(&self) -> String {
+        let launch = match &self.launch {
+            Launch::Program(program) => format!("{} {}", program.command, program.args.join(" ")),
+            Launch::Endpoint(endpoint) => endpoint.url.expose().to_string(),
+            Launch::Unusable(_) => String::new(),
+        };
+        format!("{} {}", self.name, self.without_secrets(&launch))
     }
 
     /// Adds the credentials that a child inherits to those that [`Self::redact`] hides.
@@ -128,9 +145,14 @@ impl ServerConfig {
         self
     }
 
-    /// `text` without this server's secrets, which servers like to print when they fail.
-    pub fn redact(&self, text: &str) -> String {
-        self.secrets.redact(text)
+    /// A message without the values that this server was given, which servers like to print when they fail.
+    pub fn redact(&self, message: &str) -> String {
+        self.given.hide(&self.without_secrets(message))
+    }
+
+    /// For content that the user has asked to record, whose paths and names must stay.
+    pub fn without_secrets(&self, content: &str) -> String {
+        self.secrets.redact(content)
     }
 }
 

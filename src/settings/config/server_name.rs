@@ -6,26 +6,47 @@ const LAUNCHERS: [&str; 14] = [
     "docker", "podman", "env",
 ];
 
-/// Words that say nothing about which server this is.
-const GENERIC: [&str; 14] = [
-    "run", "dlx", "exec", "tool", "index", "main", "__main__", "cli", "dist", "build", "src",
-    "bin", "mcp", "server",
+const VERBS: [&str; 5] = ["run", "dlx", "exec", "tool", "x"];
+/// The launchers' options that the server's name may follow at once.
+const PLAIN_OPTIONS: [&str; 13] = [
+    "-y",
+    "--yes",
+    "-q",
+    "--quiet",
+    "-i",
+    "-it",
+    "--interactive",
+    "--rm",
+    "--init",
+    "-m",
+    "-A",
+    "--allow-all",
+    "--",
 ];
+
+/// Words that say nothing about which server this is.
+const GENERIC: [&str; 10] =
+    ["index", "main", "__main__", "cli", "dist", "build", "src", "bin", "mcp", "server"];
 
 pub(super) fn guess(command: &str, args: &[String]) -> String {
     let program = meaningful_part(command);
+    // Only the first operand names the server. An option's value or a later word may be a secret.
     let launched = || {
-        // Options, variables and URLs may hold secrets, and do not name the server.
-        let is_candidate = |arg: &&String| {
-            !arg.starts_with('-')
-                && !arg.contains(['=', ' '])
-                && !arg.contains("://")
-                && arg.chars().any(char::is_lowercase)
-        };
-        args.iter()
-            .filter(is_candidate)
-            .filter_map(|arg| meaningful_part(arg))
-            .find(|name| !LAUNCHERS.contains(name))
+        let mut words = args.iter().map(String::as_str);
+        while let Some(word) = words.next() {
+            match word {
+                _ if word.contains('=')
+                    || PLAIN_OPTIONS.contains(&word)
+                    || LAUNCHERS.contains(&word)
+                    || VERBS.contains(&word) => {}
+                option if option.starts_with('-') => _ = words.next(),
+                operand => {
+                    return meaningful_part(operand)
+                        .filter(|_| !operand.contains(' ') && !operand.contains("://"));
+                }
+            }
+        }
+        None
     };
     let name = match program {
         Some(launcher) if LAUNCHERS.contains(&launcher) => launched(),
@@ -56,6 +77,9 @@ mod tests {
             ),
             ("/usr/bin/mcp-server-git --repository .", "mcp-server-git"),
             ("python3 server.py", "server"),
+            ("python3 server.py hunter", "server"),
+            ("uvx --password hunter mcp-server-git", "mcp-server-git"),
+            ("uv run python -m weather", "weather"),
         ] {
             let words: Vec<String> = line.split(' ').map(str::to_owned).collect();
             assert_eq!(super::guess(&words[0], &words[1..]), name);

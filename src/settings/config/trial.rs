@@ -7,7 +7,8 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{Config, Grant};
+use super::{Config, Grant, Mode};
+use crate::settings::host_files::HostKind;
 
 const LONGEST_NAME: usize = 100;
 const SHARES: std::ops::RangeInclusive<f64> = 0.01..=0.99;
@@ -19,6 +20,9 @@ pub(super) struct TrialEntry {
     name: String,
     profile: String,
     share: Option<f64>,
+    /// Only these hosts take part.
+    #[cfg_attr(test, schemars(with = "Option<Vec<String>>"))]
+    hosts: Option<Vec<HostKind>>,
 }
 
 #[derive(Clone, Debug)]
@@ -28,6 +32,8 @@ pub struct Trial {
     pub profile: String,
     /// Of a thousand starts, how many get the profile.
     pub per_mille: u32,
+    /// `None` for all.
+    pub hosts: Option<Vec<HostKind>>,
     changes: Grant,
 }
 
@@ -48,7 +54,7 @@ pub struct Arm {
 
 impl TrialEntry {
     pub(super) fn resolve(self, profiles: &IndexMap<String, Grant>) -> Result<Trial> {
-        let Self { name, profile, share } = self;
+        let Self { name, profile, share, hosts } = self;
         let share = share.unwrap_or(0.5);
         ensure!(
             (1..=LONGEST_NAME).contains(&name.trim().len()),
@@ -71,7 +77,7 @@ impl TrialEntry {
             changes.requests_per_minute.is_none(),
             "profile {profile:?}: a trial cannot change requests_per_minute; remove it"
         );
-        Ok(Trial { name, profile, per_mille: (share * 1000.0).round() as u32, changes })
+        Ok(Trial { name, profile, per_mille: (share * 1000.0).round() as u32, hosts, changes })
     }
 }
 
@@ -79,12 +85,29 @@ impl Trial {
     /// The arm that gets the settings as they stand.
     pub const CONTROL: &str = "control";
 
+    pub fn has_lean_mode(&self) -> bool {
+        self.changes
+            .mode
+            .iter()
+            .chain(self.changes.modes.values())
+            .any(|mode| *mode != Mode::AlwaysOn)
+    }
+
+    /// `config` as the changed arm gets it.
+    pub fn changed(&self, config: Config) -> Config {
+        self.arm(true).apply(config)
+    }
+
     /// `start` names one start of a host. A digest draws the lot, so its proxies agree without asking each other.
     pub fn assign(&self, start: &str) -> Arm {
         let digest = Sha256::new().chain_update(&self.name).chain_update([0]).chain_update(start);
         let lot =
             digest.finalize().iter().fold(0, |lot, byte| (lot * 256 + u32::from(*byte)) % 1000);
-        let (arm, changes) = match lot < self.per_mille {
+        self.arm(lot < self.per_mille)
+    }
+
+    fn arm(&self, is_changed: bool) -> Arm {
+        let (arm, changes) = match is_changed {
             true => (self.profile.clone(), self.changes.clone()),
             false => (Self::CONTROL.to_owned(), Grant::default()),
         };

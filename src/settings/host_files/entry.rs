@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 
 use serde_json::{Value, json};
 
-use super::HostKind;
+use super::{ApprovalMode, ApprovalModes, HostKind, Rulings};
 use crate::mcp::protocol::{Json, Members};
 
 pub const URL_KEYS: [&str; 4] = ["url", "httpUrl", "serverUrl", "uri"];
@@ -34,13 +34,16 @@ pub struct HostServer {
     /// The `type` key.
     pub transport: Option<String>,
     pub enabled: bool,
+    /// A setting outside its entry turns off the server of this name.
+    pub is_switched_off: bool,
     pub enabled_tools: Option<Vec<String>>,
     pub disabled_tools: Vec<String>,
     pub confirm_tools: Vec<String>,
     /// Rules that restrict its tools in a way that those three cannot express.
     pub binding_rules: Vec<String>,
-    /// Rules that only spare the user a question.
-    pub allowances: Vec<String>,
+    /// What its entry says of asking, and the same with the host's other rules.
+    pub approval_modes: ApprovalModes,
+    pub rulings: Rulings,
     /// Why the host would not run it under another name, or with another command.
     pub keeps_name: Option<String>,
     pub keeps_command: Option<String>,
@@ -69,6 +72,11 @@ impl std::fmt::Display for Obstacle {
 }
 
 impl HostServer {
+    /// It starts nothing, like `{"enabled": false}`.
+    pub fn is_only_a_switch(&self) -> bool {
+        self.command.is_none() && self.url.is_none()
+    }
+
     pub(super) fn block(&mut self, rule: String) {
         (self.enabled, self.blocked_by) = (false, Some(rule));
     }
@@ -164,6 +172,8 @@ pub(super) fn read(entry: &Json, host: Option<HostKind>) -> Result<HostServer> {
     headers.extend(key.map(|key| ("Authorization".to_owned(), format!("Bearer {key}"))));
     let passed = entry.get("env_vars").or(entry.get("env_keys")).map(Json::elements);
     let name_of = |it: &Json| it.as_string().or_else(|| it.string("name"));
+    let approval_modes = approval_modes(&entry, host);
+    let asked_for = approval_modes.iter().filter(|(_, mode)| **mode == ApprovalMode::Prompt);
     Ok(HostServer {
         command,
         args,
@@ -180,7 +190,8 @@ pub(super) fn read(entry: &Json, host: Option<HostKind>) -> Result<HostServer> {
         enabled_tools: allow_list(&entry)?,
         disabled_tools: list(&entry, &["disabled_tools", "excludeTools", "disabledTools"])?
             .unwrap_or_default(),
-        confirm_tools: asked_for(&entry),
+        confirm_tools: asked_for.map(|(tool, _)| tool.clone()).collect(),
+        approval_modes,
         keeps_command: (entry.get("sandboxEnabled").is_some_and(Json::is_true)).then(|| {
             "the host runs it in a sandbox, where no proxy could keep a ledger".to_owned()
         }),
@@ -199,15 +210,29 @@ fn allow_list(entry: &Members) -> Result<Option<Vec<String>>> {
     Ok(list(entry, &["enabled_tools", "includeTools"])?.or(of_goose).or(of_copilot))
 }
 
-/// The tools that Codex is told to ask about.
-fn asked_for(entry: &Members) -> Vec<String> {
-    let tools = entry.get("tools").map(Json::members).unwrap_or_default();
-    let modes = tools.iter().map(|(tool, rules)| (tool, rules.string("approval_mode")));
-    let modes = modes.chain([("*", entry.string("default_tools_approval_mode"))]);
-    modes
-        .filter(|(_, mode)| mode.as_deref() == Some("prompt"))
-        .map(|(tool, _)| tool.to_owned())
-        .collect()
+fn approval_modes(entry: &Members, host: Option<HostKind>) -> ApprovalModes {
+    let approved = |tool: String| (tool, ApprovalMode::Approve);
+    match host {
+        Some(HostKind::Codex) => {
+            let tools = entry.get("tools").map(Json::members).unwrap_or_default();
+            let modes = tools.iter().map(|(tool, rules)| (tool, rules.get("approval_mode")));
+            let modes = modes.chain([("*", entry.get("default_tools_approval_mode").cloned())]);
+            // A mode of a later version is taken for the strictest.
+            let known = |mode: Json| mode.decode().unwrap_or(ApprovalMode::Prompt);
+            modes.filter_map(|(tool, mode)| Some((tool.to_owned(), known(mode?)))).collect()
+        }
+        Some(HostKind::GeminiCli) => entry
+            .get("trust")
+            .filter(|it| it.is_true())
+            .map(|_| approved("*".to_owned()))
+            .into_iter()
+            .collect(),
+        Some(HostKind::ClaudeCode | HostKind::OpenCode) => ApprovalModes::new(),
+        _ => {
+            let lists = ["autoApprove", "alwaysAllow"].into_iter().filter_map(|key| entry.get(key));
+            lists.filter_map(Json::decode::<Vec<String>>).flatten().map(approved).collect()
+        }
+    }
 }
 
 fn text(entry: &Members, keys: &[&str]) -> Result<Option<String>> {

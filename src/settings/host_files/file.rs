@@ -13,7 +13,8 @@ use crate::plumbing::files;
 
 const MANAGED_SERVERS: &str = "managedMcpServers";
 /// The folders in which a project keeps a host's files.
-const SETTINGS_FOLDERS: [&str; 11] = [
+const SETTINGS_FOLDERS: [&str; 12] = [
+    ".devin",
     ".vscode",
     ".cursor",
     ".gemini",

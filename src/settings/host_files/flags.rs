@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{HostFile, HostKind, Layer, Scope, Setup};
 
@@ -24,6 +24,20 @@ pub fn flag_values<'a>(words: &'a [String], names: &[&str]) -> Vec<&'a str> {
     values
 }
 
+/// Of a flag that takes any number of words, each of which may be a list with commas.
+fn listed_after<'a>(words: &'a [String], names: &[&str]) -> Vec<&'a str> {
+    let (mut is_listing, mut values) = (false, Vec::new());
+    for word in words.iter().take_while(|word| *word != "--") {
+        let (name, attached) = word.split_once('=').unwrap_or((word, ""));
+        if word.starts_with('-') {
+            is_listing = names.contains(&name);
+        }
+        let value = if word.starts_with('-') { attached } else { word };
+        values.extend(value.split([',', ' ']).filter(|it| is_listing && !it.is_empty()));
+    }
+    values
+}
+
 impl Setup {
     /// The profile that `flags` or the config choose.
     pub(super) fn profile_name(&self, flags: &[String]) -> Option<String> {
@@ -33,10 +47,19 @@ impl Setup {
         chosen.filter(|_| self.host == Some(HostKind::Codex)).map(str::to_owned)
     }
 
-    pub(super) fn add_flags(&mut self, flags: &[String]) {
+    pub fn add_flags(&mut self, flags: &[String]) {
         let files = match self.host {
             Some(HostKind::Codex) => self.of_codex(flags),
             Some(HostKind::ClaudeCode) => self.of_claude_code(flags),
+            Some(HostKind::GeminiCli) => {
+                let allowed = listed_after(flags, &["--allowed-tools"]);
+                let file = HostFile::of_value(
+                    "--allowed-tools".as_ref(),
+                    self.host,
+                    json!({"tools": {"allowed": allowed}}),
+                );
+                Vec::from_iter((!allowed.is_empty()).then_some(file))
+            }
             _ => Vec::new(),
         };
         let place = self.layers.iter().position(|it| it.scope == Scope::Managed);
@@ -84,6 +107,18 @@ impl Setup {
                 }
                 path => HostFile::read(Path::new(path), self.host),
             });
-        Vec::from_iter(file.and_then(|file| self.or_unread(file, Scope::Invocation)))
+        let allow = listed_after(flags, &["--allowedTools", "--allowed-tools"]);
+        let deny = listed_after(flags, &["--disallowedTools", "--disallowed-tools"]);
+        let rules = (!allow.is_empty() || !deny.is_empty()).then(|| {
+            HostFile::of_value(
+                "--allowedTools".as_ref(),
+                self.host,
+                json!({"permissions": {"allow": allow, "deny": deny}}),
+            )
+        });
+        file.and_then(|file| self.or_unread(file, Scope::Invocation))
+            .into_iter()
+            .chain(rules)
+            .collect()
     }
 }

@@ -4,14 +4,14 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use clap::ValueEnum;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::places::Source;
 use super::variables::Syntax;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum, Deserialize, Serialize)]
+#[serde(try_from = "String", into = "&str")]
 pub enum HostKind {
     #[value(alias = "claude")]
     ClaudeCode,
@@ -60,6 +60,12 @@ pub struct Row {
     pub(super) splits_command: bool,
     /// Its servers get its whole environment, and not only what their entries name.
     pub passes_environment: bool,
+    /// Its servers get only a few variables, and those that their entries name. Of other hosts that is not known.
+    pub withholds_environment: bool,
+    /// All of its approvals stand in files, which `wrap` can read and add to.
+    pub has_known_approvals: bool,
+    /// The most characters that an entry's key and a tool's name may have together.
+    pub longest_name: Option<usize>,
     pub entry: EntryForm,
 }
 
@@ -103,6 +109,11 @@ impl HostKind {
         ROWS.get_index(self as usize).map_or("", |(name, _)| name)
     }
 
+    /// What an entry's key leaves for the name of a tool.
+    pub fn longest_name_under(self, key: &str) -> Option<usize> {
+        self.row().longest_name.map(|longest| longest.saturating_sub(key.len()))
+    }
+
     pub fn default_model(self) -> Option<&'static str> {
         self.row().default_model.as_deref()
     }
@@ -138,6 +149,21 @@ impl HostKind {
     pub fn split_command(self, command: &str, args: &[String]) -> Option<Vec<String>> {
         let is_line = self.row().splits_command && args.is_empty() && !Path::new(command).is_file();
         is_line.then(|| shlex::split(command))?.filter(|words| words.len() > 1)
+    }
+}
+
+impl TryFrom<String> for HostKind {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        let known = || Vec::from_iter(Self::all().map(Self::name)).join(", ");
+        Self::named(&name).ok_or_else(|| format!("{name:?} is no host; choose one of {}", known()))
+    }
+}
+
+impl From<HostKind> for &str {
+    fn from(host: HostKind) -> Self {
+        host.name()
     }
 }
 

@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::rules::{self, Subject};
 use super::{
-    HostFile, HostKind, HostServer, Layer, Obstacle, Scope, ServerList, Setup, dotenv, entry,
-    wrapped,
+    ApprovalModes, HostFile, HostKind, HostServer, Layer, Obstacle, Scope, ServerList, Setup,
+    dotenv, entry, wrapped,
 };
 use crate::mcp::protocol::Json;
 
@@ -137,9 +137,9 @@ impl Setup {
         self.with_rules(Subject { name, scope: own.map_or(Scope::User, |it| it.scope) }, server)
     }
 
-    /// What the host's rules say of a server that has no entry any more, but stands behind a proxy's.
-    pub fn rules_for(&self, name: &str) -> HostServer {
-        let server = HostServer { enabled: true, ..HostServer::default() };
+    /// What the host's rules say of a name that has no entry, such as that of a server behind a proxy's.
+    pub fn rules_for(&self, name: &str, approval_modes: ApprovalModes) -> HostServer {
+        let server = HostServer { enabled: true, approval_modes, ..HostServer::default() };
         self.with_rules(Subject { name, scope: Scope::User }, server)
     }
 

@@ -130,6 +130,15 @@ impl HostKind {
         all
     }
 
+    /// Those that may hold its rules for tools. Claude Code's list of servers has none, and changes all the time.
+    pub fn rule_files(self, environment: &Environment) -> Vec<PathBuf> {
+        let files = self.files(environment, &working_folder()).into_iter();
+        files
+            .filter(|it| self != Self::ClaudeCode || it.holds != Holds::Servers)
+            .map(|it| it.path)
+            .collect()
+    }
+
     /// Whether it has a file of its own here. Another host's file that it would read is no sign of it.
     pub fn is_present(self, environment: &Environment) -> bool {
         self.own_folder(environment).is_dir()

@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::agents::Agent;
 use super::places::{FoundFile, Precedence, matching, repository_root};
 use super::{Environment, Holds, HostFile, HostKind, Scope, ServerList, Variables, working_folder};
+use crate::mcp::protocol::Json;
 
 #[derive(Default)]
 pub struct Setup {
@@ -134,6 +135,53 @@ impl Setup {
         setup
     }
 
+    /// With other settings in the place of those that were read from the same file.
+    pub fn replace_rules(&mut self, file: &HostFile) {
+        let real = file.path.canonicalize().ok();
+        for layer in self.layers.iter_mut().filter(|it| it.file.path.canonicalize().ok() == real) {
+            for key in ["permissions", "permission", "tools"] {
+                if let Some(settings) = layer.settings.as_object_mut() {
+                    settings.shift_remove(key);
+                    settings.extend(
+                        file.json
+                            .get(key)
+                            .and_then(|it| it.decode())
+                            .map(|it| (key.to_owned(), it)),
+                    );
+                }
+            }
+        }
+    }
+
+    /// Only the rules of each other project that Claude Code has been used in. The user's servers run there too.
+    pub fn of_other_projects(&self) -> Vec<Self> {
+        let Some(host) = self.host.filter(|it| *it == HostKind::ClaudeCode) else {
+            return Vec::new();
+        };
+        let of_project = |(folder, section): (&str, &Json)| {
+            let project = PathBuf::from(folder);
+            let mut setup =
+                Self { host: self.host, project, ..Self::without_files(&self.environment) };
+            let known = serde_json::json!({"projects": {folder: section}});
+            setup.layers.push(Layer::of_rules(
+                HostFile::of_value(folder.as_ref(), self.host, known),
+                Scope::User,
+            ));
+            let files = host.files(&self.environment, &setup.project);
+            let rules =
+                files.iter().filter(|it| it.scope == Scope::Project && it.holds != Holds::Servers);
+            rules.for_each(|found| setup.add(setup.layers.len(), found));
+            setup
+        };
+        let lists = self
+            .outside_project()
+            .filter_map(|layer| Some(layer.file.json.get("projects")?.members()));
+        let is_other = |(folder, _): &(&str, &Json)| {
+            Path::new(folder) != self.project_key() && Path::new(folder).is_dir()
+        };
+        lists.flat_map(|all| Vec::from_iter(all.iter().filter(is_other).map(of_project))).collect()
+    }
+
     pub fn without_files(environment: &Environment) -> Self {
         Self { environment: environment.clone(), ..Self::default() }
     }
@@ -250,6 +298,10 @@ impl Setup {
             Some(unread) => bail!("{}", unread.why),
             None => Ok(()),
         }
+    }
+
+    pub fn project(&self) -> &Path {
+        &self.project
     }
 
     /// The folder under which Claude Code keeps what is set for this project.

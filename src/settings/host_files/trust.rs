@@ -5,7 +5,8 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::places::repository_root;
-use super::{HostFile, HostKind, Setup};
+use super::{HostFile, HostKind, Layer, Scope, Setup};
+use crate::plumbing::files;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Trust {
@@ -23,6 +24,26 @@ impl Setup {
             Some(HostKind::GeminiCli) => self.trust() == Trust::Refused,
             _ => false,
         }
+    }
+
+    /// Claude Code takes a project's allow rules once its user trusts the folder. Before that it takes only
+    /// those of the user's own local file, which one that came with the repository is not.
+    pub(super) fn takes_allowances_of(&self, layer: &Layer) -> bool {
+        const LOCAL: &str = "settings.local.json";
+        let is_accepted = |folder: &Path| {
+            let keys = ["projects", &folder.to_string_lossy(), "hasTrustDialogAccepted"];
+            self.outside_project().any(|it| it.file.json.at(&keys).is_some_and(|it| it.is_true()))
+        };
+        let may_be_tracked = |root: &Path| {
+            let index = files::read_bytes(&root.join(".git/index"));
+            index.map_or(root.join(".git").is_file(), |it| {
+                memchr::memmem::find(&it, LOCAL.as_bytes()).is_some()
+            })
+        };
+        layer.scope != Scope::Project
+            || [&self.project, self.project_key()].into_iter().any(is_accepted)
+            || (layer.file.path.ends_with(LOCAL)
+                && !repository_root(&self.project).is_some_and(may_be_tracked))
     }
 
     /// The folder's own entry decides, or else its repository's.

@@ -19,7 +19,7 @@ pub const TRANSPORT_VARIABLE: &str = "CTXTAX_TRANSPORT";
 
 /// The variables that Codex is told to let through for the proxy. Those of the entry's own follow
 /// the last, so the first and the last never change.
-pub const PASSED_VARIABLES: [&str; 18] = [
+pub const PASSED_VARIABLES: [&str; 30] = [
     "CTXTAX_LEDGER",
     "CTXTAX_HELD",
     "CTXTAX_LOG",
@@ -37,6 +37,18 @@ pub const PASSED_VARIABLES: [&str; 18] = [
     "OTEL_RESOURCE_ATTRIBUTES",
     "OTEL_SERVICE_NAME",
     "OTEL_SDK_DISABLED",
+    "HTTPS_PROXY",
+    "https_proxy",
+    "HTTP_PROXY",
+    "http_proxy",
+    "ALL_PROXY",
+    "all_proxy",
+    "NO_PROXY",
+    "no_proxy",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "CODEX_CA_CERTIFICATE",
+    "NODE_EXTRA_CA_CERTS",
     "CTXTAX_POLICY",
 ];
 
@@ -56,6 +68,11 @@ pub fn added_variables(server: &HostServer) -> impl Iterator<Item = &String> {
 /// The config that an entry runs a proxy with, if it is such an entry.
 pub fn config_of(server: &HostServer) -> Option<&str> {
     config_in(server.command.as_ref()?, &server.args)
+}
+
+/// The same, if `wrap` made that entry.
+pub fn generated_config_of(server: &HostServer) -> Option<&str> {
+    config_of(server).filter(|_| server.args.iter().any(|it| it == FLAG))
 }
 
 pub fn config_in<'a>(command: &str, args: &'a [String]) -> Option<&'a str> {

@@ -37,11 +37,28 @@ pub fn prefixes<'a>(servers: impl Iterator<Item = &'a str> + Clone) -> Vec<Strin
 /// `prefix__name`. Where that had to be altered to fit, a digest of the original keeps it
 /// distinct, whatever else the server lists now or later.
 pub fn qualified(prefix: &str, name: &str) -> String {
+    qualified_within(prefix, name, None)
+}
+
+/// For a host that takes only so many characters.
+pub fn qualified_within(prefix: &str, name: &str, longest: Option<usize>) -> String {
+    let shortest = prefix.len() + SEPARATOR.len() + 1 + DIGEST_LENGTH;
+    let longest = longest.unwrap_or(MAX_LENGTH).clamp(shortest, MAX_LENGTH);
     let candidate = format!("{prefix}{SEPARATOR}{}", text::plain_name(name));
-    if candidate.len() <= MAX_LENGTH && candidate.ends_with(name) {
+    if candidate.len() <= longest && candidate.ends_with(name) {
         candidate
     } else {
-        with_digest(&candidate, name, MAX_LENGTH, '_')
+        with_digest(&candidate, name, longest, '_')
+    }
+}
+
+/// An only server's name for a tool, which is shortened only for such a host.
+pub fn within(name: &str, longest: Option<usize>) -> String {
+    match longest.filter(|longest| name.len() > *longest) {
+        Some(longest) => {
+            with_digest(&text::plain_name(name), name, longest.max(2 * DIGEST_LENGTH), '_')
+        }
+        None => name.to_owned(),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use wildmatch::WildMatch;
 
-use crate::settings::config::{Grant, Mode, ResultRule, ToolRules};
+use crate::settings::config::{Approvals, Grant, Mode, ResultRule, ToolRules};
 
 /// Globs over the server's own tool names: `*` is any text and `?` one character.
 #[derive(Clone, Debug, Default)]
@@ -20,6 +20,8 @@ pub struct Ruleset {
     pub is_always_loaded: bool,
     results: Vec<(WildMatch, ResultRule)>,
     pub mode: Option<Mode>,
+    pub approvals: Option<Approvals>,
+    pub longest_name: Option<usize>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -69,6 +71,8 @@ impl Ruleset {
                 .map(|(glob, rule)| (WildMatch::new(glob), rule.clone()))
                 .collect(),
             mode: rules.mode,
+            approvals: rules.approvals.clone(),
+            longest_name: rules.longest_name,
         }
     }
 

@@ -299,7 +299,13 @@ impl Surface {
     }
 
     fn is_for_code(&self, tool: &Tool) -> bool {
-        self.modes[tool.server] == Mode::Code
+        self.modes[tool.server] == Mode::Code && !self.is_ruled_apart(tool)
+    }
+
+    /// It is listed because the host rules otherwise on the meta-tool.
+    fn is_ruled_apart(&self, tool: &Tool) -> bool {
+        let route = MetaTool::calling_in(self.modes[tool.server]);
+        tool.exposure == Exposure::Listed && !tool.is_ruled_like(route, &self.offers[tool.server])
     }
 
     fn name_to_call(&self, tool: &Tool) -> String {
@@ -307,7 +313,11 @@ impl Surface {
     }
 
     fn mark(&self, tool: &Tool) -> &'static str {
-        if tool.is_read_only && !self.is_for_code(tool) { "[read-only] " } else { "" }
+        match () {
+            () if self.is_ruled_apart(tool) => "[in your tool list; call it directly] ",
+            () if tool.is_read_only && !self.is_for_code(tool) => "[read-only] ",
+            () => "",
+        }
     }
 
     pub(super) fn signature(&self, tool: &Tool, detail: Detail) -> String {

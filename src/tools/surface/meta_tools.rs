@@ -53,6 +53,10 @@ impl MetaTool {
         }
     }
 
+    pub(super) fn is_read_only(self) -> bool {
+        !matches!(self, Self::Call | Self::RunCode | Self::RunSkillScript)
+    }
+
     /// What its definition is charged to.
     pub fn server(self) -> &'static str {
         if matches!(self, Self::LoadSkill | Self::RunSkillScript) {
@@ -100,7 +104,7 @@ impl MetaTool {
         if !required.is_empty() {
             schema["required"] = required.split(' ').collect();
         }
-        let annotations = json!({"readOnlyHint": !matches!(self, Self::Call | Self::RunCode | Self::RunSkillScript)});
+        let annotations = json!({"readOnlyHint": self.is_read_only()});
         json!({"name": self.name(), "description": description, "inputSchema": schema, "annotations": annotations}).into()
     }
 }

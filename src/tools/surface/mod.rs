@@ -1,5 +1,6 @@
 //! What a host is shown: the servers' offers, merged under distinct names, in the chosen mode.
 
+mod approvals;
 mod arguments;
 mod auto;
 mod cost;
@@ -17,6 +18,7 @@ mod tool;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, OnceLock};
 
+pub use approvals::{Departure, DepartureKind};
 pub use arguments::unknown_keys;
 pub use discovery::Answer;
 pub use fitting::Fitted;
@@ -104,9 +106,11 @@ impl Offer {
     }
 
     pub fn served_name(&self, name: &str) -> String {
-        self.prefix
-            .as_ref()
-            .map_or_else(|| name.to_owned(), |prefix| names::qualified(prefix, name))
+        let longest = self.ruleset.longest_name;
+        match &self.prefix {
+            Some(prefix) => names::qualified_within(prefix, name, longest),
+            None => names::within(name, longest),
+        }
     }
 
     /// What the model calls this server.

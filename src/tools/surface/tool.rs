@@ -2,10 +2,12 @@
 
 use std::sync::atomic::AtomicBool;
 
+use super::approvals::ToolRulings;
 use super::{MetaTool, Offer, View};
 use crate::account::Holding;
 use crate::mcp::protocol::{Era, Json, tool_for_host};
 use crate::settings::config::{Filter, Mode, ResultRule};
+use crate::settings::host_files::{Claim, Ruling};
 use crate::tools::catalog::{self, Item, names};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +43,8 @@ pub struct Tool {
     /// It stays listed in a lean mode.
     pub is_pinned: bool,
     pub needs_confirmation: bool,
+    /// `None` unless its host's entry was wrapped.
+    pub rulings: Option<ToolRulings>,
     pub holding: Holding,
     /// `None` if its results pass whole.
     pub cut: Option<Cut>,
@@ -81,7 +85,11 @@ impl Tool {
             .and_then(|support| support.as_string())
             .as_deref()
             == Some("required");
+        let claim = Claim::of(&definition);
+        let approvals = ruleset.approvals.as_ref().filter(|_| !view.is_baseline);
+        let rulings = approvals.map(|it| ToolRulings::new(it, &item.key, &served_name, claim));
         let mut tool = Self {
+            rulings,
             server,
             name: item.key.clone(),
             exposure: Exposure::Listed,
@@ -106,20 +114,38 @@ impl Tool {
         let feeds_app = tool.feeds_app();
         let serves_app = view.presentation.apps && feeds_app;
 
+        let is_ruled_apart =
+            mode != Mode::AlwaysOn && !tool.is_ruled_like(MetaTool::calling_in(mode), offer);
+        // A host that goes by annotations treats `call_readonly_tool` as it treats such a tool.
+        let is_ruled_as_read_only = is_ruled_apart
+            && claim == Claim::ReadOnly
+            && mode != Mode::Code
+            && tool.is_ruled_like(MetaTool::CallReadOnly, offer);
+        tool.is_read_only |= is_ruled_as_read_only;
         tool.is_pinned = is_name_free
             && (serves_app
+                || (is_ruled_apart && !is_ruled_as_read_only)
                 || must_be_task
                 || ruleset.pins(&item.key)
                 || offer.pinned.contains(&item.key));
         tool.exposure = match mode {
             _ if !ruleset.enables(&item.key) => Exposure::Disabled,
+            // The host's own rule no longer reaches it.
+            _ if rulings.is_some_and(|it| {
+                it.own == Ruling::Refused && (mode != Mode::AlwaysOn || it.listed != it.own)
+            }) =>
+            {
+                Exposure::Disabled
+            }
             Mode::AlwaysOn => Exposure::Listed,
             _ if tool.is_pinned => Exposure::Listed,
             _ if tool.is_for_model => Exposure::Deferred,
             _ => Exposure::Unlisted,
         };
         (tool.holding, tool.cut) = match ruleset.result_rule(&item.key) {
-            _ if feeds_app || view.is_baseline => (Holding::Never, None),
+            _ if feeds_app || view.is_baseline || !tool.can_be_held(offer) => {
+                (Holding::Never, None)
+            }
             Some(ResultRule::Whole) => (Holding::Never, None),
             Some(ResultRule::Cut { budget, filter }) => {
                 let budget = budget.unwrap_or(view.presentation.result_budget);

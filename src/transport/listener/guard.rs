@@ -13,6 +13,7 @@ use http::{HeaderMap, StatusCode, header};
 use url::Url;
 
 use super::issuer::{Issuer, METADATA_PATH};
+use super::peer::Peer;
 use super::rate::Rates;
 use super::{HEALTH_PATH, PUSH_PATH, READY_PATH, cors};
 use crate::plumbing::addresses::names_loopback;
@@ -78,6 +79,16 @@ async fn serve(guard: &Guard, mut request: Request, next: Next) -> Response {
             _ if guard.is_for_browsers && path != "/metrics" => Permission::ObserveTeam,
             _ => Permission::Observe,
         };
+        // The tools act with the credentials of whoever started the proxy.
+        if needed == Permission::Call
+            && guard.has_no_tokens()
+            && let Some(peer) = request.extensions().get::<Arc<Peer>>().cloned()
+            && peer.may_be_stranger().await
+        {
+            return guard.refuse(Refusal::Forbidden(
+                "without a token, only the user who started this proxy may use it; set CTXTAX_TOKEN or listener.token, and send that",
+            ));
+        }
         match guard.check(request.headers(), needed).await {
             Ok(Some(principal)) => drop(request.extensions_mut().insert(principal)),
             Ok(None) => {}
@@ -137,8 +148,12 @@ impl Guard {
         Ok(Some(principal))
     }
 
+    fn has_no_tokens(&self) -> bool {
+        self.tokens.is_empty() && self.issuer.is_none()
+    }
+
     async fn identify(&self, headers: &HeaderMap) -> Result<Option<Arc<Principal>>, Refusal> {
-        if self.tokens.is_empty() && self.issuer.is_none() {
+        if self.has_no_tokens() {
             return Ok(None);
         }
         let token = self.offered_token(headers).ok_or(Refusal::NoToken)?;

@@ -3,6 +3,7 @@
 mod cors;
 mod guard;
 mod issuer;
+mod peer;
 mod rate;
 
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
@@ -27,6 +28,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::settings::config::{Limits, ListenerSettings};
 use guard::Guard;
+use peer::Peer;
 
 /// Holds the bearer token, which on a command line would show in the process list.
 pub const TOKEN_VARIABLE: &str = "CTXTAX_TOKEN";
@@ -90,7 +92,8 @@ impl Listener {
             resolved.ip().is_loopback(),
             "{address} can be reached from other machines, and keys would cross the network in the clear; listen on 127.0.0.1"
         );
-        Self::open(resolved, Guard::new(ListenerSettings::default(), true)?, true).await
+        let guard = Guard::new(ListenerSettings::default(), true)?;
+        Self::open(resolved, guard, true).await
     }
 
     async fn open(address: SocketAddr, guard: Guard, is_pass_through: bool) -> Result<Self> {
@@ -172,7 +175,10 @@ impl Connections {
         stream.set_nodelay(true).ok();
         let (routes, announced) =
             (TowerToHyperService::new(self.routes.clone()), self.announced.child_token());
-        let service = service_fn(move |request| {
+        let (Ok(own_end), Ok(its_end)) = (stream.local_addr(), stream.peer_addr()) else { return };
+        let peer = Arc::new(Peer::new(own_end, its_end));
+        let service = service_fn(move |mut request: http::Request<_>| {
+            request.extensions_mut().insert(peer.clone());
             let announced = announced.clone();
             routes.call(request).map_ok(move |mut response| {
                 if announced.is_cancelled() {

@@ -46,15 +46,19 @@ pub fn corpus(part: &str) -> Option<PathBuf> {
     let folder = std::env::var_os("CTXTAX_CORPUS")
         .map(|corpus| PathBuf::from(corpus).join(part).canonicalize().unwrap());
     if folder.is_none() {
-        // Written directly, since the harness hides what a passing test prints.
-        let test = std::thread::current().name().unwrap_or_default().to_owned();
-        std::io::Write::write_all(
-            &mut std::io::stderr(),
-            format!("left out, as CTXTAX_CORPUS is not set: {test}\n").as_bytes(),
-        )
-        .unwrap();
+        skipped("CTXTAX_CORPUS is not set");
     }
     folder
+}
+
+/// Written directly, since the harness hides what a passing test prints.
+pub fn skipped(why: &str) {
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    std::io::Write::write_all(
+        &mut std::io::stderr(),
+        format!("left out, as {why}: {test}\n").as_bytes(),
+    )
+    .unwrap();
 }
 
 /// The first text of a `tools/call` response.

@@ -155,6 +155,20 @@ impl Editor for JsonEditor {
         })
     }
 
+    fn remove_element(&mut self, place: &[String], key: &str, element: &str) -> Result<()> {
+        let cut = |parsed: &Parsed| {
+            let elements = &parsed.member(key)?.value.as_array()?.elements;
+            let index = elements
+                .iter()
+                .position(|it| it.as_string_lit().is_some_and(|it| it.value == element))?;
+            Some(parsed.cut(
+                elements[index].start()..elements[index].end(),
+                elements[..index].last().map(Ranged::end),
+            ))
+        };
+        self.change(place, |parsed| cut(parsed).unwrap_or_default())
+    }
+
     fn restore(&mut self, place: &[String], key: &str, earlier: &str) -> Result<()> {
         match Parsed::at(earlier, place)?.member(key) {
             Some(member) => {
@@ -169,7 +183,7 @@ impl Editor for JsonEditor {
     }
 }
 
-fn on_one_line(value: &Value) -> String {
+pub fn on_one_line(value: &Value) -> String {
     match value {
         Value::Array(elements) => {
             format!("[{}]", elements.iter().map(on_one_line).collect::<Vec<_>>().join(", "))

@@ -7,6 +7,8 @@ mod yaml;
 use anyhow::Result;
 use serde_json::Value;
 
+pub(super) use json::on_one_line;
+
 use crate::settings::host_files::Format;
 
 /// A place is the key path of an object that exists.
@@ -24,6 +26,9 @@ pub(super) trait Editor {
         count: usize,
         elements: &[String],
     ) -> Result<()>;
+
+    /// Takes the first such string out of an array. Nothing happens if there is none.
+    fn remove_element(&mut self, place: &[String], key: &str, element: &str) -> Result<()>;
 
     /// Takes a value from an earlier version of the file as it was written there, or removes it.
     fn restore(&mut self, place: &[String], key: &str, earlier: &str) -> Result<()>;

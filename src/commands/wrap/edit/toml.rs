@@ -86,6 +86,14 @@ impl Editor for TomlEditor {
         Ok(())
     }
 
+    fn remove_element(&mut self, place: &[String], key: &str, element: &str) -> Result<()> {
+        if let Some(array) = self.table(place)?.get_mut(key).and_then(Item::as_array_mut) {
+            let found = array.iter().position(|it| it.as_str() == Some(element));
+            found.map(|index| array.remove(index));
+        }
+        Ok(())
+    }
+
     fn restore(&mut self, place: &[String], key: &str, earlier: &str) -> Result<()> {
         let Some(item) = Self::new(earlier)?.table(place)?.remove(key) else {
             return self.remove(place, key);

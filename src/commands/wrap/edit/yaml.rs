@@ -201,6 +201,16 @@ impl Editor for YamlEditor {
         Ok(())
     }
 
+    fn remove_element(&mut self, place: &[String], key: &str, element: &str) -> Result<()> {
+        let list = Collection::at(&self.0, &[place, &[key.to_owned()]].concat())?;
+        let is_it = |member: &Member| {
+            let written = self.0[member.place.clone()].trim_start_matches("- ");
+            yaml_serde::from_str::<String>(written).is_ok_and(|it| it == element)
+        };
+        list.members.iter().position(is_it).into_iter().for_each(|found| self.cut(&list, found));
+        Ok(())
+    }
+
     fn restore(&mut self, place: &[String], key: &str, earlier: &str) -> Result<()> {
         let was = Collection::at(earlier, place)?;
         let Some(found) = was.position(key) else { return self.remove(place, key) };

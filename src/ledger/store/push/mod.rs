@@ -22,7 +22,7 @@ use crate::account::Key;
 const FORMAT_VERSION: u32 = 1;
 
 /// The body of one request: some events, and all that they refer to.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Parcel {
     version: u32,
@@ -42,7 +42,7 @@ pub struct Parcel {
     calls: Vec<CallRow>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct WholeSurface {
     surface: SurfaceRow,
     servers: Vec<SurfaceServerRow>,

@@ -6,11 +6,12 @@ use indexmap::IndexMap;
 
 use super::{FORMAT_VERSION, Parcel, Receipt, WholeSurface, receipts};
 use crate::account::{Key, Timestamp};
-use crate::ledger::store::Ledger;
 use crate::ledger::store::observed::{StoredCall, StoredCarried, list};
 use crate::ledger::store::rows::{CallRow, ObservedCarriedRow, ObservedRow, ServedRow, SurfaceRow};
 use crate::ledger::store::sql::{Access, Database, Result, values};
 use crate::ledger::store::tables::{EVENTS, Stored};
+use crate::ledger::store::{Ledger, sealed};
+use crate::mcp::protocol::Json;
 
 /// How far a push has come in each table.
 #[derive(Clone, Copy)]
@@ -141,6 +142,26 @@ impl Ledger {
 }
 
 impl Parcel {
+    /// What goes over the wire. Earlier versions stored plain digests of arguments, and a tool list's id
+    /// is one of definitions, which may repeat a server's arguments.
+    pub fn to_sealed_json(&self) -> Json {
+        let (mut parcel, seal) = (self.clone(), |key: &mut Key| *key = sealed(*key));
+        parcel.calls.iter_mut().flat_map(|call| &mut call.arguments_digest).for_each(seal);
+        for served in &mut parcel.served {
+            served.surface.iter_mut().chain([&mut served.server_set]).for_each(seal);
+        }
+        for turn in &mut parcel.turns {
+            seal(&mut turn.surface);
+            let mut calls = list::<StoredCall>(&turn.calls);
+            calls.iter_mut().flat_map(|call| &mut call.arguments_digest).for_each(seal);
+            turn.calls = turn.calls.as_ref().and(StoredCall::column(calls));
+        }
+        for WholeSurface { surface, .. } in &mut parcel.surfaces {
+            surface.base.iter_mut().chain([&mut surface.id]).for_each(seal);
+        }
+        Json::of(&parcel)
+    }
+
     fn add_what_it_refers_to(&mut self, snapshot: &mut Database) -> Result<()> {
         let [mut sources, mut targets, mut conversations, mut surfaces]: [BTreeSet<Key>; 4] =
             Default::default();

@@ -100,7 +100,7 @@ pub enum StoreError {
 
 impl StoreError {
     /// Whether another try would probably wait as long for the same.
-    pub(super) fn may_be_slow(&self) -> bool {
+    pub fn may_be_slow(&self) -> bool {
         match self {
             Self::Sqlite(error) => {
                 error.sqlite_error_code() == Some(rusqlite::ErrorCode::DatabaseBusy)

@@ -28,7 +28,7 @@ pub(in crate::ledger::store) trait Column {
 macro_rules! record {
     ($(#[$note:meta])* $name:ident { $($(#[$field_note:meta])* $field:ident: $type:ty),* $(,)? }) => {
         $(#[$note])*
-        #[derive(Default)]
+        #[derive(Clone, Default)]
         pub(in crate::ledger::store) struct $name { $($(#[$field_note])* pub $field: $type),* }
 
         impl $crate::ledger::store::sql::Record for $name {

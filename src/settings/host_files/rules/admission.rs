@@ -37,6 +37,7 @@ pub(super) fn apply(host: HostKind, setup: &Setup, subject: Subject, server: &mu
         HostKind::Amp => setup.layers.iter().for_each(|it| by_permissions(it, &identity, server)),
         _ => {}
     }
+    server.enabled &= !server.is_switched_off;
 }
 
 fn rule(key: &str, layer: &Layer) -> String {
@@ -53,8 +54,8 @@ fn by_lists(setup: &Setup, identity: &Identity, server: &mut HostServer) {
                 && strings(&rule["serverCommand"]).eq(&identity.command))
     };
     for layer in &setup.layers {
-        server.enabled &=
-            !strings(&layer.settings["disabledMcpServers"]).any(|it| it == identity.name);
+        server.is_switched_off |=
+            strings(&layer.settings["disabledMcpServers"]).any(|it| it == identity.name);
         if elements(&layer.settings["deniedMcpServers"]).any(matches) {
             server.block(rule("deniedMcpServers", layer));
         }
@@ -108,7 +109,7 @@ fn by_requirements(layer: &Layer, identity: &Identity, server: &mut HostServer) 
 fn by_names(layer: &Layer, name: &str, server: &mut HostServer) {
     let lists = &layer.settings["mcp"];
     let is_in = |key, wanted| strings(&lists[key]).any(|listed| listed == wanted);
-    server.enabled &= layer.settings[name.to_lowercase()]["enabled"] != false;
+    server.is_switched_off |= layer.settings[name.to_lowercase()]["enabled"] == false;
     if is_in("excluded", name) {
         server.block(rule("mcp.excluded", layer));
     } else if lists["allowed"].is_array() && !is_in("allowed", name) {

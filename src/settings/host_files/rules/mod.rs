@@ -5,7 +5,7 @@ mod tools;
 
 use serde_json::Value;
 
-use super::{HostKind, HostServer, Layer, Scope, Setup};
+use super::{HostKind, HostServer, Layer, Rulings, Scope, Setup};
 
 /// The server that rules are looked up for.
 #[derive(Clone, Copy)]
@@ -16,12 +16,18 @@ pub(super) struct Subject<'a> {
 
 pub(super) fn apply(host: HostKind, setup: &Setup, subject: Subject, server: &mut HostServer) {
     admission::apply(host, setup, subject, server);
-    for Layer { settings, .. } in &setup.layers {
-        tools::apply(host, settings, subject.name, server);
+    server.rulings = Rulings::of_entry(host, &server.approval_modes);
+    for layer in &setup.layers {
+        let earlier = server.rulings.0.len();
+        tools::apply(host, setup, layer, subject.name, server);
+        server.rulings.0[earlier..]
+            .iter_mut()
+            .for_each(|it| it.is_of_project = layer.scope == Scope::Project);
     }
+    tools::bind_exceptions_to_refusals(server);
     setup.agents.iter().for_each(|agent| tools::of_agent(host, agent, subject.name, server));
     // A host's own tool lists often repeat from file to file.
-    for list in [&mut server.disabled_tools, &mut server.confirm_tools, &mut server.allowances] {
+    for list in [&mut server.disabled_tools, &mut server.confirm_tools] {
         *list = indexmap::IndexSet::<_>::from_iter(list.drain(..)).into_iter().collect();
     }
 }

@@ -9,13 +9,27 @@ use wildmatch::WildMatch;
 use super::{elements, members, strings};
 use crate::plumbing::text::plain_name;
 use crate::settings::host_files::agents::Agent;
-use crate::settings::host_files::{HostKind, HostServer};
+use crate::settings::host_files::{HostKind, HostServer, Layer, Rule, Ruling, Scope, Setup};
 
-pub(super) fn apply(host: HostKind, file: &Value, name: &str, server: &mut HostServer) {
+/// Above what an entry says.
+const RANK_OF_FILES: i64 = 10_000;
+
+pub(super) fn apply(
+    host: HostKind,
+    setup: &Setup,
+    layer: &Layer,
+    name: &str,
+    server: &mut HostServer,
+) {
+    let file = &layer.settings;
     match host {
-        HostKind::ClaudeCode => claude_code(file, name, server),
+        HostKind::ClaudeCode => claude_code(setup, layer, name, server),
         HostKind::Codex => hooks(file, name, server),
-        HostKind::GeminiCli => gemini_cli(file, name, server),
+        HostKind::GeminiCli => {
+            hooks(file, name, server);
+            gemini_policies(layer, name, server);
+            gemini_settings(setup, layer, name, server);
+        }
         HostKind::OpenCode => opencode(file, name, server),
         HostKind::Cursor => cursor(file, name, server),
         HostKind::Zed => zed(file, name, server),
@@ -24,6 +38,46 @@ pub(super) fn apply(host: HostKind, file: &Value, name: &str, server: &mut HostS
         HostKind::Goose => goose(file, name, server),
         HostKind::Continue => continue_cli(file, server),
         _ => {}
+    }
+}
+
+/// The proxy has only lists, which cannot let one tool out of a refusal of many.
+pub(super) fn bind_exceptions_to_refusals(server: &mut HostServer) {
+    let rules = &server.rulings.0;
+    let is_exception = |(place, rule): &(usize, &Rule)| {
+        let overridden =
+            rules.iter().enumerate().filter(|(other, it)| (it.rank, other) < (rule.rank, place));
+        let mut refusals = overridden.filter(|(_, it)| it.ruling == Ruling::Refused);
+        rule.ruling != Ruling::Refused
+            && refusals.any(|(_, it)| {
+                server.disabled_tools.contains(&it.tools)
+                    && WildMatch::new(&it.tools).matches(&rule.tools)
+            })
+    };
+    let exception = rules.iter().enumerate().find(is_exception).map(|(_, rule)| rule.tools.clone());
+    server.binding_rules.extend(exception.map(|tools| format!("the exception for {tools:?}")));
+}
+
+impl HostServer {
+    /// The lists are for a proxy that stands in for the host, as with `--config` and a host's file.
+    fn add_rule(&mut self, tools: &str, ruling: Ruling, rank: i64) {
+        match ruling {
+            Ruling::Refused => self.disabled_tools.push(tools.to_owned()),
+            Ruling::Asked => self.confirm_tools.push(tools.to_owned()),
+            Ruling::Allowed | Ruling::Unruled => {}
+        }
+        self.rulings.0.push(Rule::new(tools, ruling, rank));
+    }
+
+    /// For a host whose strictest rule wins, wherever it stands.
+    fn add_strict_rules(
+        &mut self,
+        tools: impl IntoIterator<Item = impl AsRef<str>>,
+        ruling: Ruling,
+    ) {
+        tools
+            .into_iter()
+            .for_each(|tools| self.add_rule(tools.as_ref(), ruling, RANK_OF_FILES + ruling as i64));
     }
 }
 
@@ -78,59 +132,108 @@ fn hooks(file: &Value, name: &str, server: &mut HostServer) {
     server.binding_rules.extend(matchers.map(|matcher| format!("the hook for {matcher:?}")));
 }
 
-fn claude_code(file: &Value, name: &str, server: &mut HostServer) {
-    hooks(file, name, server);
+fn claude_code(setup: &Setup, layer: &Layer, name: &str, server: &mut HostServer) {
+    hooks(&layer.settings, name, server);
+    let is_locked = setup.setting("/allowManagedPermissionRulesOnly").is_some_and(|it| *it == true);
+    if is_locked && layer.scope != Scope::Managed {
+        return;
+    }
     let own = format!("mcp__{}", plain_name(name));
-    for kind in ["deny", "ask", "allow"] {
-        for rule in strings(&file["permissions"][kind]) {
-            let (tool, condition) =
-                rule.split_once('(').map_or((rule, false), |(tool, _)| (tool, true));
-            let glob = if tool == own {
-                Some("*".to_owned())
-            } else {
-                over_tools(tool, &format!("{own}__"))
+    let prefix = format!("{own}__");
+    for (kind, ruling) in
+        [("deny", Ruling::Refused), ("ask", Ruling::Asked), ("allow", Ruling::Allowed)]
+    {
+        for rule in strings(&layer.settings["permissions"][kind]) {
+            let tool = rule.split('(').next().unwrap_or(rule);
+            let glob = match ruling {
+                _ if tool == own => Some("*".to_owned()),
+                // It allows nothing by a wildcard in a server's name.
+                Ruling::Allowed => tool.strip_prefix(&prefix).map(str::to_owned),
+                _ => over_tools(tool, &prefix).filter(|_| tool.starts_with("mcp__") || tool == "*"),
             };
-            match (kind, glob.filter(|_| tool.starts_with("mcp__") || tool == "*")) {
-                (_, None) => {}
-                ("deny", Some(glob)) if !condition => server.disabled_tools.push(glob),
-                ("ask", Some(glob)) if !condition => server.confirm_tools.push(glob),
-                ("allow", _) => server.allowances.push(format!("permissions.allow {rule:?}")),
-                _ => server.binding_rules.push(format!("permissions.{kind} {rule:?}")),
+            match glob.filter(|_| ruling != Ruling::Allowed || setup.takes_allowances_of(layer)) {
+                Some(glob) if tool == rule => server.add_strict_rules([glob], ruling),
+                Some(_) => server.binding_rules.push(format!("permissions.{kind} {rule:?}")),
+                None => {}
             }
         }
     }
 }
 
-fn gemini_cli(file: &Value, name: &str, server: &mut HostServer) {
-    hooks(file, name, server);
-    let prefix = format!("mcp_{name}_");
-    let of_this_server =
-        |rule: &str| over_tools(rule, &prefix).filter(|_| rule.starts_with("mcp_"));
-    for rule in elements(&file["rule"]) {
+fn of_gemini_server(rule: &str, name: &str) -> Option<String> {
+    over_tools(rule, &format!("mcp_{name}_")).filter(|_| rule.starts_with("mcp_") || rule == "*")
+}
+
+/// A rule's rank is its file's tier in thousands, and then its priority.
+fn gemini_policies(layer: &Layer, name: &str, server: &mut HostServer) {
+    let tier = match layer.scope {
+        Scope::Plugin => 2000,
+        Scope::Managed => 5000,
+        _ => 4000,
+    };
+    for rule in elements(&layer.settings["rule"]) {
         let named: Vec<_> = strings(&rule["toolName"]).collect();
+        let own_name =
+            |tool: &str| tool.strip_prefix(&format!("mcp_{name}_")).unwrap_or(tool).to_owned();
         let globs: Vec<_> = match rule["mcpName"].as_str() {
             Some(of) if of != name && of != "*" => continue,
             Some(_) if named.is_empty() => vec!["*".to_owned()],
-            Some(_) => named.into_iter().map(str::to_owned).collect(),
-            None => named.into_iter().filter_map(of_this_server).collect(),
+            Some(_) => named.into_iter().map(own_name).collect(),
+            None => named.into_iter().filter_map(|it| of_gemini_server(it, name)).collect(),
         };
+        let ruling = match rule["decision"].as_str() {
+            Some("allow") => Ruling::Allowed,
+            Some("ask_user") => Ruling::Asked,
+            _ => Ruling::Refused,
+        };
+        // "Always allow" writes the modes from the present one up.
+        let is_always =
+            ruling == Ruling::Allowed && strings(&rule["modes"]).any(|it| it == "default");
         let plain = ["mcpName", "toolName", "decision", "priority", "denyMessage", "deny_message"];
-        let has_condition = members(rule).any(|(key, _)| !plain.contains(&key.as_str()));
-        let words = format!("the policy {} for {}", rule["decision"], globs.join(", "));
-        match rule["decision"].as_str() {
-            _ if globs.is_empty() => {}
-            Some("allow") => server.allowances.push(words),
-            Some("deny") if !has_condition => server.disabled_tools.extend(globs),
-            Some("ask_user") if !has_condition => server.confirm_tools.extend(globs),
-            _ => server.binding_rules.push(words),
+        let is_plain =
+            |key: &String| plain.contains(&key.as_str()) || (key == "modes" && is_always);
+        if members(rule).all(|(key, _)| is_plain(key)) {
+            let rank = tier + rule["priority"].as_i64().unwrap_or(0).clamp(0, 999);
+            globs.iter().for_each(|glob| server.add_rule(glob, ruling, rank));
+        } else if !globs.is_empty() {
+            server.binding_rules.push(format!(
+                "the policy {} for {}",
+                rule["decision"],
+                globs.join(", ")
+            ));
         }
+    }
+}
+
+/// The ranks are the host's own priorities, in thousandths.
+fn gemini_settings(setup: &Setup, layer: &Layer, name: &str, server: &mut HostServer) {
+    let file = &layer.settings;
+    // A stronger file's list takes the place of a weaker one's.
+    let list = |pointer: &'static str| {
+        let counts = setup.layer_with(pointer).is_some_and(|it| std::ptr::eq(it, layer));
+        file.pointer(pointer).filter(|_| counts)
+    };
+    let names = |pointer| list(pointer).into_iter().flat_map(strings);
+    if names("/mcp/allowed").any(|it| it == name || it == "*") {
+        server.add_rule("*", Ruling::Allowed, 4100);
+    }
+    if list("/tools/core").is_some() {
+        server.binding_rules.push("tools.core".to_owned());
+    }
+    for (pointer, ruling, rank) in [
+        ("/tools/allowed", Ruling::Allowed, 4300),
+        ("/tools/confirmationRequired", Ruling::Asked, 4350),
+    ] {
+        names(pointer)
+            .filter_map(|it| of_gemini_server(it, name))
+            .for_each(|it| server.add_rule(&it, ruling, rank));
     }
     // A bare name takes that tool from every server.
     let is_bare = |rule: &str| !rule.starts_with("mcp_") && !rule.contains('(');
-    let excluded = |rule: &str| of_this_server(rule).or(is_bare(rule).then(|| rule.to_owned()));
-    server.disabled_tools.extend(strings(&file["tools"]["exclude"]).filter_map(excluded));
-    let allowed = strings(&file["tools"]["allowed"]).filter(|rule| of_this_server(rule).is_some());
-    server.allowances.extend(allowed.map(|rule| format!("tools.allowed {rule:?}")));
+    let excluded =
+        |rule: &str| of_gemini_server(rule, name).or(is_bare(rule).then(|| rule.to_owned()));
+    server
+        .add_strict_rules(strings(&file["tools"]["exclude"]).filter_map(excluded), Ruling::Refused);
 }
 
 /// The last rule that matches wins.
@@ -142,6 +245,14 @@ fn opencode(file: &Value, name: &str, server: &mut HostServer) {
     {
         let Some(glob) = over_tools(rule, &prefix) else { continue };
         let is_denied = *action == false || action == "deny";
+        if !action.is_object() {
+            let unrefused = if action == "ask" { Ruling::Asked } else { Ruling::Allowed };
+            server.rulings.0.push(Rule::new(
+                &glob,
+                if is_denied { Ruling::Refused } else { unrefused },
+                0,
+            ));
+        }
         if glob == "*" && !action.is_object() {
             server.disabled_tools.clear();
             server.confirm_tools.clear();
@@ -212,13 +323,12 @@ fn kiro(file: &Value, name: &str, server: &mut HostServer) {
             WildMatch::new(of).matches(name).then(|| tool.to_owned())
         };
         let globs = strings(&rule["match"]).filter_map(of_this_server);
-        match rule["effect"].as_str() {
-            Some("allow") => {
-                server.allowances.extend(globs.map(|it| format!("the rule for {it:?}")))
-            }
-            Some("ask") => server.confirm_tools.extend(globs),
-            _ => server.disabled_tools.extend(globs),
-        }
+        let ruling = match rule["effect"].as_str() {
+            Some("allow") => Ruling::Allowed,
+            Some("ask") => Ruling::Asked,
+            _ => Ruling::Refused,
+        };
+        server.add_strict_rules(globs, ruling);
     }
 }
 
@@ -229,12 +339,7 @@ fn amp(file: &Value, name: &str, server: &mut HostServer) {
     for rule in elements(&file["amp.permissions"]) {
         let tool =
             rule["tool"].as_str().filter(|it| *it != "*" && over_tools(it, &prefix).is_some());
-        let list = if rule["action"] == "allow" {
-            &mut server.allowances
-        } else {
-            &mut server.binding_rules
-        };
-        list.extend(tool.map(|tool| format!("amp.permissions for {tool:?}")));
+        server.binding_rules.extend(tool.map(|tool| format!("amp.permissions for {tool:?}")));
     }
 }
 
@@ -243,15 +348,17 @@ fn goose(file: &Value, name: &str, server: &mut HostServer) {
     let tools = |key| {
         strings(&file["user"][key]).filter_map(|it| Some(it.strip_prefix(&prefix)?.to_owned()))
     };
-    server.disabled_tools.extend(tools("never_allow"));
-    server.confirm_tools.extend(tools("ask_before"));
+    server.add_strict_rules(tools("never_allow"), Ruling::Refused);
+    server.add_strict_rules(tools("ask_before"), Ruling::Asked);
+    server.add_strict_rules(tools("always_allow"), Ruling::Allowed);
 }
 
 /// Its rules have tools' bare names. Those of its own tools start with a capital.
 fn continue_cli(file: &Value, server: &mut HostServer) {
     let tools = |key| strings(&file[key]).filter(|it| !it.starts_with(char::is_uppercase));
-    server.disabled_tools.extend(tools("exclude").map(str::to_owned));
-    server.confirm_tools.extend(tools("ask").map(str::to_owned));
+    server.add_strict_rules(tools("exclude"), Ruling::Refused);
+    server.add_strict_rules(tools("ask"), Ruling::Asked);
+    server.add_strict_rules(tools("allow"), Ruling::Allowed);
 }
 
 #[cfg(test)]

@@ -1,14 +1,14 @@
-//! Finding credentials in settings, and keeping them out of anything that is shown.
+//! Telling credentials from other settings, for text in which those others must stay.
 
 use std::fmt;
 use std::path::Path;
 use std::sync::LazyLock;
 
 use regex::Regex;
-use serde_json::Value;
 use url::Url;
 
-const MASK: &str = "[redacted]";
+use super::MASK;
+
 /// Shorter values, such as `1` or `true`, would blank out ordinary text.
 const SHORTEST_SECRET: usize = 6;
 const SHORTEST_KEY: usize = 16;
@@ -16,10 +16,6 @@ const SHORTEST_KEY: usize = 16;
 /// Values that must not be shown, longest first.
 #[derive(Clone, Default)]
 pub struct Secrets(Vec<String>);
-
-/// An address that is printed without its password, its query's values or a key in its path.
-#[derive(Clone)]
-pub struct SecretUrl(Url);
 
 impl Secrets {
     pub fn new(values: impl IntoIterator<Item = String>) -> Self {
@@ -39,17 +35,6 @@ impl Secrets {
         self.and(more.0.iter().cloned())
     }
 
-    /// Those of a whole settings file, also as a JSON or TOML string would spell them. A reference
-    /// to a variable is none, and is what a reader wants to check.
-    pub fn in_file(settings: &Value) -> Self {
-        let mut found = Vec::new();
-        collect(settings, &mut found);
-        found.retain(|it| !(it.contains("${") || it.contains("{env:")) || it.contains(":-"));
-        let quoted = found.iter().map(|value| Value::from(value.as_str()).to_string());
-        let escaped: Vec<_> = quoted.map(|json| json[1..json.len() - 1].to_owned()).collect();
-        Self::new(found).and(escaped)
-    }
-
     pub fn contains(&self, value: &str) -> bool {
         self.0.iter().any(|secret| secret == value.trim())
     }
@@ -57,43 +42,11 @@ impl Secrets {
     pub fn redact(&self, text: &str) -> String {
         self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, MASK))
     }
-
-    /// For a line of a settings file. It also hides what only a name marks, as in a comment or in
-    /// JSON inside a string.
-    pub fn redact_setting(&self, line: &str) -> String {
-        static NAMED: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r#"(?i)((?:token|secret|key|password)\\?["']?\s*[:=]\s*\\?["']?|bearer\s+)[^\s"'\\$\[{,;]{6,}"#).expect("the pattern is valid")
-        });
-        NAMED.replace_all(&self.redact(line), format!("${{1}}{MASK}")).into_owned()
-    }
 }
 
 impl fmt::Debug for Secrets {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str("Secrets")
-    }
-}
-
-impl SecretUrl {
-    pub fn new(url: Url) -> Self {
-        Self(url)
-    }
-
-    /// For making a request. Never print it.
-    pub fn expose(&self) -> &Url {
-        &self.0
-    }
-}
-
-impl fmt::Display for SecretUrl {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(&Secrets::new(in_url(self.0.as_str())).redact(self.0.as_str()))
-    }
-}
-
-impl fmt::Debug for SecretUrl {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        fmt::Display::fmt(self, formatter)
     }
 }
 
@@ -126,7 +79,7 @@ pub fn in_setting(name: &str, value: &str) -> Vec<String> {
 }
 
 /// The secrets in a value that may be one, by its name.
-pub fn in_named(name: &str, value: &str) -> Vec<String> {
+fn in_named(name: &str, value: &str) -> Vec<String> {
     if !names_a_secret(name) {
         return in_text(value);
     }
@@ -203,54 +156,9 @@ fn looks_random(text: &str) -> bool {
     runs.any(is_key) || uuids.any(|run| run.len() == 36)
 }
 
-fn collect(value: &Value, found: &mut Vec<String>) {
-    match value {
-        Value::Object(members) => {
-            for (key, value) in members.iter().filter(|(key, _)| !key.ends_with("_env_var")) {
-                let holds_secrets = ["env", "envs", "environment", "headers", "http_headers"]
-                    .contains(&key.as_str());
-                match value {
-                    // Any value in an environment or a header may be a credential, whatever its name.
-                    Value::Object(values) if holds_secrets => {
-                        let texts =
-                            values.iter().filter_map(|(name, it)| Some((name, it.as_str()?)));
-                        found.extend(texts.flat_map(|(name, it)| {
-                            in_named(name, it).into_iter().chain([it.to_owned()])
-                        }));
-                    }
-                    Value::String(text) => found.extend(in_named(key, text)),
-                    _ => collect(value, found),
-                }
-            }
-        }
-        Value::Array(elements) => {
-            found.extend(in_arguments(elements.iter().filter_map(Value::as_str)).concat());
-            elements.iter().for_each(|element| collect(element, found));
-        }
-        _ => {}
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn an_address_is_shown_without_its_keys() {
-        for (given, shown) in [
-            ("https://a.example/mcp?key=ab%2Bcdef&v=2", "https://a.example/mcp?key=[redacted]&v=2"),
-            ("https://a.example/mcp?key=ab+cdef", "https://a.example/mcp?key=[redacted]"),
-            ("https://u:hunter2@a.example/", "https://u:[redacted]@a.example/"),
-            ("https://a.example/s/sk-0123456789abcdefgh/mcp", "https://a.example/s/[redacted]/mcp"),
-            (
-                "https://a.example/123e4567-e89b-12d3-a456-426614174000",
-                "https://a.example/[redacted]",
-            ),
-            ("https://a.example/v1/streamable-http", "https://a.example/v1/streamable-http"),
-        ] {
-            assert_eq!(SecretUrl::new(given.parse().unwrap()).to_string(), shown);
-        }
-    }
 
     #[test]
     fn a_command_line_is_shown_without_its_keys() {
