@@ -108,7 +108,7 @@ fn a_result_is_held_only_if_the_host_lets_the_model_read_it() {
     let (server, long) = (Server::legacy(&["echo"]), "a few more words ".repeat(3000));
     let home = claude_with(&server, json!({"allow": ["mcp__repo__echo"]}));
     succeeds(&home, &["wrap", "claude-code", "--filter", "--yes"]);
-    assert_eq!(allowed(&home), ["mcp__repo__echo", "mcp__repo__query_result"]);
+    assert_eq!(allowed(&home), ["mcp__repo__query_result", "mcp__repo__echo"]);
     let proxy = launch(&home, &servers(&home, ".claude.json")["repo"]);
     assert!(handle_of(&proxy.call("echo", json!({"text": long}))).starts_with("r_"));
 

@@ -161,7 +161,9 @@ fn advice_for_one_team_becomes_a_policy_or_a_trial_that_a_proxy_follows() {
     let listed_to = |host: &str, policy: &str| {
         assert!(central.home.read(policy).contains("withhold_projects = true"));
         home.write(".config/ctxtax/policy.toml", central.home.read(policy));
-        home.proxy(&server.entry("big"), &["--host", host]).greeted().tool_names()
+        let mut proxy = home.command(&["proxy", "--config", "ctxtax.toml", "--host", host]);
+        proxy.env("CTXTAX_HOST_START", format!("{:?}", std::time::Instant::now()));
+        Proxy::spawn(proxy).greeted().tool_names()
     };
     let listed = |policy: &str| listed_to("gemini-cli", policy);
     assert_eq!(

@@ -140,7 +140,7 @@ fn no_output_and_no_stored_file_has_a_secret() {
 fn values_are_shown_to_a_user_who_asks() {
     let home = Home::new();
     home.write(".claude.json", "{}");
-    home.write(".mcp.json", json!({"mcpServers": {"db": local("exit 1")}}).to_string());
+    home.write(".mcp.json", json!({"mcpServers": {"db": {"command": "bash", "args": ["-c", "echo $0 >&2", format!("scott/{MARK}f@db")]}}}).to_string());
     for line in ["wrap claude-code --dry-run", "doctor", "doctor --yes"] {
         let shows = |more: &[&str]| {
             let Outcome { stdout, stderr, .. } =

@@ -284,9 +284,9 @@ fn behind_one_entry_the_hosts_rules_still_hold_or_are_named() {
         json!({"deny": ["mcp__a__drop_all"], "ask": ["mcp__*__pay"], "allow": ["mcp__a__read"]});
     home.write(".claude/settings.local.json", json!({"permissions": rules}).to_string());
     let shown = succeeds(&home, &["wrap", "claude-code", "--yes", "--mode", "deferred"]);
-    for named in [r#""a": permissions.allow "mcp__a__read""#, r#""a": its key `timeout`"#] {
-        assert!(shown.contains(&format!("not carried: {named}")), "{shown}");
-    }
+    assert!(shown.contains(r#"not carried: "a": its key `timeout`"#), "{shown}");
+    let carried = parsed(&home.read(".claude/settings.local.json"))["permissions"].take();
+    assert_eq!(carried["allow"], json!(["mcp__ctxtax__a__read", "mcp__a__read"]));
     let proxy = launch(&home, &servers(&home, ".claude.json")["ctxtax"]);
     let call = |name| proxy.call("call_tool", json!({"name": name}));
     assert_eq!(text_of(&call("a__read")), "read");

@@ -96,7 +96,7 @@ fn in_the_home_folder_a_rule_is_carried_once() {
     );
     let shown = succeeds(&home, &["wrap", "claude-code", "--dry-run", "--mode", "search"]);
     assert_eq!(
-        [shown.matches("erase").count(), shown.matches("mcp__db__read").count()],
+        [shown.matches(r#""erase""#).count(), shown.matches("mcp__ctxtax__read").count()],
         [1, 1],
         "{shown}"
     );
