@@ -5,17 +5,17 @@
 use super::Sizes;
 
 /// The meta-tools' definitions. A test holds these to the real ones.
-pub const SEARCH_AND_DESCRIBE: u64 = 110;
+pub const SEARCH_AND_DESCRIBE: u64 = 109;
 /// With several servers, `search_tools` also says how tools are named.
 pub const NAMING: u64 = 5;
 /// Where arguments stand beside the names, it says what they are.
 pub const ARGUMENTS_EXPLAINED: u64 = 16;
 pub const CALL_TOOL: u64 = 47;
 pub const CALL_READ_ONLY_TOOL: u64 = 55;
-pub const RUN_CODE: u64 = 106;
+pub const RUN_CODE: u64 = 111;
 /// `query_result` without filtering, and with it.
 pub const SHORT_QUERY_RESULT: u64 = 76;
-pub const QUERY_RESULT: u64 = 135;
+pub const QUERY_RESULT: u64 = 139;
 /// What filtering adds to `call_tool`, and to `call_readonly_tool`.
 pub const FILTERS_OF_CALL_TOOL: u64 = 71;
 pub const FILTERS_OF_READ_ONLY_TOOL: u64 = 41;

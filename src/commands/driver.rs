@@ -75,6 +75,7 @@ impl Driver {
         command
             .env("CTXTAX_LOG", "ctxtax=warn")
             .env(Policy::VARIABLE, Policy::OFF)
+            .env(crate::plumbing::machine::SCRATCH_VARIABLE, "1")
             .env("OTEL_SDK_DISABLED", "true");
         let started = Timestamp::now();
         let link = Link::start(&mut command, "ctxtax")?;

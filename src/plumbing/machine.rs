@@ -1,17 +1,32 @@
 //! A random id and a random secret for this user's machine, which say nothing about it.
 
+use std::sync::OnceLock;
+
 use super::{files, ids};
 
 const ID: &str = "machine-id";
 const SECRET: &str = "digest-key";
+/// Set for a proxy whose ledger is thrown away, and which is to leave no file behind.
+pub const SCRATCH_VARIABLE: &str = "CTXTAX_SCRATCH";
+
+static KNOWN_SECRET: OnceLock<String> = OnceLock::new();
 
 pub fn id() -> Option<String> {
     random_in(ID)
 }
 
-/// Unlike the id, it is never sent anywhere.
-pub fn secret() -> Option<String> {
-    random_in(SECRET).filter(|secret| !secret.trim().is_empty())
+/// Unlike the id, it is never sent anywhere. Without a data folder it lasts only as long as the process.
+pub fn secret() -> &'static str {
+    KNOWN_SECRET.get_or_init(|| {
+        let kept =
+            std::env::var_os(SCRATCH_VARIABLE).is_none().then(|| random_in(SECRET)).flatten();
+        kept.filter(|secret| !secret.trim().is_empty()).unwrap_or_else(ids::unguessable)
+    })
+}
+
+/// The same as [`SCRATCH_VARIABLE`], for this process.
+pub fn keep_no_secret() {
+    KNOWN_SECRET.get_or_init(ids::unguessable);
 }
 
 /// `None` if nothing has needed one yet.

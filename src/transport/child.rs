@@ -150,5 +150,8 @@ fn explain(program: &Program, error: &io::Error) -> String {
         io::ErrorKind::PermissionDenied => "; make it executable",
         _ => "",
     };
-    format!("cannot run {:?}: {error}{remedy}", program.command)
+    format!(
+        "cannot run {:?}: {error}{remedy}",
+        crate::plumbing::secrets::program_of(&program.command)
+    )
 }

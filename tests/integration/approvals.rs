@@ -136,6 +136,56 @@ fn doctor_fails_when_a_rule_for_the_one_entry_is_stricter_or_laxer() {
 }
 
 #[test]
+fn a_rule_that_is_added_or_revoked_after_the_wrap_holds() {
+    let server = naming(&["read", "write"]);
+    let home = claude_with(&server, json!({"allow": ["mcp__repo__write"]}));
+    succeeds(&home, &["wrap", "claude-code", "--mode", "deferred", "--yes"]);
+    let proxy = launch(&home, &servers(&home, ".claude.json")["ctxtax"]);
+    let is_listed = |tool: &str| proxy.tool_names().contains(&tool.to_owned());
+    assert!(is_listed("write") && !is_listed("read"));
+    allow(&home, &Vec::from_iter(allowed(&home).into_iter().filter(|it| it != "mcp__repo__write")));
+    assert!(!is_listed("write"), "the rule that wrap wrote for it reaches nothing");
+
+    let mut all = parsed(&home.read(SETTINGS));
+    all["permissions"]["ask"] = json!(["mcp__ctxtax__read"]);
+    home.write(SETTINGS, all.to_string());
+    assert!(is_listed("read"));
+    assert_eq!(proxy.call("call_tool", json!({"name": "read"}))["result"]["isError"], true);
+}
+
+#[test]
+fn a_tool_that_codex_disables_under_its_new_name_cannot_be_reached() {
+    let (home, server, file) = (Home::new(), naming(&["read", "write"]), ".codex/config.toml");
+    home.write(
+        file,
+        toml::to_string(&json!({"mcp_servers": {"repo": entry_of(&home, &server)}})).unwrap(),
+    );
+    succeeds(&home, &["wrap", "codex", "--mode", "deferred", "--yes"]);
+    let mut all = parsed(&home.read(file));
+    all["mcp_servers"]["ctxtax"]["disabled_tools"] = json!(["write"]);
+    home.write(file, toml::to_string(&all).unwrap());
+    let proxy = launch(&home, &servers(&home, file)["ctxtax"]);
+    let ran = |tool: &str| text_of(&proxy.call("call_tool", json!({"name": tool}))) == tool;
+    assert_eq!([ran("read"), ran("write")], [true, false]);
+}
+
+#[test]
+fn opencodes_rule_for_all_tools_does_not_override_those_for_lookups() {
+    let (home, file) = (Home::new(), ".config/opencode/opencode.json");
+    home.write(
+        file,
+        json!({"mcp": {"a": {"type": "local", "command": ["x"]}}, "permission": {"a_*": "ask"}})
+            .to_string(),
+    );
+    succeeds(&home, &["wrap", "opencode", "--mode", "search", "--yes"]);
+    let rules = parsed(&home.read(file))["permission"].take();
+    assert_eq!(
+        Vec::from_iter(rules.as_object().unwrap().keys()),
+        ["a_*", "ctxtax_*", "ctxtax_search_tools", "ctxtax_describe_tools"]
+    );
+}
+
+#[test]
 fn a_policy_can_set_a_mode_for_one_host() {
     let (home, server) = (Home::new(), naming(&["read"]));
     let listing = json!({"mcpServers": {"repo": entry_of(&home, &server)}}).to_string();

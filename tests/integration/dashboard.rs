@@ -204,7 +204,7 @@ fn the_meter_prices_the_ledgers_tools_as_it_does_the_real_ones_and_exports_no_se
     assert_eq!(run(&of_ledger, &settings)["steps"], run(&of_file, &settings)["steps"]);
     let config = run(&with_secrets, &settings)["config"].to_string();
     assert!(
-        !config.contains("-secret") && config.contains("${HEADERS}") && config.contains("plain"),
+        !config.contains("-secret") && config.contains("${HEADERS}") && !config.contains("plain"),
         "{config}"
     );
 
@@ -259,6 +259,7 @@ fn the_meters_export_changes_only_what_the_user_changed() {
         )
     };
     let mut expected: Value = toml::from_str(&config).unwrap();
+    expected["servers"]["s"]["args"] = json!(["${S_ARGUMENT_1}", "${S_ARGUMENT_2}"]);
     let (untouched, steps) = run(&["drop_a", "drop_b", "other"], true);
     assert_eq!((&untouched, steps.as_array().unwrap().len()), (&expected, 1));
 

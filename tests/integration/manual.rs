@@ -19,7 +19,8 @@ fn read(page: impl AsRef<Path>) -> String {
 fn pages() -> Vec<PathBuf> {
     let docs = walkdir::WalkDir::new(path_of("docs")).into_iter().map(|it| it.unwrap().into_path());
     let docs = docs.filter(|it| it.extension().is_some_and(|it| it == "md"));
-    docs.chain(["README.md", "CONTRIBUTING.md", "SECURITY.md"].map(path_of)).collect()
+    docs.chain(["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "SECURITY.md"].map(path_of))
+        .collect()
 }
 
 fn assert_page(page: &str, text: &str, normalise: fn(&str) -> String) {

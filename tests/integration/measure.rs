@@ -180,5 +180,9 @@ fn keys_in_a_servers_arguments_and_addresses_are_not_quoted() {
     let server = json!({"command": "sh", "args": args, "env": {"DB": "mysql://u:hunter3@h/d"}});
     home.write("s.json", json!({"mcpServers": {"s": server}}).to_string());
     let Outcome { stdout, stderr, .. } = home.run(&["measure", "s.json"]);
-    assert!(stdout.contains("plain") && !(stdout.clone() + &stderr).contains("hunter"), "{stdout}");
+    assert!(
+        stdout.contains("--api-key [redacted]")
+            && !["hunter", "plain"].iter().any(|it| (stdout.clone() + &stderr).contains(it)),
+        "{stdout}"
+    );
 }

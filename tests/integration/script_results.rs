@@ -93,6 +93,22 @@ fn a_script_cannot_write_what_it_did_not_mean() {
             "two meanings",
         ),
         (CSV, "await tools.s.write({content: JSON.stringify(JSON.parse(t))})", "asData(result)"),
+        (
+            JSON,
+            "t.version; await tools.s.write({content: t.length > 0 ? 'kept' : ''})",
+            "two meanings",
+        ),
+        (
+            CSV,
+            "const f = {team: 'a'}; await tools.s.write({content: f.team + t.length})",
+            "two meanings",
+        ),
+        (CSV, "await tools.s.write({content: JSON.stringify({body: t})})", "two meanings"),
+        (
+            JSON,
+            "await tools.s.write({content: '', n: t.version / undefined})",
+            "NaN cannot be sent",
+        ),
         (JSON, "t.version = 2; await tools.s.write({content: t + '\\n'})", "has been changed"),
         (JSON, "t.version = 2; await tools.s.write({content: t})", "is not of type \"string\""),
         (JSON, "await tools.s.write({content: '', dry_run: true})", "has no `dry_run`"),
@@ -208,9 +224,8 @@ fn code_for_data_gets_data() {
             r#"["a","b"]"#,
         ),
         (r#"["a", "b"]"#, "[t.includes('b'), t.includes('c')]", "[true,false]"),
-        (r#"{"items": [1, 2]}"#, "t.length ?? t.items.length", "2"),
         (r#"{"7": {"name": "x"}}"#, "[t[7].name, t[8] === undefined]", r#"["x",true]"#),
-        ("41", "t + 1", "42"),
+        ("41", "[t + 1, t === '41']", "[42,true]"),
     ] {
         assert_eq!(
             text_of(&proxy.host.request("tools/call", script(file, code))),

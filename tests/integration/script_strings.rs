@@ -43,6 +43,7 @@ const EDITS: &[&str] = &[
     "(() => { let n = 0; for (const it of T) n += it == '\\n'; return String(n) })()",
     "(() => { let all = ''; for (let i = 0; i < T.length; i += 2) all += T[i]; return all })()",
     "(() => { const n = T.length; return T.padEnd(n + 2, '.') })()",
+    "(T.length > 0 ? T : '') + 'new'",
     "String(T === FILE)",
     "String(T != FILE + '')",
     "T",
@@ -122,7 +123,12 @@ fn an_edit_gives_what_a_string_would_or_throws() {
                 false => format!("{code} + '.'"),
             };
             let run = |t: String| {
-                proxy.call("run_code", json!({"code": format!("const t = {t};\nreturn {ending}")}))
+                // Another value has the fields of the file's rows.
+                let other = "const f = {name: '', n: 0, rows: 0}; f.name + f.n + f.rows;";
+                proxy.call(
+                    "run_code",
+                    json!({"code": format!("{other} const t = {t};\nreturn {ending}")}),
+                )
             };
             let of_result = run(format!("await tools.s.echo({})", json!({"text": file})));
             if of_result["result"]["isError"] == true {

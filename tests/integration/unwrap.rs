@@ -78,6 +78,22 @@ fn a_backup_stays_while_the_file_lacks_any_of_it() {
 }
 
 #[test]
+fn what_the_user_gave_the_one_entry_is_named_and_kept() {
+    let home = Home::new();
+    home.write(".claude.json", json!({"mcpServers": {"a": {"command": "x"}}}).to_string());
+    succeeds(&home, &["wrap", "claude-code", "--mode", "search", "--yes"]);
+    edit(&home, ".claude.json", |all| {
+        all["mcpServers"]["ctxtax"]["env"] = json!({"T": "only-copy"})
+    });
+    edit(&home, ".claude/settings.json", |all| {
+        all["permissions"]["deny"] = json!(["mcp__ctxtax__erase"])
+    });
+    let said = succeeds(&home, &["unwrap", "claude-code", "--yes"]);
+    assert!(said.contains("your `env`") && said.contains("your rules against erase"), "{said}");
+    assert!(text_under(&home.path(BACKUPS)).contains("only-copy"));
+}
+
+#[test]
 fn without_the_data_folder_unwrap_undoes_what_it_can_and_fails_for_the_rest() {
     let home = Home::new();
     let file = json!({"mcpServers": {"a": {"command": "x", "args": ["y"]}}});

@@ -60,6 +60,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Verdict> {
         let line = format!("The practice host had {}.\n", counted(starts.into(), "conversation"));
         return output::text(line).map(|()| Verdict::Done);
     }
+    crate::plumbing::machine::keep_no_secret();
     if arguments.serve {
         tracing::info!("{}", demo::STORY);
         let folder = tempfile::tempdir()?;

@@ -6,7 +6,7 @@ use super::process;
 use crate::commands::measure::Inputs;
 use crate::plumbing::secrets::{self, MASK};
 use crate::plumbing::text::printable;
-use crate::settings::config::{Config, Launch, Policy, ServerConfig, Span};
+use crate::settings::config::{Config, Launch, Policy, ServerConfig, Span, place_of_code};
 use crate::settings::host_files::{
     Environment, HostKind, HostServer, Listed, Obstacle, Scope, Setup,
 };
@@ -131,10 +131,15 @@ fn launch(server: &HostServer, shows_values: bool) -> String {
         plain => plain.to_owned(),
     };
     let value = |value: &String| shown(value, |_| MASK.to_owned());
+    // Nobody could agree to `bash` or `npx` without knowing what it runs.
+    let code = server.command.as_ref().and_then(|command| place_of_code(command, &server.args));
+    let argument = |(place, word): (usize, &String)| {
+        if code == Some(place) { shown(word, secrets::code_of) } else { value(word) }
+    };
     let setting = |(name, given): (&String, &String)| format!("{name}={}", value(given));
     let words = (server.command.iter().map(|it| shown(it, secrets::program_of)))
         .chain(server.url.iter().map(|it| shown(it, secrets::origin_of)))
-        .chain(server.args.iter().map(value));
+        .chain(server.args.iter().enumerate().map(argument));
     let folder = server.cwd.iter().map(|folder| format!("(in {folder})"));
     server
         .env

@@ -7,12 +7,14 @@ use clap::Args;
 
 use crate::commands::doctor::Warnings;
 use crate::commands::measure::{Gathered, kept};
+use crate::commands::wrap;
 use crate::ledger::meter::HostStart;
 use crate::plumbing::processes;
 use crate::proxy::routing::KnownHost;
 use crate::settings::config::{Config, HostLists, Launch, OneEntry, Policy};
 use crate::settings::host_files::{
-    ApprovalModes, Environment, HOST_START_VARIABLE, HostFile, HostKind, Setup, wrapped,
+    ApprovalModes, Environment, HOST_START_VARIABLE, HostFile, HostKind, HostServer, Rulings,
+    Setup, wrapped,
 };
 use crate::tools::profiles::HostProfile;
 use crate::transport::http_client::{CERTIFICATE_VARIABLES, PROXY_VARIABLES};
@@ -117,7 +119,7 @@ impl HostFlags {
     ) -> KnownHost {
         let (setup, has_own_key) = (self.setup(environment), file.is_none());
         if let Some(setup) = &setup {
-            self.apply_rules(config, file, setup);
+            self.apply_rules(config, file, setup, environment);
         }
         let others = |host| {
             let is_other = |it: &&Gathered| config.servers.iter().all(|own| own.name != it.name);
@@ -152,7 +154,13 @@ impl HostFlags {
             .unwrap_or_default()
     }
 
-    fn apply_rules(&self, config: &mut Config, file: Option<&Path>, setup: &Setup) {
+    fn apply_rules(
+        &self,
+        config: &mut Config,
+        file: Option<&Path>,
+        setup: &Setup,
+        environment: &Environment,
+    ) {
         let mut listed = setup.servers();
         let unread = setup.ensure_all_read().err();
         let runs_file =
@@ -163,7 +171,10 @@ impl HostFlags {
             |(key, listed)| (key.as_str(), listed.server.clone()),
         );
         let one_entry = OneEntry {
-            rulings: own.rulings,
+            rulings: own.rulings.refusing(&own.disabled_tools),
+            answered: file
+                .and_then(|file| self.users_own_rulings(file, environment))
+                .unwrap_or_default(),
             longest_name: setup.host.and_then(|it| it.longest_name_under(key)),
         };
         let for_all: ApprovalModes =
@@ -193,6 +204,27 @@ impl HostFlags {
                 Some(_) => config.obey_behind_one_entry(place, &rules, &one_entry),
             }
         }
+    }
+
+    /// For the entry that runs `config`, by the rules that `wrap` did not add.
+    fn users_own_rulings(&self, config: &Path, environment: &Environment) -> Option<Rulings> {
+        let mut setup = self.setup(environment).filter(|_| self.wrapped)?;
+        let files = wrap::files_without_grants().ok()?;
+        files.iter().for_each(|file| setup.replace_rules(file));
+        let runs_config =
+            |server: &HostServer| wrapped::config_of(server).map(Path::new) == Some(config);
+        let (key, listed) = setup.servers().into_iter().find(|(_, it)| runs_config(&it.server))?;
+        let mut as_written = files.iter().flat_map(|file| {
+            file.lists().into_iter().flat_map(|list| file.servers(&list).unwrap_or_default())
+        });
+        let entry =
+            as_written.find(|(_, it)| runs_config(it)).map_or(listed.server.clone(), |(_, it)| it);
+        Some(
+            setup
+                .rules_for(&key, entry.approval_modes)
+                .rulings
+                .refusing(&listed.server.disabled_tools),
+        )
     }
 
     fn setup(&self, environment: &Environment) -> Option<Setup> {

@@ -98,7 +98,7 @@ pub(super) fn unwrap(target: &HostOrFile, shared: &Shared) -> Result<Verdict> {
         }
     }
     remarks.extend(unread.into_iter().map(|why| format!("not read: {why}")));
-    target.carry_out(Plan::unwrap(&files), remarks, shared)
+    target.carry_out(Plan::unwrap(&files, &environment), remarks, shared)
 }
 
 /// Remarks on the servers that stand in no file of the user's.

@@ -115,7 +115,7 @@ impl Diagnosis {
                 DepartureKind::Stricter => topic.failed(format!("the host is stricter about {tools} than it was without ctxtax"), &again),
                 DepartureKind::Laxer => topic.failed(
                     format!("the host's rules for {name:?} allow {tools}, which it used to ask about; the proxy asks or refuses in its place"),
-                    format!("remove the rule that allows all of {name:?}"),
+                    format!("{again}, or remove your own rule that allows all of {name:?}"),
                 ),
                 DepartureKind::Listed => topic.note(format!("listed in spite of the mode, so that their approvals hold: {tools}"), None),
                 DepartureKind::Unfiltered => topic.note(

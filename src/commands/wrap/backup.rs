@@ -10,7 +10,7 @@ use super::place_of;
 use super::vault::{Vault, real_path};
 use crate::plumbing::{files, ids};
 use crate::settings::config::Mode;
-use crate::settings::host_files::{HostFile, HostKind};
+use crate::settings::host_files::{HostFile, HostKind, ServerList};
 
 /// Format 1 has neither `host` nor `mode`.
 const FORMAT_VERSION: u32 = 2;
@@ -186,6 +186,27 @@ impl Backup {
     /// Where the copy stays for good, once it has been set aside.
     pub(super) fn lasting_path(&self) -> PathBuf {
         self.vault.path(&format!("{ORIGINAL}-{}", &ids::digest(&self.original)[..8]))
+    }
+
+    /// Where the wrapped file's `text` stays for good, if it has something of the user's that unwrapping drops.
+    pub(super) fn lasting_path_of(&self, text: &str) -> PathBuf {
+        self.vault.path(&format!("wrapped-{}", &ids::digest(text)[..8]))
+    }
+
+    pub(super) fn set_aside_wrapped(&self, text: &str) -> Result<()> {
+        self.vault.write(&self.lasting_path_of(text), text.as_bytes())
+    }
+
+    /// The place of each entry that runs one of its configs.
+    pub(super) fn one_entries(&self, file: &HostFile) -> Vec<Vec<String>> {
+        let of_list = |list: ServerList| {
+            Vec::from_iter(
+                self.configs
+                    .iter()
+                    .filter_map(|it| Some(place_of(&list, &entry_with(&it.path, file, &list)?))),
+            )
+        };
+        file.lists().into_iter().flat_map(of_list).collect()
     }
 
     pub(super) fn set_aside(&self) -> Result<()> {

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::additions::{Addition, Additions};
 use super::backup::Backup;
 use super::diff::{self, Values};
-use super::{edit, in_place, restore};
+use super::{edit, in_place, one_entry, restore};
 use crate::plumbing::files;
 use crate::settings::host_files::{HostFile, HostKind};
 
@@ -26,6 +26,8 @@ pub struct FileEdit {
     servers: ServersChange,
     /// The earlier backup has something that the file will not have.
     keeps_earlier_copy: bool,
+    /// The one entry has something of the user's.
+    keeps_wrapped_text: bool,
     earlier_additions: Option<Additions>,
     pub(super) wanted_additions: Vec<Addition>,
     additions: Option<Additions>,
@@ -77,6 +79,7 @@ impl FileEdit {
             planned: bare.clone(),
             servers: ServersChange::None,
             keeps_earlier_copy: false,
+            keeps_wrapped_text: false,
             additions: None,
             remarks: Vec::new(),
             failures: Vec::new(),
@@ -116,6 +119,21 @@ impl FileEdit {
             self.remarks.push(format!(
                 "{edited} has been edited and is kept; its changes are not carried back"
             ));
+        }
+        for (backup, place) in self.earlier_backup.iter().flat_map(|it| {
+            it.one_entries(&self.bare.file).into_iter().map(move |place| (it, place))
+        }) {
+            let keys = one_entry::keys_of_user(&self.bare.file, &place);
+            self.keeps_wrapped_text |= !keys.is_empty();
+            self.remarks.extend((!keys.is_empty()).then(|| {
+                let (name, copy) =
+                    (&place[place.len() - 1], backup.lasting_path_of(&self.found.text));
+                format!(
+                    "not carried back: {name:?}: your `{}`; {} keeps the entry",
+                    keys.join("`, `"),
+                    copy.display()
+                )
+            }));
         }
         (self.planned, self.failures, self.servers) = (unwrapped, failures, ServersChange::Unwrap);
         Ok(())
@@ -215,6 +233,10 @@ impl FileEdit {
         let earlier = self.earlier_backup.as_ref().filter(|it| !it.is_of_another(&self.found.file));
         let added = self.additions.as_ref().filter(|it| !it.all.is_empty());
         earlier.filter(|_| self.keeps_earlier_copy).map(Backup::set_aside).transpose()?;
+        earlier
+            .filter(|_| self.keeps_wrapped_text)
+            .map(|it| it.set_aside_wrapped(&self.found.text))
+            .transpose()?;
         self.new_backup().map(|it| it.save(like)).transpose()?;
         added.map(|it| it.save(like)).transpose()?;
         let written = self.write().with_context(|| format!("cannot write {}", self.path.display()));

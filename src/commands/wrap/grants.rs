@@ -47,7 +47,7 @@ impl Grant {
 }
 
 /// Each file that has additions, as it is without them. A wrap goes by the user's rules, and not by its own.
-pub(super) fn files_without_any() -> Result<Vec<HostFile>> {
+pub fn files_without_grants() -> Result<Vec<HostFile>> {
     let without = |added: Additions| {
         let text = added.taken_from(&files::read_text(&added.file).ok()?).ok()?;
         HostFile::parse(&added.file, &text, added.host).ok()

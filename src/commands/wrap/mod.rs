@@ -24,6 +24,7 @@ mod vault;
 
 pub use diff::Values;
 pub use file_edit::FileEdit;
+pub use grants::files_without_grants;
 use job::Wrapping;
 pub use options::Options;
 pub use plan::{Plan, Target};

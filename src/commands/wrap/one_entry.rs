@@ -8,11 +8,12 @@ use serde_json::{Map, Value, json};
 use super::backup::{GeneratedConfig, WrappedEntry, entry_with};
 use super::in_place::Staying;
 use super::{Wrapping, carrying, merge, place_of};
-use crate::plumbing::files;
+use crate::plumbing::{files, secrets};
 use crate::settings::config::Mode;
 use crate::settings::host_files::wrapped::{self, ENTRY_NAME};
 use crate::settings::host_files::{
-    ApprovalMode, EntryForm, HostKind, HostServer, Scope, ServerList, to_toml, variable_names,
+    ApprovalMode, EntryForm, HostFile, HostKind, HostServer, Scope, ServerList, to_toml,
+    variable_names,
 };
 
 const HEADING: &str =
@@ -129,8 +130,9 @@ pub(super) fn wrap(
     }
     let names: Vec<_> = servers.iter().map(|(name, _)| name.as_str()).collect();
     let needs = job.needs(&names, Some(mode), job.filters_behind_a_mode());
-    job.allow_harmless_meta_tools(list, &name, &carried.served, needs);
+    // In OpenCode the last rule wins, so the one for all tools comes first.
     job.grants.extend(carried.grants);
+    job.allow_harmless_meta_tools(list, &name, &carried.served, needs);
     job.backup.configs.push(config);
     if job.scope == Scope::Project {
         job.remarks
@@ -143,6 +145,21 @@ pub(super) fn wrap(
             .push(format!("add {name:?} to the allowed servers, or the host will not start it"));
     }
     Ok(staying)
+}
+
+/// The keys of the one entry at `place` that `wrap` would not have written so.
+pub(super) fn keys_of_user(file: &HostFile, place: &[String]) -> Vec<String> {
+    let form = EntryForm::of(file.host);
+    let is_reference = |it: &Value| it.as_str().is_some_and(secrets::is_reference);
+    let is_wraps = |key: &str, value: &Value| {
+        [&*form.command, "args", "name", "env_vars", "env_keys"].contains(&key)
+            || SHARED.contains(&key)
+            || form.fixed.get(key) == Some(value)
+            || (key == form.env
+                && value.as_object().is_some_and(|it| it.values().all(is_reference)))
+    };
+    let entry: Map<_, _> = file.at(place).and_then(|it| it.decode()).unwrap_or_default();
+    entry.into_iter().filter(|(key, value)| !is_wraps(key, value)).map(|(key, _)| key).collect()
 }
 
 fn earlier_entry<'a>(job: &Wrapping<'a>, list: &ServerList) -> Option<EarlierEntry<'a>> {

@@ -10,7 +10,7 @@ use super::backup::Backup;
 use super::grants::{self, Grant};
 use super::vault::{Vault, real_path};
 use super::{FileEdit, Options, Wrapping, edit};
-use crate::settings::host_files::{Environment, HostFile, HostKind, Scope, Setup};
+use crate::settings::host_files::{Environment, HostFile, HostKind, Ruling, Scope, Setup};
 
 /// A file to wrap or unwrap.
 pub struct Target {
@@ -59,9 +59,11 @@ impl Plan {
         })
     }
 
-    pub fn unwrap(targets: &[Target]) -> Self {
+    pub fn unwrap(targets: &[Target], environment: &Environment) -> Self {
         Self::of_each(targets, |plan, target| {
-            plan.edit(&target.path, target.host)?.plan_unwrapping()?;
+            let edit = plan.edit(&target.path, target.host)?;
+            edit.plan_unwrapping()?;
+            edit.remarks.extend(rules_that_lapse(edit, environment)?);
             plan.replace_grants(target, Vec::new())
         })
     }
@@ -104,7 +106,7 @@ impl Plan {
         others: &Options,
         environment: &Environment,
     ) -> Result<()> {
-        let without_grants = grants::files_without_any()?;
+        let without_grants = grants::files_without_grants()?;
         let edit = self.edit(&target.path, target.host)?;
         let (unwrapped, failures) = edit.unwrapped()?;
         if let Some(failure) = failures.first() {
@@ -168,4 +170,22 @@ impl Plan {
         }
         Ok(())
     }
+}
+
+/// The user's own rules against tools under the names that they have behind one entry.
+fn rules_that_lapse(edit: &FileEdit, environment: &Environment) -> Result<Vec<String>> {
+    let mut setup = Setup::of_file(edit.bare.file.clone(), environment);
+    grants::files_without_grants()?.iter().for_each(|file| setup.replace_rules(file));
+    let places = edit.earlier_backup.iter().flat_map(|it| it.one_entries(&edit.bare.file));
+    let lapsing = |name: String| {
+        let rules = setup.rules_for(&name, Default::default());
+        let strict = rules
+            .rulings
+            .exceptions()
+            .into_iter()
+            .filter(|it| it.ruling >= Ruling::Asked && !it.tools.contains('*'));
+        let tools = Vec::from_iter(strict.map(|it| it.tools.as_str())).join(", ");
+        (!tools.is_empty()).then(|| format!("not carried back: {name:?}: your rules against {tools}; write them for the servers' own names"))
+    };
+    Ok(places.filter_map(|mut place| lapsing(place.pop()?)).collect())
 }

@@ -39,7 +39,8 @@ struct Writing {
     spool: Option<Spool>,
     listed: Listed,
     metrics: Arc<Metrics>,
-    is_failing: bool,
+    failures_in_a_row: u64,
+    has_warned: bool,
 }
 
 impl Parcel {
@@ -63,7 +64,8 @@ impl Courier {
             spool,
             listed: listed.clone(),
             metrics,
-            is_failing: false,
+            failures_in_a_row: 0,
+            has_warned: false,
         };
         let thread = std::thread::spawn(move || {
             waiting.into_iter().try_for_each(|parcel| receipt.send(writing.attempt(&parcel))).ok()
@@ -114,8 +116,14 @@ impl Writing {
     fn attempt(&mut self, parcel: &Parcel) -> bool {
         let outcome = self.write(parcel);
         self.metrics.ledger_up.set(outcome.is_ok().into());
-        match (&outcome, std::mem::replace(&mut self.is_failing, outcome.is_err())) {
+        self.failures_in_a_row = if outcome.is_ok() { 0 } else { self.failures_in_a_row + 1 };
+        match (&outcome, self.has_warned) {
+            // Dozens of proxies that start together take turns at a file.
+            (Err(StoreError::Sqlite(_)), _)
+                if self.failures_in_a_row < 3
+                    && outcome.as_ref().is_err_and(StoreError::may_be_slow) => {}
             (Err(error), false) => {
+                self.has_warned = true;
                 let waiting = self
                     .spool
                     .as_ref()
@@ -125,7 +133,10 @@ impl Writing {
                     self.place
                 );
             }
-            (Ok(()), true) => tracing::info!("the ledger is being written again"),
+            (Ok(()), true) => {
+                self.has_warned = false;
+                tracing::info!("the ledger is being written again");
+            }
             _ => {}
         }
         outcome.is_ok()
@@ -146,7 +157,7 @@ impl Writing {
         };
         if !parcel.is_empty() {
             ledger.append(&parcel.entries, parcel.vitals())?;
-        } else if self.is_failing {
+        } else if self.failures_in_a_row > 0 {
             ledger.try_writing()?;
         }
         match self.spool.as_mut().map(|spool| spool.drain_into(&mut ledger)) {

@@ -6,16 +6,15 @@ use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
 use crate::account::Key;
-use crate::plumbing::{ids, machine};
+use crate::plumbing::machine;
 
 struct Seal {
     mac: Hmac<Sha256>,
     mark: u32,
 }
 
-/// Without a data folder the secret lasts only as long as the process.
 static SEAL: LazyLock<Seal> = LazyLock::new(|| {
-    let secret = machine::secret().unwrap_or_else(ids::unguessable);
+    let secret = machine::secret();
     let mac =
         Hmac::<Sha256>::new_from_slice(secret.as_bytes()).expect("a key of any length will do");
     Seal { mark: bits_of(&mac, b"mark"), mac }

@@ -4,11 +4,12 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{Data, Format, Parts, Reading};
+use super::{Data, Parts, Reading};
 use crate::mcp::protocol::{Json, Members};
 use crate::plumbing::text;
 
 const DEEPEST: usize = 8;
+const ROWS_COMPARED: usize = 3;
 const MOST_SIGNS: usize = 4;
 /// A cursor is quoted whole, so that it can be passed on.
 const LONGEST_QUOTE: usize = 600;
@@ -28,20 +29,25 @@ const NAMES: [(Meaning, &str); 6] = [
     (
         Meaning::Cursor,
         "(odata)?next(|\\w*(cursor|page|token|offset|range|link|url|uri|href|marker|start|key|rows?|index|batch|line|chunk))\
-         |continuation(token|cursor)?|continue|cursor|pagetoken|lastevaluatedkey|scrollid",
+         |continuation(token|cursor)?|continue|cursor|pagetoken|lastevaluatedkey|scrollid|after|marker|endcursor|offset",
     ),
     (
         Meaning::Total,
-        "total(count|results?|rows?|items?|records?|hits|size|matches|entries)?|(row|result|item)stotal",
+        "total(count|results?|rows?|items?|records?|hits|size|matches|entries|elements)?|(row|result|item)stotal|numfound|nbhits|count|odatacount|resultsizeestimate",
     ),
     (Meaning::Pages, "totalpages|pagecount|numpages|pages|lastpage"),
-    (Meaning::Notice, "warnings?|notes?|notice|message|info|hint"),
+    (Meaning::Notice, "warnings?|notes?|notice|message|info|hint|status"),
 ];
+/// Lists that stand beside the rows, and parts of the names of objects that speak of them.
+const BESIDE_ROWS: [&str; 7] =
+    ["columns", "fields", "headers", "link", "links", "warnings", "errors"];
+const OF_PAGING: [&str; 6] = ["pag", "meta", "link", "cursor", "info", "stat"];
 /// Every name above, and every notice, has one of these.
-const HINTS: &str = "(?i-u)trunc|cut|capped|clipped|complete|partial|more|next|limit|omitted|remaining|last|done|continu|cursor|page|scroll|total|showing|first";
+const HINTS: &str = "(?i-u)trunc|cut|capped|clipped|complete|partial|more|next|limit|omitted|remaining|last|done|continu|cursor|page|scroll|total|showing|first|found|count|after|marker|offset|hits|estimate| of ";
 const NOTICE: &str = r"(?ix-u) \btruncated\b | \bcut\ (off|short)\b | \bpage\ \d+\ (of|/)\ ?\d+ | \bnext[\ _]?(page|cursor)\b
     | \b(showing|displaying|returned|limited\ to)\ (only\ )?(the\ )?(first|last|top)\ [\d,]+ | \blimited\ to\ [\d,]+
     | \b(showing|displaying|returned)\b [^.]{0,30} \d\ (\w+\ )?(of|out\ of)\ [\d,]+ | \bfirst\ [\d,]+\ (\w+\ )?of\ [\d,]+
+    | \b[\d,]+\ (\w+\ ){0,2}(omitted|not\ shown)\b | \(\s*[\d,]+\ of\ [\d,]+\ \w+\s*\)
     | \bmore\ (results|rows|items|lines|records|entries|matches|pages|content|data)\b | \band\ [\d,]+\ more\b | \bhas[\ _]?more\W+(true|yes)";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -109,12 +115,15 @@ impl Search {
         }
         // Several blocks or lines may be the rows and then one that speaks of them. A list of one may be a page.
         let elements = value.elements();
-        let is_stream = reading.format != Format::Json;
         let ends = [elements.first(), elements.last()].into_iter().flatten();
         let keys = |it: &Json| Vec::from_iter(it.members().iter().map(|(key, _)| key.to_owned()));
-        let of_row = elements.get(elements.len() / 2).filter(|_| elements.len() > 2).map(keys);
-        for end in ends.filter(|it| elements.len() == 1 || (is_stream && Some(keys(it)) != of_row))
-        {
+        let is_unlike_rows = |end: &&Json| {
+            let others = elements.iter().filter(|it| !std::ptr::eq(*it, *end));
+            others
+                .take(ROWS_COMPARED)
+                .all(|row| !keys(row).iter().any(|key| end.get(key).is_some()))
+        };
+        for end in ends.filter(is_unlike_rows) {
             let beside = elements.iter().find(|it| it.is_array()).map(|it| it.elements().len());
             self.value(end, beside.or((elements.len() > 1).then(|| elements.len() - 1)), 0);
         }
@@ -126,13 +135,31 @@ impl Search {
             return;
         }
         let members = value.members();
-        let lists = members.iter().filter(|(_, it)| it.is_array());
-        let rows = lists.map(|(_, list)| list.elements().len()).max().or(rows);
+        let lists = members
+            .iter()
+            .filter(|(key, it)| it.is_array() && !BESIDE_ROWS.contains(&letters_of(key).as_str()));
+        let own_rows = lists.map(|(_, list)| list.elements().len()).max();
+        let rows = own_rows.or(rows);
         for (key, value) in members.iter() {
             if let Some(meaning) = meaning_of(key) {
                 self.field(meaning, key, value, &members, rows);
             }
+            // That a record's own list has ended says nothing of the rows.
+            let was_last_page = self.is_last_page;
             self.value(value, rows, depth + 1);
+            if own_rows.is_some() && !OF_PAGING.iter().any(|it| letters_of(key).contains(it)) {
+                self.is_last_page = was_last_page;
+            }
+            if ["link", "links"].contains(&key) {
+                let is_next = |it: &Json| {
+                    ["rel", "relation"].iter().any(|key| it.string(key).as_deref() == Some("next"))
+                };
+                let quote = |it: Json| SignOfMore {
+                    quote: text::clip(&it.compact(), LONGEST_QUOTE),
+                    cursor: None,
+                };
+                self.signs.extend(value.elements().into_iter().find(is_next).map(quote));
+            }
         }
     }
 
@@ -164,8 +191,13 @@ impl Search {
             && !key.contains(['_', '-', '.'])
             && key.len() <= 6
             && key == key.to_lowercase();
-        match (meaning, value.decode::<usize>()) {
+        // Elasticsearch has its total in an object.
+        let number =
+            value.get("value").map_or(cursor.clone(), |it| it.compact()).parse::<usize>().ok();
+        match (meaning, number) {
             _ if is_of_record => {}
+            // A number says where this page starts.
+            (Meaning::Cursor, Some(_)) if key == "offset" => {}
             (Meaning::MoreIfSet, _) if is_set => self.signs.push(sign(None)),
             (Meaning::Cursor, _) if is_set && letters_of(key).contains("next") => {
                 self.signs.push(sign(Some(cursor)))
@@ -262,6 +294,19 @@ mod tests {
             ("{\"a\": 1}\n{\"a\": 2}\n{\"has_more\": true}", r#""has_more": true"#),
             ("{'rows': [1], 'has_more': True}", r#""has_more": true"#),
             ("items:\n- 1\n- 2\nnextPageToken: x\n", r#""nextPageToken": "x""#),
+            (r#"[[1, 2], {"has_more": true}]"#, r#""has_more": true"#),
+            (r#"[{"id": 1}, {"id": 2}, {"truncated": true}]"#, r#""truncated": true"#),
+            (r#"{"rows": [1], "status": "truncated"}"#, r#""status": "truncated""#),
+            (r#"{"hits": {"total": {"value": 90}, "hits": [1]}}"#, r#""total": {"value":90}"#),
+            (r#"{"numFound": "90", "docs": [1]}"#, r#""numFound": "90""#),
+            (
+                r#"{"count": 3, "results": [1], "columns": [1, 2, 3], "notes": {"has_more": false}}"#,
+                r#""count": 3"#,
+            ),
+            (r#"{"records": [1], "offset": "itr/rec"}"#, r#""offset": "itr/rec""#),
+            (r#"{"entry": [1], "link": [{"relation": "next"}]}"#, r#"{"relation":"next"}"#),
+            ("[1, 2]\n895 rows omitted.", r#""895 rows omitted.""#),
+            ("a\n(5 of 900 rows)", r#""(5 of 900 rows)""#),
             ("Showing 2 of 90 rows:\n[1, 2]", r#""Showing 2 of 90 rows:""#),
             (
                 "a\nb\nc\nd\ne\n<error>Content truncated.</error>",
@@ -280,6 +325,7 @@ mod tests {
             r#"{"issues": [1, 2], "startAt": 8, "total": 10}"#,
             r#"{"title": "a", "done": false, "total": 250, "next_billing_date": "2027-01-01"}"#,
             r#"[{"id": 1, "truncated": true}, {"id": 2, "truncated": true}]"#,
+            r#"{"items": [1, 2], "count": 2, "offset": 20, "status": "ok"}"#,
             "id,truncated_at\n1,2\n",
         ] {
             assert_eq!(quotes(text), "", "{text}");

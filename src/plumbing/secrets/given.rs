@@ -9,11 +9,11 @@ use url::Url;
 
 use super::MASK;
 
-/// Shorter values, such as `1` or `-y`, would blank out ordinary text.
+/// Shorter values, such as `1` or `-y`, would blank out ordinary text. Digits alone may be one fewer.
 const SHORTEST: usize = 4;
 /// What stands between the parts of `-u admin:X`, `scott/X@db` or `{"apiKey": "X"}`.
-const SEPARATORS: [char; 16] =
-    ['=', ':', '/', '@', ',', ';', '&', '?', '"', '\'', '{', '}', '[', ']', '(', ')'];
+const SEPARATORS: [char; 17] =
+    ['=', ':', '/', '@', ',', ';', '&', '?', '"', '\'', '{', '}', '[', ']', '(', ')', '\\'];
 /// The parts of a path that an address is shown with.
 const USUAL_PARTS: [&str; 12] = [
     "",
@@ -45,7 +45,9 @@ impl Given {
                 .is_some_and(|name| name.chars().all(|it| it == '-' || it.is_ascii_lowercase()))
         };
         let tells = |part: &&str| {
-            part.len() >= SHORTEST && !["true", "false"].contains(part) && !is_option(part)
+            part.len() + usize::from(part.bytes().all(|it| it.is_ascii_digit())) >= SHORTEST
+                && !["true", "false"].contains(part)
+                && !is_option(part)
         };
         let mut parts: Vec<_> =
             values.into_iter().flat_map(parts_of).filter(tells).map(str::to_owned).collect();
@@ -71,7 +73,9 @@ impl Given {
 }
 
 fn splits_a_word(text: &str, place: usize) -> bool {
-    text[..place].ends_with(char::is_alphanumeric)
+    let follows_escape = ["\\n", "\\r", "\\t"].iter().any(|it| text[..place].ends_with(it));
+    !follows_escape
+        && text[..place].ends_with(char::is_alphanumeric)
         && text[place..].starts_with(char::is_alphanumeric)
 }
 
@@ -158,6 +162,21 @@ pub fn program_of(command: &str) -> String {
     }
 }
 
+/// A script as it may be shown: without its options, their values, and words such as `KEY=X` or `scott/X@db`.
+pub fn code_of(script: &str) -> String {
+    let mut before = "";
+    let shown = |word| {
+        let is_value = std::mem::replace(&mut before, word).starts_with('-');
+        let is_package = word == script && !word.contains([':', '=']);
+        if !is_package && (is_value || word.starts_with('-') || word.contains(['=', '@', ':'])) {
+            MASK
+        } else {
+            word
+        }
+    };
+    Vec::from_iter(script.split_whitespace().map(shown)).join(" ")
+}
+
 /// A variable and nothing else, but for a scheme such as `Bearer` or a flag in front.
 pub fn is_reference(value: &str) -> bool {
     static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
@@ -181,6 +200,15 @@ mod tests {
         ] {
             assert_eq!(origin_of(given), shown);
         }
+    }
+
+    #[test]
+    fn a_value_is_hidden_when_it_is_printed_with_escapes() {
+        let values = ["back\\slash", "first\nsecond", "123"];
+        assert_eq!(
+            Given::new(values).hide(&format!("{values:?}")),
+            r#"["X\\X", "X\nX", "X"]"#.replace('X', MASK)
+        );
     }
 
     #[test]

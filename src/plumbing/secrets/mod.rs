@@ -6,7 +6,7 @@
 mod given;
 mod guessed;
 
-pub use given::{Given, SecretUrl, is_reference, origin_of, program_of};
+pub use given::{Given, SecretUrl, code_of, is_reference, origin_of, program_of};
 pub use guessed::{Secrets, in_arguments, in_setting, in_url, names_a_secret};
 
 pub const MASK: &str = "[redacted]";

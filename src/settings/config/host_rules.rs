@@ -16,6 +16,8 @@ const QUERY_TOOL: &str = "query_result";
 /// The host's entry that stands for several servers.
 pub struct OneEntry {
     pub rulings: Rulings,
+    /// Without the rules that `wrap` added.
+    pub answered: Rulings,
     /// What the host leaves of its longest name for a tool's.
     pub longest_name: Option<usize>,
 }
@@ -47,8 +49,8 @@ impl Config {
                 None => server.take_over(rules),
             }
         }
-        let (own, served) = (rules.rulings.clone(), rules.rulings.clone());
-        server.tools.approvals = Some(Approvals { own, served });
+        let [own, served, answered] = [(); 3].map(|()| rules.rulings.clone());
+        server.tools.approvals = Some(Approvals { own, served, answered });
         server.stop_if_denied(rules);
     }
 
@@ -65,8 +67,11 @@ impl Config {
         }
         server.take_over(rules);
         server.tools.enabled.extend(rules.is_switched_off.then(Vec::new));
-        server.tools.approvals =
-            Some(Approvals { own: rules.rulings.clone(), served: entry.rulings.clone() });
+        server.tools.approvals = Some(Approvals {
+            own: rules.rulings.clone(),
+            served: entry.rulings.clone(),
+            answered: entry.answered.clone(),
+        });
         server.tools.longest_name = entry.longest_name;
         server.stop_if_denied(rules);
     }

@@ -29,6 +29,7 @@ pub use presentation::{Approvals, EmbeddingSettings, HostLists, Mode, Presentati
 pub use results::{DEFAULT_BUDGET, Filter, ResultRule, ResultSettings, SandboxLimits};
 pub use schema::SCHEMA;
 pub use server::{Endpoint, HttpTransport, Launch, OAuthSettings, Program, ServerConfig};
+pub use server_name::place_of_code;
 pub use trial::{Arm, Assignment, Trial};
 pub use units::{Size, Span};
 

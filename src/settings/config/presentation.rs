@@ -74,6 +74,8 @@ pub struct Approvals {
     pub own: Rulings,
     /// By the names that the proxy lists, those of its meta-tools too.
     pub served: Rulings,
+    /// The same without the rules that `wrap` added.
+    pub answered: Rulings,
 }
 
 /// What the host does with a wrapped server's tools. The proxy only counts by it.

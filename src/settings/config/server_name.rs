@@ -28,31 +28,43 @@ const PLAIN_OPTIONS: [&str; 13] = [
 const GENERIC: [&str; 10] =
     ["index", "main", "__main__", "cli", "dist", "build", "src", "bin", "mcp", "server"];
 
+const SHELLS: [&str; 6] = ["sh", "bash", "zsh", "cmd", "powershell", "pwsh"];
+/// The options of launchers and shells that code follows.
+const CODE_OPTIONS: [&str; 6] = ["-c", "-lc", "/c", "-Command", "-e", "--eval"];
+
 pub(super) fn guess(command: &str, args: &[String]) -> String {
-    let program = meaningful_part(command);
-    // Only the first operand names the server. An option's value or a later word may be a secret.
-    let launched = || {
-        let mut words = args.iter().map(String::as_str);
-        while let Some(word) = words.next() {
-            match word {
-                _ if word.contains('=')
-                    || PLAIN_OPTIONS.contains(&word)
-                    || LAUNCHERS.contains(&word)
-                    || VERBS.contains(&word) => {}
-                option if option.starts_with('-') => _ = words.next(),
-                operand => {
-                    return meaningful_part(operand)
-                        .filter(|_| !operand.contains(' ') && !operand.contains("://"));
-                }
-            }
+    let name = match meaningful_part(command) {
+        Some(launcher) if LAUNCHERS.contains(&launcher) => {
+            let operand = place_of_operand(args).map(|place| &args[place]);
+            operand
+                .filter(|it| !it.contains(' ') && !it.contains("://"))
+                .and_then(|it| meaningful_part(it))
         }
-        None
-    };
-    let name = match program {
-        Some(launcher) if LAUNCHERS.contains(&launcher) => launched(),
         program => program,
     };
     name.unwrap_or("server").to_owned()
+}
+
+/// Which argument is the package, the script or the code that a launcher or a shell runs.
+pub fn place_of_code(command: &str, args: &[String]) -> Option<usize> {
+    meaningful_part(command).filter(|it| LAUNCHERS.contains(it) || SHELLS.contains(it))?;
+    let is_inline = args.first().is_some_and(|it| CODE_OPTIONS.contains(&it.as_str()));
+    if is_inline { Some(1) } else { place_of_operand(args) }
+}
+
+/// Only the first operand says what is run. An option's value or a later word may be a secret.
+fn place_of_operand(args: &[String]) -> Option<usize> {
+    let mut words = args.iter().map(String::as_str).enumerate();
+    while let Some((place, word)) = words.next() {
+        match word {
+            _ if word.contains('=')
+                || [&PLAIN_OPTIONS[..], &LAUNCHERS, &VERBS].iter().any(|it| it.contains(&word)) => {
+            }
+            option if option.starts_with('-') => _ = words.next(),
+            _ => return Some(place),
+        }
+    }
+    None
 }
 
 /// The last part of a path or package name that is not generic, without extension or version.

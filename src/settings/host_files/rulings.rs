@@ -163,9 +163,19 @@ impl Rulings {
         self.0.iter().filter(|rule| rule.is_of_project)
     }
 
-    /// Whether a rule names this very tool, which is how "always allow" writes one.
-    pub fn names(&self, tool: &str) -> bool {
-        self.0.iter().any(|rule| rule.tools == tool)
+    /// The ruling, if it is that of a rule for some tools only.
+    pub fn of_exception(&self, tool: &str, claim: Claim) -> Option<Ruling> {
+        let applying = self.0.iter().filter(|rule| rule.claim <= claim && rule.matches(tool));
+        applying
+            .max_by_key(|rule| rule.rank)
+            .filter(|rule| !rule.is_for_all())
+            .map(|rule| rule.ruling)
+    }
+
+    #[must_use]
+    pub fn refusing(mut self, tools: &[String]) -> Self {
+        self.0.extend(tools.iter().map(|glob| Rule::new(glob, Ruling::Refused, i64::MAX)));
+        self
     }
 
     /// With one more rule for all tools.

@@ -43,9 +43,9 @@ impl ToolRulings {
     pub(super) fn new(approvals: &Approvals, name: &str, served_name: &str, claim: Claim) -> Self {
         let (own, listed) =
             (approvals.own.of(name, claim), approvals.served.of(served_name, claim));
-        // The user may have answered for this one tool under its new name.
-        let is_answered = own == Ruling::Unruled && approvals.served.names(served_name);
-        Self { own: if is_answered { listed } else { own }, listed }
+        // The user may have ruled on the tool under its new name, as "always allow" does.
+        let answer = approvals.answered.of_exception(served_name, claim);
+        Self { own: answer.filter(|it| own == Ruling::Unruled || *it > own).unwrap_or(own), listed }
     }
 }
 

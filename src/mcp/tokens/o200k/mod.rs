@@ -6,6 +6,7 @@
 mod layout;
 mod pieces;
 
+use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
@@ -40,15 +41,47 @@ struct Merge {
     start: u32,
 }
 
+/// The tokens of short pieces that this thread has met. A few hundred make up most of any text.
+struct Recent(Box<[u128]>);
+
+thread_local! {
+    static RECENT: RefCell<Recent> = RefCell::new(Recent(vec![0; 1 << Recent::BITS].into()));
+}
+
 pub(super) fn count(mut text: &str) -> usize {
     let (mut tokens, mut merging) = (0, Merging::default());
-    while !text.is_empty() {
-        let piece;
-        (piece, text) = text.split_at(pieces::length_of_first(text));
-        let is_token = piece.len() == 1 || rank_of(piece.as_bytes()) != NO_RANK;
-        tokens += if is_token { 1 } else { merging.count(piece.as_bytes()) };
-    }
+    RECENT.with_borrow_mut(|recent| {
+        while !text.is_empty() {
+            let length = pieces::length_of_first(text);
+            tokens += match text.as_bytes().first_chunk() {
+                _ if length == 1 => 1,
+                Some(opening) if length <= Recent::LONGEST => {
+                    recent.count(opening, length, &mut merging)
+                }
+                _ => merging.count(&text.as_bytes()[..length]),
+            };
+            text = &text[length..];
+        }
+    });
     tokens
+}
+
+impl Recent {
+    const BITS: u32 = 12;
+    /// An entry's lowest byte has the length and the count.
+    const LONGEST: usize = 15;
+
+    fn count(&mut self, opening: &[u8; 16], length: usize, merging: &mut Merging) -> usize {
+        let piece = (u128::from_le_bytes(*opening) << (128 - 8 * length)) | (length as u128) << 4;
+        let hash = ((piece >> 64) as u64 ^ (piece as u64).rotate_left(7))
+            .swap_bytes()
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let entry = &mut self.0[(hash >> (64 - Self::BITS)) as usize];
+        if *entry & !0xf != piece {
+            *entry = piece | merging.count(&opening[..length]) as u128;
+        }
+        (*entry & 0xf) as usize
+    }
 }
 
 fn rank_of(bytes: &[u8]) -> u32 {
@@ -71,6 +104,9 @@ fn rank_of(bytes: &[u8]) -> u32 {
 impl Merging {
     /// A message is far shorter than 4 GiB, so places fit 32 bits.
     fn count(&mut self, piece: &[u8]) -> usize {
+        if rank_of(piece) != NO_RANK {
+            return 1;
+        }
         let (end, mut count) = (piece.len() as u32, piece.len());
         self.parts.clear();
         self.parts.extend((0..end).map(|it| Part {

@@ -18,43 +18,66 @@ static RANGES: &[(RangeInclusive<char>, Class)] =
 /// Unicode folds the long s to `s`.
 const CONTRACTIONS: [&str; 8] = ["'s", "'t", "'re", "'ve", "'m", "'ll", "'d", "'ſ"];
 
-fn class_of(character: char) -> Class {
-    match character {
-        'a'..='z' => Lower,
-        'A'..='Z' => Upper,
-        '0'..='9' => Number,
-        '\r' | '\n' => Newline,
-        ' ' | '\t' | '\x0b' | '\x0c' => Space,
-        '\0'..='\x7f' => Other,
-        _ => {
-            let found = RANGES.get(RANGES.partition_point(|(range, _)| *range.end() < character));
-            found.filter(|(range, _)| range.contains(&character)).map_or(Other, |(_, class)| *class)
-        }
+/// `None` for a byte of a longer character.
+static OF_BYTE: [Option<Class>; 256] = {
+    let (mut classes, mut byte) = ([None; 256], 0u8);
+    while byte.is_ascii() {
+        classes[byte as usize] = Some(match byte {
+            b'a'..=b'z' => Lower,
+            b'A'..=b'Z' => Upper,
+            b'0'..=b'9' => Number,
+            b'\r' | b'\n' => Newline,
+            b' ' | b'\t' | 0x0b | 0x0c => Space,
+            _ => Other,
+        });
+        byte += 1;
+    }
+    classes
+};
+
+#[derive(Clone, Copy)]
+struct Character {
+    class: Class,
+    end: usize,
+}
+
+#[inline(always)]
+fn character_at(text: &str, place: usize) -> Option<Character> {
+    match OF_BYTE[usize::from(*text.as_bytes().get(place)?)] {
+        Some(class) => Some(Character { class, end: place + 1 }),
+        None => long_character_at(text, place),
     }
 }
 
-/// The end of the run from `start` whose characters are all of the `wanted` classes.
-fn run(text: &str, start: usize, wanted: impl Fn(Class) -> bool) -> usize {
-    text[start..].find(|it| !wanted(class_of(it))).map_or(text.len(), |length| start + length)
+fn long_character_at(text: &str, place: usize) -> Option<Character> {
+    let character = text[place..].chars().next()?;
+    let found = RANGES.get(RANGES.partition_point(|(range, _)| *range.end() < character));
+    let class =
+        found.filter(|(range, _)| range.contains(&character)).map_or(Other, |(_, class)| *class);
+    Some(Character { class, end: place + character.len_utf8() })
+}
+
+/// The end of the run from `place` whose characters are all of the `wanted` classes.
+#[inline(always)]
+fn run(text: &str, mut place: usize, wanted: impl Fn(Class) -> bool) -> usize {
+    while let Some(character) = character_at(text, place).filter(|it| wanted(it.class)) {
+        place = character.end;
+    }
+    place
 }
 
 /// In bytes. It is 0 only for an empty text.
 pub(super) fn length_of_first(text: &str) -> usize {
-    let Some(first) = text.chars().next() else { return 0 };
-    let class = class_of(first);
-    let letters = match class {
-        Upper | Lower | Caseless => ending_small(text, 0).or_else(|| capitals(text, 0)),
-        Mark => ending_small(text, first.len_utf8()).or_else(|| ending_small(text, 0)),
-        Space | Other => {
-            ending_small(text, first.len_utf8()).or_else(|| capitals(text, first.len_utf8()))
-        }
+    let Some(first) = character_at(text, 0) else { return 0 };
+    let letters = match first.class {
+        Upper | Lower | Caseless => word(text, 0).end(),
+        Mark => word(text, first.end).small.or_else(|| word(text, 0).small),
+        Space | Other => word(text, first.end).end(),
         Number => {
-            return text
-                .chars()
-                .take(3)
-                .take_while(|it| class_of(*it) == Number)
-                .map(char::len_utf8)
-                .sum();
+            let next = |end| {
+                character_at(text, end).filter(|it| it.class == Number).map_or(end, |it| it.end)
+            };
+            return next(next(first.end));
         }
         Newline => None,
     };
@@ -64,16 +87,38 @@ pub(super) fn length_of_first(text: &str) -> usize {
         .unwrap_or_else(|| whitespace(text))
 }
 
-/// Letters without case may stand for capitals and for small letters alike.
-fn ending_small(text: &str, start: usize) -> Option<usize> {
-    let capitals = run(text, start, |it| matches!(it, Upper | Caseless | Mark));
-    let end = run(text, capitals, |it| matches!(it, Lower | Caseless | Mark));
-    Some(text[start..end].trim_end_matches(|it| class_of(it) == Upper).len() + start)
-        .filter(|end| *end > start)
+/// Where the first two lines of the pattern end, without a contraction.
+#[derive(Default)]
+struct Word {
+    small: Option<usize>,
+    capital: Option<usize>,
 }
 
-fn capitals(text: &str, start: usize) -> Option<usize> {
-    Some(run(text, start, |it| it == Upper)).filter(|end| *end > start)
+impl Word {
+    fn end(self) -> Option<usize> {
+        self.small.or(self.capital)
+    }
+}
+
+/// Letters without case may stand for capitals and for small letters alike.
+#[inline(always)]
+fn word(text: &str, mut place: usize) -> Word {
+    let mut word = Word::default();
+    while let Some(Character { class, end }) = character_at(text, place) {
+        match class {
+            Upper => word.capital = Some(end),
+            Caseless | Mark => word.small = Some(end),
+            Lower => {
+                return Word {
+                    small: Some(run(text, end, |it| matches!(it, Lower | Caseless | Mark))),
+                    ..word
+                };
+            }
+            _ => break,
+        }
+        place = end;
+    }
+    word
 }
 
 fn with_contraction(text: &str, end: usize) -> usize {
@@ -91,7 +136,8 @@ fn with_contraction(text: &str, end: usize) -> usize {
 fn punctuation(text: &str) -> Option<usize> {
     let start = usize::from(text.starts_with(' '));
     let end = run(text, start, |it| matches!(it, Other | Mark));
-    (end > start).then(|| text.len() - text[end..].trim_start_matches(['\r', '\n', '/']).len())
+    (end > start)
+        .then(|| end + text.as_bytes()[end..].iter().take_while(|it| b"\r\n/".contains(it)).count())
 }
 
 /// Up to its last line break. Without one, the last space goes with the word after it.

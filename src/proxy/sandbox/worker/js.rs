@@ -78,8 +78,7 @@ impl Engine {
     pub(super) fn script(&self, code: &str, args: &str, orders: &Orders) -> Evaluation {
         let mut remarks = Remarks::default();
         let mut output = self.with_prelude(|prelude| {
-            let fields = source::named_fields(source::unfenced(code));
-            prelude.call::<()>("offerTools", (format!("{code} {args}"), fields))?;
+            prelude.call::<()>("offerTools", (format!("{code} {args}"),))?;
             if !args.is_empty() {
                 prelude.ctx.globals().set("args", parse(&prelude.ctx, args)?)?;
             }

@@ -5,6 +5,7 @@ mod jq;
 mod js;
 mod lines;
 mod literals;
+mod meanings;
 mod readings;
 mod remarks;
 mod schemas;

@@ -93,6 +93,12 @@ function install(/** @type {Host} */ host) {
   const isRounded = (/** @type {unknown} */ value) =>
     Number.isInteger(value) && !Number.isSafeInteger(value) && !String(value).includes("e");
 
+  /** JSON would send `NaN` as null. */
+  const refuseInexact = (/** @type {unknown} */ value) => {
+    const remedy = "is too large to be exact; write it as a BigInt, with an n at its end";
+    throw new RangeError(`${value} ${Number.isFinite(value) ? remedy : "cannot be sent to a tool"}`);
+  };
+
   /** A long integer that the script was given, and the digits that a Number makes of it, if `json` has those. */
   const roundedIn = (/** @type {string} */ json) => {
     const longIn = (/** @type {string} */ text) => Array.from(text.match(/\d{16,}/g) ?? []);
@@ -134,7 +140,7 @@ function install(/** @type {Host} */ host) {
     stringify(whole, (/** @type {string} */ _, /** @type {unknown} */ given) => {
       const value = typeof given === "object" && given !== null ? standIn(given) : given;
       if (typeof value === "bigint") return rawJSON(String(value));
-      if (isRounded(value)) onRounded?.(value);
+      if (isRounded(value) || (onRounded === refuseInexact && typeof value === "number" && !Number.isFinite(value))) onRounded?.(value);
       if (typeof value !== "object") return value;
       if (value instanceof Promise) throw new TypeError("the value holds a Promise; await it");
       if (value instanceof Map) return Object.fromEntries(value);
@@ -169,10 +175,7 @@ function install(/** @type {Host} */ host) {
 
   /** @type {(tool: string, input: unknown, choice: "usual" | "other") => string} */
   const argumentsOf = (tool, input, choice) => {
-    const refuse = (/** @type {unknown} */ value) => {
-      throw new RangeError(`${value} is too large to be exact; write it as a BigInt, with an n at its end`);
-    };
-    const json = toJson(results?.asData(input) ?? {}, refuse, (value) => {
+    const json = toJson(results?.asData(input) ?? {}, refuseInexact, (value) => {
       const forms = results?.nested(value);
       return forms?.[choice] ?? forms?.usual;
     });
@@ -217,16 +220,18 @@ function install(/** @type {Host} */ host) {
       if (world.$operate === plainly) world.$operate = host.load("cells")(host.kindOfCell, plainly);
     },
 
-    offerTools(/** @type {string} */ given, /** @type {string[]} */ namedFields) {
+    offerTools(/** @type {string} */ given) {
       noteLongIntegers(given);
       /** @type {ReturnType<typeof toolResults>} */
-      const { asData, expectList, typeOf, comparable } = (results = host.load("results")(host.read, toJson, namedFields));
-      Object.assign(world, { asData, $expectList: expectList, $typeOf: typeOf });
+      const { asData, expectData, typeOf, comparable } = (results = host.load("results")(host.read, toJson));
+      Object.assign(world, { asData, $expectData: expectData, $typeOf: typeOf });
       /** @type {Operate} */
       world.$compare = (left, sign, right) =>
-        typeof left === "object" || typeof right === "object" || sign.length === 2
-          ? plainly(comparable(left, right), sign, comparable(right, left))
-          : world.$operate(left, sign, right);
+        (typeof left === "object" || typeof right === "object" || sign.length === 2 ? plainly : world.$operate)(
+          comparable(left, right),
+          sign,
+          comparable(right, left),
+        );
       const tool = (/** @type {string} */ server, /** @type {string} */ name) =>
         Object.assign(caller(server, name, false), { raw: caller(server, name, true) });
       // `tools.name(…)` works too, where one tool has that name.

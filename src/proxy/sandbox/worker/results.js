@@ -17,7 +17,7 @@
  * @property {any} data
  * @property {boolean} [isText] The script has done to it what only a string allows.
  * @property {boolean} [isData]
- * @property {boolean} [hasNamedField] The code reads a field that its data has.
+ * @property {(() => void)[]} [watches] Each ends the watch on one row.
  * @property {boolean} [isExposed] The script could have changed the data.
  * @property {string} [answeredAsText] The first shared operation that was answered so.
  * @property {string} [answeredAsData]
@@ -30,7 +30,6 @@
 function toolResults(
   /** @type {(text: string, list?: string) => unknown} */ read,
   /** @type {(value: unknown) => string | undefined} */ toJson,
-  /** @type {string[]} */ namedFields,
 ) {
   "use strict";
   /** @type {WeakMap<object, Result>} */
@@ -51,20 +50,10 @@ function toolResults(
       repeat replace replaceAll search slice split startsWith substr substring toLocaleLowerCase toLocaleUpperCase toLowerCase
       toString toUpperCase toWellFormed trim trimEnd trimLeft trimRight trimStart valueOf`.split(/\s+/),
   ]);
-  const FIELD_DEPTH = 3;
-  const ROWS_LOOKED_AT = 20;
-  const fields = namedFields.filter((name) => name !== "length" && !TEXT_METHODS.has(name) && !(name in Array.prototype));
+  const ROWS_WATCHED = 100;
 
   const isIndex = (/** @type {string | symbol} */ key) => typeof key === "string" && /^\d+$/.test(key);
   const isListMethod = (/** @type {string | symbol} */ key) => key in Array.prototype && !(key in String.prototype);
-
-  /** @type {(data: any, depth: number) => boolean} */
-  const hasNamedField = (data, depth) => {
-    if (typeof data !== "object" || data === null || depth === 0) return false;
-    const inner = (isArray(data) ? data : Object.values(data)).slice(0, ROWS_LOOKED_AT);
-    return fields.some((name) => Object.hasOwn(data, name)) || inner.some((it) => hasNamedField(it, depth - 1));
-  };
-  const isMeantAsData = (/** @type {Result} */ result) => result.isData || (result.hasNamedField ??= hasNamedField(result.data, FIELD_DEPTH));
 
   /** @type {(result: Result, use: string) => TypeError} */
   const ambiguity = ({ tool, text, format, data }, use) => {
@@ -75,8 +64,14 @@ function toolResults(
     );
   };
 
-  const isUnchanged = (/** @type {Result} */ result) =>
-    !result.isExposed || toJson(result.data) === (result.json ??= toJson(read(result.text, result.list)));
+  let isComparing = false;
+  const isUnchanged = (/** @type {Result} */ result) => {
+    if (!result.isExposed) return true;
+    isComparing = true;
+    const now = toJson(result.data);
+    isComparing = false;
+    return now === (result.json ??= toJson(read(result.text, result.list)));
+  };
 
   const useAsText = (/** @type {Result} */ result) => {
     if (result.answeredAsData && !result.isData) throw ambiguity(result, result.answeredAsData);
@@ -93,29 +88,53 @@ function toolResults(
     if (result.answeredAsText) throw ambiguity(result, result.answeredAsText);
     result.isData = true;
     guesses.delete(result);
+    result.watches?.splice(0).forEach((end) => end());
     return exposed(result);
+  };
+
+  /** A character has no fields, so reading one of a row that a loop or an index gave settles the guess. The rows stay themselves. */
+  const watchRows = (/** @type {Result} */ result) => {
+    if (result.isData || result.isText || result.watches) return;
+    const rows = result.data.slice(0, ROWS_WATCHED).filter((/** @type {unknown} */ it) => typeof it === "object" && it !== null && !isArray(it));
+    result.watches = rows.map((/** @type {any} */ row) => {
+      const fields = Object.getOwnPropertyDescriptors(row);
+      for (const [key, { value }] of Object.entries(fields)) {
+        const get = () => (isComparing ? value : (useAsData(result), value));
+        const set = (/** @type {unknown} */ to) => {
+          useAsData(result);
+          row[key] = to;
+        };
+        Object.defineProperty(row, key, { get, set });
+      }
+      return () => Object.defineProperties(row, fields);
+    });
   };
 
   /** The text or the data, for an operation that both have. */
   const useAsEither = (/** @type {Result} */ result, /** @type {string} */ use) => {
-    if (result.isText && isMeantAsData(result)) throw ambiguity(result, use);
+    if (result.isText && result.isData) throw ambiguity(result, use);
     if (result.isText) return (result.answeredAsText ??= use), useAsText(result);
-    if (!isMeantAsData(result) && guesses.get(result)?.isOfType !== false) guesses.set(result, { use, isOfType: false });
+    if (!result.isData && guesses.get(result)?.isOfType !== false) guesses.set(result, { use, isOfType: false });
     result.answeredAsData ??= use;
     return exposed(result);
   };
 
   /** The same for a question about its type, which can do harm only in what a tool is sent. */
   const askType = (/** @type {Result} */ result, /** @type {string} */ use) => {
-    if (result.isText && !isMeantAsData(result)) return result.text;
-    if (!isMeantAsData(result) && !guesses.has(result)) guesses.set(result, { use, isOfType: true });
+    if (result.isText && !result.isData) return result.text;
+    if (!result.isData && !guesses.has(result)) guesses.set(result, { use, isOfType: true });
     return exposed(result);
   };
 
-  /** For `concat` and `flat`, which would keep a string whole. Rows that are then used as text are caught as objects. */
+  /** For `concat` and `flat`, which would keep a string whole. Rows that are then used as text throw. */
   const useAsElements = (/** @type {Result} */ result) => {
     const hasRows = result.data.every((/** @type {any} */ it) => typeof it === "object" && !isArray(it));
-    return hasRows && !result.isText ? useAsData(result) : useAsEither(result, "`concat` or `flat`");
+    if (!hasRows || result.isText) return useAsEither(result, "`concat` or `flat`");
+    const refuse = () => {
+      throw ambiguity(result, "`concat` or `flat`");
+    };
+    if (result.data[0]) Object.defineProperty(result.data[0], Symbol.toPrimitive, { value: refuse, configurable: true });
+    return useAsData(result);
   };
 
   const asData = (/** @type {any} */ value) => (known.has(value) ? exposed(/** @type {Result} */ (known.get(value))) : value);
@@ -162,6 +181,7 @@ function toolResults(
   const listMember = (result, key) => {
     if (isListMethod(key)) return member(useAsData(result), key);
     if (key === Symbol.isConcatSpreadable) return isArray(result.isData ? result.data : useAsElements(result));
+    if (key === Symbol.iterator || isIndex(key)) watchRows(result);
     if (key === "length" || key === Symbol.iterator || isIndex(key)) return member(useAsEither(result, nameOf(key)), key);
     if (typeof key === "string" && SEARCHES.includes(key)) return (/** @type {any[]} */ ...all) => search(result, key, all);
     if (key === "slice" || key === "at" || key === "concat") {
@@ -183,7 +203,8 @@ function toolResults(
       return isTextOnly(key) ? textMember(result, key) : result.data[key];
     }
     const mayBeField = isOwn || (isIndex(key) && isIndex(Object.keys(result.data)[0]));
-    if (mayBeField || (!result.isText && isMeantAsData(result))) return member(useAsEither(result, nameOf(key)), key);
+    if (mayBeField) return member(useAsEither(result, nameOf(key)), key);
+    if (result.isData && !result.isText) throw ambiguity(result, nameOf(key));
     if (!result.isText) result.answeredAsText ??= nameOf(key);
     return textMember(result, key);
   };
@@ -225,7 +246,7 @@ function toolResults(
   Array.isArray = /** @type {any} */ (
     (/** @type {any} */ value) => {
       const result = isArray(value) ? known.get(value) : undefined;
-      if (!result || isMeantAsData(result)) return isArray(value);
+      if (!result || result.isData) return isArray(value);
       // A Markdown list is YAML too, and code that took it for an array would write it back without its dashes.
       if (result.form === "document" && !result.isText) throw ambiguity(result, "`Array.isArray`");
       return !result.isText && Boolean(useAsData(result));
@@ -251,9 +272,9 @@ function toolResults(
 
     asData,
 
-    /** For a place in the code where only a list makes sense. */
-    expectList(/** @type {any} */ value) {
-      const result = isArray(value) ? known.get(value) : undefined;
+    /** For a place in the code where only data makes sense. */
+    expectData(/** @type {any} */ value) {
+      const result = known.get(value);
       if (result && !result.isText) useAsData(result);
       return value;
     },
@@ -265,6 +286,7 @@ function toolResults(
 
     /** Beside a string or another result, a result is its text. */
     comparable(/** @type {any} */ value, /** @type {any} */ other) {
+      if (typeof other === "string" && scalars.has(value) && other === String(value)) return other;
       const result = known.get(value);
       return result && (typeof other === "string" || known.has(other)) && isUnchanged(result) ? result.text : value;
     },
@@ -289,7 +311,7 @@ function toolResults(
     stringified(/** @type {any} */ value) {
       const result = known.get(value);
       if (!result) return slices.get(value) ?? value;
-      return result.isText || result.form === "document" ? askType(result, "`JSON.stringify`") : result.data;
+      return result.isText || result.form === "document" || result.form === "records" ? askType(result, "`JSON.stringify`") : result.data;
     },
 
     /**
@@ -299,7 +321,7 @@ function toolResults(
     nested(value) {
       const result = known.get(value);
       if (!result || !isUnchanged(result)) return { usual: result?.data ?? slices.get(value) ?? value };
-      const isText = result.isText ? !result.isData : result.form !== "json" && !isMeantAsData(result);
+      const isText = result.isText ? !result.isData : result.form !== "json" && !result.isData;
       if (isText) return { usual: result.text, other: result.data };
       return { usual: result.data, other: result.text, json: result.form === "json" ? result.text.trim() : undefined };
     },

@@ -4,9 +4,9 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use indexmap::IndexSet;
 use tree_sitter::{Node, Parser, Tree};
 
+use super::meanings::Meanings;
 use crate::plumbing::text::is_identifier;
 
 /// These hold nothing but types.
@@ -83,12 +83,13 @@ pub(super) fn with_checked_operators(code: &str, setting: Setting) -> Cow<'_, st
     if setting == Setting::Filter {
         return code.into();
     }
+    let meanings = (setting == Setting::Script).then(|| Meanings::of(code));
     edited(code, |node, edits| {
         let mut rewriter = Rewriter { code, edits };
         rewriter.binary(node, setting);
-        if setting == Setting::Script {
+        if let Some(meanings) = &meanings {
             rewriter.type_question(node);
-            list_in(node, code).into_iter().for_each(|list| rewriter.wrap("$expectList(", list));
+            meanings.data_in(node).into_iter().for_each(|data| rewriter.wrap("$expectData(", data));
         }
     })
 }
@@ -159,55 +160,6 @@ impl Rewriter<'_> {
         self.replace(keyword.byte_range(), &opening);
         self.replace(node.end_byte()..node.end_byte(), ")");
     }
-}
-
-/// The operand of `node` that nobody would write for a string's characters.
-fn list_in<'tree>(node: Node<'tree>, code: &str) -> Option<Node<'tree>> {
-    let field = |name| node.child_by_field_name(name);
-    let text = |node: Node| &code[node.byte_range()];
-    let indexed = |element: Node<'tree>| {
-        let is_plain = element.kind() == "subscript_expression" && !text(element).contains("?.");
-        element.child_by_field_name("object").filter(|it| is_plain && it.kind() != "super")
-    };
-    match node.kind() {
-        // `all.push(...page)`
-        "spread_element" if node.parent()?.kind() == "arguments" => node.named_child(0),
-        // `for (const [a, b] of pairs)`, and a loop that calls a tool for each element.
-        "for_in_statement" => {
-            let unpacks = field("left")?.kind().ends_with("_pattern");
-            field("right")
-                .filter(|_| unpacks || field("body").is_some_and(|it| text(it).contains("tools")))
-        }
-        // `rows[0][1]`
-        "subscript_expression" => indexed(field("object")?),
-        // `Object.keys(rows[0])`
-        "call_expression" if text(field("function")?).starts_with("Object.") => {
-            indexed(field("arguments")?.named_child(0)?)
-        }
-        _ => None,
-    }
-}
-
-/// The properties that the code reads, as in `row.name`, `row["name"]` and `({name}) => …`.
-pub(super) fn named_fields(code: &str) -> Vec<&str> {
-    let Some(tree) = parse(code) else { return Vec::new() };
-    let text = |node: Node| &code[node.byte_range()];
-    let field = |node: Node| {
-        let name = match node.kind() {
-            "shorthand_property_identifier_pattern" => node,
-            "pair_pattern" => node.child_by_field_name("key")?,
-            "member_expression" | "subscript_expression" => {
-                let object = text(node.child_by_field_name("object")?);
-                let is_tool = object.starts_with("tools") && !object.contains('(');
-                let is_built_in = is_tool || object == "console";
-                let key = node.child_by_field_name("index").filter(|it| it.kind() == "string");
-                key.or(node.child_by_field_name("property")).filter(|_| !is_built_in)?
-            }
-            _ => return None,
-        };
-        Some(text(name).trim_matches(['"', '\'']))
-    };
-    nodes(&tree).filter_map(field).collect::<IndexSet<_>>().into_iter().collect()
 }
 
 /// Each before those inside it.
