@@ -1,7 +1,7 @@
 //! Writes the default vocabulary as tables that are used where they lie in the binary.
 
 #[allow(dead_code, reason = "the counter uses the rest")]
-#[path = "src/mcp/tokens/o200k/layout.rs"]
+#[path = "src/model/tokens/o200k/layout.rs"]
 mod layout;
 
 use std::error::Error;
@@ -23,7 +23,7 @@ const CLASSES: [(&str, &str); 7] = [
 ];
 
 fn main() -> Result<(), Box<dyn Error>> {
-    println!("cargo::rerun-if-changed=src/mcp/tokens/o200k/layout.rs");
+    println!("cargo::rerun-if-changed=src/model/tokens/o200k/layout.rs");
     let folder = PathBuf::from(std::env::var("OUT_DIR")?);
     let vocabulary = tiktoken::get_encoding("o200k_base").ok_or("o200k_base is not compiled in")?;
     let (mut slots, mut bytes) = (vec![0; SLOTS], Vec::new());

@@ -12,7 +12,7 @@ use ctxtax::for_benches::{Constants, CountingModel, Family, Recording, Term};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-const MODELS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/account/counting/models.toml");
+const MODELS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/model/counting/models.toml");
 /// Each pair is scored by constants that were fitted to the other folds.
 const FOLDS: u32 = 5;
 

@@ -7,10 +7,16 @@
 // Helpers that know nothing of MCP.
 mod plumbing;
 
-// Messages, and what they cost in tokens.
+// Messages, and what results and schemas hold.
 mod mcp;
 
-// The hosts' files, and our own settings.
+// What a model's API is sent, how it counts that, and what it charges.
+mod model;
+
+// The hosts' files, and what each host makes of a server's tools.
+mod hosts;
+
+// Our own settings.
 mod settings;
 
 // Facts about calls and turns, and the arithmetic that prices them. No I/O.
@@ -22,30 +28,46 @@ mod transport;
 // What servers offer, and what a host is shown of it.
 mod tools;
 
-// Requests to a model, and what each part of one costs.
-mod prompt;
-
-// Counting, storing and reporting.
+// Counting, storing and pushing evidence.
 mod ledger;
 
-// Where facts come from: the hosts' logs, MCP, and the model API.
-mod logs;
-mod proxy;
-mod tap;
+// Sums of the ledger.
+mod query;
 
-// What people run and read.
-mod commands;
+// The MCP data path.
+mod proxy;
+
+// Evidence from the hosts' logs and from the model API.
+mod sources;
+
+// What things cost, and what to change.
+mod advice;
+
+// Whether a change lowered the real bill.
+mod trial;
+
+// Scenarios, and the agents that play them.
+mod eval;
+
+// Changing a user's set-up, and checking it.
+mod install;
+
+// The dashboard's routes and its page.
+mod web;
+
+// Flags, and the wiring behind each command.
+mod cli;
 
 #[doc(hidden)]
-pub use commands::cli::main;
+pub use cli::main;
 
 #[doc(hidden)]
 pub mod for_benches {
-    pub use crate::account::counting::{Constants, CountingModel, Family, Term};
     pub use crate::mcp::protocol::{Json, Message};
-    pub use crate::mcp::tokens::Tokenizer;
+    pub use crate::model::counting::{Constants, CountingModel, Family, Term};
+    pub use crate::model::tokens::Tokenizer;
     pub use crate::settings::config::EmbeddingSettings;
-    pub use crate::tap::Recording;
+    pub use crate::sources::tap::Recording;
     pub use crate::tools::catalog::search::{Document, Index};
     pub use crate::tools::embeddings::Embedder;
 }

@@ -4,7 +4,8 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::listing::per_turn;
-use super::{Assumptions, Conversation, Plan, Prices, SurfaceCost, Target, UsualTask, price};
+use super::{Assumptions, Conversation, Plan, SurfaceCost, Target, UsualTask, price};
+use crate::model::prices::Prices;
 use crate::settings::config::{Mode, Presentation};
 
 /// Each is priced, so only so many are tried.

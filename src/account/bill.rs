@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::counting::{Family, Ratios};
-use super::{ProviderUsage, SurfaceCost, Turn};
+use super::{SurfaceCost, Turn};
+use crate::model::counting::{Family, Ratios};
+use crate::model::usage::ProviderUsage;
 use crate::plumbing::text::grouped;
 
 /// What a turn is taken to hold beside the tax, where the provider's figures are not known.
@@ -80,7 +81,9 @@ impl ToolList {
 impl Assumptions {
     /// For a turn that sent these surfaces.
     pub fn ratios(&self, surfaces: &[Arc<SurfaceCost>]) -> Ratios {
-        let by_family = self.family.and_then(|family| family.ratios(surfaces));
+        let by_family = self
+            .family
+            .and_then(|family| family.ratios(surfaces.iter().flat_map(|it| it.families.iter())));
         by_family.unwrap_or(Ratios::uniform(self.learned_ratio.unwrap_or(1.0)))
     }
 

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::counting::Family;
-use super::{Prices, ProviderUsage, RequestFacts, Turn};
+use super::{RequestFacts, Turn};
+use crate::model::counting::Family;
+use crate::model::prices::Prices;
+use crate::model::usage::ProviderUsage;
 
 const SHORT_LIFE: Duration = Duration::from_secs(5 * 60);
 const LONG_LIFE: Duration = Duration::from_secs(60 * 60);

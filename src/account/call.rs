@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Key, Timestamp};
+use super::Key;
 use crate::mcp::protocol::Json;
+use crate::plumbing::time::Timestamp;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CallRecord {

@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::turn::Carried;
-use super::{CallRecord, Key, Timeline, Timestamp, Turn, TurnSource};
+use super::{CallRecord, Key, Timeline, Turn, TurnSource};
+use crate::plumbing::time::Timestamp;
 
 /// The highest turn that a host may declare. Skipped numbers are turns too, so one request could
 /// otherwise ask for billions of them.

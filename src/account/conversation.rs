@@ -11,7 +11,7 @@ use super::turn::Carried;
 use super::{
     Assumptions, CallKind, CallRecord, Delivery, Plan, Route, SurfaceCost, Target, Turn, listing,
 };
-use crate::mcp::tokens::Tokenizer;
+use crate::model::tokens::Tokenizer;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Conversation {

@@ -6,9 +6,11 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::bill::{Basis, ModelRequest};
-use super::prices::Rates;
-use super::{Prices, ProviderUsage, RequestFacts, Timestamp, Turn};
+use super::{RequestFacts, Turn};
+use crate::model::prices::{Prices, Rates};
+use crate::model::usage::ProviderUsage;
 use crate::plumbing::text::{dollars, grouped};
+use crate::plumbing::time::Timestamp;
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{CallRecord, Key, Observed, SurfaceCost, Target, Timestamp};
-use crate::mcp::tokens::Tokenizer;
+use super::{CallRecord, Key, Observed, SurfaceCost, Target};
+use crate::model::tokens::Tokenizer;
+use crate::plumbing::time::Timestamp;
 use crate::settings::config::{Affiliation, Assignment, TurnSettings};
 
 #[derive(Clone, Debug)]

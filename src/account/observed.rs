@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CallIdentity, Key, ProviderUsage, SurfaceCost, Target, Timestamp};
+use super::{CallIdentity, Key, SurfaceCost, Target};
+use crate::model::usage::ProviderUsage;
+use crate::plumbing::time::Timestamp;
 
 /// A provider's total to each token that we expected. Beyond this, it billed something that we did not see.
 pub const PLAUSIBLE_RATIO: RangeInclusive<f64> = 0.5..=2.0;

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::counting::FamilySize;
 use super::{CallKind, Key, Target, typical};
-use crate::mcp::tokens::Tokenizer;
+use crate::model::counting::FamilySize;
+use crate::model::tokens::Tokenizer;
 use crate::settings::config::Mode;
 
 /// What a tool list and its instructions cost on every turn.

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::counting::Family;
-use super::{Assumptions, Conversation, Cost, Habits, Prices, Turn};
-use crate::settings::host_files::HostKind;
+use super::{Assumptions, Conversation, Cost, Habits, Turn};
+use crate::hosts::files::HostKind;
+use crate::model::counting::Family;
+use crate::model::prices::Prices;
 
 /// For comparing plans where no model is known.
 const USUAL_MODEL: &str = "gpt-5";

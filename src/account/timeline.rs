@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Key, Served, SurfaceCost, Timestamp};
+use super::{Key, Served, SurfaceCost};
+use crate::plumbing::time::Timestamp;
 
 #[derive(Debug, Default)]
 pub struct Timeline {

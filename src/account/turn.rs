@@ -6,8 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::bill::{Basis, ModelRequest};
-use super::counting::Ratios;
-use super::{CacheLoss, DefinitionsFrom, MadeCall, RequestFacts, SurfaceCost, Timestamp};
+use super::{CacheLoss, DefinitionsFrom, MadeCall, RequestFacts, SurfaceCost};
+use crate::model::counting::Ratios;
+use crate::plumbing::time::Timestamp;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -1,10 +1,7 @@
-//! Counting calls, keeping the counts, and reading them back as reports.
-//!
-//! Each module imports only from those above it.
-
-pub mod metrics;
-
-pub mod store;
+//! Counting calls, and keeping and pushing the evidence.
 
 pub mod meter;
-pub mod report;
+pub mod metrics;
+pub mod push;
+pub mod sql;
+pub mod store;

@@ -1,9 +1,5 @@
-//! MCP messages with their payloads kept as text, and what those cost in tokens.
-//!
-//! Each module imports only from those above it.
+//! MCP messages with their payloads kept as text, and what a result or a schema holds.
 
 pub mod protocol;
-
-pub mod tokens;
-
 pub mod results;
+pub mod schema;

@@ -15,6 +15,7 @@ pub mod machine;
 pub mod processes;
 pub mod secrets;
 pub mod text;
+pub mod time;
 
 pub mod page;
 pub mod table;

@@ -1,11 +1,10 @@
 //! The data path between a host and its MCP servers.
-//!
-//! Each module imports only from those above it.
 
-pub mod sandbox;
-pub mod scenario;
-pub mod servers;
-
+pub mod catalog_cache;
 pub mod filter;
-
+pub mod gather;
+pub mod held;
+pub mod recorder;
 pub mod routing;
+pub mod sandbox;
+pub mod servers;

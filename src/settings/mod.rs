@@ -1,7 +1,3 @@
-//! The hosts' own files, and the settings of ctxtax.
-//!
-//! Each module imports only from those above it.
-
-pub mod host_files;
+//! The settings of ctxtax itself: configs, the policy, and which wins.
 
 pub mod config;

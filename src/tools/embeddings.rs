@@ -13,8 +13,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::mcp::protocol::Json;
-use crate::plumbing::files;
-use crate::plumbing::ids;
+use crate::plumbing::{files, ids};
 use crate::settings::config::{EmbeddingSettings, Size};
 use crate::transport::http_client;
 

@@ -7,6 +7,6 @@ export default [
   js.configs.recommended,
   { files: ["tests/**"], languageOptions: { globals: { ...globals.node, document: "readonly" } } },
   { files: ["packaging/**"], languageOptions: { globals: globals.node } },
-  { files: ["src/commands/web/**"], languageOptions: { globals: globals.browser } },
+  { files: ["src/web/**"], languageOptions: { globals: globals.browser } },
   { files: ["src/proxy/sandbox/**"], languageOptions: { sourceType: "script" } },
 ];

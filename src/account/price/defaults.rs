@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use crate::account::directory::ARGUMENT_ROOM;
 use crate::account::{
-    Assumptions, CallKind, Conversation, Plan, Prices, ServerCost, Serving, Sizes, SurfaceCost,
-    Target, ToolCost, ToolFacts, UsualTask, price, typical,
+    Assumptions, CallKind, Conversation, Plan, ServerCost, Serving, Sizes, SurfaceCost, Target,
+    ToolCost, ToolFacts, UsualTask, price, typical,
 };
+use crate::model::prices::Prices;
 use crate::settings::config::{DEFAULT_BUDGET, Mode};
 
 /// Up to the default budget, most results are source files and documents, which the model wants whole.

@@ -16,7 +16,7 @@ use super::{Conversation, Plan, Turn, auto};
 use calls::{Calls, Errands, MoreTokens};
 
 /// Each turn has its tax and the whole request that the provider would charge for.
-/// [`super::Prices::cost`] puts that in dollars.
+/// [`crate::model::prices::Prices::cost`] puts that in dollars.
 pub fn price(conversation: &Conversation, plan: &Plan) -> Vec<Turn> {
     let plan = &*auto::resolved(conversation.surfaces(), plan);
     let mut calls = Calls::new(conversation, plan);

@@ -15,7 +15,7 @@ use crate::account::{
 use crate::ledger::metrics::Metrics;
 use crate::mcp::protocol::{Json, meta};
 use crate::mcp::results;
-use crate::mcp::tokens::Tokenizer;
+use crate::model::tokens::Tokenizer;
 
 /// While calls keep coming the thread naps instead of waiting on the queue, so that the
 /// forwarding path does not pay for waking it each time.

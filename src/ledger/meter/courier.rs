@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 
 use crate::account::{Event, Key};
 use crate::ledger::metrics::Metrics;
-use crate::ledger::store::{Ledger, NumberedEvent, Place, Spool, StoreError, Vitals};
+use crate::ledger::sql::{Place, StoreError};
+use crate::ledger::store::{Ledger, NumberedEvent, Spool, Vitals};
 
 const MAX_LISTED: usize = 10_000;
 

@@ -10,9 +10,9 @@ use super::Traced;
 use super::queue::{CallWork, Listed, Queue, Work};
 use crate::account::{
     CallKind, CallRecord, Delivery, Key, MAX_TURN, Origin, Route, Source, Target, Timeline,
-    Timestamp,
 };
 use crate::mcp::protocol::{Json, Members, Outcome, RpcError, meta};
+use crate::plumbing::time::Timestamp;
 use crate::tools::surface::{Instructions, Surface};
 
 const LONGEST_CONVERSATION_NAME: usize = 256;

@@ -9,10 +9,12 @@ use parking_lot::Mutex;
 
 use super::courier::{Courier, Parcel};
 use super::unwritten::Unwritten;
-use crate::account::{Event, Key, Timestamp};
+use crate::account::{Event, Key};
 use crate::ledger::metrics::{Metrics, Tally};
-use crate::ledger::store::{Health, NumberedEvent, Place, Spool, Vitals};
+use crate::ledger::sql::Place;
+use crate::ledger::store::{Health, NumberedEvent, Spool, Vitals};
 use crate::plumbing::text::counted;
+use crate::plumbing::time::Timestamp;
 use crate::settings::config::Size;
 
 const WRITE_INTERVAL: Duration = Duration::from_millis(200);

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::account::{
-    CallRecord, CallsByTurn, Event, Key, Served, Source, SurfaceCost, Target, Timeline, Timestamp,
-    Turn,
+    CallRecord, CallsByTurn, Event, Key, Served, Source, SurfaceCost, Target, Timeline, Turn,
 };
 use crate::ledger::metrics::{Metrics, TAX_KINDS};
+use crate::plumbing::time::Timestamp;
 
 /// Beyond this, the longest-idle half is closed. The ledger has no such limit.
 const MAX_OPEN_CONVERSATIONS: usize = 10_000;

@@ -26,8 +26,9 @@ pub use telemetry::Traced;
 
 use crate::account::{Key, Source};
 use crate::ledger::metrics::{self, Metrics};
-use crate::ledger::store::{Place, sealed};
-use crate::mcp::tokens::Tokenizer;
+use crate::ledger::sql::Place;
+use crate::ledger::store::sealed;
+use crate::model::tokens::Tokenizer;
 use crate::plumbing::text;
 use crate::settings::config::{Affiliation, Assignment, Config, Principal};
 use queue::{Queue, Work};

@@ -8,10 +8,11 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::telemetry::{Telemetry, Traced};
-use crate::account::{CallRecord, Key, Origin, Route, Source, Target, Timestamp};
+use crate::account::{CallRecord, Key, Origin, Route, Source, Target};
+use crate::hosts::profiles::HostProfile;
 use crate::mcp::protocol::Json;
+use crate::plumbing::time::Timestamp;
 use crate::settings::config::Size;
-use crate::tools::profiles::HostProfile;
 use crate::tools::surface::{Instructions, Surface};
 
 pub(super) enum Work {
@@ -150,7 +151,7 @@ impl CallWork {
     /// Replaces the payloads by a guess from their size.
     pub(super) fn estimate(&mut self) {
         let guess = |payload: Option<Json>| {
-            payload.map_or(0, |json| crate::mcp::tokens::estimate(json.byte_len()))
+            payload.map_or(0, |json| crate::model::tokens::estimate(json.byte_len()))
         };
         let is_in_context = self.call.route != Some(Route::Script);
         self.call.arguments = guess(self.arguments.take().filter(|_| is_in_context));

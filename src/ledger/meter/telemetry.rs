@@ -16,10 +16,11 @@ use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
 use prometheus::proto::MetricType;
 
-use crate::account::{CallKind, CallRecord, Source, Target, Timestamp};
+use crate::account::{CallKind, CallRecord, Source, Target};
 use crate::ledger::metrics::Metrics;
 use crate::ledger::metrics::series::{self, Series};
 use crate::plumbing::ids;
+use crate::plumbing::time::Timestamp;
 
 /// Those that the MCP conventions advise, in seconds.
 const DURATION_BOUNDS: [f64; 14] =

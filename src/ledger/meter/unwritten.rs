@@ -49,10 +49,9 @@ impl Unwritten {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::account::{
-        ConversationKind, Observed, RequestFacts, SeenBy, Source, Timestamp, ToolCost,
-    };
-    use crate::mcp::tokens::Tokenizer;
+    use crate::account::{ConversationKind, Observed, RequestFacts, SeenBy, Source, ToolCost};
+    use crate::model::tokens::Tokenizer;
+    use crate::plumbing::time::Timestamp;
 
     fn turn(surface: i64, tools: usize) -> NumberedEvent {
         let tools = vec![ToolCost::default(); tools].into();

@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Ledger;
 use super::rows::PusherRow;
-use super::sql::{Access, Database, Result, record, values};
-use crate::account::{Key, Timestamp};
+use crate::account::Key;
+use crate::ledger::sql::{Access, Database, Result, record, values};
+use crate::plumbing::time::Timestamp;
 
 /// Events that are accounted together: those of one user who pushes, or all the others.
 ///

@@ -1,9 +1,9 @@
 //! What `doctor` asks of a ledger.
 
 use super::Ledger;
-use super::sql::{Access, Result, record, values};
-use crate::account::Timestamp;
 use crate::ledger::metrics::series;
+use crate::ledger::sql::{Access, Result, record, values};
+use crate::plumbing::time::Timestamp;
 
 impl Ledger {
     /// Fails as a proxy's write would, and changes nothing.

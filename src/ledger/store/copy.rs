@@ -1,9 +1,9 @@
 //! Copying one ledger into another, so that no event counts twice.
 
 use super::rows::{CallRow, ObservedCarriedRow, ObservedRow, PrunedRow};
-use super::sql::{Access, Database, Result, StoreError};
 use super::tables::{self, Stored, Table};
 use super::{Ledger, push};
+use crate::ledger::sql::{Access, Database, Result, StoreError};
 
 const COPIED_AT_ONCE: usize = 5000;
 

@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use super::Ledger;
 use super::rows::TargetRow;
-use super::sql::{Access, Result, record};
 use crate::account::auto::Favourite;
 use crate::account::{CallKind, Key, Target};
+use crate::ledger::sql::{Access, Result, record};
 
 /// A host waits for this, so only the end of the ledger is read.
 const LATEST_ROWS: usize = 5000;

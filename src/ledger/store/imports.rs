@@ -5,11 +5,12 @@ use std::collections::HashMap;
 use bytes::Bytes;
 
 use super::rows::ImportRow;
-use super::sql::{Access, Result, record, values};
 use super::tables::IMPORTS;
 use super::write::{Batch, NumberedEvent};
 use super::{Book, Ledger, push, summaries};
-use crate::account::{Event, Key, SurfaceCost, Timestamp};
+use crate::account::{Event, Key, SurfaceCost};
+use crate::ledger::sql::{Access, Result, record, values};
+use crate::plumbing::time::Timestamp;
 
 /// Where the reading of one log stands.
 pub struct Bookmark {

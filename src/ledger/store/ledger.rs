@@ -1,7 +1,7 @@
 //! Finding and opening the ledger.
 
-use super::sql::{Database, Place, Result, Schema};
 use super::surfaces::SharedSurfaces;
+use crate::ledger::sql::{Database, Place, Result, Schema};
 use crate::plumbing::files;
 
 const MIGRATIONS: &[&str] = &[

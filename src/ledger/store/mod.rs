@@ -1,11 +1,9 @@
-//! What ctxtax keeps: the ledger of counts, held results, and cached catalogues.
+//! The ledger's tables, on SQLite and on PostgreSQL.
 
 mod books;
-mod catalog_cache;
 mod checks;
 mod copy;
 mod favourites;
-mod held;
 mod imports;
 mod ledger;
 mod observed;
@@ -14,7 +12,6 @@ mod read;
 mod rows;
 mod sealing;
 mod spool;
-mod sql;
 mod summaries;
 mod surfaces;
 mod tables;
@@ -22,9 +19,7 @@ mod vitals;
 mod write;
 
 pub use books::{Book, Pusher};
-pub use catalog_cache::CatalogCache;
 pub use copy::Overlap;
-pub use held::{HeldResult, HeldStore};
 pub use imports::{Bookmark, LogStatus, Supply};
 pub use ledger::Ledger;
 pub use observed::Ratio;
@@ -32,7 +27,6 @@ pub use push::{Continuity, Cursor, Parcel, Receipt, Sender};
 pub use read::{History, Scope, TrialArm};
 pub use sealing::sealed;
 pub use spool::Spool;
-pub use sql::{Place, StoreError};
 pub use summaries::{CallRun, Pruned, Pruning};
 pub use vitals::{Health, Vitals};
 pub use write::NumberedEvent;

@@ -9,14 +9,15 @@ use serde::Deserialize;
 use super::Ledger;
 use super::read::Filter;
 use super::rows::{ObservedCarriedRow, ObservedRow};
-use super::sql::{Access, Database, Result, record, values};
 use super::surfaces::Surfaces;
 use super::write::{Batch, NumberedEvent};
 use crate::account::{
     CallIdentity, CarriedCalls, ConversationKind, DefinitionsFrom, Key, MadeIn, Observed,
-    PLAUSIBLE_RATIO, Prediction, ProviderUsage, RequestFacts, SeenBy, SeenCall, Target, TurnSource,
+    PLAUSIBLE_RATIO, Prediction, RequestFacts, SeenBy, SeenCall, Target, TurnSource,
 };
+use crate::ledger::sql::{Access, Database, Result, record, values};
 use crate::mcp::protocol::Json;
+use crate::model::usage::ProviderUsage;
 
 const OF_COPY: u64 = 2;
 /// In a smaller request, the provider's fixed overhead outweighs the difference between tokenizers.

@@ -6,15 +6,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::rows::{CallRow, ConversationRow, ServedRow, SourceRow, TargetRow};
-use super::sql::{Access, Database, Result, Value, record, values};
 use super::surfaces::Surfaces;
 use super::{Book, Ledger, Pruned, books, observed, summaries};
 use crate::account::{
     CallIdentity, CallKind, CallRecord, Delivery, Key, MadeCall, Observed, Route, Served, Source,
-    Target, Timeline, Timestamp,
+    Target, Timeline,
 };
+use crate::hosts::files::HostKind;
+use crate::ledger::sql::{Access, Database, Result, Value, record, values};
+use crate::plumbing::time::Timestamp;
 use crate::settings::config::{Affiliation, Assignment};
-use crate::settings::host_files::HostKind;
 
 /// A consistent snapshot of one book, or of a part of it.
 #[derive(Debug, Default)]

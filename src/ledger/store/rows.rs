@@ -6,8 +6,9 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::sql::record;
-use crate::account::{Key, Timestamp};
+use crate::account::Key;
+use crate::ledger::sql::record;
+use crate::plumbing::time::Timestamp;
 
 record!(
     #[derive(Serialize, Deserialize)]

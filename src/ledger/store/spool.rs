@@ -4,12 +4,11 @@
 use std::path::{Path, PathBuf};
 
 use super::rows::{CallRow, ObservedRow};
-use super::sql::{Access, Database, Place, Result, StoreError};
 use super::tables::{self, EVENTS, Rows, Stored};
 use super::{Ledger, NumberedEvent, Vitals};
 use crate::account::Key;
-use crate::plumbing::files;
-use crate::plumbing::ids;
+use crate::ledger::sql::{Access, Database, Place, Result, StoreError};
+use crate::plumbing::{files, ids};
 use crate::settings::config::Size;
 
 const BYTES_IN_USE: &str = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size";

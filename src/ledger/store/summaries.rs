@@ -5,10 +5,11 @@ use std::collections::HashMap;
 use bytes::Bytes;
 
 use super::rows::PrunedRow;
-use super::sql::{Access, Database, Result, StoreError, record, values};
 use super::tables::Stored;
 use super::{Book, Ledger};
-use crate::account::{Key, Timestamp};
+use crate::account::Key;
+use crate::ledger::sql::{Access, Database, Result, StoreError, record, values};
+use crate::plumbing::time::Timestamp;
 
 /// Readers with other prices or another time zone each have their own.
 const CHECKPOINTS_A_BOOK: usize = 3;

@@ -5,10 +5,10 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};
 
 use super::rows::{SurfaceFamilyRow, SurfaceRow, SurfaceServerRow, SurfaceToolRow};
-use super::sql::{Database, Result, values};
 use super::tables::Rows;
-use crate::account::counting::FamilySize;
 use crate::account::{Holding, Key, ServerCost, Serving, Sizes, SurfaceCost, ToolCost, ToolFacts};
+use crate::ledger::sql::{Database, Result, values};
+use crate::model::counting::FamilySize;
 use crate::settings::config::Mode;
 
 /// Adds the rows of those that the database lacks.

@@ -7,7 +7,7 @@ use super::rows::{
     PusherRow, ReceiptRow, ServedRow, SourceRow, SurfaceFamilyRow, SurfaceRow, SurfaceServerRow,
     SurfaceToolRow, TallyRow, TargetRow,
 };
-use super::sql::{Database, Record, Result, Value};
+use crate::ledger::sql::{Database, Record, Result, Value};
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Table {

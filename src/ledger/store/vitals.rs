@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use super::Ledger;
 use super::rows::{HealthRow, TallyRow};
-use super::sql::{Access, Result, record};
 use super::tables::Rows;
-use crate::account::{Key, Timestamp};
+use crate::account::Key;
 use crate::ledger::metrics::Tally;
+use crate::ledger::sql::{Access, Result, record};
+use crate::plumbing::time::Timestamp;
 
 #[derive(Clone, Debug, Default)]
 pub struct Vitals {

@@ -3,11 +3,11 @@
 use std::collections::{HashMap, HashSet};
 
 use super::rows::{CallRow, ConversationRow, ServedRow, SourceRow, TargetRow};
-use super::sql::{Access, Database, Result};
 use super::tables::Rows;
 use super::vitals::Vitals;
 use super::{Book, Ledger, surfaces};
 use crate::account::{CallRecord, Event, Key, Source, SurfaceCost, Target};
+use crate::ledger::sql::{Access, Database, Result};
 use crate::settings::config::Affiliation;
 
 /// An event, with the place that its writer gave it.

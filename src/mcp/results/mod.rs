@@ -1,14 +1,12 @@
-//! Reading a tool's result: its text, the format of that text, and a preview of it. No I/O.
+//! Reading a tool's result: its text, and the format and the shape of that text. No I/O.
 
 mod cell;
-mod landmarks;
 mod literals;
 mod media;
 mod more;
-mod preview;
 mod reading;
 pub mod records;
-mod shape;
+pub mod shape;
 mod table;
 mod wrapping;
 mod yaml;
@@ -19,7 +17,6 @@ pub use cell::Cell;
 pub use literals::python;
 pub use media::take_media;
 pub use more::SignOfMore;
-pub use preview::Preview;
 pub use reading::{Data, Format, Reading, has_long_integer};
 pub use table::{Column, Table};
 

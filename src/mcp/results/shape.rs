@@ -5,7 +5,7 @@ use indexmap::{IndexMap, IndexSet};
 use crate::mcp::protocol::Json;
 use crate::plumbing::text;
 
-pub(super) const MAX_DEPTH: usize = 8;
+pub const MAX_DEPTH: usize = 8;
 /// An object with more keys than this is a map: its keys are data, not field names.
 const MAX_FIELDS: usize = 200;
 const MAX_CHOICES: usize = 4;
@@ -13,7 +13,7 @@ const LONGEST_CHOICE: usize = 24;
 
 /// All the values seen at one path.
 #[derive(Default)]
-pub(super) struct Shape {
+pub struct Shape {
     count: usize,
     scalars: IndexSet<&'static str>,
     strings: usize,
@@ -29,14 +29,14 @@ pub(super) struct Shape {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Detail {
+pub struct Detail {
     pub depth: usize,
     pub fields: usize,
     pub has_types: bool,
 }
 
 impl Shape {
-    pub(super) fn of(value: &Json) -> Self {
+    pub fn of(value: &Json) -> Self {
         let mut shape = Self::default();
         shape.add(value, MAX_DEPTH);
         shape
@@ -87,7 +87,7 @@ impl Shape {
     }
 
     /// Like `{id: number, tags?: [0-3× string]}`.
-    pub(super) fn render(&self, detail: Detail) -> String {
+    pub fn render(&self, detail: Detail) -> String {
         let mut kinds = Vec::new();
         if self.objects > 0 {
             kinds.push(self.render_object(detail));
@@ -133,7 +133,7 @@ impl Shape {
     }
 }
 
-pub(super) fn field_name(key: &str) -> String {
+pub fn field_name(key: &str) -> String {
     let key = text::clip(key, 80);
     if text::is_identifier(&key) { key } else { Json::of(&key).as_text().to_owned() }
 }

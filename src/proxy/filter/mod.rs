@@ -2,7 +2,9 @@
 //!
 //! Nothing is cut before the whole has been stored, and every cut result names its handle.
 
+mod landmarks;
 mod page;
+mod preview;
 mod query;
 mod shaping;
 mod wording;
@@ -16,12 +18,11 @@ pub use wording::spelled_out;
 
 use crate::account::{Key, Origin};
 use crate::ledger::metrics::Metrics;
-use crate::ledger::store::{HeldResult, HeldStore};
 use crate::mcp::protocol::{Json, meta};
 use crate::mcp::results::{self, Parts, SignOfMore, text_block};
-use crate::mcp::tokens::Tokenizer;
-use crate::plumbing::ids;
-use crate::plumbing::text;
+use crate::model::tokens::Tokenizer;
+use crate::plumbing::{ids, text};
+use crate::proxy::held::{HeldResult, HeldStore};
 use crate::proxy::sandbox::{Author, Checker, Job, Output, Program, Sandbox};
 use crate::settings::config::{ResultRule, SandboxLimits, ServerConfig};
 use page::Page;

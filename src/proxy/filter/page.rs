@@ -5,7 +5,7 @@
 use serde_json::json;
 
 use super::{Reply, WHOLE_CEILING, spelled_out};
-use crate::mcp::tokens::Tokenizer;
+use crate::model::tokens::Tokenizer;
 use crate::plumbing::text::{counted, grouped, percent};
 use crate::proxy::sandbox::{Extent, Grep};
 

@@ -1,9 +1,10 @@
 //! What the model reads in place of a result.
 
 use super::{Reply, Shaping, WHOLE_CEILING};
-use crate::mcp::results::{Parts, Preview, Reading};
-use crate::mcp::tokens::Tokenizer;
+use crate::mcp::results::{Parts, Reading};
+use crate::model::tokens::Tokenizer;
 use crate::plumbing::text::grouped;
+use crate::proxy::filter::preview::Preview;
 use crate::proxy::sandbox::Failure;
 
 /// Of a preview. A smaller budget gets a smaller one, down to what still says something.

@@ -7,8 +7,7 @@ use serde_json::json;
 use super::exchange::Exchange;
 use super::relay::relay;
 use crate::mcp::protocol::{Era, Json, Outcome, RpcError, method};
-use crate::plumbing::ids;
-use crate::plumbing::text;
+use crate::plumbing::{ids, text};
 use crate::proxy::servers::bridge;
 use crate::tools::surface::{Answer, Exposure, Tool};
 

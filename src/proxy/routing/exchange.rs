@@ -7,6 +7,7 @@ use http::HeaderMap;
 
 use super::session::Session;
 use crate::account::{Route, Target};
+use crate::hosts::files::HostKind;
 use crate::ledger::meter::{Declared, HostMeter, MeteredCall, Traced};
 use crate::mcp::protocol::{
     Era, Id, Json, Members, Message, Notification, Outcome, RpcError, meta, method,
@@ -14,7 +15,6 @@ use crate::mcp::protocol::{
 use crate::mcp::results;
 use crate::plumbing::text;
 use crate::proxy::servers::{Caller, bridge};
-use crate::settings::host_files::HostKind;
 use crate::tools::surface::Tool;
 use crate::transport::Outbox;
 

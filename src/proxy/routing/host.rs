@@ -14,12 +14,13 @@ use tokio_util::sync::CancellationToken;
 use super::exchange::Exchange;
 use super::session::Session;
 use super::{Proxy, modern, router};
-use crate::account::{Key, Timestamp};
+use crate::account::Key;
 use crate::ledger::meter::HostMeter;
 use crate::mcp::protocol::{
     Id, Json, Malformed, Members, Message, Notification, Request, Revision, RpcError, headers,
     meta, method,
 };
+use crate::plumbing::time::Timestamp;
 use crate::proxy::servers::{Caller, Greeting};
 use crate::settings::config::{Mode, Principal};
 use crate::transport::{Budget, Outbox};

@@ -1,9 +1,9 @@
 //! What the proxy knows of its host before the host says anything.
 
+use crate::hosts::files::{Environment, HostKind, Setup};
+use crate::hosts::profiles::HostProfile;
 use crate::ledger::meter::HostStart;
 use crate::mcp::protocol::Json;
-use crate::settings::host_files::{Environment, HostKind, Setup};
-use crate::tools::profiles::HostProfile;
 
 #[derive(Clone, Debug, Default)]
 pub struct KnownHost {

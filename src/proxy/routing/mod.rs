@@ -47,11 +47,12 @@ pub use reload::Origins;
 
 use crate::account::auto::Favourite;
 use crate::ledger::meter::Meter;
-use crate::ledger::store::{HeldStore, Place};
+use crate::ledger::sql::Place;
 use crate::mcp::protocol::RpcError;
-use crate::mcp::tokens::Tokenizer;
+use crate::model::tokens::Tokenizer;
 use crate::proxy::filter::Filters;
-use crate::proxy::scenario::Recorder;
+use crate::proxy::held::HeldStore;
+use crate::proxy::recorder::Recorder;
 use crate::proxy::servers::{Context, Greeting};
 use crate::settings::config::{Config, Mode};
 use crate::tools::embeddings::Embedder;

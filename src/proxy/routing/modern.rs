@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 
 use super::Proxy;
 use super::session::Session;
+use crate::hosts::profiles::HostProfile;
 use crate::mcp::protocol::{Json, Members, Revision, RpcError, code, meta};
 use crate::proxy::servers::Greeting;
 use crate::settings::config::Mode;
-use crate::tools::profiles::HostProfile;
 
 /// The host that owns a session, if one does, and the caller, capabilities, mode and profile that it was started for.
 pub(super) type SessionKey =

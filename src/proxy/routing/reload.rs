@@ -9,10 +9,10 @@ use tokio::sync::watch;
 
 use super::Proxy;
 use crate::account::auto::Favourite;
-use crate::mcp::tokens::Tokenizer;
+use crate::hosts::files::HostKind;
+use crate::model::tokens::Tokenizer;
 use crate::plumbing::text::printable;
 use crate::settings::config::{Config, Mode, Presentation, ServerConfig, SkillFolder};
-use crate::settings::host_files::HostKind;
 use crate::tools::catalog::Ruleset;
 use crate::tools::skills::Library;
 

@@ -14,7 +14,7 @@ use crate::account::{CallKind, Delivery, Route, Target};
 use crate::ledger::meter::{Declared, MeteredCall};
 use crate::mcp::protocol::{Json, Outcome, RpcError, code, headers};
 use crate::proxy::filter::{Owner, Shaping, Wish};
-use crate::proxy::scenario::RecordedCall;
+use crate::proxy::recorder::RecordedCall;
 use crate::proxy::servers::{Failure, bridge};
 use crate::settings::config::{Filter, Mode};
 use crate::tools::catalog::ListKind;

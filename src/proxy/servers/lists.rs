@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::Pages;
 use super::connection::Connection;
-use super::{Event, Failure, Server};
+use super::{Event, Failure, Pages, Server};
 use crate::mcp::protocol::{Era, Json, headers};
 use crate::tools::catalog::{Catalog, Identity, ListKind, Listing};
 

@@ -31,7 +31,7 @@ pub use server::Server;
 pub use subscriptions::Topic;
 
 use crate::ledger::metrics::Metrics;
-use crate::ledger::store::CatalogCache;
+use crate::proxy::catalog_cache::CatalogCache;
 use crate::settings::config::{Limits, ServerConfig};
 use crate::tools::catalog::ListKind;
 

@@ -16,11 +16,11 @@ use super::{
     ListenerSettings, Mode, OAuthSettings, Presentation, Program, Reporting, ResultRule,
     ResultSettings, SandboxLimits, ServerConfig, SkillFolder, Span, ToolRules, TurnSettings,
 };
+use crate::hosts::files::{ApprovalModes, Environment, Expansion, HostServer, parse_toml};
 use crate::mcp::protocol::Era;
-use crate::mcp::tokens::Tokenizer;
+use crate::model::tokens::Tokenizer;
 use crate::plumbing::calendar::Zone;
 use crate::plumbing::secrets::{self, Given, Secrets};
-use crate::settings::host_files::{ApprovalModes, Environment, Expansion, HostServer, parse_toml};
 
 const MAX_SERVERS: usize = 500;
 

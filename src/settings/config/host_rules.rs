@@ -8,8 +8,8 @@ use std::sync::Arc;
 use wildmatch::WildMatch;
 
 use super::{Approvals, Config, Launch, Mode, ServerConfig};
+use crate::hosts::files::{HostServer, Rulings};
 use crate::plumbing::text::printable;
-use crate::settings::host_files::{HostServer, Rulings};
 
 const QUERY_TOOL: &str = "query_result";
 

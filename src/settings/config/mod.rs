@@ -33,11 +33,11 @@ pub use server_name::place_of_code;
 pub use trial::{Arm, Assignment, Trial};
 pub use units::{Size, Span};
 
+use crate::hosts::files::{Environment, Format, HostFile, HostServer, Setup};
 use crate::mcp::protocol::Json;
-use crate::mcp::tokens::Tokenizer;
+use crate::model::tokens::Tokenizer;
 use crate::plumbing::files;
 use crate::plumbing::secrets::{Given, Secrets};
-use crate::settings::host_files::{Environment, Format, HostFile, HostServer, Setup};
 
 #[derive(Clone, Debug, Default)]
 pub struct Config {

@@ -14,10 +14,9 @@ use super::trial::TrialEntry;
 use super::{
     Affiliation, Config, Grant, Mode, PushSettings, ResultRule, Span, ToolRules, Trial, file,
 };
-use crate::plumbing::machine;
+use crate::hosts::files::{Environment, HostKind, parse_toml, variable_names};
 use crate::plumbing::secrets::Secrets;
-use crate::plumbing::{files, ids, text};
-use crate::settings::host_files::{Environment, HostKind, parse_toml, variable_names};
+use crate::plumbing::{files, ids, machine, text};
 
 const LONGEST_NAME: usize = 200;
 const SHORTEST_PUSH_PAUSE: Span = Span::seconds(1);

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::results::{DEFAULT_BUDGET, ResultRule};
-use crate::settings::host_files::{ApprovalModes, HostServer, Rulings};
+use crate::hosts::files::{ApprovalModes, HostServer, Rulings};
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum,

@@ -136,10 +136,7 @@ impl ServerConfig {
 
     /// Adds the credentials that a child inherits to those that [`Self::redact`] hides.
     #[must_use]
-    pub fn hiding_inherited(
-        mut self,
-        environment: &crate::settings::host_files::Environment,
-    ) -> Self {
+    pub fn hiding_inherited(mut self, environment: &crate::hosts::files::Environment) -> Self {
         let inherited = environment.0.iter().filter(|(name, _)| names_a_secret(name));
         self.secrets = self.secrets.and(inherited.map(|(_, value)| value.clone()));
         self

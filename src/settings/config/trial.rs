@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::{Config, Grant, Mode};
-use crate::settings::host_files::HostKind;
+use crate::hosts::files::HostKind;
 
 const LONGEST_NAME: usize = 100;
 const SHARES: std::ops::RangeInclusive<f64> = 0.01..=0.99;

@@ -1,6 +1,5 @@
 //! What a server offers, under which names, and what of it is allowed. No I/O.
 
-mod compact;
 pub mod names;
 mod ruleset;
 mod saved;
@@ -13,7 +12,6 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use compact::compacted;
 pub use ruleset::{Ruleset, ToolCount};
 pub use saved::SavedCatalog;
 pub use signature::{Detail, Required, required, resolved, signature};

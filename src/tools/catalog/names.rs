@@ -1,7 +1,6 @@
 //! The names under which several servers' tools and prompts are served.
 
-use crate::plumbing::ids;
-use crate::plumbing::text;
+use crate::plumbing::{ids, text};
 
 /// What every host and model API accepts: `[A-Za-z0-9_-]{1,64}`.
 const MAX_LENGTH: usize = 64;

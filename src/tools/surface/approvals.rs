@@ -7,8 +7,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Exposure, MetaTool, Offer, Surface, Tool};
+use crate::hosts::files::{Claim, Ruling};
 use crate::settings::config::{Approvals, Mode};
-use crate::settings::host_files::{Claim, Ruling};
 
 /// What the host does with one tool.
 #[derive(Clone, Copy, Debug)]

@@ -1,9 +1,9 @@
 //! What a surface adds to each turn, as its host renders it.
 
 use super::{Exposure, Instructions, Surface, Tool};
+use crate::hosts::files::wrapped::ENTRY_NAME;
+use crate::hosts::profiles::ToolTokens;
 use crate::mcp::protocol::Json;
-use crate::settings::host_files::wrapped::ENTRY_NAME;
-use crate::tools::profiles::ToolTokens;
 
 impl Surface {
     /// The key of the host's entry that a server's tools come under. Without ctxtax, each has its own.

@@ -5,6 +5,7 @@ use serde_json::json;
 
 use super::{Exposure, MetaTool, Surface, Tool};
 use crate::mcp::protocol::{Json, Members, meta};
+use crate::mcp::schema::compacted;
 use crate::plumbing::text;
 use crate::settings::config::Mode;
 use crate::tools::catalog::search::{Document, Index};
@@ -334,7 +335,7 @@ impl Surface {
         if self.is_for_code(tool) {
             return catalog::declaration(&self.script_path(tool), &tool.definition);
         }
-        let members = catalog::compacted(&tool.definition).members();
+        let members = compacted(&tool.definition).members();
         let shown = ["name", "description", "inputSchema"]
             .into_iter()
             .filter_map(|key| Some((key, members.present(key)?.clone())));

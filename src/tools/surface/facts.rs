@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use super::{Instructions, MetaTool, Surface, Tool, View, directory};
-use crate::account::counting::FamilySize;
 use crate::account::{Key, ServerCost, Serving, Sizes, SurfaceCost, ToolCost, ToolFacts};
+use crate::hosts::profiles::ToolTokens;
 use crate::mcp::protocol::Json;
+use crate::mcp::schema::compacted;
+use crate::model::counting::FamilySize;
 use crate::settings::config::{Mode, Presentation};
 use crate::tools::catalog::{self, Detail, ListKind, Required};
-use crate::tools::profiles::ToolTokens;
 
 impl Surface {
     /// A digest of everything that [`Self::facts`] depends on. It is much quicker to work out.
@@ -109,7 +110,7 @@ impl Surface {
     fn tool_facts(&self, tool: &Tool, uncompacted: &Json) -> ToolCost {
         let (tokenizer, offer) = (self.view.tokenizer, &self.offers[tool.server]);
         let whole = self.definition_cost(tool.server, uncompacted);
-        let compacted = match catalog::compacted(uncompacted) {
+        let compacted = match compacted(uncompacted) {
             same if same == *uncompacted => whole,
             shorter => self.definition_cost(tool.server, &shorter),
         };

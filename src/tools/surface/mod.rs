@@ -30,12 +30,12 @@ pub use tool::{Cut, Exposure, Tool};
 
 use crate::account::auto::Favourite;
 use crate::account::{CallKind, Target};
+use crate::hosts::profiles::HostProfile;
 use crate::mcp::protocol::{Era, Json};
-use crate::mcp::tokens::Tokenizer;
+use crate::model::tokens::Tokenizer;
 use crate::settings::config::{Mode, Presentation};
 use crate::tools::catalog::search::Index;
 use crate::tools::catalog::{Catalog, ListKind, Ruleset, names};
-use crate::tools::profiles::HostProfile;
 use crate::tools::skills::Library;
 
 /// One server's part, as of now.

@@ -5,10 +5,11 @@ use std::sync::atomic::AtomicBool;
 use super::approvals::ToolRulings;
 use super::{MetaTool, Offer, View};
 use crate::account::Holding;
+use crate::hosts::files::{Claim, Ruling};
 use crate::mcp::protocol::{Era, Json, tool_for_host};
+use crate::mcp::schema::compacted;
 use crate::settings::config::{Filter, Mode, ResultRule};
-use crate::settings::host_files::{Claim, Ruling};
-use crate::tools::catalog::{self, Item, names};
+use crate::tools::catalog::{Item, names};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exposure {
@@ -101,7 +102,7 @@ impl Tool {
             ),
             needs_confirmation: ruleset.confirms(&item.key),
             definition: if view.presentation.compact {
-                catalog::compacted(&definition)
+                compacted(&definition)
             } else {
                 definition.clone()
             },

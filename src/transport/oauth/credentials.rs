@@ -7,8 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use crate::plumbing::files;
-use crate::plumbing::ids;
+use crate::plumbing::{files, ids};
 
 const FORMAT_VERSION: u32 = 1;
 

@@ -7,9 +7,10 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 
 use super::{Parcel, WholeSurface};
-use crate::account::{MAX_TURN, SurfaceCost, Timestamp};
+use crate::account::{MAX_TURN, SurfaceCost};
 use crate::ledger::store::observed::{StoredCall, StoredCarried};
 use crate::ledger::store::rows::ObservedRow;
+use crate::plumbing::time::Timestamp;
 use crate::settings::config::Mode;
 
 /// Far above any real count, and low enough that sums do not overflow.

@@ -7,16 +7,17 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::{FORMAT_VERSION, Parcel, Receipt, WholeSurface, receipts};
-use crate::account::{CallKind, Key, Target, Timestamp};
+use crate::account::{CallKind, Key, Target};
 use crate::ledger::metrics::series;
+use crate::ledger::sql::{Access, Database, Result, record, values};
 use crate::ledger::store::observed::{StoredCall, StoredCarried, list};
 use crate::ledger::store::rows::{
     CallRow, ConversationRow, ObservedRow, ReceiptRow, ServedRow, SourceRow, SurfaceFamilyRow,
     SurfaceServerRow, SurfaceToolRow, TallyRow, TargetRow,
 };
-use crate::ledger::store::sql::{Access, Database, Result, record, values};
 use crate::ledger::store::tables::Rows;
 use crate::ledger::store::{Book, Ledger, summaries};
+use crate::plumbing::time::Timestamp;
 
 /// As its credential names it.
 pub struct Sender<'a> {

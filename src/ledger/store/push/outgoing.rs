@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 use indexmap::IndexMap;
 
 use super::{FORMAT_VERSION, Parcel, Receipt, WholeSurface, receipts};
-use crate::account::{Key, Timestamp};
+use crate::account::Key;
+use crate::ledger::sql::{Access, Database, Result, values};
 use crate::ledger::store::observed::{StoredCall, StoredCarried, list};
 use crate::ledger::store::rows::{CallRow, ObservedCarriedRow, ObservedRow, ServedRow, SurfaceRow};
-use crate::ledger::store::sql::{Access, Database, Result, values};
 use crate::ledger::store::tables::{EVENTS, Stored};
 use crate::ledger::store::{Ledger, sealed};
 use crate::mcp::protocol::Json;
+use crate::plumbing::time::Timestamp;
 
 /// How far a push has come in each table.
 #[derive(Clone, Copy)]

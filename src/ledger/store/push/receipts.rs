@@ -6,9 +6,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::account::Key;
+use crate::ledger::sql::{Database, Result, record, values};
 use crate::ledger::store::NumberedEvent;
 use crate::ledger::store::rows::ReceiptRow;
-use crate::ledger::store::sql::{Database, Result, record, values};
 use crate::ledger::store::tables::Stored;
 
 /// What the dashboard's ledger knows of the receipt that a parcel follows. The gravest comes last.

@@ -24,8 +24,7 @@ use crate::ledger::metrics;
 use crate::mcp::protocol::{
     self, Era, Json, Message, Revision, RpcError, code, headers, meta, method,
 };
-use crate::plumbing::ids;
-use crate::plumbing::text;
+use crate::plumbing::{ids, text};
 use crate::settings::config::{Mode, Principal};
 use crate::transport::Outbox;
 use crate::transport::listener::{Drain, Listener};

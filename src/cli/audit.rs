@@ -1,0 +1,192 @@
+//! `ctxtax import` and `ctxtax audit`.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+
+use super::tariff::PriceFlags;
+use super::{Shared, Verdict, found_hosts, output, process, when};
+use crate::advice::audit::Audit;
+use crate::advice::measure::kept;
+use crate::hosts::files::{Environment, HostKind, Setup, working_folder};
+use crate::hosts::profiles::HostProfile;
+use crate::ledger::store::{Ledger, Supply};
+use crate::mcp::protocol::Json;
+use crate::plumbing::text::{counted, printable};
+use crate::plumbing::time::Timestamp;
+use crate::proxy::gather::{Gathered, Inputs};
+use crate::query::{Report, Selection};
+use crate::sources::logs::{Found, HOSTS, Import, Summary};
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+const USUAL_DAYS: u32 = 30;
+
+#[derive(Args, Default)]
+pub(super) struct ImportArguments {
+    /// Logs, folders of logs, or home folders [default: the hosts' own folders]
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Start a host's servers without asking, where its logs lack their definitions
+    #[arg(long, short)]
+    yes: bool,
+    /// Take such definitions from this saved catalogue, or folder of them, instead
+    #[arg(long, value_name = "PATH")]
+    catalog: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    #[command(flatten)]
+    import: ImportArguments,
+    /// The first moment, such as 7d or 2026-12-01 (UTC) [default: 30 days before the last]
+    #[arg(long, value_name = "WHEN", value_parser = when::parse_since)]
+    since: Option<Timestamp>,
+    /// The last moment; a date means the end of that day [default: now]
+    #[arg(long, value_name = "WHEN", value_parser = when::parse_until)]
+    until: Option<Timestamp>,
+    /// Also write the audit as one page, without paths or prompts
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    #[command(flatten)]
+    prices: PriceFlags,
+}
+
+pub(super) fn import(arguments: &ImportArguments, shared: &Shared) -> Result<Verdict> {
+    let (summary, _) = arguments.import(shared, false)?;
+    if shared.json { output::json(&summary) } else { output::text(&summary) }?;
+    Ok(Verdict::Done)
+}
+
+pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Verdict> {
+    let until = arguments.until.unwrap_or_else(Timestamp::now);
+    let since = arguments.since.unwrap_or(until.minus(DAY * USUAL_DAYS));
+    ensure!(since < until, "--since must come before --until, which is now unless you give it");
+    let tokenizer = Some(shared.tokenizer.unwrap_or_default());
+    let selection = Selection {
+        period: Some(since..until),
+        is_only_billed: true,
+        tokenizer,
+        tariff: arguments.prices.tariff()?,
+        ..Selection::default()
+    };
+    let (summary, ledger) = arguments.import.import(shared, std::io::stdin().is_terminal())?;
+    let report = match ledger {
+        Some(mut ledger) => {
+            Report::read(&mut ledger, &selection).context("cannot read the ledger")?
+        }
+        None => Report::empty(&selection),
+    };
+    let audit = Audit::new(&report, since..until, &selection.tariff.prices);
+    if let Some(path) = &arguments.html {
+        std::fs::write(path, audit.html())
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    match (shared.json, summary.files + report.turns + report.unbilled) {
+        (true, _) => output::json(
+            &Json::of(&audit).with("import", &Json::of(&summary)).decode::<serde_json::Value>(),
+        ),
+        (false, 0) => output::text(&summary),
+        (false, _) => output::text(format_args!(
+            "{audit}{}",
+            String::from_iter(summary.omissions().into_iter().map(|it| it + "\n"))
+        )),
+    }?;
+    Ok(Verdict::Done)
+}
+
+/// Gives a host's logged turns the definitions that they lack.
+pub(super) fn supply(
+    ledger: &mut Ledger,
+    import: &Import,
+    host: HostKind,
+    servers: &[Gathered],
+    supply: Supply,
+    environment: &Environment,
+) -> Result<()> {
+    let profile = HostProfile::of_setup(host, &Setup::find(host, environment));
+    let sent = kept::as_sent(servers, profile, import.tokenizer);
+    Ok(ledger.supply_definitions(import.importer, host.name(), &sent, supply)?)
+}
+
+impl ImportArguments {
+    /// With the ledger, unless there was none and nothing to put into one.
+    pub(super) fn import(
+        &self,
+        shared: &Shared,
+        may_ask: bool,
+    ) -> Result<(Summary, Option<Ledger>)> {
+        let (environment, place) = (Environment::of_process(), shared.ledger_place(None)?);
+        if place.is_missing() {
+            // A first import counts for sure, so the vocabulary loads while the logs are found.
+            let tokenizer = shared.tokenizer.unwrap_or_default();
+            std::thread::spawn(move || tokenizer.count(""));
+        }
+        let found = if self.paths.is_empty() {
+            Found::of_hosts(&environment)
+        } else {
+            Found::named(&self.paths)?
+        };
+        if found.is_empty() && place.is_missing() {
+            return Ok((Summary::before_reading(&found), None));
+        }
+        let in_ledger = || format!("cannot import into the ledger {place}");
+        let (mut ledger, import) = (
+            Ledger::create(&place).with_context(in_ledger)?,
+            Import::new(shared.tokenizer.unwrap_or_default(), &environment),
+        );
+        let summary = import.run(&found, &mut ledger).with_context(in_ledger)?;
+        let which = if self.catalog.is_empty() { Supply::WhereUnknown } else { Supply::Anew };
+        for host in HOSTS {
+            if (which == Supply::Anew
+                || ledger
+                    .lacks_definitions(import.importer, host.name())
+                    .with_context(in_ledger)?)
+                && let Some(servers) = self.catalogues(host, may_ask, &environment)?
+            {
+                supply(&mut ledger, &import, host, &servers, which, &environment)
+                    .with_context(in_ledger)?;
+            }
+        }
+        Ok((summary, Some(ledger)))
+    }
+
+    /// Those that were named, or that the servers list now, or that were last measured.
+    fn catalogues(
+        &self,
+        host: HostKind,
+        may_ask: bool,
+        environment: &Environment,
+    ) -> Result<Option<Vec<Gathered>>> {
+        if !self.catalog.is_empty() {
+            let mut inputs = Inputs::new(None, Some(host), environment);
+            self.catalog.iter().try_for_each(|path| inputs.add_saved(path))?;
+            return process::block_on(false, inputs.gather()).map(Some);
+        }
+        let measured = kept::load(host);
+        let is_allowed = || {
+            let servers = Setup::server_keys(host, &working_folder(), environment);
+            let question = format!(
+                "The logs of {} lack its tools' definitions. Start its {} to read them ({})?",
+                host.name(),
+                counted(servers.len() as u64, "server"),
+                servers.join(", ")
+            );
+            !servers.is_empty() && process::ask(&printable(&question)) == Some(true)
+        };
+        if !(self.yes || (may_ask && measured.is_none() && is_allowed())) {
+            return Ok(measured);
+        }
+        let starting = found_hosts::Starting { is_trusted: self.yes, ..Default::default() };
+        let found = found_hosts::all(Some(host), starting, environment).pop();
+        let Some(inputs) = found.filter(|it| !it.is_empty() && it.unread.is_empty()) else {
+            return Ok(measured);
+        };
+        let servers = process::block_on(false, inputs.gather())?;
+        servers.iter().for_each(Gathered::warn_of_error);
+        kept::keep(host, &servers);
+        Ok(Some(servers).filter(|all| all.iter().all(|server| server.error.is_none())).or(measured))
+    }
+}

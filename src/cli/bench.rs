@@ -1,0 +1,205 @@
+//! `ctxtax bench`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, ValueEnum, value_parser};
+
+use super::tariff::{PriceFlags, with_models};
+use super::{Shared, Verdict, output, when};
+use crate::account::Tariff;
+use crate::eval::bench::{self, ModelOptions, RealModel, Results, Runner, ScenarioResult, Variant};
+use crate::eval::scenario::Scenario;
+use crate::ledger::store::Ledger;
+use crate::model::api::Api;
+use crate::plumbing::text::printable;
+use crate::plumbing::time::Timestamp;
+use crate::query::{Account, Report, Selection};
+use crate::settings::config::Mode;
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// A scenario file, or the name of a built-in one [default: all that are built in]
+    #[arg(value_name = "SCENARIO", conflicts_with = "from_ledger")]
+    scenarios: Vec<PathBuf>,
+    /// Beside always-on, run only these modes
+    #[arg(long, value_delimiter = ',', conflicts_with = "from_ledger")]
+    mode: Vec<Mode>,
+    /// Beside always-on, run with this ctxtax.toml's modes, tool lists and filters
+    #[arg(long, short, value_name = "FILE", conflicts_with = "from_ledger")]
+    config: Option<PathBuf>,
+    /// Reprice the ledger's conversations instead, by a model
+    #[arg(long)]
+    from_ledger: bool,
+    /// With --from-ledger: only conversations active since then, such as 7d
+    #[arg(long, value_name = "WHEN", value_parser = when::parse_since, requires = "from_ledger")]
+    since: Option<Timestamp>,
+    /// Print Markdown
+    #[arg(long)]
+    markdown: bool,
+    /// Also write a page with charts
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Exit with status 1 if a run is worse than in this output of --json
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    /// By how many percent the cumulative tax may exceed the baseline's
+    #[arg(long, default_value_t = 1.0, value_name = "PERCENT")]
+    tolerance: f64,
+    /// The model whose prices to use, and with --model-url the one to ask; with --from-ledger, also HOST=NAME [default: gpt-5]
+    #[arg(long, value_name = "NAME")]
+    model: Vec<String>,
+    #[command(flatten)]
+    prices: PriceFlags,
+    #[command(flatten)]
+    real: RealModelFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "With a real model")]
+struct RealModelFlags {
+    /// Let the model behind this endpoint do the tasks; its key is CTXTAX_MODEL_KEY
+    #[arg(long, value_name = "URL", requires = "model", conflicts_with = "from_ledger")]
+    model_url: Option<String>,
+    /// [default: anthropic for a Claude model or a /messages URL, else openai]
+    #[arg(long, value_name = "API")]
+    model_api: Option<ModelApi>,
+    #[arg(long, default_value_t = 3, value_name = "N", value_parser = value_parser!(u32).range(1..=1000))]
+    repeats: u32,
+    /// Model turns for one message of the user's
+    #[arg(long, default_value_t = 15, value_name = "N", value_parser = value_parser!(u32).range(1..=1000))]
+    max_turns: u32,
+    /// Input and output tokens for one pass through a scenario
+    #[arg(long, default_value_t = 1_000_000, value_name = "N")]
+    max_tokens: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum ModelApi {
+    Openai,
+    Anthropic,
+}
+
+pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
+    ensure!(!(arguments.markdown && shared.json), "choose one of --markdown and --json");
+    let baseline = arguments.baseline.as_deref().map(Results::read).transpose()?;
+    let tariff = with_models(arguments.prices.tariff()?, &arguments.model)?.or_usual_model();
+    ensure!(
+        arguments.from_ledger || tariff.host_models.is_empty(),
+        "a scenario has no host, so --model HOST=NAME needs --from-ledger"
+    );
+    let (tokenizer, scenarios) = if arguments.from_ledger {
+        let selection = Selection {
+            since: arguments.since.unwrap_or_default(),
+            tokenizer: shared.tokenizer,
+            tariff: tariff.clone(),
+            ..Selection::default()
+        };
+        let report =
+            super::ledger::report(shared.ledger_named(None).as_deref(), &selection, Account::read)?;
+        (report.tokenizer.clone(), repriced(&report, &tariff)?)
+    } else {
+        (shared.tokenizer.unwrap_or_default().into(), arguments.run_scenarios(&tariff, shared)?)
+    };
+    let results = Results {
+        tokenizer,
+        price_model: tariff.general_model().to_owned(),
+        prices_date: tariff.prices.date(),
+        assumed: tariff.habits,
+        scenarios,
+    };
+    match (shared.json, arguments.markdown) {
+        (true, _) => output::json(&results),
+        (_, true) => output::text(results.markdown()),
+        _ => output::text(&results),
+    }?;
+    if let Some(path) = &arguments.html {
+        std::fs::write(path, results.html())
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    let regressions = baseline
+        .map(|before| bench::regressions(&before, &results, arguments.tolerance))
+        .transpose()?;
+    regressions
+        .iter()
+        .flatten()
+        .for_each(|regression| eprintln!("regression: {}", printable(regression)));
+    // A real model's misses are a finding, not a fault.
+    let has_failed =
+        results.scenarios.iter().flat_map(|it| &it.runs).any(|run| run.failure.is_some());
+    Ok(if regressions.map_or(has_failed, |found| !found.is_empty()) {
+        Verdict::CheckFailed
+    } else {
+        Verdict::Done
+    })
+}
+
+fn repriced(report: &Report, tariff: &Tariff) -> Result<Vec<ScenarioResult>> {
+    let repriced = bench::reprice(report, tariff);
+    let left_out = report.conversations.len() - repriced.len();
+    if left_out > 0 {
+        eprintln!(
+            "left out: {left_out} conversations that no proxy saw, or whose host defers tools itself"
+        );
+    }
+    ensure!(
+        !repriced.is_empty(),
+        "the ledger has no conversation to reprice; route a host through the proxy with `ctxtax wrap`"
+    );
+    Ok(repriced)
+}
+
+impl Arguments {
+    fn run_scenarios(&self, tariff: &Tariff, shared: &Shared) -> Result<Vec<ScenarioResult>> {
+        let named =
+            self.scenarios.iter().map(|path| Scenario::find(path)).collect::<Result<Vec<_>>>()?;
+        ensure!(
+            !named.is_empty() || self.real.model_url.is_none(),
+            "a real model costs money, so name the scenarios for it, such as `small`"
+        );
+        let modes =
+            if self.mode.is_empty() && self.config.is_none() { &Mode::ALL[..] } else { &self.mode };
+        let others = modes
+            .iter()
+            .flat_map(|&mode| [(mode, false), (mode, true)])
+            .filter(|it| *it != (Mode::AlwaysOn, false));
+        let mut variants: Vec<_> = [(Mode::AlwaysOn, false)]
+            .into_iter()
+            .chain(others)
+            .map(|(mode, filter)| Variant::of(mode, filter))
+            .collect();
+        variants.extend(self.config.as_deref().map(Variant::of_config).transpose()?);
+        // The ledger that the environment names is the user's real one.
+        let kept = shared
+            .ledger
+            .as_deref()
+            .filter(|named| std::env::var("CTXTAX_LEDGER").as_deref() != Ok(named));
+        let runner = Runner {
+            tokenizer: shared.tokenizer.unwrap_or_default(),
+            ledger: kept.map(|named| Ledger::locate(Some(named))).transpose()?,
+            model: (self.real.model_url.as_ref().zip(tariff.other_model.as_ref()))
+                .map(|(url, name)| self.real.connect(url, name))
+                .transpose()?,
+            tariff: tariff.clone(),
+        };
+        let scenarios = if named.is_empty() { Scenario::built_in() } else { named };
+        scenarios.iter().map(|scenario| runner.run(scenario, &variants)).collect()
+    }
+}
+
+impl RealModelFlags {
+    fn connect(&self, url: &str, name: &str) -> Result<RealModel> {
+        let looks_anthropic = !url.contains("/chat/completions")
+            && (name.starts_with("claude") || url.trim_end_matches('/').ends_with("/messages"));
+        let is_anthropic = self.model_api.map_or(looks_anthropic, |api| api == ModelApi::Anthropic);
+        let options = ModelOptions {
+            name: name.to_owned(),
+            api: if is_anthropic { Api::Anthropic } else { Api::Chat },
+            key: std::env::var("CTXTAX_MODEL_KEY").ok().filter(|key| !key.is_empty()),
+            repeats: self.repeats,
+            max_turns: self.max_turns,
+            max_tokens: self.max_tokens,
+        };
+        RealModel::new(url, options)
+    }
+}

@@ -1,0 +1,253 @@
+//! `ctxtax measure`.
+
+use std::mem::take;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+use clap::{Args, value_parser};
+
+use super::found_hosts::Starting;
+use super::one_server::OneServer;
+use super::tariff::PriceFlags;
+use super::{Shared, Verdict, found_hosts, output, process};
+use crate::account::Tariff;
+use crate::advice::measure::{self, CountApi, Growth, InModelTokens, Measurement, Options, Texts};
+use crate::hosts::files::{Environment, HostKind};
+use crate::ledger::store::Ratio;
+use crate::mcp::protocol::Json;
+use crate::proxy::gather::{Gathered, Inputs};
+use crate::settings::config::{Config, Presentation, Span};
+use crate::tools::skills::Library;
+
+use crate::plumbing::text::grouped;
+
+/// For `--count-api` without `--model`.
+const USUAL_MODEL: &str = "claude-sonnet-4-5";
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// ctxtax.toml, a host's file, a saved catalogue, a folder of catalogues or skills, or an instruction file [default: every host's own files]
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The same as FILE
+    #[arg(long, short, value_name = "FILE")]
+    config: Vec<PathBuf>,
+    #[command(flatten)]
+    server: OneServer,
+    /// Count what this host sends to its model
+    #[arg(long)]
+    host: Option<HostKind>,
+    /// Start the servers of a project's file that was found, without asking
+    #[arg(long, short)]
+    yes: bool,
+    /// Also give the figure in this model's tokens and in dollars [default: the host's model]
+    #[arg(long, value_name = "NAME")]
+    model: Option<String>,
+    /// Send the definitions to the model's provider to be counted; needs its key in the environment
+    #[arg(long)]
+    count_api: bool,
+    /// Count schemas as `proxy --compact` serves them
+    #[arg(long)]
+    compact: bool,
+    /// Show the cost over this many turns
+    #[arg(long, default_value_t = 20, value_name = "N", value_parser = value_parser!(u64).range(1..=1_000_000))]
+    turns: u64,
+    /// The model's context window, in tokens
+    #[arg(long, default_value_t = super::dashboard::CONTEXT_WINDOW, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    context_window: u64,
+    /// How many of the heaviest tools to show
+    #[arg(long, default_value_t = 10, value_name = "N")]
+    top: usize,
+    /// Keep each server's catalogue in this folder
+    #[arg(long, value_name = "DIR")]
+    save: Option<PathBuf>,
+    /// Show what changed since the catalogues in this folder were saved
+    #[arg(long, value_name = "DIR")]
+    baseline: Option<PathBuf>,
+    /// Exit with status 1 if definitions and instructions cost more than this per turn
+    #[arg(long, value_name = "N")]
+    max_tokens: Option<u64>,
+    /// How long a server may take to start or to list [default: 60s]
+    #[arg(long, value_name = "TIME")]
+    timeout: Option<Span>,
+    #[command(flatten)]
+    prices: PriceFlags,
+}
+
+pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
+    let environment = Environment::of_process();
+    let model = arguments.model.as_deref().unwrap_or(USUAL_MODEL);
+    let count_api = arguments.count_api.then(|| CountApi::new(model, &environment)).transpose()?;
+    let (all, empty): (Vec<_>, Vec<_>) = arguments
+        .inputs(shared, &environment)?
+        .into_iter()
+        .partition(|it| !it.was_found || !it.is_empty());
+    ensure!(
+        all.len() == 1 || (arguments.save.is_none() && arguments.baseline.is_none()),
+        "--save and --baseline take one host; choose it with --host"
+    );
+    let measure = |inputs| arguments.measure(inputs, count_api.as_ref(), shared);
+    let mut measurements: Vec<_> = all.into_iter().map(measure).collect::<Result<_>>()?;
+    let heaviest =
+        measurements.iter_mut().max_by_key(|it| it.per_turn).expect("there is at least one");
+    // A host of which nothing could be read might have been the heaviest.
+    empty.into_iter().for_each(|inputs| heaviest.leave_out(inputs.unread, inputs.passed_over));
+    let heaviest = measurements.iter().max_by_key(|it| it.per_turn).expect("there is at least one");
+    match (shared.json, heaviest.files.is_empty()) {
+        (true, true) => output::json(heaviest),
+        (true, false) => output::json(
+            &Json::of(heaviest)
+                .with("hosts", &Json::of(&measurements))
+                .decode::<serde_json::Value>(),
+        ),
+        (false, _) => output::text(
+            measurements.iter().map(Measurement::to_string).collect::<Vec<_>>().join("\n"),
+        ),
+    }?;
+
+    let mut servers = measurements.iter().flat_map(|it| &it.servers);
+    if let Some(first) =
+        servers.clone().next().filter(|_| servers.all(|server| !server.has_catalog))
+    {
+        bail!(
+            "no server could be measured; server {:?}: {}",
+            first.name,
+            first.error.as_deref().unwrap_or_default()
+        );
+    }
+    if let Some(budget) = arguments.max_tokens.filter(|budget| heaviest.per_turn > *budget) {
+        eprintln!(
+            "over budget: {} tokens per turn, and --max-tokens is {}",
+            grouped(heaviest.per_turn),
+            grouped(budget)
+        );
+        return Ok(Verdict::CheckFailed);
+    }
+    if measurements.iter().any(|it| it.partial) {
+        eprintln!(
+            "the total is partial: not every file, server or skill could be measured in full"
+        );
+        return Ok(Verdict::CheckFailed);
+    }
+    if let Some(budget) = arguments.max_tokens {
+        eprintln!(
+            "within budget: {} tokens per turn, and --max-tokens is {}",
+            grouped(heaviest.per_turn),
+            grouped(budget)
+        );
+    }
+    Ok(Verdict::Done)
+}
+
+impl Arguments {
+    /// What was named, or else one set for each host that is found. Never empty.
+    fn inputs(&self, shared: &Shared, environment: &Environment) -> Result<Vec<Inputs>> {
+        let starting = Starting {
+            is_trusted: self.yes,
+            shows_values: shared.show_values,
+            timeout: self.timeout,
+        };
+        let server = self.server.resolve(environment)?;
+        if server.is_none() && self.files.is_empty() && self.config.is_empty() {
+            let found = found_hosts::all(self.host, starting, environment);
+            let remarks = found.iter().flat_map(|it| it.unread.iter().chain(&it.passed_over));
+            ensure!(
+                found.iter().any(|it| !it.is_empty()),
+                "no host's config lists a server here; name what to measure: a config or catalogue FILE, --url URL, or -- COMMAND{}",
+                String::from_iter(remarks.map(|remark| format!("\n{remark}")))
+            );
+            return Ok(found);
+        }
+        let mut inputs = starting.inputs(self.host, environment);
+        self.files
+            .iter()
+            .chain(&self.config)
+            .try_for_each(|path| inputs.add_path(path, environment))?;
+        if let Some(server) = server {
+            inputs.add_config(Config::single(server), None);
+        }
+        Ok(vec![inputs])
+    }
+
+    fn measure(
+        &self,
+        mut inputs: Inputs,
+        count_api: Option<&CountApi>,
+        shared: &Shared,
+    ) -> Result<Measurement> {
+        // Read first: it may be the folder that is about to be saved to.
+        let baseline = self.baseline.as_deref().map(Growth::read_baseline).transpose()?;
+        let mut options = Options {
+            presentation: Presentation {
+                compact: self.compact || inputs.presentation.compact,
+                ..inputs.presentation
+            },
+            tokenizer: shared.tokenizer.or(inputs.tokenizer).unwrap_or_default(),
+            profile: inputs.profile,
+            turns: self.turns,
+            context_window: self.context_window,
+            top: self.top,
+        };
+        let files = take(&mut inputs.found_in);
+        let skills = Arc::new(Library::load(&inputs.skills));
+        let texts = Texts::new(&skills, &inputs.instruction_files, options.tokenizer)?;
+        let ratios = self.learned_ratios(options, shared);
+        let model = self.model_of(&inputs, &ratios);
+        let (unread, passed_over) = (take(&mut inputs.unread), take(&mut inputs.passed_over));
+        let gathered = process::block_on(false, inputs.gather())?;
+        options.profile = options.profile.map(|it| it.facing(Gathered::bytes_of(&gathered)));
+        let tariff = self.prices.tariff()?.or_usual_model();
+        let priced = model.clone().filter(|it| self.model.is_some() || tariff.prices.knows(it));
+        let tariff = Tariff { other_model: priced, ..tariff };
+        let mut measurement = Measurement::new(&gathered, &skills, texts, options, &tariff);
+        if let Some(profile) = options.profile.filter(|_| !files.is_empty() && unread.is_empty()) {
+            measure::kept::keep(profile.host, &gathered);
+        }
+        measurement.files = files;
+        measurement.leave_out(unread, passed_over);
+        measurement.baseline = baseline.map(|baseline| Growth::between(&baseline, &measurement));
+        measurement.model = match count_api {
+            Some(endpoint) => {
+                let tools = measure::definitions(&gathered, options);
+                Some(process::block_on(
+                    false,
+                    InModelTokens::counted(
+                        endpoint,
+                        &tools,
+                        options.tokenizer,
+                        measurement.per_turn,
+                    ),
+                )?)
+            }
+            None => model.map(|model| {
+                let ratio = ratios.iter().find(|it| it.model == model);
+                let learned = InModelTokens::learned(&model, ratio, measurement.per_turn);
+                let observed_turns = learned.observed_turns;
+                InModelTokens::predicted(&model, &gathered, &measurement)
+                    .map_or(learned, |predicted| InModelTokens { observed_turns, ..predicted })
+            }),
+        }
+        .map(|counted| counted.priced(&tariff.prices));
+        self.save.iter().try_for_each(|folder| measure::save(&gathered, folder))?;
+        Ok(measurement)
+    }
+
+    fn learned_ratios(&self, options: Options, shared: &Shared) -> Vec<Ratio> {
+        let is_wanted = self.model.is_some() || options.profile.is_some();
+        let ledger = is_wanted
+            .then(|| super::ledger::open(shared.ledger_named(None).as_deref()).ok()?)
+            .flatten();
+        ledger.and_then(|mut it| it.ratios(options.tokenizer.name()).ok()).unwrap_or_default()
+    }
+
+    /// The one that was named, or that the host's settings name, or that it last used, or its default.
+    fn model_of(&self, inputs: &Inputs, ratios: &[Ratio]) -> Option<String> {
+        let host = inputs.profile.map(|profile| profile.host);
+        let last_used = ratios.iter().find(|it| host.is_some_and(|host| it.host == host.name()));
+        (self.model.as_deref().or(inputs.model.as_deref()))
+            .or(last_used.map(|it| it.model.as_str()))
+            .or(host.and_then(HostKind::default_model))
+            .map(str::to_owned)
+    }
+}

@@ -1,0 +1,187 @@
+//! `ctxtax report`.
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use serde::Serialize;
+
+use super::tariff::{ModelFlags, PriceFlags};
+use super::when::When;
+use super::{Shared, Verdict, ledger, output};
+use crate::plumbing::calendar::Zone;
+use crate::plumbing::text::printable;
+use crate::plumbing::time::Timestamp;
+use crate::query::{Account, Attendance, Breakdown, BudgetUse, Report, Selection, View};
+use crate::settings::config::{Config, Span};
+
+/// The overview shows fewer, but passes over side requests.
+const LISTED_IN_OVERVIEW: usize = 100;
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// Show one view in full, instead of the overview; or two at once, as in week,team
+    #[arg(long, value_name = "VIEW", value_delimiter = ',', ignore_case = true)]
+    by: Vec<Breakdown>,
+    /// From then on: 7d, 2026-12-01, 2026-W49, 2026-12 or 2026-12-01T09:00:00Z
+    ///
+    /// By itself it shows whole the conversations that were active since then. With --until,
+    /// --timezone, --team, --user, or a view by period, user, project or model, only the turns since then count.
+    #[arg(long, value_name = "WHEN")]
+    since: Option<When>,
+    /// Only turns before then, or before `now`; a day, week or month is included whole
+    #[arg(long, value_name = "WHEN")]
+    until: Option<When>,
+    /// Where days begin: Europe/Berlin, +05:30 or local [default: the config's, else UTC]
+    #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
+    timezone: Option<Zone>,
+    /// Only this team
+    #[arg(long)]
+    team: Option<String>,
+    /// Only this user
+    #[arg(long)]
+    user: Option<String>,
+    /// Only this conversation
+    #[arg(long, value_name = "ID")]
+    conversation: Option<String>,
+    /// Infer turns with this pause, instead of the proxy's
+    #[arg(long, value_name = "TIME")]
+    turn_gap: Option<Span>,
+    /// Print CSV: one row a turn, or the view of --by
+    #[arg(long)]
+    csv: bool,
+    /// Take the ledger, the time zone and the budgets from this ctxtax.toml
+    #[arg(long, short, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    models: ModelFlags,
+    #[command(flatten)]
+    prices: PriceFlags,
+}
+
+#[derive(Serialize)]
+struct WithRows<'a> {
+    #[serde(flatten)]
+    report: &'a Report,
+    rows: Vec<serde_json::Value>,
+}
+
+pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
+    ensure!(!(arguments.csv && shared.json), "choose one of --csv and --json");
+    let config = ledger::config(shared, arguments.config.as_deref())?;
+    let view = View::of(&arguments.by)?.or(arguments.csv.then_some(View::One(Breakdown::Turn)));
+    let lists_all = shared.json || view.is_some_and(View::lists_conversations);
+    let zone = arguments.timezone.clone().unwrap_or(config.reporting.zone.clone());
+    let period = arguments.period(&zone)?;
+    let selection = Selection {
+        since: period.as_ref().map(|it| it.start).unwrap_or_default(),
+        period: period.filter(|_| arguments.counts_by_turn()),
+        team: arguments.team,
+        user: arguments.user,
+        tokenizer: shared.tokenizer,
+        conversation: arguments.conversation,
+        turn_gap: arguments.turn_gap.map(|gap| gap.0),
+        most_listed: (!lists_all).then_some(LISTED_IN_OVERVIEW),
+        tariff: arguments.models.applied_to(arguments.prices.tariff()?)?,
+        zone,
+        ..Selection::default()
+    };
+    // Learned ratios change with every turn, so a checkpoint that has them would never be used again.
+    let can_summarise = selection.is_whole() && selection.tariff.named_models().next().is_none();
+    let reading = if can_summarise && !lists_all { Account::summarise } else { Account::read };
+    let mut report = ledger::report(config.ledger.as_deref(), &selection, reading)?;
+    if let Some(id) = &selection.conversation {
+        ensure!(
+            !report.conversations.is_empty(),
+            "there is no conversation {id:?}; `ctxtax report --by conversation` lists them"
+        );
+    }
+    report.budgets = budgets(&report, &selection, &config)?;
+    if let Some(mut ledger) = ledger::open(config.ledger.as_deref())? {
+        report.pushers = Attendance::all(
+            &ledger.pushers()?,
+            &report.totals.statement,
+            config.reporting.silent_after,
+        );
+        report.pushers.retain(|it| it.is_in(&selection));
+    }
+    match view {
+        Some(View::Two(by)) if shared.json => {
+            output::json(&WithRows { rows: report.rows(by), report: &report })
+        }
+        _ if shared.json => output::json(&report),
+        Some(view) if arguments.csv => {
+            report
+                .of_omissions()
+                .into_iter()
+                .chain(report.of_fleet())
+                .for_each(|line| eprintln!("{}", printable(&line)));
+            output::csv(&report.standalone_table(view))
+        }
+        Some(view) if report.turns > 0 => {
+            output::text(format_args!("{}\n{}", report.headline(), report.table(view)))
+        }
+        _ => output::text(&report),
+    }?;
+    Ok(if report.budgets.iter().any(|it| it.exceeded) {
+        Verdict::CheckFailed
+    } else {
+        Verdict::Done
+    })
+}
+
+impl Arguments {
+    /// Scripts rely on `--since` alone giving whole conversations.
+    fn counts_by_turn(&self) -> bool {
+        use Breakdown::{Day, Model, Month, Project, User, Week};
+        self.until.is_some()
+            || self.timezone.is_some()
+            || self.team.is_some()
+            || self.user.is_some()
+            || self.by.len() > 1
+            || matches!(self.by[..], [Day | Week | Month | User | Project | Model])
+    }
+
+    fn period(&self, zone: &Zone) -> Result<Option<Range<Timestamp>>> {
+        let since = self.since.map(|it| it.start(zone));
+        let until = self.until.map(|it| it.end(zone));
+        ensure!(
+            since.zip(until).is_none_or(|(since, until)| since < until),
+            "--since must come before --until"
+        );
+        Ok(since.or(until).map(|_| since.unwrap_or_default()..until.unwrap_or(Timestamp::LAST)))
+    }
+}
+
+/// Of each period that the selection touches. Without `--since`, that is only the last.
+fn budgets(report: &Report, selection: &Selection, config: &Config) -> Result<Vec<BudgetUse>> {
+    let mut budgets = config.reporting.budgets.clone();
+    budgets.retain(|it| selection.team.is_none() || it.team == selection.team);
+    if budgets.is_empty() {
+        return Ok(Vec::new());
+    }
+    let Range { start, end } = selection.active();
+    let last = Timestamp(end.0 - 1).min(Timestamp::now());
+    let first = if start > Timestamp::default() { start.min(last) } else { last };
+    // A budget is for a whole period and team, however little of those was selected.
+    let whole = Selection {
+        team: selection.team.clone(),
+        tokenizer: selection.tokenizer,
+        most_listed: Some(0),
+        tariff: selection.tariff.clone(),
+        zone: selection.zone.clone(),
+        ..Selection::default()
+    };
+    let other = (!selection.is_whole())
+        .then(|| ledger::report(config.ledger.as_deref(), &whole, Account::summarise))
+        .transpose()?;
+    let whole = other.as_ref().unwrap_or(report);
+    for team in budgets.iter().filter_map(|it| it.team.as_ref()) {
+        if whole.spending.0.iter().all(|it| it.affiliation.team.as_ref() != Some(team)) {
+            tracing::warn!("a budget names the team {team:?}, which has no turn in the ledger");
+        }
+    }
+    let days = first.day_in(&selection.zone)..=last.day_in(&selection.zone);
+    Ok(budgets.iter().flat_map(|it| BudgetUse::all(it, &whole.spending, &days)).collect())
+}

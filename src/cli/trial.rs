@@ -1,0 +1,54 @@
+//! `ctxtax trial`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::Args;
+
+use super::tariff::PriceFlags;
+use super::{Shared, Verdict, ledger, output};
+use crate::query::{Account, Report, Selection};
+use crate::trial::{self, Results};
+
+const NO_TRIAL: &str = "no host has taken part in a trial yet; add [trial] to the config or the policy, or run `ctxtax advise --write-trial`, and then restart the hosts";
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// [default: the latest]
+    name: Option<String>,
+    /// Only this team's part in it
+    #[arg(long)]
+    team: Option<String>,
+    /// Read the ledger that this ctxtax.toml names
+    #[arg(long, short, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    prices: PriceFlags,
+}
+
+pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
+    let config = ledger::config(shared, arguments.config.as_deref())?;
+    let selection = Selection {
+        team: arguments.team,
+        tokenizer: shared.tokenizer,
+        most_listed: Some(0),
+        tariff: arguments.prices.tariff()?,
+        zone: config.reporting.zone,
+        ..Selection::default()
+    };
+    let mut ledger = ledger::open(config.ledger.as_deref())?.context(NO_TRIAL)?;
+    let report = Report::by(Account::summarise, &mut ledger, &selection)
+        .context("cannot read the ledger")?;
+    ledger::check_names(&report, &selection);
+    let arms = trial::arms(&ledger.trial_arms()?, selection.team.as_deref(), &report);
+    let names = trial::names(&arms);
+    let latest = names.first().with_context(|| match &selection.team {
+        Some(team) => format!("in team {team:?}, {NO_TRIAL}"),
+        None => NO_TRIAL.to_owned(),
+    })?;
+    let name = arguments.name.as_deref().unwrap_or(latest);
+    let results = Results::of(name, &arms, &report)
+        .with_context(|| format!("there is no trial {name:?}; choose from {}", names.join(", ")))?;
+    if shared.json { output::json(&results) } else { output::text(&results) }?;
+    Ok(Verdict::Done)
+}

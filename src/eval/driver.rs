@@ -1,0 +1,177 @@
+//! [`Driver`]: playing the host of a real proxy process, for the demo and the benchmarks.
+
+use std::ffi::OsStr;
+use std::io::{BufRead, BufReader, Lines, Write};
+use std::path::Path;
+use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::account::Tariff;
+use crate::eval::scenario::TASK_KEY;
+use crate::ledger::sql::Place;
+use crate::ledger::store::Ledger;
+use crate::mcp::protocol::{Json, Message, Outcome, Revision, RpcError, meta, method};
+use crate::plumbing::time::Timestamp;
+use crate::query::{Report, Selection};
+use crate::settings::config::Policy;
+
+const MAX_DEPTH: usize = 512;
+
+/// Its ledger and held results are in a temporary folder, so the user's stay as they are.
+pub struct Driver {
+    // Dropped in this order, so that the proxy has ended before its folder goes.
+    pub link: Link,
+    _folder: TempDir,
+    ledger: Place,
+    started: Timestamp,
+    conversation: String,
+    /// The place of the scenario's turn that calls belong to.
+    pub task: Option<usize>,
+}
+
+/// A host's end of the pipes to a server or a proxy. Dropping it hangs up, and waits for the process.
+pub struct Link {
+    // Dropped in this order.
+    input: ChildStdin,
+    output: Lines<BufReader<ChildStdout>>,
+    process: Awaited,
+    last_id: u64,
+    /// What the other end offers.
+    pub instructions: Option<String>,
+    pub tools: Vec<Json>,
+}
+
+struct Awaited(Child);
+
+impl Drop for Awaited {
+    fn drop(&mut self) {
+        self.0.wait().ok();
+    }
+}
+
+impl Driver {
+    /// Starts `program proxy` with this JSON or TOML config and these flags, and lists its tools.
+    /// With a `ledger`, that is written instead of a temporary one.
+    pub fn start(
+        program: &Path,
+        config: &str,
+        flags: &[impl AsRef<OsStr>],
+        conversation: &str,
+        ledger: Option<&Place>,
+    ) -> Result<Self> {
+        let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
+        std::fs::write(folder.path().join("config"), config)?;
+        let mut command = Command::new(program);
+        command.args(["proxy", "--no-cache"]).args(flags);
+        let ledger =
+            ledger.cloned().unwrap_or_else(|| Place::File(folder.path().join("ledger.sqlite")));
+        command
+            .arg("--config")
+            .arg(folder.path().join("config"))
+            .arg("--held")
+            .arg(folder.path().join("held.sqlite"))
+            .env("CTXTAX_LEDGER", ledger.in_full());
+        command
+            .env("CTXTAX_LOG", "ctxtax=warn")
+            .env(Policy::VARIABLE, Policy::OFF)
+            .env(crate::plumbing::machine::SCRATCH_VARIABLE, "1")
+            .env("OTEL_SDK_DISABLED", "true");
+        let started = Timestamp::now();
+        let link = Link::start(&mut command, "ctxtax")?;
+        Ok(Self {
+            link,
+            _folder: folder,
+            ledger,
+            started,
+            task: None,
+            conversation: conversation.to_owned(),
+        })
+    }
+
+    /// Calls a tool in a declared turn.
+    pub fn call(&mut self, turn: u32, name: &str, arguments: impl Into<Json>) -> Result<Outcome> {
+        let place =
+            json!({meta::TURN: turn, meta::CONVERSATION: self.conversation, TASK_KEY: self.task});
+        let params =
+            [("name", Json::of(name)), ("arguments", arguments.into()), (meta::KEY, place.into())];
+        self.link.request(method::CALL_TOOL, Some(Json::object(params)))
+    }
+
+    /// Hangs up, and reads what the proxy booked.
+    pub fn finish(self, tariff: &Tariff) -> Result<Report> {
+        let Self {
+            link: Link { mut process, input, .. },
+            _folder,
+            ledger,
+            started,
+            conversation,
+            ..
+        } = self;
+        drop(input);
+        ensure!(process.0.wait()?.success(), "the proxy failed");
+        let selection = Selection {
+            since: started,
+            conversation: Some(conversation),
+            tariff: tariff.clone(),
+            ..Selection::default()
+        };
+        Report::read(&mut Ledger::open_with_spooled(&ledger)?, &selection)
+    }
+}
+
+impl Link {
+    /// Greets the process as the host of this name, and lists its tools.
+    pub fn start(command: &mut Command, host: &str) -> Result<Self> {
+        let mut process = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .context("cannot start the proxy")?;
+        let (input, output) =
+            process.stdin.take().zip(process.stdout.take()).expect("both were piped");
+        let (output, process) = (BufReader::new(output).lines(), Awaited(process));
+        let mut link =
+            Self { input, output, process, last_id: 0, instructions: None, tools: Vec::new() };
+        link.greet(host)?;
+        Ok(link)
+    }
+
+    fn greet(&mut self, host: &str) -> Result<()> {
+        let host = json!({"name": host, "version": env!("CARGO_PKG_VERSION")});
+        let greeting = json!({"protocolVersion": Revision::LATEST_LEGACY.name(), "capabilities": {}, "clientInfo": host});
+        let refused = |error: RpcError| anyhow!("{error}");
+        self.instructions = self
+            .request(method::INITIALIZE, Some(greeting.into()))?
+            .map_err(refused)?
+            .string("instructions");
+        self.input.write_all(&Message::notification(method::INITIALIZED, None).to_line())?;
+        let listing = self.request("tools/list", None)?.map_err(refused)?;
+        self.tools = listing.get("tools").map(|tools| tools.elements()).unwrap_or_default();
+        Ok(())
+    }
+
+    /// The outer error is the connection's; the inner one is an answer.
+    pub fn request(&mut self, method: &str, params: Option<Json>) -> Result<Outcome> {
+        self.last_id += 1;
+        self.input
+            .write_all(&Message::request(self.last_id, method, params).to_line())
+            .context("the proxy hung up")?;
+        loop {
+            let line = self.output.next().context("the proxy hung up")??;
+            match Message::parse(&line.into(), MAX_DEPTH) {
+                Ok(Message::Response(response)) => return Ok(response.outcome),
+                Ok(Message::Request(request)) => {
+                    let refusal = Message::response(
+                        request.id,
+                        Err(RpcError::method_not_found(&request.method)),
+                    );
+                    self.input.write_all(&refusal.to_line())?;
+                }
+                _ => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! The programs that talk to a model: their files, and what they make of a server's tools.
+
+pub mod files;
+pub mod mentions;
+pub mod profiles;

@@ -1,0 +1,4 @@
+//! Changing a user's set-up, undoing that, and checking it.
+
+pub mod doctor;
+pub mod wrap;

@@ -1,0 +1,191 @@
+//! [`Plan`]: the edits of all the files that one command changes.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use indexmap::IndexMap;
+
+use super::additions::Additions;
+use super::backup::Backup;
+use super::grants::{self, Grant};
+use super::vault::{Vault, real_path};
+use super::{FileEdit, Options, Wrapping, edit};
+use crate::hosts::files::{Environment, HostFile, HostKind, Ruling, Scope, Setup};
+
+/// A file to wrap or unwrap.
+pub struct Target {
+    pub path: PathBuf,
+    pub host: Option<HostKind>,
+    pub scope: Scope,
+}
+
+#[derive(Default)]
+pub struct Plan {
+    /// By the real path of each file.
+    edits: IndexMap<PathBuf, FileEdit>,
+    /// A file that fails does not stop the others.
+    errors: Vec<String>,
+}
+
+impl Target {
+    /// Every file that has a backup, wherever it lies and even if it is gone.
+    pub fn all_wrapped() -> Result<Vec<Result<Self>>> {
+        let of_backup = |it: Backup| Self { path: it.file, host: it.host, scope: Scope::User };
+        Ok(Vault::all()?
+            .iter()
+            .filter_map(|vault| Backup::load(vault).transpose())
+            .map(|it| it.map(of_backup))
+            .collect())
+    }
+
+    pub fn is_same_file(&self, other: &Self) -> bool {
+        real_path(&self.path) == real_path(&other.path)
+    }
+
+    /// Where its original is kept, for a file that is gone.
+    pub fn copy_path(&self) -> Option<PathBuf> {
+        Some(Backup::load(&Vault::of(&self.path).ok()?).ok()??.copy_path())
+    }
+}
+
+impl Plan {
+    /// A file that has never been wrapped takes the options of the host's other files.
+    pub fn wrap(targets: &[Target], asked: &Options, environment: &Environment) -> Self {
+        Self::of_each(targets, |plan, target| {
+            let of_host = targets.iter().filter(|other| other.host == target.host);
+            let mut of_host = of_host.filter_map(|it| HostFile::read(&it.path, it.host).ok());
+            let others = of_host.find_map(|it| Options::of_wrapped(&it)).unwrap_or_default();
+            plan.wrap_one(target, asked, &others, environment)
+        })
+    }
+
+    pub fn unwrap(targets: &[Target], environment: &Environment) -> Self {
+        Self::of_each(targets, |plan, target| {
+            let edit = plan.edit(&target.path, target.host)?;
+            edit.plan_unwrapping()?;
+            edit.remarks.extend(rules_that_lapse(edit, environment)?);
+            plan.replace_grants(target, Vec::new())
+        })
+    }
+
+    fn of_each(targets: &[Target], mut add: impl FnMut(&mut Self, &Target) -> Result<()>) -> Self {
+        let mut plan = Self::default();
+        for target in targets {
+            if let Err(error) = add(&mut plan, target) {
+                plan.errors.push(format!("{error:#}"));
+                plan.edits.shift_remove(&real_path(&target.path));
+            }
+        }
+        plan
+    }
+
+    /// The edits, and the errors of the files that have none.
+    pub fn finish(self) -> (Vec<FileEdit>, Vec<String>) {
+        let Self { edits, mut errors } = self;
+        let finished = edits.into_values().filter_map(|mut edit| match edit.finish() {
+            Ok(()) => Some(edit),
+            Err(error) => {
+                errors.push(format!("{}: {error:#}", edit.path.display()));
+                None
+            }
+        });
+        (finished.collect(), errors)
+    }
+
+    fn edit(&mut self, path: &Path, host: Option<HostKind>) -> Result<&mut FileEdit> {
+        Ok(match self.edits.entry(real_path(&std::path::absolute(path)?)) {
+            indexmap::map::Entry::Occupied(known) => known.into_mut(),
+            indexmap::map::Entry::Vacant(new) => new.insert(FileEdit::open(path, host)?),
+        })
+    }
+
+    fn wrap_one(
+        &mut self,
+        target: &Target,
+        asked: &Options,
+        others: &Options,
+        environment: &Environment,
+    ) -> Result<()> {
+        let without_grants = grants::files_without_grants()?;
+        let edit = self.edit(&target.path, target.host)?;
+        let (unwrapped, failures) = edit.unwrapped()?;
+        if let Some(failure) = failures.first() {
+            bail!("{}: {failure}. Run `ctxtax unwrap` on it first", edit.path.display());
+        }
+        let options = asked.or(Options::of_wrapped(&edit.bare.file).as_ref().unwrap_or(others));
+        let mut job = Wrapping {
+            file: &unwrapped.file,
+            as_wrapped: &edit.bare.file,
+            earlier: edit.earlier_backup.as_ref().filter(|it| !it.is_of_another(&edit.bare.file)),
+            without_grants: &without_grants,
+            setup: Setup::default(),
+            other_projects: Default::default(),
+            scope: target.scope,
+            asked,
+            options: &options,
+            environment,
+            editor: edit::open(&unwrapped.text, unwrapped.file.format)?,
+            backup: Backup::new(&unwrapped.file, &unwrapped.text, options.mode)?,
+            grants: Vec::new(),
+            remarks: Vec::new(),
+        };
+        let in_file = || edit.path.display().to_string();
+        unwrapped
+            .file
+            .lists()
+            .iter()
+            .try_for_each(|list| job.wrap_list(list))
+            .with_context(in_file)?;
+        let Wrapping { editor, backup, grants, remarks, .. } = job;
+        let wrapped = if backup.entries.is_empty() {
+            unwrapped.clone()
+        } else {
+            unwrapped.with_text(editor.text())?
+        };
+        edit.remarks.extend(remarks);
+        edit.plan_wrapping(&unwrapped, wrapped, backup)?;
+        self.replace_grants(target, grants)
+    }
+
+    /// In whichever files the earlier ones of this target stand.
+    fn replace_grants(&mut self, target: &Target, grants: Vec<Grant>) -> Result<()> {
+        let edit = self.edit(&target.path, target.host)?;
+        let owner = real_path(&edit.path).display().to_string();
+        let moved_from =
+            edit.earlier_backup.as_ref().filter(|it| !it.is_of_another(&edit.bare.file));
+        let owners =
+            [Some(owner.clone()), moved_from.map(|it| real_path(&it.file).display().to_string())];
+        let (host, is_own) =
+            (edit.bare.file.host, |it: &String| owners.iter().flatten().any(|own| own == it));
+        for added in Vault::all()?.iter().filter_map(|vault| Additions::load(vault).ok().flatten())
+        {
+            if added.all.iter().any(|it| is_own(&it.owner)) {
+                self.edit(&added.file, added.host)?
+                    .wanted_additions
+                    .retain(|it| !is_own(&it.owner));
+            }
+        }
+        for grant in grants {
+            self.edit(&grant.file, host)?.wanted_additions.push(grant.owned_by(&owner));
+        }
+        Ok(())
+    }
+}
+
+/// The user's own rules against tools under the names that they have behind one entry.
+fn rules_that_lapse(edit: &FileEdit, environment: &Environment) -> Result<Vec<String>> {
+    let mut setup = Setup::of_file(edit.bare.file.clone(), environment);
+    grants::files_without_grants()?.iter().for_each(|file| setup.replace_rules(file));
+    let places = edit.earlier_backup.iter().flat_map(|it| it.one_entries(&edit.bare.file));
+    let lapsing = |name: String| {
+        let rules = setup.rules_for(&name, Default::default());
+        let strict = rules
+            .rulings
+            .exceptions()
+            .into_iter()
+            .filter(|it| it.ruling >= Ruling::Asked && !it.tools.contains('*'));
+        let tools = Vec::from_iter(strict.map(|it| it.tools.as_str())).join(", ");
+        (!tools.is_empty()).then(|| format!("not carried back: {name:?}: your rules against {tools}; write them for the servers' own names"))
+    };
+    Ok(places.filter_map(|mut place| lapsing(place.pop()?)).collect())
+}

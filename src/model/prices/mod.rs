@@ -1,0 +1,203 @@
+//! What a model's tokens cost: by the user's own file, or else by the list of `genai-prices`.
+
+mod discount;
+mod listed;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
+
+use regex::Regex;
+use serde::Deserialize;
+
+use super::usage::ProviderUsage;
+use crate::plumbing::time::Timestamp;
+use discount::Discounts;
+
+/// Models that are newer than the list.
+static NEWER: LazyLock<OwnPrices> = LazyLock::new(|| {
+    toml::from_str(include_str!("newer.toml")).expect("the built-in file is valid")
+});
+
+#[derive(Clone, Debug)]
+pub struct Prices {
+    own: Option<OwnPrices>,
+    has_list: bool,
+}
+
+/// A price file.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct OwnPrices {
+    /// When they were looked up.
+    #[serde(default, deserialize_with = "quoted_or_not")]
+    date: Option<String>,
+    /// Off list prices. Those in `models` are what is paid already.
+    #[serde(default)]
+    discount: Discounts,
+    #[serde(default, deserialize_with = "with_whole_tiers")]
+    models: BTreeMap<String, Arc<Price>>,
+}
+
+/// US dollars a million tokens. A cache price that is not given is the input price.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Price {
+    input: Dollars,
+    output: Dollars,
+    cache_read: Option<Dollars>,
+    cache_write: Option<Dollars>,
+    cache_write_1h: Option<Dollars>,
+    /// `long` applies to a prompt of more tokens than this.
+    long_above: Option<u64>,
+    long: Option<Box<Price>>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "f64")]
+struct Dollars(f64);
+
+/// Dollars for one token of each kind.
+#[derive(Clone, Copy)]
+pub struct Rates {
+    pub input: f64,
+    pub cache_read: f64,
+    pub cache_write: f64,
+    pub cache_write_1h: f64,
+    pub output: f64,
+}
+
+fn quoted_or_not<'de, D: serde::Deserializer<'de>>(date: D) -> Result<Option<String>, D::Error> {
+    toml::Value::deserialize(date).map(|date| Some(date.to_string().trim_matches('"').to_owned()))
+}
+
+fn with_whole_tiers<'de, D: serde::Deserializer<'de>>(
+    models: D,
+) -> Result<BTreeMap<String, Arc<Price>>, D::Error> {
+    let models = BTreeMap::<String, Arc<Price>>::deserialize(models)?;
+    match models.iter().find(|(_, price)| price.long.is_some() != price.long_above.is_some()) {
+        Some((name, _)) => Err(serde::de::Error::custom(format!(
+            "{name:?} needs both `long` and `long_above`, or neither"
+        ))),
+        None => Ok(models),
+    }
+}
+
+impl TryFrom<f64> for Dollars {
+    type Error = &'static str;
+
+    fn try_from(amount: f64) -> Result<Self, Self::Error> {
+        (0.0..1e6)
+            .contains(&amount)
+            .then_some(Self(amount))
+            .ok_or("a price is dollars a million tokens, from 0 up")
+    }
+}
+
+impl Default for Prices {
+    fn default() -> Self {
+        Self { own: None, has_list: true }
+    }
+}
+
+impl Prices {
+    pub fn with_own(own: OwnPrices) -> Self {
+        Self { own: Some(own), has_list: true }
+    }
+
+    /// No model has a price, so every kind of token has its usual weight.
+    pub fn none() -> Self {
+        Self { own: None, has_list: false }
+    }
+
+    /// When the prices were looked up, and whether the user has changed any.
+    pub fn date(&self) -> Option<String> {
+        let listed = NEWER.date.clone()?;
+        let Some(own) = &self.own else { return Some(listed) };
+        let date = own.date.as_ref().map(|date| format!(" of {date}"));
+        Some(format!("{listed} and your own{}", date.unwrap_or_default()))
+    }
+
+    pub fn knows(&self, model: &str) -> bool {
+        self.rates(model, None, None, 0).is_some()
+    }
+
+    pub fn of_plain_input(&self, model: &str, tokens: u64) -> Option<f64> {
+        Some(self.rates(model, None, None, tokens)?.input * tokens as f64)
+    }
+
+    /// For a prompt of `input` tokens. The user's file may know the model by its `alias`.
+    pub fn rates(
+        &self,
+        model: &str,
+        alias: Option<&str>,
+        at: Option<Timestamp>,
+        input: u64,
+    ) -> Option<Rates> {
+        let own = self.own.as_ref();
+        if let Some(price) =
+            own.and_then(|own| alias.and_then(|it| own.of(it)).or_else(|| own.of(model)))
+        {
+            return Some(price.rates(input, 1.0));
+        }
+        let share_paid = own.map_or(1.0, |own| 1.0 - own.discount.of(model));
+        let listed =
+            self.has_list.then(|| listed::price(model, at.unwrap_or_else(Timestamp::now)))?;
+        Some(listed?.rates(input, share_paid))
+    }
+
+    /// What to put into a price file for a model that has no price.
+    pub fn lines_for(model: &str) -> [String; 5] {
+        let table = format!("[models.{}]", serde_json::json!(model));
+        let line = |key| format!("{key} = PRICE");
+        [table, line("input"), line("output"), line("cache_read"), line("cache_write")]
+    }
+}
+
+impl OwnPrices {
+    /// By its exact name, less a provider in front and a date or a host's `[1m]` behind. A like name is another model.
+    fn of(&self, model: &str) -> Option<&Arc<Price>> {
+        static ENDING: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"([-@]\d{4}-?\d\d-?\d\d)?(\[1m])?$").expect("the pattern is valid")
+        });
+        let bare = model.rsplit('/').next().unwrap_or(model);
+        let exact = self.models.get(model).or_else(|| self.models.get(bare));
+        exact.or_else(|| self.models.get(&*ENDING.replace(bare, "")))
+    }
+}
+
+impl Price {
+    fn rates(&self, input: u64, share_paid: f64) -> Rates {
+        if let Some(long) =
+            self.long.as_ref().filter(|_| self.long_above.is_some_and(|it| input > it))
+        {
+            return long.rates(input, share_paid);
+        }
+        let rate = |price: Option<Dollars>| price.unwrap_or(self.input).0 * share_paid / 1e6;
+        Rates {
+            input: rate(None),
+            cache_read: rate(self.cache_read),
+            cache_write: rate(self.cache_write),
+            cache_write_1h: rate(self.cache_write_1h.or(self.cache_write)),
+            output: rate(Some(self.output)),
+        }
+    }
+}
+
+impl Rates {
+    /// What is usual across providers, relative to plain input.
+    pub const USUAL: Self =
+        Self { input: 1.0, cache_read: 0.1, cache_write: 1.25, cache_write_1h: 2.0, output: 5.0 };
+
+    pub fn of_input(self, usage: ProviderUsage) -> f64 {
+        let plain = usage.input.saturating_sub(usage.cache_read + usage.cache_write);
+        let short = usage.cache_write.saturating_sub(usage.cache_write_1h);
+        plain as f64 * self.input
+            + usage.cache_read as f64 * self.cache_read
+            + short as f64 * self.cache_write
+            + usage.cache_write_1h as f64 * self.cache_write_1h
+    }
+
+    pub fn of_all(self, usage: ProviderUsage) -> f64 {
+        self.of_input(usage) + usage.output as f64 * self.output
+    }
+}

@@ -1,0 +1,237 @@
+//! A request to any of the model APIs, in one form.
+
+mod anthropic;
+mod converse;
+mod gemini;
+mod openai;
+
+pub use openai::output_items;
+
+use super::api::Api;
+use crate::mcp::protocol::{Json, Members};
+
+#[derive(Default)]
+pub struct Prompt {
+    pub model: Option<String>,
+    pub system: Vec<String>,
+    pub tools: Vec<Definition>,
+    pub namespaces: Vec<Namespace>,
+    pub items: Vec<Item>,
+    /// Those that are no system prompt. For OpenAI, those that are neither a call nor a result.
+    pub messages: u64,
+    pub forces_tool: bool,
+    pub has_thinking_budget: bool,
+    pub output_schema: Option<Json>,
+    /// It has a tool that the provider runs, and whose definition and results it may bill unseen.
+    pub has_provider_tools: bool,
+    /// The conversation's id, where the body has one.
+    pub conversation: Option<String>,
+    /// The provider holds the history before `items`.
+    pub continues: Option<HeldHistory>,
+}
+
+pub enum HeldHistory {
+    UntilReply(String),
+    /// All of [`Prompt::conversation`].
+    OfConversation,
+}
+
+pub struct Namespace {
+    pub name: String,
+    pub description: String,
+}
+
+pub struct Definition {
+    /// With its namespace in front.
+    pub name: String,
+    pub form: Form,
+    pub presence: Presence,
+}
+
+pub enum Form {
+    /// The compact JSON `{name, description, inputSchema}`.
+    Function(String),
+    /// A section of another tool's description.
+    Text(String),
+    /// The same JSON, of a tool that the provider defines.
+    OfProvider(String),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Presence {
+    /// In the cached prefix.
+    UpFront,
+    Deferred,
+    /// Found by a search, and put into the history.
+    Loaded,
+}
+
+pub enum Item {
+    Text {
+        text: String,
+        is_from_model: bool,
+    },
+    /// In Base64.
+    Image(String),
+    Call {
+        id: String,
+        name: String,
+        arguments: String,
+    },
+    Result {
+        id: String,
+        /// Texts and images.
+        parts: Vec<Item>,
+        failed: bool,
+    },
+    /// Something that the provider bills and we cannot count, such as a PDF or hidden thinking.
+    Unread,
+}
+
+impl Prompt {
+    /// `None` if the body is not a request of that API.
+    pub fn read(api: Api, path: &str, body: &Members) -> Option<Self> {
+        let model = Api::model_in(path).or_else(|| body.string("model"));
+        let mut prompt = Self { model, ..Self::default() };
+        match api {
+            Api::Anthropic => anthropic::read(body, &mut prompt),
+            Api::Converse => converse::read(body, &mut prompt),
+            Api::Responses => openai::read_responses(body, &mut prompt),
+            Api::Chat => openai::read_chat(body, &mut prompt),
+            Api::Gemini => gemini::read(body, &mut prompt),
+        }?;
+        Some(prompt)
+    }
+
+    /// What a provider did with the MCP servers that it calls itself, as far as its reply tells.
+    pub fn of_provider_mcp(api: Api, output: &[Json]) -> Self {
+        let mut prompt = Self::default();
+        let is_mcp =
+            |item: &&Json| item.string("type").is_some_and(|kind| kind.starts_with("mcp_"));
+        for item in output.iter().filter(is_mcp) {
+            match api {
+                Api::Responses => openai::read_item(&item.members(), &mut prompt),
+                _ => anthropic::read_block(item, true, &mut prompt),
+            }
+        }
+        prompt
+    }
+
+    /// The content of one of Anthropic's messages.
+    pub fn of_blocks(content: &Json) -> Self {
+        let mut prompt = Self::default();
+        content
+            .elements()
+            .iter()
+            .for_each(|block| anthropic::read_block(block, false, &mut prompt));
+        prompt
+    }
+
+    /// Anthropic's `system` and `tools`, where a deferred tool is only sent once it has been loaded.
+    pub fn of_loaded_tools(system: Option<&Json>, tools: Option<&Json>) -> Self {
+        let mut prompt =
+            Self { system: texts(plain_content(system, false)).collect(), ..Self::default() };
+        for tool in objects(tools) {
+            let is_loaded = tool.get("defer_loading").is_some_and(Json::is_true);
+            prompt.define(
+                None,
+                &tool,
+                if is_loaded { Presence::Loaded } else { Presence::UpFront },
+            );
+        }
+        prompt
+    }
+
+    /// One item of the Responses API.
+    pub fn of_item(item: &Members) -> Self {
+        // With an item before it, a developer's message is not taken for the system prompt.
+        let mut prompt = Self { items: vec![Item::Unread], ..Self::default() };
+        openai::read_item(item, &mut prompt);
+        prompt
+    }
+
+    fn define(&mut self, namespace: Option<&str>, tool: &Members, presence: Presence) {
+        let keys = ["input_schema", "parameters", "parametersJsonSchema", "parameters_json_schema"];
+        let schema = keys.iter().find_map(|key| tool.present(key).cloned());
+        let schema = schema.or_else(|| tool.get("inputSchema")?.get("json"));
+        let kind = tool.string("type");
+        let is_own = kind.as_deref().is_none_or(|kind| matches!(kind, "function" | "custom"));
+        let name = tool.string("name").or(kind).unwrap_or_default();
+        let sent = [
+            ("name", Some(Json::of(&name))),
+            ("description", tool.present("description").cloned()),
+            ("inputSchema", schema),
+        ];
+        let sent =
+            Json::object(sent.into_iter().filter_map(|(key, it)| Some((key, it?)))).compact();
+        let is_deferred =
+            presence == Presence::UpFront && tool.get("defer_loading").is_some_and(Json::is_true);
+        self.has_provider_tools |= !is_own;
+        self.tools.push(Definition {
+            name: qualified(namespace, &name),
+            form: if is_own { Form::Function(sent) } else { Form::OfProvider(sent) },
+            presence: if is_deferred { Presence::Deferred } else { presence },
+        });
+    }
+}
+
+impl Form {
+    pub fn text(&self) -> &str {
+        let (Self::Function(text) | Self::Text(text) | Self::OfProvider(text)) = self;
+        text
+    }
+}
+
+impl Item {
+    /// A call and its result have their tool's name for an id.
+    pub fn of_gemini_part(part: &Members) -> Option<Self> {
+        gemini::read_part(part, false)
+    }
+
+    /// Content that is a string, or blocks of text and images.
+    pub fn of_content(content: &Json) -> Vec<Self> {
+        plain_content(Some(content), false)
+    }
+
+    pub fn text(text: String) -> Self {
+        Self::Text { text, is_from_model: false }
+    }
+}
+
+fn qualified(namespace: Option<&str>, name: &str) -> String {
+    match namespace.filter(|namespace| *namespace != "functions") {
+        Some(namespace) => format!("{}__{name}", namespace.trim_end_matches('_')),
+        None => name.to_owned(),
+    }
+}
+
+/// The objects in an array.
+fn objects(array: Option<&Json>) -> impl Iterator<Item = Members> + use<> {
+    array.map(Json::elements).unwrap_or_default().into_iter().map(|element| element.members())
+}
+
+/// Content that is a string, or blocks of text and images.
+fn plain_content(content: Option<&Json>, is_from_model: bool) -> Vec<Item> {
+    let text = |text| Item::Text { text, is_from_model };
+    let block = |block: Members| {
+        let url =
+            || block.get("image_url").and_then(|url| url.as_string().or_else(|| url.string("url")));
+        let kind = block.string("type").unwrap_or_default();
+        let image = || block.get("source").filter(|_| kind == "image")?.string("data");
+        let from_url = || Some(url()?.split_once("base64,")?.1.to_owned());
+        let read =
+            block.string("text").map(text).or_else(|| image().or_else(from_url).map(Item::Image));
+        // A reference is counted as the definition that it loads.
+        read.or((kind != "tool_reference").then_some(Item::Unread))
+    };
+    match content.and_then(Json::as_string) {
+        Some(whole) => vec![text(whole)],
+        None => objects(content).filter_map(block).collect(),
+    }
+}
+
+fn texts(items: Vec<Item>) -> impl Iterator<Item = String> {
+    items
+        .into_iter()
+        .filter_map(|item| if let Item::Text { text, .. } = item { Some(text) } else { None })
+}

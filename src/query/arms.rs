@@ -1,0 +1,318 @@
+//! Which start of a host each turn belongs to, and so which arm of a trial.
+//!
+//! A conversation that called a tool is tied to its host by that call, and Claude Code names its first
+//! conversation to its servers. Any other goes to the one host that was running on its machine.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::ConversationReport;
+use super::accounts::Found;
+use super::statement::Amount;
+use crate::account::{CallKind, Delivery, Key, Source, Target, Timeline, Turn};
+use crate::hosts::files::HostKind;
+use crate::ledger::store::History;
+use crate::model::prices::Prices;
+use crate::plumbing::time::Timestamp;
+use crate::settings::config::Assignment;
+
+/// A host starts all its proxies within this time, and may ask its model before they are ready.
+const START_UP: Duration = Duration::from_secs(30);
+
+/// The turns of a conversation that have one standing. Pruned ledgers hold it as JSON.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TrialPart {
+    pub standing: Standing,
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Standing {
+    Assigned(Start),
+    /// Several hosts were running, and these of them were in a trial.
+    Doubtful(Vec<Start>),
+    Unassigned(Reason),
+}
+
+/// A start of a host that is in a trial.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Start {
+    pub key: Key,
+    pub assignment: Assignment,
+}
+
+/// Whose a turn is.
+#[derive(Clone)]
+enum Owner<'a> {
+    Known(&'a Source),
+    OneOf(Vec<&'a Source>),
+    Unknown(Reason),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reason {
+    Outside,
+    SeveralHosts,
+    BothArms,
+    NoBill,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, derive_more::AddAssign)]
+#[serde(default)]
+pub struct Outcome {
+    pub amount: Amount,
+    /// The bill in tokens at the price of plain input, and the part of that which has no price.
+    pub weighted_bill: u64,
+    pub weighted_unpriced: u64,
+    pub tool_errors: u64,
+    pub held: u64,
+    pub read_whole: u64,
+    pub lost_caches: u64,
+    pub without_definitions: u64,
+}
+
+/// The starts of hosts in one history.
+pub(super) struct Starts<'a> {
+    history: &'a History,
+    /// For each machine, the sources that were served a list at each moment.
+    served: HashMap<Option<&'a str>, BTreeMap<Timestamp, Vec<&'a Source>>>,
+    /// By the digest of a main conversation's id, the sources in a trial that are known to have served it.
+    known: HashMap<Key, BTreeSet<Key>>,
+}
+
+impl Reason {
+    pub fn description(self) -> &'static str {
+        match self {
+            Self::Outside => "no host with a proxy in the trial was running",
+            Self::SeveralHosts => "they called no tool while several hosts were running",
+            Self::BothArms => {
+                "their proxies were in both arms; start them with `wrap`, or with --host"
+            }
+            Self::NoBill => "no log or tap has their bill; run `ctxtax import`",
+        }
+    }
+}
+
+impl Start {
+    fn of(source: &Source) -> Option<Self> {
+        Some(Self { key: source.key, assignment: source.assignment.clone()? })
+    }
+}
+
+impl<'a> Owner<'a> {
+    fn known(&self) -> Option<&'a Source> {
+        if let Self::Known(source) = self { Some(source) } else { None }
+    }
+
+    fn standing(self) -> Standing {
+        match self {
+            Self::Known(source) => {
+                Start::of(source).map_or(Standing::Unassigned(Reason::Outside), Standing::Assigned)
+            }
+            Self::OneOf(all) => Standing::Doubtful(all.into_iter().filter_map(Start::of).collect()),
+            Self::Unknown(reason) => Standing::Unassigned(reason),
+        }
+    }
+}
+
+/// A sub-agent's id, and that of side requests, is the main conversation's with more behind a slash.
+fn main_of(id: &str) -> Key {
+    Key::of(id.split('/').next().unwrap_or(id))
+}
+
+impl<'a> Starts<'a> {
+    /// `None` if no host took part in a trial.
+    pub(super) fn new(history: &'a History, found: &[Found]) -> Option<Self> {
+        let in_trial = || history.sources.values().filter(|source| source.assignment.is_some());
+        in_trial().next()?;
+        let mut starts = Self { history, served: HashMap::new(), known: HashMap::new() };
+        // A proxy that hosts reach over HTTP has no project, and stands for no start of a host.
+        let is_local = |it: &&Source| it.assignment.is_some() || it.affiliation.project.is_some();
+        for source in history.sources.values().filter(is_local) {
+            let of_machine =
+                starts.served.entry(source.affiliation.machine.as_deref()).or_default();
+            for served in history.timeline.of_source(source.key) {
+                of_machine.entry(served.at).or_default().push(source);
+            }
+        }
+        for source in in_trial() {
+            if let Some(conversation) = source.first_conversation {
+                starts.known.entry(conversation).or_default().insert(source.key);
+            }
+        }
+        for found in found {
+            let sources = found.calls().iter().map(|call| call.source);
+            let sources = sources.filter(|key| history.sources[key].assignment.is_some());
+            starts.known.entry(main_of(found.id())).or_default().extend(sources);
+        }
+        Some(starts)
+    }
+
+    pub(super) fn parts(
+        &self,
+        found: &Found,
+        report: &ConversationReport,
+        prices: &Prices,
+    ) -> Vec<TrialPart> {
+        let turns = &report.booked.turns;
+        let standings = match found {
+            Found::Tapped(_) => self.standings(found, report),
+            Found::Proxied(group) if group.source.assignment.is_some() => {
+                vec![Standing::Unassigned(Reason::NoBill); turns.len()]
+            }
+            Found::Proxied(_) => Vec::new(),
+        };
+        if standings.iter().all(|it| *it == Standing::Unassigned(Reason::Outside)) {
+            return Vec::new();
+        }
+        let (mut parts, mut read_whole) = (Vec::<TrialPart>::new(), HashSet::new());
+        for ((turn, standing), weight) in
+            turns.iter().zip(standings).zip(prices.bill_weights(turns))
+        {
+            // A request that failed has no usage, and is not billed.
+            if report.turn_source.has_usage() && turn.is_modelled() {
+                continue;
+            }
+            let outcome = Outcome::of(turn, weight, &mut read_whole);
+            match parts.iter_mut().find(|part| part.standing == standing) {
+                Some(part) => part.outcome += outcome,
+                None => parts.push(TrialPart { standing, outcome }),
+            }
+        }
+        parts
+    }
+
+    /// One for each turn. A conversation that is taken up in a later start goes on in that one's arm.
+    fn standings(&self, found: &Found, report: &ConversationReport) -> Vec<Standing> {
+        let Found::Tapped(group) = found else { return Vec::new() };
+        let known = self.known.get(&main_of(found.id())).into_iter().flatten();
+        let known: Vec<_> = known.map(|key| &self.history.sources[key]).collect();
+        let (neighbours, mut last) = (self.neighbours(found, report), None::<&Source>);
+        let owner_of = |turn: &Turn| {
+            let started = turn.at.unwrap_or_default();
+            let place = group.turns.partition_point(|it| it.started < started);
+            let ended = group.turns.get(place).map_or(started, |it| it.ended);
+            let is_running = |it: &&Source| self.began(it) <= ended && !self.has_ended(it, started);
+            let still = last.filter(is_running);
+            let own = known.iter().copied().filter(|it| {
+                self.began(it) <= ended.plus(START_UP) && !self.has_ended(it, started)
+            });
+            let owner = self.latest(own.collect(), ended).or(still.map(Owner::Known));
+            let owner = owner.unwrap_or_else(|| {
+                let running = neighbours.iter().copied().filter(is_running);
+                self.only(running.filter(|it| self.is_believed(it, ended)).collect(), report)
+            });
+            last = owner.known();
+            owner
+        };
+        let mut owners: Vec<_> = report.booked.turns.iter().map(owner_of).collect();
+        // Once the other hosts have ended, it is plain whose the earlier turns were too.
+        let mut next = None;
+        for (owner, turn) in owners.iter_mut().zip(&report.booked.turns).rev() {
+            let was_running =
+                |it: &&Source| self.began(it) <= turn.at.unwrap_or_default().plus(START_UP);
+            if let (Owner::OneOf(_), Some(later)) = (&owner, next.filter(was_running)) {
+                *owner = Owner::Known(later);
+            }
+            next = owner.known();
+        }
+        owners.into_iter().map(Owner::standing).collect()
+    }
+
+    /// The sources of its machine and its kind of host that may have been running during it.
+    fn neighbours(&self, found: &Found, report: &ConversationReport) -> Vec<&'a Source> {
+        let span =
+            found.started().minus(Timeline::BELIEVED_OPEN)..=found.ended().max(found.started());
+        let of_machine = self.served.get(&report.affiliation.machine.as_deref());
+        let all =
+            of_machine.into_iter().flat_map(|it| it.range(span.clone())).flat_map(|(_, it)| it);
+        let each_once: BTreeMap<_, _> = all.map(|source| (source.key, *source)).collect();
+        let host = HostKind::calling_itself(&report.host);
+        let may_be_its_host = |it: &&Source| {
+            HostKind::calling_itself(&it.host).zip(host).is_none_or(|(one, other)| one == other)
+        };
+        each_once.into_values().filter(may_be_its_host).collect()
+    }
+
+    /// Of starts that are known to have served a conversation, the one that had its turn at `ended`.
+    fn latest(&self, own: Vec<&'a Source>, ended: Timestamp) -> Option<Owner<'a>> {
+        let latest = *own.iter().max_by_key(|it| (self.began(it) <= ended, self.began(it)))?;
+        let is_rival =
+            |it: &&Source| it.assignment != latest.assignment && self.began_together(it, latest);
+        Some(if own.iter().any(is_rival) {
+            Owner::Unknown(Reason::BothArms)
+        } else {
+            Owner::Known(latest)
+        })
+    }
+
+    /// No rule here may look at an arm.
+    fn only(&self, mut running: Vec<&'a Source>, report: &ConversationReport) -> Owner<'a> {
+        let in_trial: Vec<_> =
+            running.iter().copied().filter(|it| it.assignment.is_some()).collect();
+        // Those are other proxies of the same host.
+        running.retain(|it| {
+            it.assignment.is_some() || !in_trial.iter().any(|own| self.began_together(it, own))
+        });
+        let is_in_project = |it: &&Source| it.affiliation.project == report.affiliation.project;
+        if running.iter().any(is_in_project) {
+            running.retain(is_in_project);
+        }
+        match running[..] {
+            [only] => Owner::Known(only),
+            _ if running.iter().any(|it| it.assignment.is_some()) => Owner::OneOf(running),
+            _ => Owner::Unknown(Reason::Outside),
+        }
+    }
+
+    fn began(&self, source: &Source) -> Timestamp {
+        self.history.timeline.of_source(source.key).first().map_or(Timestamp::default(), |it| it.at)
+    }
+
+    fn began_together(&self, one: &Source, other: &Source) -> bool {
+        u128::from(self.began(one).0.abs_diff(self.began(other).0)) < START_UP.as_micros()
+    }
+
+    /// Whether all its proxies had ended before `at`.
+    fn has_ended(&self, source: &Source, at: Timestamp) -> bool {
+        let earlier =
+            self.history.timeline.of_source(source.key).iter().take_while(|it| it.at < at);
+        let is_open: HashMap<_, _> =
+            earlier.map(|it| (it.server_set, it.surface.is_some())).collect();
+        !is_open.is_empty() && !is_open.values().any(|is_open| *is_open)
+    }
+
+    fn is_believed(&self, source: &Source, at: Timestamp) -> bool {
+        let lately = at.minus(Timeline::BELIEVED_OPEN)..=at;
+        self.history.timeline.of_source(source.key).iter().any(|it| lately.contains(&it.at))
+    }
+}
+
+impl Outcome {
+    /// `read_whole` has the held results that earlier turns read whole.
+    fn of(turn: &Turn, weighted_bill: u64, read_whole: &mut HashSet<Key>) -> Self {
+        let mut outcome = Self {
+            amount: Amount::of(turn),
+            weighted_bill,
+            weighted_unpriced: if turn.total_usd.is_none() { weighted_bill } else { 0 },
+            lost_caches: turn.cache_loss.is_some().into(),
+            without_definitions: turn.lacks_definitions().into(),
+            ..Self::default()
+        };
+        for call in turn.made.iter().filter(|call| !call.record.is_answer()) {
+            let is_query =
+                call.target.kind == CallKind::Discovery && call.target.name == Target::QUERY;
+            let is_whole =
+                is_query && !call.record.failed && call.record.delivery == Some(Delivery::Whole);
+            outcome.tool_errors += u64::from(call.record.failed);
+            outcome.held += u64::from(call.record.delivery == Some(Delivery::Held));
+            outcome.read_whole +=
+                u64::from(is_whole && call.record.link.is_some_and(|it| read_whole.insert(it)));
+        }
+        outcome
+    }
+}

@@ -1,0 +1,272 @@
+//! A report's totals, with all that qualifies them.
+
+use super::totals::Comparison;
+use super::{Report, Share, TokenCounts};
+use crate::account::{Conversation, Cost, TurnSource};
+use crate::model::prices::Prices;
+use crate::plumbing::text::{counted, dollars, grouped, percent, printable};
+
+/// `--json` has them all.
+const MODELS_SHOWN: usize = 3;
+const USERS_SHOWN: usize = 5;
+
+impl Report {
+    pub fn headline(&self) -> String {
+        let conversations = counted(self.totals.sums().conversations, "conversation");
+        let opening = [
+            format!("{} tools enabled, counted with {}", self.tools, self.tokenizer),
+            format!(
+                "Cumulative tax: {} tokens over {} in {conversations}",
+                grouped(self.cumulative),
+                counted(self.turns, "turn")
+            ),
+        ];
+        let lines = opening
+            .into_iter()
+            .chain(self.of_provider())
+            .chain(self.of_money())
+            .chain(self.of_savings())
+            .chain(self.of_quality())
+            .chain(self.of_fleet());
+        lines.map(|line| printable(&line) + "\n").collect()
+    }
+
+    fn of_provider(&self) -> Vec<String> {
+        let (mut lines, sums) = (Vec::new(), self.totals.sums());
+        if sums.input > 0 {
+            let [input, read, written, output] =
+                [sums.input, sums.cache_read, sums.cache_write, sums.output].map(grouped);
+            lines.push(format!("The provider counted {input} input tokens ({read} read from the cache, {written} written) and {output} of output."));
+        }
+        let voided = sums.cache_voided;
+        lines.extend((voided > 0).then(|| {
+            format!("A change to the tool list voided the cache in {}.", counted(voided, "turn"))
+        }));
+        if !self.cache_losses.is_empty() {
+            let all = || self.cache_losses.iter();
+            let usd = all().filter_map(|lost| lost.usd).reduce(|sum, more| sum + more);
+            lines.push(format!(
+                "{} lost a cache, and paid for {} tokens again{}.",
+                counted(all().map(|lost| lost.turns).sum(), "turn"),
+                grouped(all().map(|lost| lost.tokens).sum()),
+                usd.map(|usd| format!(", which cost {} more", dollars(usd))).unwrap_or_default()
+            ));
+        }
+        lines.extend(self.drift.iter().take(MODELS_SHOWN).map(ToString::to_string));
+        lines
+    }
+
+    fn of_money(&self) -> Vec<String> {
+        if self.turns == 0 {
+            return Vec::new();
+        }
+        let Cost { weighted, usd, total_usd, unpriced_turns, modelled_turns, .. } = self.cost;
+        let is_observed = self.totals.turn_sources().iter().all(|source| source.has_usage());
+        let mut lines = vec![format!(
+            "With prompt caching{} the tax weighs {} tokens.",
+            if is_observed { "" } else { " (modelled)" },
+            grouped(weighted)
+        )];
+        if let Some((usd, total_usd)) = usd.zip(total_usd) {
+            let scope = match unpriced_turns {
+                0 => "That is".to_owned(),
+                _ => format!(
+                    "Only {} of {} have a price, and {} are unpriced. In the priced ones, the tax is",
+                    grouped(self.turns.saturating_sub(unpriced_turns)),
+                    counted(self.turns, "turn"),
+                    grouped(unpriced_turns)
+                ),
+            };
+            let date = self.prices_date.as_ref().map(|date| format!(" (prices of {date})"));
+            let (usd, total_usd) = (dollars(usd), dollars(total_usd));
+            lines.push(format!(
+                "{scope} {usd} of a bill of {total_usd}{}.",
+                date.unwrap_or_default()
+            ));
+        }
+        if modelled_turns > 0 {
+            let models =
+                self.totals.assumed_models.iter().map(|(host, it)| format!(", {host} as {it}"));
+            lines.push(format!(
+                "The bill of {} is modelled: {}{}.",
+                counted(modelled_turns, "turn"),
+                self.assumed,
+                models.collect::<String>()
+            ));
+        }
+        if !self.unpriced_models.is_empty() {
+            lines.extend(self.of_unpriced_models());
+        } else if unpriced_turns > 0 {
+            lines.push("--model NAME prices turns that were not observed.".to_owned());
+        }
+        lines
+    }
+
+    /// Names them, and gives the lines that would price them.
+    pub fn of_unpriced_models(&self) -> Vec<String> {
+        let models: Vec<_> = self.unpriced_models.iter().map(String::as_str).collect();
+        let opening = format!(
+            "No price is known for {}. Add these lines, with dollars a million tokens, to prices.toml in ctxtax's config folder or to a file for --prices:",
+            models.join(", ")
+        );
+        let lines = models.iter().take(MODELS_SHOWN).flat_map(|model| Prices::lines_for(model));
+        let opening = (!models.is_empty()).then_some(opening);
+        opening.into_iter().chain(lines.map(|line| format!("  {line}"))).collect()
+    }
+
+    fn of_savings(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        let cut = self
+            .by_tool
+            .iter()
+            .map(|tool| tool.usage)
+            .filter(|it| it.raw_result_tokens > it.result_tokens);
+        let (raw, delivered) =
+            cut.fold((0, 0), |sums, it| (sums.0 + it.raw_result_tokens, sums.1 + it.result_tokens));
+        if raw > 0 {
+            lines.push(format!("Of {} tokens in results that were filtered, cut or left to scripts, {} reached the model.", grouped(raw), grouped(delivered)));
+        }
+        let bills = self.totals.bills;
+        if self.saving != 0 {
+            let (verb, amount) =
+                (if self.saving > 0 { "Saved" } else { "Lost" }, self.saving.unsigned_abs());
+            lines.push(format!(
+                "{verb} against plain always-on, net of any lookups and their turns: {} tokens ({}, modelled).",
+                grouped(amount),
+                percent(amount, self.always_on)
+            ));
+            let Comparison { paid, otherwise } = bills.always_on;
+            lines.extend(
+                paid.beside(otherwise)
+                    .map(|it| format!("The whole bill was {it} than always-on's (modelled).")),
+            );
+        }
+        if self.totals.modelled[0] > 0 {
+            let [paid, deferred, search] = self.totals.modelled.map(grouped);
+            lines.push(format!("Where always-on conversations paid {paid}, deferred would have cost {deferred} and search {search} (modelled)."));
+            let [deferred, search] =
+                [bills.deferred, bills.search].map(|it| it.otherwise.beside(it.paid));
+            lines.extend(deferred.zip(search).map(|(deferred, search)| {
+                format!("Their whole bill would have been {deferred} in deferred, and {search} in search.")
+            }));
+        }
+        if self.totals.modelled_without_facts > 0 {
+            let count = counted(self.totals.modelled_without_facts, "conversation");
+            lines.push(format!("For {count} of those, {}.", Conversation::WITHOUT_FACTS));
+        }
+        lines
+    }
+
+    fn of_earlier_turns(&self) -> Option<String> {
+        (self.begun_before > 0).then(|| {
+            format!(
+                "This has the earlier turns of {} that began before --since. Add --until now to leave those out.",
+                counted(self.begun_before, "conversation")
+            )
+        })
+    }
+
+    /// Budgets, and users who have gone silent.
+    pub fn of_fleet(&self) -> Vec<String> {
+        let silent: Vec<_> =
+            self.pushers.iter().filter(|it| it.silent).map(|it| it.user.as_str()).collect();
+        let warning = (!silent.is_empty()).then(|| {
+            let more = if silent.len() > USERS_SHOWN { " and others" } else { "" };
+            format!(
+                "The figures may be too low: nothing has been pushed lately by {} ({}{more}).",
+                counted(silent.len() as u64, "user"),
+                silent[..silent.len().min(USERS_SHOWN)].join(", ")
+            )
+        });
+        warning.into_iter().chain(self.budgets.iter().map(ToString::to_string)).collect()
+    }
+
+    /// Of logged turns whose definitions the log does not have.
+    pub fn of_definitions(&self) -> Vec<String> {
+        let unknown = self.totals.without_definitions.iter().map(|(host, turns)| {
+            format!(
+                "MCP definitions are unknown in {} of {host}, and what is unknown is left out. `ctxtax audit --yes` starts its servers to read them.",
+                counted(*turns, "turn")
+            )
+        });
+        let supplied = self.totals.with_catalogue.iter().map(|(host, turns)| {
+            format!(
+                "In {} of {host}, definitions are as its servers later listed them.",
+                counted(*turns, "turn")
+            )
+        });
+        unknown.chain(supplied).collect()
+    }
+
+    /// What a reader must know to trust the figures.
+    pub fn of_quality(&self) -> Vec<String> {
+        let has = |counts| self.totals.token_counts.contains(&counts);
+        let remarks = [
+            (
+                self.totals.turn_sources().contains(&TurnSource::Inferred),
+                "Inferred turns are an estimate: they miss turns without calls, and cannot see compaction.",
+            ),
+            (
+                has(TokenCounts::Scaled),
+                "Claude's and Gemini's shares are estimates in their own tokens, scaled towards the provider's total.",
+            ),
+            (
+                has(TokenCounts::Estimated),
+                "Counts for Claude and Gemini are estimates: their tokenizers are not included. Dollars allow for the difference.",
+            ),
+        ];
+        let mut lines: Vec<_> = remarks
+            .into_iter()
+            .filter(|(applies, _)| *applies)
+            .map(|(_, line)| line.to_owned())
+            .collect();
+        lines.extend(self.of_definitions());
+        lines
+            .extend(self.totals.profiles.iter().map(|profile| format!("Host profile: {profile}.")));
+        lines.extend(self.of_omissions());
+        lines
+    }
+
+    /// What the figures lack, or have beyond what was asked for.
+    pub fn of_omissions(&self) -> Vec<String> {
+        let mut lines = Vec::from_iter(self.pruned.as_ref().map(|pruned| {
+            let standing =
+                if pruned.cumulative > 0 { "are only in the totals" } else { "are left out here" };
+            format!(
+                "Conversations that ended before {} were pruned, and {standing}.",
+                pruned.before
+            )
+        }));
+        lines.extend(self.totals.zones.iter().filter(|zone| **zone != self.timezone).map(|zone| {
+            format!("Some pruned turns are in the days of {zone}, not those of {}.", self.timezone)
+        }));
+        if self.sums.0.iter().flat_map(|bill| &bill.days).any(|it| it.day.is_none()) {
+            lines.push("An older ctxtax pruned some turns. They have no day, user, project or model, and no dollars by server or tool.".to_owned());
+        }
+        lines.extend(self.of_earlier_turns());
+        if self.lost_events > 0 {
+            lines.push(format!(
+                "Lost while the ledger and its spool could not be written, and so not counted: {}.",
+                counted(self.lost_events, "event")
+            ));
+        }
+        if self.estimated_calls > 0 {
+            lines.push(format!(
+                "Estimated from size, because the meter was behind: {}.",
+                counted(self.estimated_calls, "call")
+            ));
+        }
+        lines.extend(self.other_tokenizers.iter().map(|other| {
+            format!("Counts in {other} are left out; see them with --tokenizer {other}.")
+        }));
+        let Share { turns, total_usd, .. } = self.in_other_tokenizers;
+        lines.extend(total_usd.filter(|_| turns > 0).map(|usd| {
+            format!(
+                "That is a bill of {} for {}. Budgets count it.",
+                dollars(usd),
+                counted(turns, "turn")
+            )
+        }));
+        lines
+    }
+}

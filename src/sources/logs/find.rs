@@ -1,0 +1,197 @@
+//! Finding the hosts' logs.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use indexmap::IndexMap;
+use walkdir::WalkDir;
+
+use crate::account::Key;
+use crate::hosts::files::{Environment, HostKind};
+use crate::plumbing::time::Timestamp;
+
+/// The hosts whose logs can be read.
+pub const HOSTS: [HostKind; 4] =
+    [HostKind::ClaudeCode, HostKind::Codex, HostKind::GeminiCli, HostKind::OpenCode];
+/// Workflow agents lie deepest, five folders below Claude Code's `projects`.
+const DEEPEST: usize = 16;
+
+#[derive(Default)]
+pub struct Found {
+    /// The folders and files that were searched, whether they exist or not.
+    pub looked_in: Vec<PathBuf>,
+    pub(super) logs: IndexMap<PathBuf, Log>,
+    /// Folders that could not be listed, each with the reason.
+    pub(super) unlisted: Vec<(PathBuf, String)>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Log {
+    pub layout: Layout,
+    pub bytes: u64,
+    /// It changes whenever the log does.
+    pub stamp: Key,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Layout {
+    Lines,
+    Document,
+    OpenCode,
+}
+
+/// Where the hosts keep their logs, by their own variables.
+fn places(environment: &Environment) -> Vec<PathBuf> {
+    let [claude, codex, gemini, opencode] = HOSTS.map(|host| host.own_folder(environment));
+    let of_home = environment
+        .path("~/.config/claude/projects")
+        .filter(|_| environment.given("CLAUDE_CONFIG_DIR").is_none());
+    let mut places = vec![claude.join("projects")];
+    places.extend(of_home);
+    places.extend([codex.join("sessions"), codex.join("archived_sessions"), gemini.join("tmp")]);
+    places.push(
+        environment.given("OPENCODE_DB").map_or(opencode.clone(), |file| opencode.join(file)),
+    );
+    places.retain(|place| place.is_absolute());
+    places
+}
+
+impl Found {
+    pub fn of_hosts(environment: &Environment) -> Self {
+        let mut found = Self::default();
+        places(environment).into_iter().for_each(|place| found.search(place));
+        found
+    }
+
+    /// Each is a log, a folder of logs, or a home folder.
+    pub fn named(paths: &[PathBuf]) -> Result<Self> {
+        let mut found = Self::default();
+        for path in paths {
+            let path =
+                path.canonicalize().with_context(|| format!("cannot read {}", path.display()))?;
+            let as_home =
+                places(&Environment([("HOME".to_owned(), path.display().to_string())].into()));
+            if as_home.iter().any(|place| place.exists()) {
+                as_home.into_iter().for_each(|place| found.search(place));
+            } else {
+                found.search(path);
+            }
+        }
+        Ok(found)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.logs.is_empty()
+    }
+
+    fn search(&mut self, place: PathBuf) {
+        self.looked_in.push(place.clone());
+        let Ok(root) = place.canonicalize() else { return };
+        let mut entries = WalkDir::new(root).max_depth(DEEPEST).follow_links(true).into_iter();
+        while let Some(entry) = entries.next() {
+            let entry = match entry {
+                Ok(entry) => entry,
+                Err(error) => {
+                    let reason =
+                        error.io_error().filter(|it| it.kind() != std::io::ErrorKind::NotFound);
+                    self.unlisted.extend(
+                        error
+                            .path()
+                            .zip(reason)
+                            .map(|(path, why)| (path.to_owned(), why.to_string())),
+                    );
+                    continue;
+                }
+            };
+            let (path, name) = (entry.path(), entry.file_name().to_string_lossy());
+            let layout = match entry.file_type() {
+                kind if kind.is_dir() && name == "storage" && path.join("session").is_dir() => {
+                    entries.skip_current_dir();
+                    Layout::OpenCode
+                }
+                kind if kind.is_dir() && holds_no_logs(path) => {
+                    entries.skip_current_dir();
+                    continue;
+                }
+                kind if !kind.is_file() => continue,
+                _ => match layout_of(&name, entry.depth() == 0) {
+                    Some(layout) => layout,
+                    None => continue,
+                },
+            };
+            self.add(entry.into_path(), layout);
+        }
+    }
+
+    fn add(&mut self, path: PathBuf, layout: Layout) {
+        let Ok(metadata) = path.metadata() else { return };
+        let own = stamp_of(&metadata);
+        let stamp = match layout {
+            // A folder's own time does not change with the files deep in it.
+            Layout::OpenCode if metadata.is_dir() => Key::random(),
+            Layout::OpenCode => Key::of(&(own, stamp(&write_ahead_log(&path)))),
+            _ => own,
+        };
+        self.logs.insert(path, Log { layout, bytes: metadata.len(), stamp });
+    }
+
+    /// Codex's logs by thread, whose id ends the name.
+    pub(super) fn threads(&self) -> HashMap<String, PathBuf> {
+        let of = |path: &PathBuf| {
+            let stem = path.file_name()?.to_str()?.strip_prefix("rollout-")?.split('.').next()?;
+            // Before it stands a time such as 2026-12-28T08-00-52.
+            Some((stem.get(20..)?.to_owned(), path.clone()))
+        };
+        self.logs.keys().filter_map(of).collect()
+    }
+}
+
+/// Hosts keep whole results, snapshots and the like beside their logs.
+fn holds_no_logs(folder: &Path) -> bool {
+    let ends = [
+        "tool-results",
+        "tool-outputs",
+        "opencode/tool-output",
+        "opencode/snapshot",
+        "opencode/worktree",
+        "opencode/bin",
+        "opencode/log",
+        "node_modules",
+    ];
+    ends.iter().any(|end| folder.ends_with(end))
+}
+
+/// A file that the user named is tried whatever its name.
+fn layout_of(name: &str, is_named: bool) -> Option<Layout> {
+    match name {
+        _ if name.ends_with(".db") && (is_named || name.starts_with("opencode")) => {
+            Some(Layout::OpenCode)
+        }
+        _ if name.ends_with(".json") && (is_named || name.starts_with("session-")) => {
+            Some(Layout::Document)
+        }
+        // These are lists of prompts and of sessions, which have no turns.
+        "history.jsonl" | "session_index.jsonl" | "journal.jsonl" if !is_named => None,
+        _ if is_named
+            || [".jsonl", ".jsonl.zst", ".jsonl.record"].iter().any(|it| name.ends_with(it)) =>
+        {
+            Some(Layout::Lines)
+        }
+        _ => None,
+    }
+}
+
+pub(super) fn write_ahead_log(database: &Path) -> PathBuf {
+    let mut name = database.as_os_str().to_owned();
+    name.push("-wal");
+    name.into()
+}
+
+pub(super) fn stamp(path: &Path) -> Option<Key> {
+    path.metadata().ok().as_ref().map(stamp_of)
+}
+
+fn stamp_of(metadata: &std::fs::Metadata) -> Key {
+    Key::of(&(metadata.len(), metadata.modified().ok().map(Timestamp::from)))
+}

@@ -1,0 +1,109 @@
+//! A reader for each host's log. The formats are private and change often, so an unknown row is skipped.
+
+mod claude_code;
+mod codex;
+mod gemini_cli;
+pub(super) mod opencode;
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+use serde::{Deserialize, Serialize};
+
+use super::session::Session;
+use super::transcript::Transcript;
+use crate::hosts::files::HostKind;
+use crate::mcp::protocol::Members;
+use crate::plumbing::time::Timestamp;
+
+/// A row says what it is within so many bytes.
+const OPENING_BYTES: usize = 300;
+
+/// For the hosts that write one JSON object a line.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Reader {
+    ClaudeCode(Box<claude_code::Reader>),
+    Codex(Box<codex::Reader>),
+    GeminiCli(Box<gemini_cli::Reader>),
+}
+
+/// What became of a row.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Read {
+    /// Of no known kind, or of no interest.
+    Skipped,
+    Understood,
+    /// A reply of the model's, whose usage should be in it or follow it.
+    Reply,
+    Usage,
+}
+
+impl Reader {
+    /// `None` if the row could be any host's.
+    pub(super) fn for_row(row: &Members, path: &Path) -> Option<Self> {
+        let has = |key| row.get(key).is_some();
+        if has("payload") && has("type") {
+            Some(Self::Codex(Box::default()))
+        } else if has("sessionId") && has("projectHash") {
+            Some(Self::GeminiCli(Box::new(gemini_cli::Reader::new(path))))
+        } else if has("type")
+            && (has("sessionId") || has("uuid") || has("leafUuid") || has("messageId"))
+        {
+            Some(Self::ClaudeCode(Box::default()))
+        } else {
+            None
+        }
+    }
+
+    pub(super) fn host(&self) -> HostKind {
+        match self {
+            Self::ClaudeCode(_) => HostKind::ClaudeCode,
+            Self::Codex(_) => HostKind::Codex,
+            Self::GeminiCli(_) => HostKind::GeminiCli,
+        }
+    }
+
+    pub(super) fn read(&mut self, row: &Members, path: &Path, session: &mut Session) -> Read {
+        session.host = self.host();
+        match self {
+            Self::ClaudeCode(reader) => reader.read(row, path, session),
+            Self::Codex(reader) => reader.read(row, session),
+            Self::GeminiCli(reader) => reader.read(row, session),
+        }
+        .unwrap_or(Read::Skipped)
+    }
+
+    /// The log's own comes first.
+    pub(super) fn transcripts(&mut self) -> Vec<&mut Transcript> {
+        match self {
+            Self::ClaudeCode(reader) => reader.transcripts(),
+            Self::Codex(reader) => vec![&mut reader.transcript],
+            Self::GeminiCli(reader) => vec![&mut reader.transcript],
+        }
+    }
+}
+
+/// Whether a row is of a bulky kind that only repeats others or has no bearing, and need not be parsed.
+pub(super) fn is_unwanted(line: &[u8]) -> bool {
+    static KINDS: LazyLock<Regex> = LazyLock::new(|| {
+        let kinds = [
+            // Claude Code's.
+            "api-request-blob|api-request-route|call-started|cost-state|last-prompt|tools-used",
+            "prompt_snapshot|skill_listing|agent_listing_delta|environment|file-history-snapshot",
+            // Codex's.
+            "world_state|thread_settings_applied|task_complete|exec_command_end|reasoning",
+            "CommandExecution|Reasoning|AgentMessage|UserMessage",
+        ];
+        Regex::new(&format!(r#""type":"({})""#, kinds.join("|"))).expect("the pattern is valid")
+    });
+    // In a message's content, such words can be a block's type or a call's arguments.
+    let found = KINDS.find(&line[..line.len().min(OPENING_BYTES)]);
+    found.is_some_and(|found| {
+        memchr::memmem::find(&line[..found.start()], b"\"content\":").is_none()
+    })
+}
+
+fn time_of(row: &Members) -> Option<Timestamp> {
+    humantime::parse_rfc3339_weak(&row.string("timestamp")?).ok().map(Timestamp::from)
+}

@@ -1,0 +1,276 @@
+//! Reading what is new in the logs into the ledger. Some threads read, and one writes.
+
+use std::path::Path;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use indicatif::{ProgressBar, ProgressStyle};
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use super::find::Found;
+use super::job::{Job, Piece};
+use super::session::Session;
+use crate::account::{Event, Key};
+use crate::hosts::files::Environment;
+use crate::ledger::store::{Bookmark, Ledger, NumberedEvent};
+use crate::model::tokens::Tokenizer;
+use crate::plumbing::machine;
+use crate::plumbing::text::{counted, grouped, printable};
+use crate::plumbing::time::Timestamp;
+use crate::settings::config::{Affiliation, Policy};
+
+/// Raise it when a reader learns to read more, so that every log is read again.
+const READERS_VERSION: u32 = 1;
+const MOST_THREADS: usize = 4;
+/// A transaction is kept short, because proxies wait for it.
+const ROWS_AT_ONCE: usize = 1000;
+const BYTES_AT_ONCE: u64 = 64 << 20;
+/// Where no terminal shows a bar, a line tells of the progress this often.
+const PROGRESS_EVERY: Duration = Duration::from_secs(3);
+const PROBLEMS_SHOWN: usize = 10;
+
+pub struct Import {
+    /// Tells one user's logs from another's in a shared ledger.
+    pub importer: Key,
+    pub tokenizer: Tokenizer,
+    affiliation: Affiliation,
+    environment: Environment,
+}
+
+#[derive(Default, Serialize)]
+pub struct Summary {
+    pub files: u64,
+    /// Those that were new or had changed.
+    pub files_read: u64,
+    pub new_turns: u64,
+    /// Turns that were left out, because the ledger was pruned past them and may have them in its totals.
+    pub turns_before_prune: u64,
+    pub problems: Vec<Problem>,
+    pub looked_in: Vec<String>,
+}
+
+/// A log that could not be read, or not all of it.
+#[derive(Serialize)]
+pub struct Problem {
+    pub path: String,
+    pub reason: String,
+}
+
+/// What one thread has read, to be written in one transaction.
+#[derive(Default)]
+struct Harvest {
+    turns: Vec<NumberedEvent>,
+    bookmarks: Vec<Bookmark>,
+    problems: Vec<Problem>,
+    /// Of the logs that it finishes.
+    bytes: u64,
+}
+
+impl Import {
+    pub fn new(tokenizer: Tokenizer, environment: &Environment) -> Self {
+        let home = environment.home().map(|home| home.display().to_string());
+        let affiliation = Policy::quietly_in_force(environment).affiliation(environment);
+        let importer = Key::of(&(home, tokenizer.name(), READERS_VERSION));
+        Self {
+            importer: importer.within(affiliation.machine.as_ref().map(Key::of)),
+            affiliation,
+            tokenizer,
+            environment: environment.clone(),
+        }
+    }
+
+    pub fn run(&self, found: &Found, ledger: &mut Ledger) -> Result<Summary> {
+        let statuses = ledger.log_statuses(self.importer)?;
+        let mut summary = Summary::before_reading(found);
+        let mut jobs = Vec::new();
+        for (path, &log) in &found.logs {
+            let key = Key::of(&path.to_string_lossy());
+            let state = match statuses.get(&key) {
+                Some(status) if status.stamp == Some(log.stamp) => {
+                    summary
+                        .problems
+                        .extend(status.problem.clone().map(|reason| Problem::new(path, reason)));
+                    continue;
+                }
+                Some(_) => ledger.log_state(self.importer, key)?,
+                None => None,
+            };
+            jobs.push(Job {
+                path,
+                log,
+                key,
+                state,
+                statuses: &statuses,
+                environment: &self.environment,
+            });
+        }
+        if !jobs.is_empty() {
+            // Where two logs have a turn and neither says that it is a copy, the first to be read keeps it.
+            jobs.sort_by_cached_key(|job| job.path.metadata().and_then(|it| it.modified()).ok());
+            let before = ledger.logged_turns()?;
+            summary.files_read = jobs.len() as u64;
+            self.read_all(&jobs, found, ledger, &mut summary)?;
+            summary.new_turns = ledger.logged_turns()?.saturating_sub(before);
+        }
+        summary.problems.sort_by(|one, other| one.path.cmp(&other.path));
+        Ok(summary)
+    }
+
+    fn read_all(
+        &self,
+        jobs: &[Job],
+        found: &Found,
+        ledger: &mut Ledger,
+        summary: &mut Summary,
+    ) -> Result<()> {
+        let (threads, queue) = (found.threads(), Mutex::new(jobs.iter()));
+        let (sender, harvests) = mpsc::sync_channel(2);
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let (pruned_until, mut progress) =
+            (ledger.pruned_until()?, Progress::new(jobs.iter().map(|job| job.log.bytes).sum())?);
+        let machine = machine::known_id();
+        std::thread::scope(|scope| {
+            for sender in std::iter::repeat_n(sender, cores.min(MOST_THREADS).min(jobs.len())) {
+                let session =
+                    Session::new(self.importer, self.affiliation.clone(), self.tokenizer, &threads);
+                let jobs = std::iter::from_fn(|| queue.lock().next());
+                scope.spawn(move || read_jobs(jobs, session, &sender));
+            }
+            for Harvest { mut turns, bookmarks, problems, bytes } in harvests {
+                let all = turns.len();
+                turns.retain(|turn| ended(turn) >= pruned_until);
+                ledger.append_logged(self.importer, machine.as_deref(), &turns, bookmarks)?;
+                summary.turns_before_prune += (all - turns.len()) as u64;
+                summary.problems.extend(problems);
+                progress.advance(bytes);
+            }
+            progress.bar.finish_and_clear();
+            Ok(())
+        })
+    }
+}
+
+/// It stops early if the writer has.
+fn read_jobs<'a>(
+    jobs: impl Iterator<Item = &'a Job<'a>>,
+    mut session: Session,
+    writer: &mpsc::SyncSender<Harvest>,
+) {
+    let (mut harvest, mut is_wanted) = (Harvest::default(), true);
+    for job in jobs {
+        let reason = job.run(&mut session, &mut |Piece { turns, bookmark }| {
+            harvest.turns.extend(turns);
+            harvest.bookmarks.push(bookmark);
+            if harvest.turns.len() + harvest.bookmarks.len() >= ROWS_AT_ONCE
+                || harvest.bytes >= BYTES_AT_ONCE
+            {
+                is_wanted = writer.send(std::mem::take(&mut harvest)).is_ok();
+            }
+            is_wanted
+        });
+        harvest.problems.extend(reason.map(|reason| Problem::new(job.path, reason)));
+        harvest.bytes += job.log.bytes;
+        if !is_wanted {
+            return;
+        }
+    }
+    writer.send(harvest).ok();
+}
+
+fn ended(entry: &NumberedEvent) -> Timestamp {
+    if let Event::Observed { turn, .. } = &entry.event { turn.ended } else { Timestamp::now() }
+}
+
+struct Progress {
+    bar: ProgressBar,
+    last_line: Instant,
+}
+
+impl Progress {
+    fn new(bytes: u64) -> Result<Self> {
+        let style = ProgressStyle::with_template("reading logs {bar:30} {bytes}/{total_bytes}")?;
+        Ok(Self { bar: ProgressBar::new(bytes).with_style(style), last_line: Instant::now() })
+    }
+
+    fn advance(&mut self, bytes: u64) {
+        self.bar.inc(bytes);
+        if self.bar.is_hidden() && self.last_line.elapsed() > PROGRESS_EVERY {
+            let [done, all] =
+                [self.bar.position(), self.bar.length().unwrap_or(0)].map(indicatif::HumanBytes);
+            eprintln!("reading logs: {done} of {all}");
+            self.last_line = Instant::now();
+        }
+    }
+}
+
+impl Problem {
+    fn new(path: &Path, reason: String) -> Self {
+        Self { path: path.display().to_string(), reason }
+    }
+}
+
+impl Summary {
+    pub fn before_reading(found: &Found) -> Self {
+        Self {
+            files: found.logs.len() as u64,
+            problems: found
+                .unlisted
+                .iter()
+                .map(|(path, why)| Problem::new(path, why.clone()))
+                .collect(),
+            looked_in: found.looked_in.iter().map(|path| path.display().to_string()).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// What was not imported, a line each.
+    pub fn omissions(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        if !self.problems.is_empty() {
+            lines.push(format!(
+                "{} could not be read in full:",
+                counted(self.problems.len() as u64, "file")
+            ));
+            let shown = self.problems.iter().take(PROBLEMS_SHOWN);
+            lines.extend(shown.map(|it| printable(&format!("  {}: {}", it.path, it.reason))));
+            lines.extend(
+                (self.problems.len() > PROBLEMS_SHOWN)
+                    .then(|| "  `ctxtax import --json` lists them all.".to_owned()),
+            );
+        }
+        lines.extend((self.turns_before_prune > 0).then(|| {
+            format!(
+                "Not imported, because the ledger was pruned past them: {}. Its totals have those that were imported before.",
+                counted(self.turns_before_prune, "turn")
+            )
+        }));
+        lines
+    }
+
+    fn nothing_found(&self) -> String {
+        let places: String =
+            self.looked_in.iter().map(|it| format!("  {}\n", printable(it))).collect();
+        format!(
+            "No log of Claude Code, Codex, Gemini CLI or OpenCode was found. ctxtax looked in:\n{places}\
+             `ctxtax import PATH` reads logs from elsewhere, `ctxtax measure` counts your servers without any, and `ctxtax demo` shows an example.\n"
+        )
+    }
+}
+
+impl std::fmt::Display for Summary {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self.files {
+            0 => write!(out, "{}", self.nothing_found())?,
+            all => writeln!(
+                out,
+                "Imported {} from {} of {}.",
+                counted(self.new_turns, "new turn"),
+                grouped(self.files_read),
+                counted(all, "log")
+            )?,
+        }
+        self.omissions().iter().try_for_each(|line| writeln!(out, "{line}"))
+    }
+}

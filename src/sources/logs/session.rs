@@ -1,0 +1,165 @@
+//! [`Session`]: what one thread of an import counts with, and the turns that it has found.
+
+use std::collections::HashMap;
+use std::hash::BuildHasher;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use crate::account::{Event, Key, Observed, Source, SurfaceCost};
+use crate::hosts::files::HostKind;
+use crate::ledger::store::NumberedEvent;
+use crate::mcp::protocol::Json;
+use crate::model::counting::{CountingModel, Endpoint};
+use crate::model::requests::{Item, Prompt};
+use crate::model::tokens::Tokenizer;
+use crate::settings::config::Affiliation;
+use crate::sources::prompt::{Counted, Naming, Offered, Preamble, PromptCounter, Reading, Tokens};
+
+const REMEMBERED_LISTS: usize = 100;
+const REMEMBERED_RESULTS: usize = 10_000;
+
+pub(super) struct Session<'a> {
+    pub host: HostKind,
+    /// The keys in the host's config, for a host whose tool names do not show where the server's ends.
+    pub servers: Vec<String>,
+    /// Codex's logs by thread, since a fork's history is in its parent's.
+    pub threads: &'a HashMap<String, PathBuf>,
+    importer: Key,
+    affiliation: Affiliation,
+    pub tokenizer: Tokenizer,
+    pub turns: Vec<NumberedEvent>,
+    counter: PromptCounter,
+    /// By digests of what they were counted from.
+    hasher: foldhash::quality::RandomState,
+    preambles: HashMap<u64, Arc<Preamble>>,
+    results: HashMap<u64, Tokens>,
+    surfaces: HashMap<u64, Arc<SurfaceCost>>,
+    /// The model that was last counted for.
+    model: (String, CountingModel),
+}
+
+impl<'a> Session<'a> {
+    pub(super) fn new(
+        importer: Key,
+        affiliation: Affiliation,
+        tokenizer: Tokenizer,
+        threads: &'a HashMap<String, PathBuf>,
+    ) -> Self {
+        Self {
+            host: HostKind::ClaudeCode,
+            servers: Vec::new(),
+            threads,
+            importer,
+            affiliation,
+            tokenizer,
+            turns: Vec::new(),
+            counter: PromptCounter::new(tokenizer),
+            hasher: Default::default(),
+            preambles: HashMap::new(),
+            results: HashMap::new(),
+            surfaces: HashMap::new(),
+            model: (String::new(), CountingModel::of("", Endpoint::Usual)),
+        }
+    }
+
+    /// Until a log names its model, the host's default stands in.
+    fn reading(&mut self, model: &str) -> (&mut PromptCounter, Reading<'_>) {
+        let model =
+            if model.is_empty() { self.host.default_model().unwrap_or_default() } else { model };
+        if self.model.0 != model {
+            self.model = (model.to_owned(), CountingModel::of(model, Endpoint::Usual));
+        }
+        let naming = Naming { host: Some(self.host), servers: &self.servers, marks_mcp: true };
+        (&mut self.counter, Reading { naming, model: &self.model.1 })
+    }
+
+    pub(super) fn count(&mut self, item: &Item, model: &str) -> Counted {
+        let (counter, reading) = self.reading(model);
+        counter.item(item, &reading)
+    }
+
+    /// Of the prompt that `read` makes of `written`. Every session of a host logs the same lists again.
+    pub(super) fn preamble(
+        &mut self,
+        written: &Json,
+        model: &str,
+        read: impl FnOnce() -> Prompt,
+    ) -> Arc<Preamble> {
+        let key = self.hasher.hash_one((written.as_bytes(), model, self.host));
+        if let Some(known) = self.preambles.get(&key) {
+            return known.clone();
+        }
+        let (counter, reading) = self.reading(model);
+        let preamble = Arc::new(counter.preamble(&read(), &reading));
+        remember(&mut self.preambles, key, preamble, REMEMBERED_LISTS)
+    }
+
+    /// Of a result whose texts and images `read` takes from `written`. Forks and patches repeat results.
+    pub(super) fn result(
+        &mut self,
+        written: &Json,
+        model: &str,
+        read: impl FnOnce() -> Vec<Item>,
+    ) -> Tokens {
+        let key = self.hasher.hash_one((written.as_bytes(), model, self.host));
+        if let Some(known) = self.results.get(&key) {
+            return *known;
+        }
+        let tokens = read().iter().map(|part| self.count(part, model).tokens).sum();
+        remember(&mut self.results, key, tokens, REMEMBERED_RESULTS)
+    }
+
+    pub(super) fn surface(&mut self, offered: &Offered) -> Arc<SurfaceCost> {
+        let tools =
+            Vec::from_iter(offered.tools.iter().map(|(target, tokens)| (target, tokens.ours)));
+        let instructions = Vec::from_iter(
+            offered.instructions.iter().map(|(server, tokens)| (server, tokens.ours)),
+        );
+        let key = self.hasher.hash_one((tools, instructions, offered.host_defers));
+        let known = self.surfaces.get(&key).cloned();
+        known.unwrap_or_else(|| {
+            remember(
+                &mut self.surfaces,
+                key,
+                Arc::new(offered.surface(self.tokenizer)),
+                REMEMBERED_LISTS,
+            )
+        })
+    }
+
+    pub(super) fn source(&self, project: Option<&str>) -> Source {
+        let affiliation =
+            Affiliation { project: project.map(str::to_owned), ..self.affiliation.clone() };
+        let Affiliation { team, user, .. } = &affiliation;
+        let names = (team.is_some() || user.is_some()).then(|| Key::of(&(team, user)));
+        let key = Key::of(&(self.importer, self.host.name(), project)).within(names);
+        Source { affiliation, ..Source::new(key, self.host.name(), self.tokenizer) }
+    }
+
+    /// A turn's place in the ledger depends only on its `id`, so it is booked once whichever log has it.
+    pub(super) fn book(
+        &mut self,
+        id: Key,
+        source: Arc<Source>,
+        conversation: &str,
+        turn: Observed,
+    ) {
+        self.turns.push(NumberedEvent {
+            writer: Key::of(&(self.host.name(), self.tokenizer.name())),
+            sequence: id.0,
+            event: Event::Observed {
+                source,
+                conversation: conversation.to_owned(),
+                turn: Box::new(turn),
+            },
+        });
+    }
+}
+
+/// When there are `most`, it starts afresh.
+fn remember<T: Clone>(known: &mut HashMap<u64, T>, key: u64, value: T, most: usize) -> T {
+    if known.len() == most {
+        known.clear();
+    }
+    known.entry(key).or_insert(value).clone()
+}

@@ -1,0 +1,347 @@
+//! [`Transcript`]: one conversation as its log unfolds, in terms that fit every host.
+//!
+//! It holds counts, names and digests, so it can be stored and taken up when the log has grown.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::context::{Call, Context};
+use super::session::Session;
+use crate::account::{
+    CallIdentity, CarriedCalls, ConversationKind, DefinitionsFrom, Key, Observed, Prediction,
+    RequestFacts, SeenBy, SeenCall, Source, SurfaceCost, Target,
+};
+use crate::model::requests::Item;
+use crate::model::usage::ProviderUsage;
+use crate::plumbing::text;
+use crate::plumbing::time::Timestamp;
+use crate::sources::prompt::{Counted, Digests, Offered, Role, Tokens};
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Transcript {
+    pub name: String,
+    pub kind: ConversationKind,
+    project: Option<String>,
+    /// That of the next turn.
+    pub model: String,
+    /// When the latest thing happened that a turn can follow from.
+    pub prompted_at: Option<Timestamp>,
+    /// The message being read.
+    pub message: Key,
+    /// The tool list, and what the history has of tools and servers. `None` while the log has shown neither.
+    listed: Option<Offered>,
+    in_history: Option<Offered>,
+    /// The history has loaded a tool whose definition the log does not show.
+    pub lacks_a_definition: bool,
+    #[serde(skip)]
+    sent: Option<Arc<Sent>>,
+    digests: Option<Digests>,
+    digests_before: Option<Digests>,
+    context: Context,
+    /// Calls that no turn has been found for yet.
+    pending: IndexMap<Key, Call>,
+    calls_made: u64,
+    is_shortened: bool,
+    /// The latest turn, whose calls and results may still come, and the ids of all the others.
+    open: Option<OpenTurn>,
+    closed: HashSet<Key>,
+    #[serde(skip)]
+    source: Option<Arc<Source>>,
+}
+
+/// What a log says of a request itself.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct LoggedTurn {
+    /// The same in every log that has the turn.
+    pub id: Key,
+    pub reply_id: Option<Key>,
+    pub seen_by: SeenBy,
+    #[serde(with = "StoredUsage")]
+    pub usage: ProviderUsage,
+    pub ended: Timestamp,
+}
+
+/// Unlike a report, a stored turn needs every figure.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "ProviderUsage")]
+struct StoredUsage {
+    input: u64,
+    cache_read: u64,
+    cache_write: u64,
+    cache_write_1h: u64,
+    output: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Sent {
+    offered: Offered,
+    #[serde(skip)]
+    surface: std::sync::OnceLock<Arc<SurfaceCost>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct OpenTurn {
+    logged: LoggedTurn,
+    started: Timestamp,
+    model: String,
+    sent: Arc<Sent>,
+    definitions_from: DefinitionsFrom,
+    carried: Vec<CarriedCalls>,
+    parts: Prediction,
+    is_shortened: bool,
+    /// Its own, and those of the turn before, where the log has both.
+    digests: Option<[Digests; 2]>,
+    calls: IndexMap<Key, SeenCall>,
+}
+
+impl LoggedTurn {
+    pub(super) fn new(id: &str, usage: ProviderUsage, ended: Timestamp) -> Self {
+        Self {
+            id: Key::of(id),
+            reply_id: None,
+            seen_by: SeenBy::Log,
+            usage: usage.made_whole(),
+            ended,
+        }
+    }
+}
+
+impl Transcript {
+    pub(super) fn rename(&mut self, name: &str, kind: ConversationKind) {
+        (self.name, self.kind) = (text::clip(name, 200), kind);
+    }
+
+    /// Only the folder's own name is kept, and only that of the first.
+    pub(super) fn note_folder(&mut self, folder: &str) {
+        if self.project.is_none() {
+            let name = folder.rsplit(['/', '\\']).find(|part| !part.is_empty());
+            (self.project, self.source) = (name.map(|name| text::clip(name, 200)), None);
+        }
+    }
+
+    pub(super) fn has_folder(&self) -> bool {
+        self.project.is_some()
+    }
+
+    /// Another conversation of the same project.
+    pub(super) fn beside(&self, suffix: &str, kind: ConversationKind) -> Self {
+        Self {
+            name: format!("{}/{suffix}", self.name),
+            kind,
+            project: self.project.clone(),
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn source(&mut self, session: &Session) -> Arc<Source> {
+        self.source.get_or_insert_with(|| Arc::new(session.source(self.project.as_deref()))).clone()
+    }
+
+    /// The tool list from now on.
+    pub(super) fn list(&mut self, offered: Offered, digests: Option<Digests>) {
+        (self.listed, self.digests, self.sent) = (Some(offered), digests, None);
+    }
+
+    /// Definitions, names of tools or instructions that the history now has.
+    pub(super) fn mention(&mut self, offered: &Offered) {
+        self.in_history.get_or_insert_default().add(offered);
+        self.sent = None;
+    }
+
+    /// A request that read all that the history has so far, except the pending calls. A turn that
+    /// is repeated keeps its largest figures.
+    pub(super) fn turn(&mut self, logged: LoggedTurn, session: &mut Session) {
+        if let Some(open) = self.open.as_mut().filter(|open| open.logged.id == logged.id) {
+            let size = |usage: ProviderUsage| usage.input + usage.output;
+            if size(logged.usage) > size(open.logged.usage) {
+                open.logged.usage = logged.usage;
+            }
+            open.logged.ended = open.logged.ended.max(logged.ended);
+            return;
+        }
+        // Where nothing has prompted it since the turn before, that may be days ago, and only its end is known.
+        let is_new = |at: &Timestamp| self.open.as_ref().is_none_or(|open| *at > open.started);
+        let ended_before = self.open.as_ref().map(|open| open.logged.ended);
+        let started =
+            self.prompted_at.filter(is_new).map(|at| ended_before.map_or(at, |end| at.max(end)));
+        self.close(session);
+        if self.closed.contains(&logged.id) {
+            return;
+        }
+        let sent = self.sent.get_or_insert_with(|| {
+            let mut offered = self.listed.clone().unwrap_or_default();
+            self.in_history.iter().for_each(|more| offered.add(more));
+            Arc::new(Sent { offered, surface: Default::default() })
+        });
+        let (offered, sums) = (&sent.offered, self.context.sums());
+        let is_known =
+            (self.listed.is_some() || self.in_history.is_some()) && !self.lacks_a_definition;
+        let before = std::mem::replace(&mut self.digests_before, self.digests.clone());
+        self.open = Some(OpenTurn {
+            logged,
+            // A reply that comes days after its prompt is to a request that was made anew.
+            started: started
+                .filter(|at| at.plus(Observed::LONGEST) > logged.ended)
+                .map_or(logged.ended, |at| at.min(logged.ended)),
+            model: text::clip(&self.model, 200),
+            definitions_from: if is_known {
+                DefinitionsFrom::Request
+            } else {
+                DefinitionsFrom::Unknown
+            },
+            carried: sums.by_tool.values().cloned().collect(),
+            parts: Prediction {
+                definitions: offered.all_definitions().predicted.round() as u64,
+                texts: (offered.all_instructions().predicted + sums.predicted_of_mcp).round()
+                    as u64,
+                host_tools: offered.host_tools.predicted.round() as u64,
+                host_calls: sums.predicted_of_host.round() as u64,
+            },
+            sent: sent.clone(),
+            is_shortened: std::mem::take(&mut self.is_shortened),
+            digests: self.digests.clone().zip(before).map(Into::into),
+            calls: IndexMap::new(),
+        });
+    }
+
+    /// A request beside the conversation, which had neither its history nor its tools.
+    pub(super) fn side_turn(&self, logged: LoggedTurn, model: &str, session: &mut Session) {
+        let mut side = self.beside("side", ConversationKind::Side);
+        (side.model, side.listed) = (model.to_owned(), Some(Offered::default()));
+        side.turn(logged, session);
+        side.close(session);
+    }
+
+    /// Counts the calls among `items`. A call that is repeated counts once.
+    pub(super) fn add_calls(&mut self, items: &[Item], session: &mut Session) {
+        for item in items {
+            if let Item::Call { id, .. } = item
+                && self.call(Key::of(id)).is_none()
+                && let Counted { role: Role::Call { target, identity, .. }, tokens, .. } =
+                    session.count(item, &self.model)
+            {
+                self.add_call(id, target, identity, tokens);
+            }
+        }
+    }
+
+    pub(super) fn add_call(
+        &mut self,
+        id: &str,
+        target: Arc<Target>,
+        identity: CallIdentity,
+        arguments: Tokens,
+    ) {
+        let call = Call {
+            seen: SeenCall { identity, ..SeenCall::new(target, arguments.ours, 0) },
+            predicted_arguments: arguments.predicted,
+            predicted_result: 0.0,
+            message: self.message,
+            number: self.calls_made,
+        };
+        self.calls_made += 1;
+        self.pending.insert(Key::of(id), call);
+    }
+
+    pub(super) fn call(&self, id: Key) -> Option<&Call> {
+        self.pending.get(&id).or_else(|| self.context.get(id))
+    }
+
+    pub(super) fn is_pending(&self, id: &str) -> bool {
+        self.pending.contains_key(&Key::of(id))
+    }
+
+    /// What the model is sent of a call's result from now on.
+    pub(super) fn answer(&mut self, id: &str, result: Tokens) {
+        self.is_shortened |=
+            self.context.get(Key::of(id)).is_some_and(|it| it.seen.result > result.ours);
+        self.change(id, |call| {
+            (call.seen.result, call.predicted_result) = (result.ours, result.predicted);
+        });
+    }
+
+    pub(super) fn fail(&mut self, id: &str) {
+        self.change(id, |call| call.seen.failed = true);
+    }
+
+    pub(super) fn change(&mut self, id: &str, change: impl FnOnce(&mut Call)) {
+        let id = Key::of(id);
+        if let Some(call) = self.pending.get_mut(&id) {
+            change(call);
+        } else if let Some(mut call) = self.context.get(id).cloned() {
+            change(&mut call);
+            if let Some(made) = self.open.as_mut().and_then(|open| open.calls.get_mut(&id)) {
+                made.clone_from(&call.seen);
+            }
+            self.context.put(id, call);
+        }
+    }
+
+    /// The pending calls join the history, as those of the latest turn if that is still open.
+    pub(super) fn settle_calls(&mut self) {
+        for (id, call) in std::mem::take(&mut self.pending) {
+            self.open.iter_mut().for_each(|open| _ = open.calls.insert(id, call.seen.clone()));
+            self.context.put(id, call);
+        }
+    }
+
+    pub(super) fn calls_made(&self) -> u64 {
+        self.calls_made
+    }
+
+    /// The host has taken the other calls out of the history.
+    pub(super) fn keep_calls(&mut self, stays: impl Fn(&Call) -> bool) {
+        self.is_shortened |= self.context.retain(stays);
+    }
+
+    /// A summary has taken the place of the history, except for the calls that stay.
+    pub(super) fn compact(&mut self, stays: impl Fn(&Call) -> bool) {
+        self.keep_calls(stays);
+        self.in_history.iter_mut().for_each(|mentioned| *mentioned = Offered::default());
+        (self.is_shortened, self.sent) = (true, None);
+    }
+
+    /// No more is to come of the latest turn.
+    pub(super) fn close(&mut self, session: &mut Session) {
+        self.book_open_turn(session);
+        self.closed.extend(self.open.take().map(|open| open.logged.id));
+    }
+
+    /// As far as it is known. A copy that has lost its usage is no turn.
+    pub(super) fn book_open_turn(&mut self, session: &mut Session) {
+        let source = self.source(session);
+        let Some(open) =
+            self.open.as_ref().filter(|open| open.logged.usage != ProviderUsage::default())
+        else {
+            return;
+        };
+        let (offered, logged) = (&open.sent.offered, open.logged);
+        let changes = open.digests.as_ref().map(|[own, before]| own.changes_since(before));
+        let turn = Observed {
+            source: source.key,
+            conversation: Key::of(&(&self.name, session.tokenizer.name())),
+            is_named: true,
+            kind: self.kind,
+            seen_by: logged.seen_by,
+            reply_id: logged.reply_id,
+            started: open.started,
+            ended: logged.ended,
+            surface: open.sent.surface.get_or_init(|| session.surface(offered)).clone(),
+            carried: open.carried.clone(),
+            calls: open.calls.values().cloned().collect(),
+            request: RequestFacts {
+                model: open.model.as_str().into(),
+                host_tools: offered.host_tools.ours,
+                definitions_from: open.definitions_from,
+                parts: Some(open.parts),
+                usage: Some(logged.usage),
+                compacted: open.is_shortened,
+                ..changes.unwrap_or_default()
+            },
+        };
+        session.book(logged.id, source, &self.name, turn);
+    }
+}

@@ -1,0 +1,13 @@
+//! A request to a model: read from any API into one form, and counted part by part. No I/O.
+
+mod count;
+mod digests;
+mod names;
+mod offered;
+
+pub use count::{
+    Counted, PairedCall, Preamble, PromptCounter, Reading, Role, Tokens, calls_in, identity,
+};
+pub use digests::Digests;
+pub use names::Naming;
+pub use offered::Offered;

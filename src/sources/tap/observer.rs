@@ -1,0 +1,121 @@
+//! The thread that turns captured round trips into observed turns.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use tokio_util::task::TaskTracker;
+
+use super::booking::Booking;
+use super::capture::RoundTrip;
+use crate::account::{Event, Key};
+use crate::hosts::files::Environment;
+use crate::ledger::meter::LedgerWriter;
+use crate::ledger::sql::Place;
+use crate::model::tokens::Tokenizer;
+use crate::plumbing::text;
+use crate::settings::config::{Affiliation, Limits};
+
+/// Bytes waiting to be counted. A request beyond this is forwarded and not booked.
+const LARGEST_BACKLOG: usize = 256 << 20;
+/// At exit, for replies whose host has gone to be noticed.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct Observer {
+    work: mpsc::Sender<ObserverWork>,
+    backlog: Arc<AtomicUsize>,
+    pub(super) in_flight: TaskTracker,
+}
+
+enum ObserverWork {
+    RoundTrip(Box<RoundTrip>),
+    Finish(oneshot::Sender<Vec<Key>>),
+}
+
+impl Observer {
+    pub fn start(
+        tokenizer: Tokenizer,
+        ledger: Place,
+        environment: Environment,
+        affiliation: Affiliation,
+    ) -> Arc<Self> {
+        let ((work, queue), backlog) = (mpsc::channel(), Arc::<AtomicUsize>::default());
+        let observer =
+            Arc::new(Self { work, backlog: backlog.clone(), in_flight: TaskTracker::new() });
+        let mut booking = Booking::new(tokenizer, environment, affiliation);
+        std::thread::spawn(move || {
+            let (mut writer, mut sources) = (
+                LedgerWriter::start(ledger, Limits::default().spool, Arc::default()),
+                indexmap::IndexSet::new(),
+            );
+            for work in queue {
+                let round_trip = match work {
+                    ObserverWork::RoundTrip(round_trip) => round_trip,
+                    ObserverWork::Finish(done) => {
+                        writer.finish();
+                        return drop(done.send(sources.into_iter().collect()));
+                    }
+                };
+                backlog.fetch_sub(round_trip.bytes(), Ordering::Relaxed);
+                match booking.observe(&round_trip) {
+                    Ok((source, conversation, turn)) => {
+                        sources.insert(source.key);
+                        writer.append(Event::Observed {
+                            source: Arc::new(source),
+                            conversation,
+                            turn: Box::new(turn),
+                        });
+                    }
+                    Err(reason) => tracing::warn!(
+                        "a request was forwarded but not booked: {}",
+                        text::printable(&reason)
+                    ),
+                }
+            }
+        });
+        observer
+    }
+
+    pub(super) fn submit(&self, round_trip: RoundTrip) {
+        if self.backlog.fetch_add(round_trip.bytes(), Ordering::Relaxed) > LARGEST_BACKLOG {
+            self.backlog.fetch_sub(round_trip.bytes(), Ordering::Relaxed);
+            return tracing::warn!(
+                "a request was forwarded but not booked: counting is 256 MiB behind"
+            );
+        }
+        self.work.send(ObserverWork::RoundTrip(Box::new(round_trip))).ok();
+    }
+
+    /// Books what is left, and gives the sources that it has booked under.
+    pub async fn finish(&self) -> Vec<Key> {
+        self.in_flight.close();
+        tokio::time::timeout(PATIENCE, self.in_flight.wait()).await.ok();
+        let (done, sources) = oneshot::channel();
+        self.work.send(ObserverWork::Finish(done)).ok();
+        sources.await.unwrap_or_default()
+    }
+}
+
+impl RoundTrip {
+    fn bytes(&self) -> usize {
+        self.request.length + self.reply.length
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn round_trips_wait_until_they_have_256_mib() {
+        let (work, queue) = mpsc::channel();
+        let observer = Observer { work, backlog: Arc::default(), in_flight: TaskTracker::new() };
+        for (length, is_taken) in [(LARGEST_BACKLOG, true), (1, true), (1, false)] {
+            let mut round_trip = RoundTrip::of("/messages", "", Default::default());
+            round_trip.request.length = length;
+            observer.submit(round_trip);
+            assert_eq!(queue.try_recv().is_ok(), is_taken);
+        }
+    }
+}

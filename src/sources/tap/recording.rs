@@ -1,0 +1,54 @@
+//! A request and its reply, read but not yet counted.
+
+use bytes::Bytes;
+
+use super::reply::ModelReply;
+use crate::mcp::protocol::Members;
+use crate::model::api::Api;
+use crate::model::counting::{CountingModel, Family};
+use crate::model::requests::Prompt;
+use crate::model::tokens::Tokenizer;
+use crate::sources::prompt::PromptCounter;
+
+pub struct Recording {
+    pub(super) prompt: Prompt,
+    pub(super) reply: ModelReply,
+    pub(super) model_name: String,
+    /// The request's own name for the model, where the reply gave the real one.
+    pub(super) alias: Option<String>,
+    pub model: CountingModel,
+}
+
+impl Recording {
+    pub fn read(path: &str, request: &Bytes, reply: &Bytes) -> Result<Self, &'static str> {
+        let api = Api::of_path(path).ok_or("it is no request to a model")?;
+        let (body, _) = Members::parse(request).ok_or("its body is no JSON object")?;
+        let prompt = Prompt::read(api, path, &body).ok_or("its body has no messages")?;
+        let reply = ModelReply::read(api, reply);
+        if reply.is_refusal {
+            return Err("the provider answered with an error");
+        }
+        // Azure's deployments and gateways' aliases are names of the user's own.
+        let is_known = |model: &str| Family::of(model).is_known();
+        let is_azure =
+            ["/openai/", "/anthropic/v1/", "/models/chat/"].iter().any(|it| path.contains(it));
+        let asked = prompt.model.clone().unwrap_or_default();
+        let real = reply.model.clone().filter(|real| {
+            *real != asked
+                && (asked.is_empty() || (is_known(real) && (is_azure || !is_known(&asked))))
+        });
+        let alias = Some(asked.clone()).filter(|asked| real.is_some() && !asked.is_empty());
+        let model_name = real.unwrap_or(asked);
+        let model = CountingModel::of(&model_name, api.endpoint(path));
+        Ok(Self { prompt, reply, model_name, alias, model })
+    }
+
+    pub fn has_tools(&self) -> bool {
+        !self.prompt.tools.is_empty()
+    }
+
+    /// Its input total by any `model`, so that other constants can be tried.
+    pub fn predicted(&self, model: &CountingModel) -> f64 {
+        PromptCounter::new(Tokenizer::default()).predicted(&self.prompt, model)
+    }
+}

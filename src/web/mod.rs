@@ -1,0 +1,195 @@
+//! `ctxtax dashboard`: the page, its data, `/metrics` for the whole ledger, and `/push`.
+
+mod export;
+mod exposition;
+mod follower;
+mod given;
+mod ledger_metrics;
+mod question;
+mod receive;
+mod snapshot;
+mod views;
+mod what_if;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use axum::Router;
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use bytes::Bytes;
+use http::{HeaderValue, StatusCode, header};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+pub use given::Given;
+pub use snapshot::Outlook;
+
+use crate::account::Tariff;
+use crate::advice::advise::Advice;
+use crate::ledger::metrics;
+use crate::ledger::sql::Place;
+use crate::ledger::store::Vitals;
+use crate::plumbing::time::Timestamp;
+use crate::transport::listener::PUSH_PATH;
+use exposition::Exposition;
+use follower::Follower;
+use question::Question;
+use receive::Inbox;
+use snapshot::Snapshot;
+use what_if::{Switches, WhatIf};
+
+/// Asks one view of the page for its data. It may block.
+type View = fn(&Dashboard, &Snapshot, &Question) -> Result<Value>;
+
+const VIEWS: [(&str, View); 6] = [
+    ("overview", |it, snapshot, question| {
+        Ok(views::overview(snapshot, question, it.context_window))
+    }),
+    ("conversation", |it, snapshot, question| views::conversation(snapshot, question, &it.ledger)),
+    ("tools", Dashboard::tools),
+    ("advice", Dashboard::advice),
+    ("meter", |it, snapshot, question| {
+        it.what_if(snapshot, question, |what_if| Ok(what_if.choices()))
+    }),
+    ("trial", |_, snapshot, question| Ok(views::trial(snapshot, question))),
+];
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+    base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
+
+macro_rules! files {
+    ($($type:literal: $($name:literal)*),*) => { [$($(($name, $type, include_str!(concat!("page/", $name)))),*),*] };
+}
+const FILES: [(&str, &str, &str); 14] = files! {
+    "text/html; charset=utf-8": "index.html",
+    "text/css; charset=utf-8": "style.css",
+    "image/svg+xml": "icon.svg",
+    "text/javascript; charset=utf-8": "app.js" "address.js" "dom.js" "charts.js" "filters.js"
+        "overview.js" "conversation.js" "tools.js" "meter.js" "advice.js" "trial.js"
+};
+
+pub struct Dashboard {
+    ledger: Place,
+    follower: Arc<Follower>,
+    exposition: Mutex<Exposition>,
+    given: Given,
+    /// For the advice and the Meter, which need a price for every turn.
+    tariff: Tariff,
+    context_window: u64,
+}
+
+impl Dashboard {
+    pub fn new(ledger: Place, mut outlook: Outlook, given: Given, context_window: u64) -> Self {
+        outlook.selection.most_listed = Some(follower::LATEST);
+        Self {
+            tariff: outlook.selection.tariff.clone().or_usual_model(),
+            follower: Follower::new(ledger.clone(), outlook),
+            exposition: Mutex::default(),
+            ledger,
+            given,
+            context_window,
+        }
+    }
+
+    /// Paths are relative in the page, so that it also works under a reverse proxy's prefix.
+    pub fn routes(self) -> Router {
+        let pages = FILES.into_iter().fold(Router::new(), |routes, (name, kind, text)| {
+            let path = format!("/{}", name.trim_start_matches("index.html"));
+            routes.route(&path, get(async move || ([(header::CONTENT_TYPE, kind)], text)))
+        });
+        let with_views = VIEWS.into_iter().fold(pages, |routes, (name, view)| {
+            routes
+                .route(&format!("/api/{name}"), get(move |it, question| answer(it, question, view)))
+        });
+        with_views
+            .route("/api/meter", post(run_meter))
+            .route("/metrics", get(serve_metrics))
+            .route(PUSH_PATH, post(receive::receive).with_state(Inbox::new(self.ledger.clone())))
+            .layer(axum::middleware::map_response(async |response| protected(response)))
+            .with_state(Arc::new(self))
+    }
+
+    fn tools(&self, snapshot: &Snapshot, question: &Question) -> Result<Value> {
+        // A server's health is not known by team, and would name other teams' servers.
+        let vitals =
+            if question.team.is_some() { &Vitals::default() } else { &snapshot.contents.vitals };
+        Ok(views::tools(&snapshot.report(question.team.as_deref()), vitals))
+    }
+
+    fn advice(&self, snapshot: &Snapshot, question: &Question) -> Result<Value> {
+        let report = snapshot.report(question.team.as_deref());
+        let advice = Advice::new(&self.given.setting(&report, &self.tariff), &report);
+        Ok(json!({"advice": advice, "knows_definitions": !self.given.servers.is_empty()}))
+    }
+
+    fn what_if(
+        &self,
+        snapshot: &Snapshot,
+        question: &Question,
+        work: impl FnOnce(&WhatIf) -> Result<Value>,
+    ) -> Result<Value> {
+        let report = snapshot.report(question.team.as_deref());
+        let what_if = WhatIf::new(&self.given, self.given.setting(&report, &self.tariff), &report);
+        work(&if question.is_limited { what_if.without_config() } else { what_if })
+    }
+}
+
+fn protected(mut response: Response) -> Response {
+    let headers = [
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::REFERRER_POLICY, "same-origin"),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
+    response
+        .headers_mut()
+        .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+}
+
+fn json_response(status: StatusCode, body: &Value) -> Response {
+    (status, [(header::CONTENT_TYPE, "application/json")], body.to_string()).into_response()
+}
+
+fn refusal(status: StatusCode, reason: &str) -> Response {
+    json_response(status, &json!({"error": reason}))
+}
+
+async fn answer(
+    State(dashboard): State<Arc<Dashboard>>,
+    question: Question,
+    view: impl FnOnce(&Dashboard, &Snapshot, &Question) -> Result<Value> + Send + 'static,
+) -> Response {
+    let work = tokio::task::spawn_blocking(move || {
+        let snapshot = dashboard.follower.latest()?;
+        let mut response = json_response(StatusCode::OK, &view(&dashboard, &snapshot, &question)?);
+        // In seconds. The page says so if the figures are old.
+        let age = Timestamp::now().0.saturating_sub(snapshot.taken.0).max(0) / 1_000_000;
+        response.headers_mut().insert(header::AGE, age.into());
+        anyhow::Ok(response)
+    });
+    let outcome = work.await.unwrap_or_else(|failure| Err(failure.into()));
+    outcome.unwrap_or_else(|error| refusal(StatusCode::SERVICE_UNAVAILABLE, &format!("{error:#}")))
+}
+
+async fn serve_metrics(State(dashboard): State<Arc<Dashboard>>) -> Response {
+    let text = tokio::task::spawn_blocking(move || {
+        let (snapshot, mut exposition) = (dashboard.follower.latest(), dashboard.exposition.lock());
+        ledger_metrics::update(&mut exposition, snapshot.as_deref().ok());
+        metrics::render(&exposition.families())
+    });
+    ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], text.await.unwrap_or_default())
+        .into_response()
+}
+
+async fn run_meter(dashboard: State<Arc<Dashboard>>, question: Question, body: Bytes) -> Response {
+    let switches = match Switches::parse(&body) {
+        Ok(switches) => switches,
+        Err(mistake) => return refusal(StatusCode::BAD_REQUEST, &mistake.to_string()),
+    };
+    answer(dashboard, question, move |it, snapshot, question| {
+        it.what_if(snapshot, question, |what_if| what_if.run(&switches))
+    })
+    .await
+}
