@@ -21,11 +21,12 @@ esac
 hash maturin 2>/dev/null || use_zig
 [ "$target" != x86_64-pc-windows-gnu ] || use_mingw
 [ -d "$(rustc --print target-libdir --target "$target")" ] || build_standard_library
-maturin build --release --target "$target" --out dist ${flags[@]+"${flags[@]}"}
+# Setting it at all drops the flags of .cargo/config.toml, which only shorten the build.
+RUSTFLAGS=${RUSTFLAGS-} maturin build --profile dist --target "$target" --out dist ${flags[@]+"${flags[@]}"}
 
 folder=$scratch/ctxtax-$version-$target
 mkdir "$folder"
-cp "$CARGO_TARGET_DIR/$target/release/$binary" README.md LICENSE-* "$folder"
+cp "$CARGO_TARGET_DIR/$target/dist/$binary" README.md LICENSE-* "$folder"
 if [ "$os" = win32 ]; then
   (cd "$scratch" && python3 -m zipfile --create "$dist/${folder##*/}.zip" "${folder##*/}")
 else

@@ -33,7 +33,7 @@ jobs:
           python-version: "3.13"
       - run: pip install maturin==1.17.1 ziglang==0.17.1
       - run: packaging/target.sh ${{ matrix.target }}
-      - run: target/${{ matrix.target }}/release/ctxtax demo
+      - run: target/${{ matrix.target }}/dist/ctxtax demo
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.target }}

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::request::{Basis, ModelRequest, ToolList};
 use super::{SurfaceCost, Turn};
 use crate::model::counting::{Family, Ratios};
 use crate::model::usage::ProviderUsage;
@@ -26,33 +27,6 @@ pub struct Assumptions {
     pub learned_ratio: Option<f64>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct ModelRequest {
-    pub model: Option<Arc<str>>,
-    pub usage: ProviderUsage,
-    pub basis: Basis,
-    /// The model's tokens to each of those in its turn's figures.
-    pub ratios: Ratios,
-    /// A cache holds only while this stays the same.
-    pub(super) tool_list: ToolList,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Basis {
-    /// The provider's own figures, or what a plan makes of them.
-    #[default]
-    Provider,
-    /// Worked out from the tax.
-    Assumed,
-}
-
-/// Enough of a tool list to see that it has changed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct ToolList {
-    tools: usize,
-    tokens: u64,
-}
-
 impl Default for Habits {
     fn default() -> Self {
         Self { host_prompt: 10_000, turn_output: 100 }
@@ -63,18 +37,6 @@ impl std::fmt::Display for Habits {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         let (prompt, output) = (grouped(self.host_prompt), grouped(self.turn_output));
         write!(out, "a host prompt of {prompt} tokens and {output} of output a turn")
-    }
-}
-
-impl ToolList {
-    pub(super) fn of(surfaces: &[Arc<SurfaceCost>], more_tokens: i64) -> Self {
-        // A host that defers puts what it loads after the cached part.
-        let is_cached_apart = surfaces.iter().any(|surface| surface.host_defers);
-        let tokens: u64 = surfaces.iter().map(|surface| surface.definitions).sum();
-        Self {
-            tools: surfaces.iter().map(|surface| surface.tools.len()).sum(),
-            tokens: if is_cached_apart { 0 } else { tokens.saturating_add_signed(more_tokens) },
-        }
     }
 }
 

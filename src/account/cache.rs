@@ -1,10 +1,8 @@
 //! Why a turn read less from the cache than it could have, and what that cost.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
+use super::loss::{CacheCause, CacheLoss};
 use super::{RequestFacts, Turn};
 use crate::model::counting::Family;
 use crate::model::prices::Prices;
@@ -19,28 +17,6 @@ const BLOCK: u64 = 128;
 /// Gemini's blocks are much larger. Without a cause, a loss must be this share of the prompt.
 const SMALLEST_UNEXPLAINED_SHARE: f64 = 0.25;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum CacheCause {
-    ToolList,
-    SystemPrompt,
-    Model,
-    Expired,
-    Compaction,
-    Unknown,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct CacheLoss {
-    pub cause: CacheCause,
-    /// Whose tools changed, if that is the cause. Several have commas between them.
-    pub server: Option<Arc<str>>,
-    /// Those that were paid for again.
-    pub tokens: u64,
-    /// What that cost more than reading them. `None` without a price.
-    pub usd: Option<f64>,
-}
-
 /// What the turns so far tell of the provider's cache.
 #[derive(Default)]
 struct Cache {
@@ -48,19 +24,6 @@ struct Cache {
     is_explicit: bool,
     /// How much of the start of the prompt is kept for an hour.
     kept_long: u64,
-}
-
-impl CacheCause {
-    pub fn description(self) -> &'static str {
-        match self {
-            Self::ToolList => "the tool list changed",
-            Self::SystemPrompt => "the system prompt changed",
-            Self::Model => "the model changed",
-            Self::Expired => "the cache expired",
-            Self::Compaction => "the history was compacted",
-            Self::Unknown => "the cause is unknown",
-        }
-    }
 }
 
 impl CacheLoss {

@@ -1,5 +1,7 @@
 //! What is recorded of one call.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::Key;
@@ -263,5 +265,29 @@ impl Target {
             CallKind::Resource => "(resources)".to_owned(),
             CallKind::Prompt => format!("(prompt) {}", self.name),
         }
+    }
+}
+
+/// A call that a turn made.
+#[derive(Clone, Debug)]
+pub struct MadeCall {
+    pub target: Arc<Target>,
+    pub record: CallRecord,
+}
+
+impl MadeCall {
+    /// A direct call whose result passed whole.
+    pub fn plain(target: Arc<Target>, arguments: u64, result: u64) -> Self {
+        let record = CallRecord {
+            kind: target.kind,
+            arguments,
+            raw: result,
+            delivered: result,
+            unfiltered: result,
+            route: Some(Route::Direct),
+            delivery: Some(Delivery::Whole),
+            ..CallRecord::default()
+        };
+        Self { target, record }
     }
 }

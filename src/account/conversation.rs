@@ -6,11 +6,10 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::bill::{Basis, ModelRequest, ToolList};
+use super::call::MadeCall;
+use super::request::{Basis, ModelRequest, ToolList};
 use super::turn::Carried;
-use super::{
-    Assumptions, CallKind, CallRecord, Delivery, Plan, Route, SurfaceCost, Target, Turn, listing,
-};
+use super::{Assumptions, CallKind, Plan, SurfaceCost, Target, Turn, listing};
 use crate::model::tokens::Tokenizer;
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -18,13 +17,6 @@ pub struct Conversation {
     pub turns: Vec<Turn>,
     #[serde(skip)]
     pub assumptions: Assumptions,
-}
-
-/// A call that a turn made.
-#[derive(Clone, Debug)]
-pub struct MadeCall {
-    pub target: Arc<Target>,
-    pub record: CallRecord,
 }
 
 /// The work that is assumed where none was recorded.
@@ -40,23 +32,6 @@ pub struct UsualTask {
 impl Default for UsualTask {
     fn default() -> Self {
         Self { turns: 20, tools: 4, arguments: 20, result: 500 }
-    }
-}
-
-impl MadeCall {
-    /// A direct call whose result passed whole.
-    pub fn plain(target: Arc<Target>, arguments: u64, result: u64) -> Self {
-        let record = CallRecord {
-            kind: target.kind,
-            arguments,
-            raw: result,
-            delivered: result,
-            unfiltered: result,
-            route: Some(Route::Direct),
-            delivery: Some(Delivery::Whole),
-            ..CallRecord::default()
-        };
-        Self { target, record }
     }
 }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::bill::{Basis, ModelRequest};
+use super::request::{Basis, ModelRequest};
 use super::{RequestFacts, Turn};
 use crate::model::prices::{Prices, Rates};
 use crate::model::usage::ProviderUsage;

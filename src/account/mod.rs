@@ -4,7 +4,6 @@
 //! events ─ CallsByTurn or Observed ─ Conversation ─ price(plan) ─ turns ─ Prices::cost
 //! ```
 
-pub mod auto;
 mod bill;
 mod cache;
 mod call;
@@ -15,9 +14,12 @@ pub mod directory;
 mod events;
 mod key;
 mod listing;
+mod loss;
 mod observed;
 mod plan;
 mod price;
+mod request;
+mod sizes;
 mod surface;
 mod tariff;
 mod timeline;
@@ -25,20 +27,22 @@ mod turn;
 mod typical;
 
 pub use bill::{Assumptions, Habits};
-pub use cache::{CacheCause, CacheLoss};
+pub use call::MadeCall;
 pub use call::{CallIdentity, CallKind, CallRecord, Delivery, Origin, Route, Target};
 pub use calls_by_turn::{CallsByTurn, MAX_TURN};
-pub use conversation::{Conversation, MadeCall, UsualTask};
+pub use conversation::{Conversation, UsualTask};
 pub use cost::Cost;
 pub use events::{Event, Served, Source};
 pub use key::Key;
+pub use loss::{CacheCause, CacheLoss};
 pub use observed::{
     CarriedCalls, ConversationKind, DefinitionsFrom, MadeIn, Observed, PLAUSIBLE_RATIO, Prediction,
     RequestFacts, SeenBy, SeenCall,
 };
 pub use plan::{Plan, ToolSet};
-pub use price::price;
-pub use surface::{Holding, ServerCost, Serving, Sizes, SurfaceCost, ToolCost, ToolFacts};
+pub use price::{auto, price};
+pub use sizes::Sizes;
+pub use surface::{Holding, ServerCost, Serving, SurfaceCost, ToolCost, ToolFacts};
 pub use tariff::{Tariff, Total};
 pub use timeline::Timeline;
 pub use turn::{Turn, TurnSource};

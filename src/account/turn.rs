@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::bill::{Basis, ModelRequest};
+use super::request::{Basis, ModelRequest};
 use super::{CacheLoss, DefinitionsFrom, MadeCall, RequestFacts, SurfaceCost};
 use crate::model::counting::Ratios;
 use crate::plumbing::time::Timestamp;

@@ -3,11 +3,11 @@
 use std::collections::{HashMap, HashSet};
 
 use super::lookups::{BookedLookups, Fate};
+use super::treatment::{Purpose, Treatment};
 use crate::account::listing::{ListChange, more};
 use crate::account::plan::Reach;
 use crate::account::{
-    CallKind, CallRecord, Conversation, Delivery, Key, MadeCall, Plan, Route, Sizes, Target, Turn,
-    typical,
+    CallRecord, Conversation, Delivery, Key, MadeCall, Plan, Route, Target, Turn, typical,
 };
 
 /// Tokens more than were booked; negative for fewer.
@@ -36,30 +36,6 @@ pub(super) struct Made {
     pub is_needed: bool,
     /// The model reads none of their results, so one script can go on to the next turn's calls.
     pub feeds_script: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Purpose {
-    /// A search, a description, or a `call_tool` that was refused.
-    Lookup,
-    Query,
-    Script,
-    /// Any other meta-tool.
-    Meta,
-    Work,
-}
-
-/// How the plan, and the plan that served it, treat the tool of one call.
-#[derive(Clone, Copy)]
-pub(super) struct Treatment {
-    pub reach: Reach,
-    pub served: Reach,
-    budget: Option<u64>,
-    served_budget: Option<u64>,
-    has_served_budget: bool,
-    /// `call_tool` takes a filter.
-    takes_filter: bool,
-    sizes: Sizes,
 }
 
 pub(super) struct Calls<'a> {
@@ -113,62 +89,6 @@ impl Errands {
     /// Those that come before the calls, in order.
     pub(super) fn take_preparations(&mut self) -> [MoreTokens; 3] {
         [&mut self.searches, &mut self.descriptions, &mut self.samples].map(std::mem::take)
-    }
-}
-
-impl Purpose {
-    pub(super) fn of(call: &MadeCall) -> Self {
-        match call.record.route {
-            Some(Route::QueryAnswer) => return Self::Query,
-            Some(Route::ScriptAnswer) => return Self::Script,
-            _ => {}
-        }
-        // A host's own lookups, which the tap sees, have no overhead and stay under every plan.
-        if call.record.kind != CallKind::Discovery || call.record.overhead == 0 {
-            return Self::Work;
-        }
-        match call.target.name.as_str() {
-            Target::QUERY => Self::Query,
-            Target::RUN_CODE => Self::Script,
-            Target::LIST_RESOURCES => Self::Meta,
-            _ => Self::Lookup,
-        }
-    }
-}
-
-impl Treatment {
-    /// `None` for a resource, a prompt, a skill, or a tool that no list had.
-    pub(super) fn of(turn: &Turn, call: &MadeCall, plan: &Plan) -> Option<Self> {
-        let mut surfaces = turn.surfaces.iter().filter(|_| call.target.kind == CallKind::Tool);
-        let (surface, tool) =
-            surfaces.find_map(|it| Some((it, &it.tools[it.place_of(&call.target)?])))?;
-        let (as_served, budget) = (Plan::default(), plan.budget_of(surface, tool));
-        let is_unsaid = plan.filter.is_none() && plan.budget.is_none();
-        let (is_recorded, served_budget) =
-            (surface.serving.is_some(), as_served.budget_of(surface, tool));
-        Some(Self {
-            reach: plan.reach(surface, tool),
-            served: as_served.reach(surface, tool),
-            budget,
-            served_budget,
-            has_served_budget: is_unsaid || (is_recorded && budget == served_budget),
-            takes_filter: plan.filters(surface),
-            sizes: tool.sizes(),
-        })
-    }
-
-    /// Whether the list of deferred tools shows all that this call needs. `None` if nobody can tell.
-    pub(super) fn is_shown_enough(self, call: &MadeCall, listing: &ListChange) -> Option<bool> {
-        let shows_arguments =
-            self.reach == Reach::Named && listing.with_arguments.contains(&call.target.server);
-        match self.sizes.required.filter(|_| shows_arguments) {
-            Some(required) => Some(call.record.argument_count? <= required),
-            None => Some(false),
-        }
-    }
-
-    fn is_newly_scripted(self, call: &CallRecord) -> bool {
-        self.reach == Reach::Scripted && self.served != self.reach && !call.is_from_script()
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::collections::{HashSet, VecDeque};
 
-use super::calls::{Purpose, Treatment};
+use super::treatment::{Purpose, Treatment};
 use crate::account::listing::ListChange;
 use crate::account::plan::Reach;
 use crate::account::{Conversation, Plan, Target};

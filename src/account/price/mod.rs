@@ -3,16 +3,19 @@
 //! It starts from what was booked and changes only what the plan treats differently, so the plan that
 //! served a conversation gives its booked turns exactly.
 
+pub mod auto;
 mod calls;
 #[cfg(test)]
 mod defaults;
 mod lookups;
+mod treatment;
 
 use std::sync::Arc;
 
-use super::bill::{Basis, Caching, ModelRequest, ToolList};
+use super::bill::Caching;
 use super::listing::ListChange;
-use super::{Conversation, Plan, Turn, auto};
+use super::request::{Basis, ModelRequest, ToolList};
+use super::{Conversation, Plan, Turn};
 use calls::{Calls, Errands, MoreTokens};
 
 /// Each turn has its tax and the whole request that the provider would charge for.

@@ -7,9 +7,6 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::places::Source;
-use super::variables::Syntax;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum, Deserialize, Serialize)]
 #[serde(try_from = "String", into = "&str")]
 pub enum HostKind {
@@ -198,6 +195,97 @@ impl EntryForm {
         }
         entry
     }
+}
+
+/// One line of a row's `files`.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Source {
+    pub path: Vec<String>,
+    /// In the place of a path: a variable that holds the settings, and the key that they stand under.
+    pub variable: Option<String>,
+    pub under: Option<String>,
+    pub scope: Scope,
+    pub holds: Holds,
+    pub within: Within,
+    pub precedence: Precedence,
+    /// The host that it belongs to, if this one only reads it too.
+    pub owner: Option<HostKind>,
+}
+
+/// Whose settings they are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Scope {
+    /// An administrator's defaults.
+    System,
+    Plugin,
+    #[default]
+    User,
+    /// In the working folder or above it, which may be a stranger's repository.
+    Project,
+    /// From a flag or a variable of this one start.
+    Invocation,
+    /// An administrator's, which nothing overrides.
+    Managed,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Holds {
+    #[default]
+    Servers,
+    /// Servers that count only when the user chooses this file.
+    Profile,
+    Rules,
+    /// A sub-agent, as Markdown. Its front matter may name tools and servers.
+    Agent,
+    /// Perhaps servers or rules, in a form that ctxtax cannot read.
+    Unknown,
+}
+
+/// The folders in which a project's file is looked for.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Within {
+    #[default]
+    WorkingFolder,
+    RepositoryRoot,
+    Repository,
+    RepositoryOrParents,
+    AllParents,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Precedence {
+    #[default]
+    Usual,
+    FarthestWins,
+    /// The files before it are not read.
+    ReplacesEarlier,
+    /// No other file's servers run.
+    OnlyServers,
+}
+
+/// How a host's entries refer to variables.
+#[derive(Clone, Copy, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Syntax {
+    #[default]
+    None,
+    /// `${NAME}` and `${NAME:-default}`.
+    Braces,
+    /// Those, and `$NAME`.
+    Shell,
+    /// `${env:NAME}`, `${workspaceFolder}` and the like.
+    Editor,
+    /// `{env:NAME}` and `{file:path}`.
+    OpenCode,
+    /// As `Shell`, but not in the command or `envs`, and from the entry's own variables.
+    Goose,
+    /// `${{ secrets.NAME }}`.
+    Secrets,
 }
 
 #[cfg(test)]

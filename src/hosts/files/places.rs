@@ -2,86 +2,15 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use serde::Deserialize;
 use wildmatch::WildMatch;
 
+use super::hosts::{Holds, Precedence, Scope, Source, Within};
 use super::{Environment, HostKind};
 use crate::plumbing::files;
 
 const APPS: [&str; 3] = ["${XDG_CONFIG_HOME}", "~/Library/Application Support", "${APPDATA}"];
 /// What a `*` at the end of a path may stand for. It is not to match an editor's backup.
 const EXTENSIONS: [&str; 5] = ["json", "jsonc", "toml", "yaml", "yml"];
-
-/// Whose settings they are.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Scope {
-    /// An administrator's defaults.
-    System,
-    Plugin,
-    #[default]
-    User,
-    /// In the working folder or above it, which may be a stranger's repository.
-    Project,
-    /// From a flag or a variable of this one start.
-    Invocation,
-    /// An administrator's, which nothing overrides.
-    Managed,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Holds {
-    #[default]
-    Servers,
-    /// Servers that count only when the user chooses this file.
-    Profile,
-    Rules,
-    /// A sub-agent, as Markdown. Its front matter may name tools and servers.
-    Agent,
-    /// Perhaps servers or rules, in a form that ctxtax cannot read.
-    Unknown,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(super) enum Precedence {
-    #[default]
-    Usual,
-    FarthestWins,
-    /// The files before it are not read.
-    ReplacesEarlier,
-    /// No other file's servers run.
-    OnlyServers,
-}
-
-/// The folders in which a project's file is looked for.
-#[derive(Clone, Copy, Default, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-enum Within {
-    #[default]
-    WorkingFolder,
-    RepositoryRoot,
-    Repository,
-    RepositoryOrParents,
-    AllParents,
-}
-
-/// One line of a row's `files`.
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct Source {
-    path: Vec<String>,
-    /// In the place of a path: a variable that holds the settings, and the key that they stand under.
-    pub variable: Option<String>,
-    pub under: Option<String>,
-    scope: Scope,
-    holds: Holds,
-    within: Within,
-    pub precedence: Precedence,
-    /// The host that it belongs to, if this one only reads it too.
-    owner: Option<HostKind>,
-}
 
 #[derive(Clone)]
 pub struct FoundFile {

@@ -7,7 +7,8 @@ use anyhow::{Result, bail, ensure};
 use serde_json::Value;
 
 use super::agents::Agent;
-use super::places::{FoundFile, Precedence, matching, repository_root};
+use super::hosts::Precedence;
+use super::places::{FoundFile, matching, repository_root};
 use super::{Environment, Holds, HostFile, HostKind, Scope, ServerList, Variables, working_folder};
 use crate::mcp::protocol::Json;
 

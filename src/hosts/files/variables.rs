@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
+use super::hosts::Syntax;
 use super::{HostKind, HostServer, Obstacle};
 use crate::plumbing::files;
 
@@ -12,26 +13,6 @@ static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"\$\{\{\s*(?<double>[^}]*?)\s*\}\}|\$?\$\{(?<braced>[^}]*)\}|\{(?<bare>(?:env|file):[^}]*)\}|\$(?<plain>[A-Za-z_][A-Za-z0-9_]*)")
         .expect("the pattern is valid")
 });
-
-/// How a host's entries refer to variables.
-#[derive(Clone, Copy, Default, PartialEq, Eq, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Syntax {
-    #[default]
-    None,
-    /// `${NAME}` and `${NAME:-default}`.
-    Braces,
-    /// Those, and `$NAME`.
-    Shell,
-    /// `${env:NAME}`, `${workspaceFolder}` and the like.
-    Editor,
-    /// `{env:NAME}` and `{file:path}`.
-    OpenCode,
-    /// As `Shell`, but not in the command or `envs`, and from the entry's own variables.
-    Goose,
-    /// `${{ secrets.NAME }}`.
-    Secrets,
-}
 
 pub struct Variables {
     pub host: Option<HostKind>,

@@ -6,8 +6,8 @@
 use indexmap::IndexMap;
 
 use super::Wrapping;
-use super::grants::{Grant, Subject};
-use super::one_entry::Servers;
+use super::grant::{Grant, Subject};
+use super::job::Servers;
 use crate::hosts::files::{
     ApprovalModes, HostKind, HostServer, Ruling, Rulings, ServerList, Usual,
 };

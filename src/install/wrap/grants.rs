@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::json;
 
-use super::additions::{Added, Addition, Additions};
+use super::additions::{Added, Additions};
+use super::grant::{Grant, Needs, Subject};
 use super::vault::Vault;
 use super::{Wrapping, place_of};
 use crate::hosts::files::{HostFile, HostKind, Ruling, Rulings, Scope, ServerList};
@@ -15,36 +16,6 @@ use crate::tools::surface::MetaTool;
 
 /// These show the model only definitions, and results that it has been let to fetch.
 const LOOKUPS: [MetaTool; 2] = [MetaTool::Search, MetaTool::Describe];
-
-/// A rule to be added to one of the host's files.
-pub(super) struct Grant {
-    pub file: PathBuf,
-    place: Vec<String>,
-    value: Added,
-}
-
-/// What a rule is for.
-pub(super) struct Subject<'a> {
-    pub list: &'a ServerList,
-    pub entry: &'a str,
-    /// A served name, or a glob over them.
-    pub tools: &'a str,
-    /// The rule that it stands for holds in this project only.
-    pub is_of_project: bool,
-}
-
-/// What a proxy will do, by its entry or by the policy.
-#[derive(Clone, Copy)]
-pub(super) struct Needs {
-    pub lookups: bool,
-    pub queries: bool,
-}
-
-impl Grant {
-    pub(super) fn owned_by(&self, owner: &str) -> Addition {
-        Addition { owner: owner.to_owned(), place: self.place.clone(), value: self.value.clone() }
-    }
-}
 
 /// Each file that has additions, as it is without them. A wrap goes by the user's rules, and not by its own.
 pub fn files_without_grants() -> Result<Vec<HostFile>> {

@@ -4,15 +4,14 @@ use std::cell::OnceCell;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use indexmap::IndexSet;
 
 use super::backup::Backup;
 use super::edit::Editor;
-use super::grants::{Grant, Needs};
-use super::in_place::{self, Staying};
+use super::grant::{Grant, Needs};
 use super::options::{self, Flags, Options};
-use super::{one_entry, place_of, program};
+use super::{place_of, program};
 use crate::hosts::files::{
     ApprovalModes, Environment, HostFile, HostKind, HostServer, Layer, Scope, ServerList, Setup,
     Syntax, wrapped,
@@ -56,29 +55,6 @@ pub(super) struct Wrapping<'a> {
 }
 
 impl Wrapping<'_> {
-    pub(super) fn wrap_list(&mut self, list: &ServerList) -> Result<()> {
-        self.setup = Setup::of_list(self.file.clone(), list, self.environment);
-        self.without_grants.iter().for_each(|file| self.setup.replace_rules(file));
-        if let Some(broken) =
-            self.setup.unread.iter().find(|it| it.is_broken && it.scope != Scope::Plugin)
-        {
-            bail!("the host's rules cannot be read: {}", broken.why);
-        }
-        let mut servers = self.file.servers(list)?;
-        servers.retain(|(name, server)| match self.reason_to_leave(list, name, server) {
-            Some(reason) => self.leave(name, &reason),
-            None => true,
-        });
-        let staying = match self.options.mode {
-            Some(mode) => one_entry::wrap(self, list, servers, mode)?,
-            None => servers
-                .into_iter()
-                .map(|(name, written)| Staying { name, written, mode: None })
-                .collect(),
-        };
-        staying.iter().try_for_each(|server| in_place::wrap(self, list, server))
-    }
-
     /// What a proxy for these servers will do, if its entry or its config says this and the policy the rest.
     pub(super) fn needs(&self, servers: &[&str], mode: Option<Mode>, filter: bool) -> Needs {
         let unnamed = |name: &&str| {
@@ -142,7 +118,7 @@ impl Wrapping<'_> {
         })
     }
 
-    fn reason_to_leave(
+    pub(super) fn reason_to_leave(
         &self,
         list: &ServerList,
         name: &str,
@@ -285,3 +261,5 @@ impl Wrapping<'_> {
         Ok(opening.map(str::to_owned).chain(flags.0).collect())
     }
 }
+
+pub(super) type Servers = Vec<(String, HostServer)>;

@@ -10,6 +10,7 @@ mod carrying;
 mod diff;
 mod edit;
 mod file_edit;
+mod grant;
 mod grants;
 mod in_place;
 mod job;

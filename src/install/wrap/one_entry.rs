@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::backup::{GeneratedConfig, WrappedEntry, entry_with};
 use super::in_place::Staying;
+use super::job::Servers;
 use super::{Wrapping, carrying, merge, place_of};
 use crate::hosts::files::wrapped::{self, ENTRY_NAME};
 use crate::hosts::files::{
@@ -66,8 +67,6 @@ const SHARED: [&str; 8] = [
 
 /// A server moves only if the one entry gets the same ruling, by these keys or by a rule.
 const APPROVALS: [&str; 2] = ["trust", "default_tools_approval_mode"];
-
-pub(super) type Servers = Vec<(String, HostServer)>;
 
 /// The entry that an earlier wrap made for a list.
 struct EarlierEntry<'a> {

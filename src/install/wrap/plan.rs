@@ -7,10 +7,10 @@ use indexmap::IndexMap;
 
 use super::additions::Additions;
 use super::backup::Backup;
-use super::grants::{self, Grant};
+use super::grant::Grant;
 use super::vault::{Vault, real_path};
-use super::{FileEdit, Options, Wrapping, edit};
-use crate::hosts::files::{Environment, HostFile, HostKind, Ruling, Scope, Setup};
+use super::{FileEdit, Options, Wrapping, edit, grants, in_place, one_entry};
+use crate::hosts::files::{Environment, HostFile, HostKind, Ruling, Scope, ServerList, Setup};
 
 /// A file to wrap or unwrap.
 pub struct Target {
@@ -188,4 +188,29 @@ fn rules_that_lapse(edit: &FileEdit, environment: &Environment) -> Result<Vec<St
         (!tools.is_empty()).then(|| format!("not carried back: {name:?}: your rules against {tools}; write them for the servers' own names"))
     };
     Ok(places.filter_map(|mut place| lapsing(place.pop()?)).collect())
+}
+
+impl Wrapping<'_> {
+    fn wrap_list(&mut self, list: &ServerList) -> Result<()> {
+        self.setup = Setup::of_list(self.file.clone(), list, self.environment);
+        self.without_grants.iter().for_each(|file| self.setup.replace_rules(file));
+        if let Some(broken) =
+            self.setup.unread.iter().find(|it| it.is_broken && it.scope != Scope::Plugin)
+        {
+            bail!("the host's rules cannot be read: {}", broken.why);
+        }
+        let mut servers = self.file.servers(list)?;
+        servers.retain(|(name, server)| match self.reason_to_leave(list, name, server) {
+            Some(reason) => self.leave(name, &reason),
+            None => true,
+        });
+        let staying = match self.options.mode {
+            Some(mode) => one_entry::wrap(self, list, servers, mode)?,
+            None => servers
+                .into_iter()
+                .map(|(name, written)| in_place::Staying { name, written, mode: None })
+                .collect(),
+        };
+        staying.iter().try_for_each(|server| in_place::wrap(self, list, server))
+    }
 }

@@ -7,8 +7,8 @@ use bytes::Bytes;
 use serde::Deserialize;
 
 use super::Ledger;
-use super::read::Filter;
 use super::rows::{ObservedCarriedRow, ObservedRow};
+use super::scope::Filter;
 use super::surfaces::Surfaces;
 use super::write::{Batch, NumberedEvent};
 use crate::account::{

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::rows::{CallRow, ConversationRow, ServedRow, SourceRow, TargetRow};
+use super::scope::{Filter, Scope};
 use super::surfaces::Surfaces;
 use super::{Book, Ledger, Pruned, books, observed, summaries};
 use crate::account::{
@@ -13,7 +14,7 @@ use crate::account::{
     Target, Timeline,
 };
 use crate::hosts::files::HostKind;
-use crate::ledger::sql::{Access, Database, Result, Value, record, values};
+use crate::ledger::sql::{Access, Database, Result, record};
 use crate::plumbing::time::Timestamp;
 use crate::settings::config::{Affiliation, Assignment};
 
@@ -34,25 +35,6 @@ pub struct History {
     pub earlier_events: u64,
 }
 
-/// Which events of a book to read.
-#[derive(Clone)]
-pub enum Scope {
-    /// All those of the sources and conversations that were active in that time, because later turns
-    /// still pay for earlier ones.
-    Active(Range<Timestamp>),
-    /// The same since then, but of a source that declares nothing only the calls since then. It may
-    /// have been in use for years.
-    Tail(Timestamp),
-}
-
-/// A scope in SQL. Its three parameters are the book, and the first and last moment.
-pub(super) struct Filter {
-    pub span: Range<Timestamp>,
-    pub parameters: Vec<Value>,
-    /// A condition on a table of events, which uses the first parameter.
-    pub in_book: &'static str,
-}
-
 /// How many starts of a host were given to one arm of a trial.
 #[derive(Clone)]
 pub struct TrialArm {
@@ -61,34 +43,6 @@ pub struct TrialArm {
     pub starts: u64,
     /// From its first start to its proxies' last change.
     pub span: Range<Timestamp>,
-}
-
-impl Filter {
-    fn new(snapshot: &mut Database, book: Book, scope: &Scope) -> Result<Self> {
-        let span = match scope {
-            Scope::Active(span) => span.clone(),
-            Scope::Tail(since) => *since..Timestamp::LAST,
-        };
-        let in_book = match books::has_pushers(snapshot)? {
-            true => {
-                snapshot.prefer_indexes()?;
-                "source IN (SELECT id FROM sources WHERE book = $1)"
-            }
-            false => "CAST($1 AS BIGINT) = 0",
-        };
-        Ok(Self { parameters: values![book.0, span.start, span.end], span, in_book })
-    }
-
-    /// The same, of events that ended within the span.
-    pub(super) fn is_active(&self) -> String {
-        // Reading all the rows in their order is much quicker than looking each up.
-        let no_index = if self.is_whole() { "+ 0" } else { "" };
-        format!("{} AND ended {no_index} BETWEEN $2 AND $3", self.in_book)
-    }
-
-    pub(super) fn is_whole(&self) -> bool {
-        self.span == Timestamp::ALL_TIME
-    }
 }
 
 impl History {

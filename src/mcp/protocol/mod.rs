@@ -4,7 +4,6 @@ mod compact;
 mod error;
 pub mod headers;
 mod json;
-mod members;
 mod message;
 pub mod meta;
 pub mod method;
@@ -13,7 +12,7 @@ mod scan;
 
 pub use error::{RpcError, code};
 pub use json::Json;
-pub use members::Members;
+pub use json::members::Members;
 pub use message::{Id, Malformed, Message, Notification, Outcome, Request, Response};
 pub use revision::{Era, Revision, tool_for_host};
 pub use scan::string_end;

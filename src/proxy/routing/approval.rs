@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::exchange::Exchange;
 use super::relay::relay;
+use super::waiting::Approval;
 use crate::mcp::protocol::{Era, Json, Outcome, RpcError, method};
 use crate::plumbing::{ids, text};
 use crate::proxy::servers::bridge;
@@ -14,13 +15,6 @@ use crate::tools::surface::{Answer, Exposure, Tool};
 const QUESTION_KEY: &str = "ctxtax/confirm";
 const VALUE_SHOWN: usize = 1000;
 const ROUND_KEYS: [&str; 2] = ["requestState", "inputResponses"];
-
-/// What a `requestState` of ours stands for.
-pub(super) enum Approval {
-    Asked,
-    /// The call is in a later round of its server's, which has this state of its own.
-    Granted(Option<Json>),
-}
 
 enum Verdict {
     Run(Json),

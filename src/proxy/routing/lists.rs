@@ -1,10 +1,8 @@
 //! The four lists, and deciding when a host needs to hear that one has changed.
 
-use std::collections::HashSet;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures_util::future::join_all;
-use parking_lot::Mutex;
 
 use super::exchange::Exchange;
 use super::session::Session;
@@ -13,15 +11,6 @@ use crate::plumbing::text::printable;
 use crate::proxy::servers::bridge;
 use crate::tools::catalog::ListKind;
 use crate::tools::surface;
-
-#[derive(Default)]
-pub(super) struct ListWatch {
-    /// Lists that are being fetched for a host, which is about to get the news that way.
-    in_progress: [AtomicUsize; 4],
-    /// Each list as hosts last got it, or were last told to get it.
-    known: [Mutex<Option<Json>>; 4],
-    logged: Mutex<HashSet<String>>,
-}
 
 struct InProgress<'a>(&'a AtomicUsize);
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::exchange::Exchange;
-use super::tools::{self, Via};
-use super::{resource_tools, script, skills};
+use super::tool_call::Via;
+use super::{resource_tools, script, skills, tool_call};
 use crate::account::{CallKind, Target};
 use crate::mcp::protocol::{Json, Members, Outcome};
 use crate::mcp::results::{Parts, text_block};
@@ -54,7 +54,7 @@ pub(super) async fn call(exchange: &Exchange, meta_tool: MetaTool) -> Outcome {
                 Ok(Admitted { tool, arguments, wish }) => {
                     let params =
                         exchange.params_with("name", &tool.name).with("arguments", &arguments);
-                    return tools::run(
+                    return tool_call::run(
                         exchange,
                         tool,
                         params,

@@ -6,6 +6,7 @@
 
 mod approval;
 mod audience;
+mod delivery;
 mod exchange;
 mod greeting;
 mod host;
@@ -32,7 +33,9 @@ mod skills;
 mod skills_extension;
 pub mod stdio;
 mod tasks;
+mod tool_call;
 mod tools;
+mod waiting;
 
 use std::collections::HashMap;
 

@@ -1,28 +1,22 @@
 //! Requests to a legacy host: elicitation, sampling, roots.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
-use parking_lot::Mutex;
+use dashmap::DashMap;
 use tokio::sync::mpsc;
-use tokio::time::timeout;
 
-use super::session::Session;
 use crate::mcp::protocol::{Id, Json, Message, Notification, Outcome, RpcError, meta, method};
 use crate::proxy::servers::ServerRequest;
 use crate::transport::Outbox;
 
-/// How long a request waits for the host to finish its handshake or open its GET stream.
-const STREAM_PATIENCE: Duration = Duration::from_secs(30);
 const TOKEN_PATH: [&str; 2] = [meta::KEY, meta::PROGRESS_TOKEN];
 
 /// Servers choose ids without regard to each other, so each request gets a new one.
 #[derive(Default)]
 pub(super) struct Questions {
     last_id: AtomicU64,
-    open: Arc<Mutex<HashMap<u64, mpsc::Sender<Reply>>>>,
+    open: Arc<DashMap<u64, mpsc::Sender<Reply>>>,
 }
 
 enum Reply {
@@ -35,7 +29,7 @@ pub(super) struct OpenQuestion {
     id: u64,
     out: Outbox,
     replies: mpsc::Receiver<Reply>,
-    open: Arc<Mutex<HashMap<u64, mpsc::Sender<Reply>>>>,
+    open: Arc<DashMap<u64, mpsc::Sender<Reply>>>,
 }
 
 impl Questions {
@@ -47,7 +41,7 @@ impl Questions {
     ) -> OpenQuestion {
         let id = self.last_id.fetch_add(1, Ordering::Relaxed) + 1;
         let (sender, replies) = mpsc::channel(16);
-        self.open.lock().insert(id, sender);
+        self.open.insert(id, sender);
         let question = OpenQuestion { id, out: out.clone(), replies, open: self.open.clone() };
         let own_token = |params: Json| {
             if params.at(&TOKEN_PATH).is_some() {
@@ -63,7 +57,7 @@ impl Questions {
     }
 
     pub(super) fn handle_answer(&self, id: &Id, outcome: Outcome) {
-        if let Some(sender) = id.as_minted().and_then(|id| self.open.lock().remove(&id)) {
+        if let Some((_, sender)) = id.as_minted().and_then(|id| self.open.remove(&id)) {
             sender.try_send(Reply::Answer(outcome)).ok();
         }
     }
@@ -72,7 +66,7 @@ impl Questions {
         let id = params.get(meta::PROGRESS_TOKEN).and_then(|token| Id::new(&token)?.as_minted());
         // The last place is kept for the answer.
         if let Some(sender) = id
-            .and_then(|id| self.open.lock().get(&id).cloned())
+            .and_then(|id| self.open.get(&id).map(|it| it.clone()))
             .filter(|sender| sender.capacity() > 1)
         {
             sender.try_send(Reply::Progress(params)).ok();
@@ -96,7 +90,7 @@ impl OpenQuestion {
         }
     }
 
-    async fn answer_for(mut self, request: &ServerRequest) -> Outcome {
+    pub(super) async fn answer_for(mut self, request: &ServerRequest) -> Outcome {
         let token = request.params.as_ref().and_then(|params| params.at(&TOKEN_PATH));
         loop {
             match (self.next().await, &token) {
@@ -115,46 +109,11 @@ impl OpenQuestion {
 
 impl Drop for OpenQuestion {
     fn drop(&mut self) {
-        if self.open.lock().remove(&self.id).is_some() {
+        if self.open.remove(&self.id).is_some() {
             self.out.send_now(&Message::notification(
                 method::CANCELLED,
                 Some(Json::object([("requestId", Json::of(&self.id))])),
             ));
         }
-    }
-}
-
-impl Session {
-    /// Relays a server's request on a call's stream, or else on the general one. The answer is
-    /// awaited in the background, as the server may go on with other things.
-    pub(super) async fn put_to_host(
-        self: &Arc<Self>,
-        request: ServerRequest,
-        stream: Option<&Outbox>,
-    ) {
-        let asked = match stream.filter(|out| !out.is_closed()) {
-            Some(out) => {
-                Some(self.questions.ask(out, &request.method, request.params.clone()).await)
-            }
-            None => None,
-        };
-        let session = self.clone();
-        tokio::spawn(async move {
-            let relay = async {
-                let question = match asked {
-                    Some(question) => question,
-                    None => {
-                        let out = timeout(STREAM_PATIENCE, session.audience.wait_for_general())
-                            .await
-                            .ok()??;
-                        session.questions.ask(&out, &request.method, request.params.clone()).await
-                    }
-                };
-                Some(question.answer_for(&request).await)
-            };
-            if let Some(Some(outcome)) = request.withdrawn.run_until_cancelled(relay).await {
-                request.answer(outcome);
-            }
-        });
     }
 }

@@ -5,6 +5,7 @@ use std::time::Instant;
 use futures_util::future::try_join_all;
 
 use super::exchange::Exchange;
+use super::waiting::Parked;
 use crate::ledger::meter::MeteredCall;
 use crate::mcp::protocol::{Era, Json, Outcome, RpcError, code, method};
 use crate::plumbing::{ids, text};
@@ -14,12 +15,6 @@ use crate::tools::catalog::ListKind;
 
 /// The key of the one question in an interim result that the proxy makes.
 const QUESTION_KEY: &str = "request";
-
-/// A legacy server's call that waits for a modern host to come back with an answer.
-pub(super) struct Parked {
-    call: PendingRequest,
-    question: ServerRequest,
-}
 
 pub(super) async fn relay_metered(
     exchange: &Exchange,

@@ -3,9 +3,10 @@
 use futures_util::future::join_all;
 use serde_json::json;
 
+use super::delivery::deliver;
 use super::exchange::Exchange;
 use super::relay::{relay, relay_to_first};
-use super::{resources, tools};
+use super::resources;
 use crate::account::Target;
 use crate::mcp::protocol::{Json, Members, Outcome, method};
 use crate::proxy::filter::Shaping;
@@ -51,7 +52,7 @@ pub(super) async fn read(exchange: &Exchange, arguments: &Members) -> Outcome {
     };
     drop(inner);
     let budget = session.surface().view.presentation.result_budget;
-    tools::deliver(exchange, outcome, Some(Shaping::within(budget)), metered).await
+    deliver(exchange, outcome, Some(Shaping::within(budget)), metered).await
 }
 
 /// A read's contents as a tool's, each with its MIME type.

@@ -7,9 +7,9 @@ use futures_util::stream::FuturesUnordered;
 
 use super::audience::Watch;
 use super::exchange::Exchange;
-use super::recent::Recent;
 use super::relay::{relay_metered, relay_to_first};
 use super::session::Session;
+use super::waiting::Owners;
 use crate::account::{CallKind, Target};
 use crate::mcp::protocol::{Era, Json, Outcome, RpcError, code};
 use crate::proxy::servers::{Topic, bridge};
@@ -17,9 +17,6 @@ use crate::tools::catalog::ListKind;
 use crate::tools::surface;
 
 pub(super) const MAX_SUBSCRIPTIONS: usize = 1000;
-
-/// Which server handed out a URI or a task id that no list holds.
-pub(super) type Owners = Recent<usize>;
 
 impl Owners {
     pub(super) fn learn_from(&self, result: &Json, server: usize) {

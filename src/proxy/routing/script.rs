@@ -6,25 +6,17 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::exchange::Exchange;
-use super::script_calls::{Conclusion, InnerCalls};
-use super::script_tasks::Question;
+use super::script_calls::InnerCalls;
+use super::waiting::{Conclusion, Question, Script};
 use crate::ledger::meter::MeteredCall;
 use crate::mcp::protocol::{Era, Json, Members, Outcome};
 use crate::plumbing::ids;
 use crate::proxy::sandbox::{Job, Program};
 use crate::tools::surface::{Answer, MetaTool};
-
-/// Dropping it kills the script and cancels its calls.
-pub(super) struct Script {
-    task: AbortOnDropHandle<Conclusion>,
-    questions: mpsc::Receiver<Question>,
-    /// Where the host's next `inputResponses` go.
-    asked: Option<oneshot::Sender<Option<Json>>>,
-}
 
 pub(super) struct ScriptCode {
     pub code: String,

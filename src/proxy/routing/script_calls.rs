@@ -9,8 +9,9 @@ use tokio::sync::mpsc;
 
 use super::exchange::Exchange;
 use super::script_pages::Pages;
-use super::script_tasks::Question;
-use super::tools::{self, Via};
+use super::tool_call;
+use super::tool_call::Via;
+use super::waiting::{Conclusion, Question};
 use crate::account::{Origin, Target};
 use crate::mcp::protocol::{Era, Json, method};
 use crate::mcp::results::{self, Parts};
@@ -22,12 +23,6 @@ use crate::tools::surface::{Cut, Tool};
 
 const CALLS_LISTED: usize = 25;
 const MAX_ROUNDS: usize = 20;
-
-pub(super) struct Conclusion {
-    pub result: Json,
-    /// Empty if the script failed.
-    pub origins: Vec<Origin>,
-}
 
 /// What a script's calls share.
 pub(super) struct InnerCalls {
@@ -180,7 +175,7 @@ impl InnerCalls {
             let inner = self.outer.inner(method::CALL_TOOL, params);
             let sent = inner.params.clone().unwrap_or(Json::EMPTY_OBJECT);
             let result =
-                tools::run(&inner, tool, sent, Via::Script { host: self.questions.clone() })
+                tool_call::run(&inner, tool, sent, Via::Script { host: self.questions.clone() })
                     .await
                     .map_err(|error| error.message())?;
             if inner.session.era() == Era::Legacy || !bridge::is_interim(&result) {

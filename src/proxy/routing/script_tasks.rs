@@ -7,17 +7,12 @@ use tokio::sync::{mpsc, oneshot};
 use super::exchange::Exchange;
 use super::relay::relay;
 use super::tasks;
+use super::waiting::Question;
 use crate::mcp::protocol::{Era, Json, Outcome, RpcError};
 
 const USUAL_PAUSE: Duration = Duration::from_millis(500);
 const PAUSES: std::ops::RangeInclusive<Duration> =
     Duration::from_millis(20)..=Duration::from_secs(10);
-
-/// What a script's call needs the host to answer.
-pub(super) struct Question {
-    pub interim: Json,
-    pub responses: oneshot::Sender<Option<Json>>,
-}
 
 /// Cancels its task if the script ends first.
 struct Running {

@@ -9,20 +9,16 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::Proxy;
-use super::approval::Approval;
 use super::audience::Audience;
-use super::lists::ListWatch;
 use super::questions::Questions;
 use super::recent::Recent;
-use super::relay::Parked;
 use super::reload::{Follower, Settings};
 use super::replicas::Replica;
-use super::resources::Owners;
-use super::script::Script;
-use super::tasks::StartedTask;
+use super::waiting::{Approval, ListWatch, Owners, Parked, Script, StartedTask};
 use crate::hosts::files::HostKind;
 use crate::hosts::profiles::HostProfile;
 use crate::mcp::protocol::Era;
@@ -30,13 +26,16 @@ use crate::plumbing::text;
 use crate::proxy::filter::Filters;
 use crate::proxy::recorder::Recorder;
 use crate::proxy::servers::bridge::Parking;
-use crate::proxy::servers::{Event, Events, Greeting, Server};
+use crate::proxy::servers::{Event, Events, Greeting, Server, ServerRequest};
 use crate::settings::config::{Grant, Mode};
 use crate::tools::catalog::{ListKind, names};
 use crate::tools::embeddings::Embedder;
 use crate::tools::surface::{Instructions, Offer, Surface, View};
+use crate::transport::Outbox;
 
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(5);
+/// How long a request waits for the host to finish its handshake or open its GET stream.
+const STREAM_PATIENCE: Duration = Duration::from_secs(30);
 const OUTAGES_TOLD: usize = 10;
 const OUTAGE_QUOTED: usize = 200;
 
@@ -297,5 +296,40 @@ impl Session {
 impl Drop for Activity {
     fn drop(&mut self) {
         *self.0.lock() = Instant::now();
+    }
+}
+
+impl Session {
+    /// Relays a server's request on a call's stream, or else on the general one. The answer is
+    /// awaited in the background, as the server may go on with other things.
+    pub(super) async fn put_to_host(
+        self: &Arc<Self>,
+        request: ServerRequest,
+        stream: Option<&Outbox>,
+    ) {
+        let asked = match stream.filter(|out| !out.is_closed()) {
+            Some(out) => {
+                Some(self.questions.ask(out, &request.method, request.params.clone()).await)
+            }
+            None => None,
+        };
+        let session = self.clone();
+        tokio::spawn(async move {
+            let relay = async {
+                let question = match asked {
+                    Some(question) => question,
+                    None => {
+                        let out = timeout(STREAM_PATIENCE, session.audience.wait_for_general())
+                            .await
+                            .ok()??;
+                        session.questions.ask(&out, &request.method, request.params.clone()).await
+                    }
+                };
+                Some(question.answer_for(&request).await)
+            };
+            if let Some(Some(outcome)) = request.withdrawn.run_until_cancelled(relay).await {
+                request.answer(outcome);
+            }
+        });
     }
 }

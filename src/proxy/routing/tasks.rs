@@ -1,8 +1,9 @@
 //! Calls that run as tasks: listing them, and booking the result when the host fetches it.
 
+use super::delivery::deliver;
 use super::exchange::Exchange;
 use super::relay::all_pages;
-use super::tools::deliver;
+use super::waiting::StartedTask;
 use crate::account::{CallKind, Route, Target};
 use crate::mcp::protocol::{Json, Outcome};
 use crate::proxy::filter::Shaping;
@@ -16,15 +17,6 @@ pub(super) const UPDATE: &str = "tasks/update";
 pub(super) const CANCEL: &str = "tasks/cancel";
 /// A task's description is small, so a larger result is not searched for one.
 const LONGEST_DESCRIPTION: usize = 64 << 10;
-
-#[derive(Clone)]
-pub(super) struct StartedTask {
-    target: Target,
-    shaping: Option<Shaping>,
-    conversation: Option<String>,
-    /// The host may fetch a result again, but its model reads it once.
-    is_booked: bool,
-}
 
 /// The id of the task, if this answer to a call is one.
 pub(super) fn started_by(result: &Json) -> Option<String> {

@@ -1,42 +1,21 @@
 //! `tools/call` of a server's tool, by whichever route.
 
 use std::sync::Arc;
-use std::time::Instant;
 
-use tokio::sync::mpsc;
-
-use super::approval::relay_approved;
+use super::delivery::deliver;
 use super::exchange::Exchange;
+use super::meta_tools;
 use super::relay::relay;
-use super::script_tasks::{self, Question};
-use super::{meta_tools, resource_tools, tasks};
-use crate::account::{CallKind, Delivery, Route, Target};
-use crate::ledger::meter::{Declared, MeteredCall};
-use crate::mcp::protocol::{Json, Outcome, RpcError, code, headers};
-use crate::proxy::filter::{Owner, Shaping, Wish};
-use crate::proxy::recorder::RecordedCall;
-use crate::proxy::servers::{Failure, bridge};
-use crate::settings::config::{Filter, Mode};
+use super::tool_call::{Via, run};
+use crate::account::{CallKind, Target};
+use crate::mcp::protocol::{Outcome, RpcError, code, headers};
+use crate::proxy::servers::Failure;
+use crate::settings::config::Mode;
 use crate::tools::catalog::ListKind;
-use crate::tools::surface::{Answer, MetaTool, Surface, Tool};
+use crate::tools::surface::{Answer, MetaTool, Surface};
 
 /// Books a call that no server could have served.
 const NO_SERVER: &str = "(none)";
-
-/// A [`Route`], with what the call brought along it.
-pub(super) enum Via {
-    Direct,
-    /// Through `call_tool` or its like, with these arguments of its own.
-    Wrapper {
-        meta_tool: MetaTool,
-        arguments: Json,
-        wish: Wish,
-    },
-    /// Neither its arguments nor its result enter the context.
-    Script {
-        host: mpsc::Sender<Question>,
-    },
-}
 
 pub(super) async fn call(exchange: &Exchange) -> Outcome {
     let name = exchange.required("name")?;
@@ -107,131 +86,4 @@ async fn call_directly(exchange: &Exchange, name: &str, mut surface: Arc<Surface
     let unchanged = exchange.params.clone().filter(|_| is_open && tool.name == name);
     let params = unchanged.unwrap_or_else(|| exchange.params_with("name", &tool.name));
     run(exchange, tool, params, Via::Direct).await
-}
-
-/// Where every route to a listed tool ends.
-pub(super) async fn run(exchange: &Exchange, tool: &Tool, params: Json, via: Via) -> Outcome {
-    let session = &exchange.session;
-    if session.only_server().is_none()
-        && let Some(uri) = tool.app_uri()
-    {
-        session.owners.remember(uri, tool.server);
-    }
-    let target = Target::new(session.servers[tool.server].name(), CallKind::Tool, &tool.name);
-    let (route, meta_tool) = match via {
-        Via::Direct => (Route::Direct, None),
-        Via::Wrapper { meta_tool, .. } => (Route::Wrapped, Some(meta_tool)),
-        Via::Script { .. } => (Route::Script, Some(MetaTool::RunCode)),
-    };
-    let needs_confirmation = tool.needs_confirmation
-        || (tool.rulings.is_some() && session.surface().is_laxer(meta_tool, tool));
-    tracing::debug!("{}: the tool {:?}, by the {route:?} route", exchange.label(), tool.name);
-    let metered =
-        exchange.begin_metering_by(route, target, exchange.arguments(), exchange.declared()).await;
-    let resolves_links =
-        session.resolves_links() && route != Route::Script && tool.app_uri().is_none();
-    let standing = tool.cut.clone().map(Shaping::from);
-    let mut scripts_host = None;
-    let (mut metered, shaping) = match via {
-        Via::Direct => (metered, standing),
-        Via::Wrapper { arguments, wish, .. } if wish.is_empty() => {
-            (metered.unwrapping(arguments), standing)
-        }
-        // What the model asks for takes the place of a standing filter.
-        Via::Wrapper { arguments, wish, .. } => {
-            let usual =
-                wish.program.as_ref().map(|_| session.surface().view.presentation.result_budget);
-            let budget = standing.map(|it| it.budget).or(usual);
-            (
-                metered.unwrapping(arguments),
-                budget.map(|it| Shaping { wish, ..Shaping::within(it) }),
-            )
-        }
-        Via::Script { host } => {
-            scripts_host = Some(host);
-            (metered, None)
-        }
-    };
-    let recorded = session.recorder.as_ref().map(|_| (params.get("arguments"), Instant::now()));
-    let outcome = if needs_confirmation {
-        Box::pin(relay_approved(exchange, tool, params)).await
-    } else {
-        relay(exchange, tool.server, Some(params)).await
-    };
-    let outcome = match outcome {
-        Ok(result) if resolves_links => {
-            Ok(Box::pin(resource_tools::resolve_links(exchange, tool.server, result)).await)
-        }
-        Ok(result) if let Some(host) = &scripts_host => {
-            Box::pin(script_tasks::finished(exchange, tool.server, result, host)).await
-        }
-        outcome => outcome,
-    };
-    if let Some((arguments, started)) = recorded {
-        let filter = shaping.as_ref().and_then(Shaping::filter);
-        record(exchange, tool, (arguments, filter), &outcome, started);
-    }
-    if let Some(id) = outcome.as_ref().ok().and_then(tasks::started_by) {
-        metered = metered.of_task(&id);
-        tasks::remember(exchange, id, tool, shaping);
-        return deliver(exchange, outcome, None, metered).await;
-    }
-    deliver(exchange, outcome, shaping, metered).await
-}
-
-fn record(
-    exchange: &Exchange,
-    tool: &Tool,
-    (arguments, filter): (Option<Json>, Option<Filter>),
-    outcome: &Outcome,
-    started: Instant,
-) {
-    let result = outcome.clone().unwrap_or_else(|error| Answer::error(&error.message()));
-    let Some(recorder) =
-        exchange.session.recorder.as_ref().filter(|_| !bridge::is_interim(&result))
-    else {
-        return;
-    };
-    recorder.record(RecordedCall {
-        servers: exchange
-            .session
-            .surface()
-            .offers
-            .iter()
-            .map(|offer| (offer.ruleset.clone(), offer.catalog.clone()))
-            .collect(),
-        server: tool.server,
-        tool: tool.name.clone(),
-        arguments: arguments.filter(Json::is_object).unwrap_or(Json::EMPTY_OBJECT),
-        result,
-        filter,
-        turn: Declared::from_meta(&exchange.meta).turn,
-        started,
-        ended: Instant::now(),
-    });
-}
-
-pub(super) async fn deliver(
-    exchange: &Exchange,
-    outcome: Outcome,
-    shaping: Option<Shaping>,
-    metered: MeteredCall,
-) -> Outcome {
-    if let (Ok(result), Some(shaping)) = (&outcome, shaping) {
-        let is_filtered = shaping.wish.program.is_some();
-        // A slow filter must not hold back the server's other results.
-        let answered = exchange.answered.lock().take_if(|_| is_filtered);
-        drop(answered);
-        let owner = Owner { caller: exchange.host_meter.caller(), origins: metered.as_origin() };
-        if let Some(delivered) =
-            Box::pin(exchange.session.filters.cut(&owner, result, &shaping)).await
-        {
-            let delivery = if is_filtered { Delivery::Filtered } else { Delivery::Held };
-            tracing::debug!("{}: the result is {delivery:?}", exchange.label());
-            metered.finish_cut(result, &delivered, delivery);
-            return Ok(exchange.acceptable(delivered));
-        }
-    }
-    exchange.finish_metering(metered, &outcome);
-    outcome
 }

@@ -4,31 +4,26 @@
 //! Streamable HTTP or HTTP+SSE) and carries many [`PendingRequest`]s at once.
 
 pub mod bridge;
-mod call;
 mod connection;
-mod events;
 mod failure;
 mod greeting;
 mod handshake;
-mod lists;
 mod pages;
 mod server;
-mod subscriptions;
-mod supervise;
-mod wire;
+mod stderr;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use tokio_util::task::TaskTracker;
 
-pub use call::{CallEvent, Caller, PendingRequest, ServerRequest};
-pub use events::{Event, Events};
+pub use connection::call::{CallEvent, Caller, PendingRequest, ServerRequest};
+pub use connection::events::{Event, Events};
 pub use failure::Failure;
 pub use greeting::Greeting;
 pub use pages::Pages;
 pub use server::Server;
-pub use subscriptions::Topic;
+pub use server::subscriptions::Topic;
 
 use crate::ledger::metrics::Metrics;
 use crate::proxy::catalog_cache::CatalogCache;

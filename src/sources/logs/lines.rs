@@ -3,11 +3,12 @@
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
+use std::sync::LazyLock;
 
 use bytes::{Buf, Bytes};
+use regex::bytes::Regex;
 use serde::{Deserialize, Serialize};
 
-use super::hosts;
 use crate::account::Key;
 use crate::mcp::protocol::Members;
 use crate::plumbing::zstd::ZstdFrames;
@@ -96,7 +97,7 @@ impl Lines {
             let line = &self.rest[..end.unwrap_or(self.rest.len())];
             let (length, text) =
                 (line.len(), line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii());
-            let is_wanted = !text.is_empty() && !hosts::is_unwanted(text);
+            let is_wanted = !text.is_empty() && !is_unwanted(text);
             let row = (is_wanted && skipped == 0)
                 .then(|| Members::parse(&self.rest.slice_ref(text)))
                 .flatten();
@@ -122,3 +123,26 @@ impl Lines {
         Ok(added > 0)
     }
 }
+
+/// Whether a row is of a bulky kind that only repeats others or has no bearing, and need not be parsed.
+pub(super) fn is_unwanted(line: &[u8]) -> bool {
+    static KINDS: LazyLock<Regex> = LazyLock::new(|| {
+        let kinds = [
+            // Claude Code's.
+            "api-request-blob|api-request-route|call-started|cost-state|last-prompt|tools-used",
+            "prompt_snapshot|skill_listing|agent_listing_delta|environment|file-history-snapshot",
+            // Codex's.
+            "world_state|thread_settings_applied|task_complete|exec_command_end|reasoning",
+            "CommandExecution|Reasoning|AgentMessage|UserMessage",
+        ];
+        Regex::new(&format!(r#""type":"({})""#, kinds.join("|"))).expect("the pattern is valid")
+    });
+    // In a message's content, such words can be a block's type or a call's arguments.
+    let found = KINDS.find(&line[..line.len().min(OPENING_BYTES)]);
+    found.is_some_and(|found| {
+        memchr::memmem::find(&line[..found.start()], b"\"content\":").is_none()
+    })
+}
+
+/// A row says what it is within so many bytes.
+pub(super) const OPENING_BYTES: usize = 300;

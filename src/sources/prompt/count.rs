@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::tokens::Tokens;
 use super::{Digests, Naming, Offered};
 use crate::account::{CallIdentity, Key, MadeIn, SeenCall, Target};
 use crate::hosts::mentions;
@@ -31,14 +32,6 @@ pub struct PromptCounter {
 pub struct Reading<'a> {
     pub naming: Naming<'a>,
     pub model: &'a CountingModel,
-}
-
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, derive_more::AddAssign)]
-pub struct Tokens {
-    /// By the chosen tokenizer.
-    pub ours: u64,
-    /// What the model's provider is expected to count.
-    pub predicted: f64,
 }
 
 /// One item of a history.
@@ -75,14 +68,6 @@ pub struct Preamble {
     pub mentioned: Tokens,
     pub has_tools: bool,
     pub digests: Digests,
-}
-
-impl std::iter::Sum for Tokens {
-    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
-        let mut sum = Self::default();
-        all.for_each(|tokens| sum += tokens);
-        sum
-    }
 }
 
 impl PromptCounter {

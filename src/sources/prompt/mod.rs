@@ -4,10 +4,10 @@ mod count;
 mod digests;
 mod names;
 mod offered;
+mod tokens;
 
-pub use count::{
-    Counted, PairedCall, Preamble, PromptCounter, Reading, Role, Tokens, calls_in, identity,
-};
+pub use count::{Counted, PairedCall, Preamble, PromptCounter, Reading, Role, calls_in, identity};
 pub use digests::Digests;
 pub use names::Naming;
 pub use offered::Offered;
+pub use tokens::Tokens;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::Recording;
-use super::capture::RoundTrip;
+use super::round_trip::RoundTrip;
 use super::threads::{Origin, Threads};
 use crate::account::{
     CarriedCalls, Key, MadeIn, Observed, Prediction, RequestFacts, SeenBy, SeenCall, Source,

@@ -11,6 +11,7 @@ mod observer;
 mod pointing;
 mod recording;
 mod reply;
+mod round_trip;
 mod threads;
 
 pub use forward::{Upstream, routes};

@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 use tokio_util::task::TaskTracker;
 
 use super::booking::Booking;
-use super::capture::RoundTrip;
+use super::round_trip::RoundTrip;
 use crate::account::{Event, Key};
 use crate::hosts::files::Environment;
 use crate::ledger::meter::LedgerWriter;

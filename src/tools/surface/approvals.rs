@@ -6,18 +6,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::tool_rulings::ToolRulings;
 use super::{Exposure, MetaTool, Offer, Surface, Tool};
-use crate::hosts::files::{Claim, Ruling};
-use crate::settings::config::{Approvals, Mode};
-
-/// What the host does with one tool.
-#[derive(Clone, Copy, Debug)]
-pub struct ToolRulings {
-    /// Without ctxtax.
-    pub own: Ruling,
-    /// Under the name that it is served by.
-    pub listed: Ruling,
-}
+use crate::hosts::files::Ruling;
+use crate::settings::config::Mode;
 
 /// Some tools of one server that are not served as the settings say, or not ruled on as they were.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,31 +29,6 @@ pub enum DepartureKind {
     Listed,
     /// Their results pass whole, as the host would not let the model read a held one.
     Unfiltered,
-}
-
-impl ToolRulings {
-    pub(super) fn new(approvals: &Approvals, name: &str, served_name: &str, claim: Claim) -> Self {
-        let (own, listed) =
-            (approvals.own.of(name, claim), approvals.served.of(served_name, claim));
-        // The user may have ruled on the tool under its new name, as "always allow" does.
-        let answer = approvals.answered.of_exception(served_name, claim);
-        Self { own: answer.filter(|it| own == Ruling::Unruled || *it > own).unwrap_or(own), listed }
-    }
-}
-
-impl MetaTool {
-    pub fn claim(self) -> Claim {
-        if self.is_read_only() { Claim::ReadOnly } else { Claim::None }
-    }
-
-    pub(super) fn ruling(self, approvals: &Approvals) -> Ruling {
-        approvals.served.of(self.name(), self.claim())
-    }
-
-    /// The one that calls a server's tools in this lean mode.
-    pub fn calling_in(mode: Mode) -> Self {
-        if mode == Mode::Code { Self::RunCode } else { Self::Call }
-    }
 }
 
 impl Tool {

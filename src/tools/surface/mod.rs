@@ -10,10 +10,12 @@ mod facts;
 mod fitting;
 mod instructions;
 mod lists;
+mod meta_tool;
 mod meta_tools;
 mod resource_index;
 mod script_names;
 mod tool;
+mod tool_rulings;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, OnceLock};
@@ -24,7 +26,7 @@ pub use discovery::Answer;
 pub use fitting::Fitted;
 pub use instructions::Instructions;
 pub use lists::{alias, merge, resolve_alias};
-pub use meta_tools::MetaTool;
+pub use meta_tool::MetaTool;
 pub use script_names::script_path;
 pub use tool::{Cut, Exposure, Tool};
 

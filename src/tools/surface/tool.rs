@@ -2,7 +2,7 @@
 
 use std::sync::atomic::AtomicBool;
 
-use super::approvals::ToolRulings;
+use super::tool_rulings::ToolRulings;
 use super::{MetaTool, Offer, View};
 use crate::account::Holding;
 use crate::hosts::files::{Claim, Ruling};

@@ -15,6 +15,7 @@ use url::Url;
 use super::issuer::{Issuer, METADATA_PATH};
 use super::peer::Peer;
 use super::rate::Rates;
+use super::refusal::Refusal;
 use super::{HEALTH_PATH, PUSH_PATH, READY_PATH, cors};
 use crate::plumbing::addresses::names_loopback;
 use crate::plumbing::ids;
@@ -30,17 +31,6 @@ pub(super) struct Guard {
     is_loopback: bool,
     pub is_for_browsers: bool,
     pub requests_per_minute: NonZeroU32,
-}
-
-pub(super) enum Refusal {
-    NoToken,
-    BadToken(&'static str),
-    Forbidden(&'static str),
-    /// All that a token needs.
-    LacksScopes(String),
-    /// For this many seconds.
-    TooFast(u64),
-    NoKeys,
 }
 
 pub(super) async fn admit(

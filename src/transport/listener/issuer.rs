@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use url::Url;
 
-use super::guard::Refusal;
+use super::refusal::Refusal;
 use crate::settings::config::{JwtSettings, Principal, Size};
 use crate::transport::http_client;
 

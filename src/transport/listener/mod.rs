@@ -5,6 +5,7 @@ mod guard;
 mod issuer;
 mod peer;
 mod rate;
+mod refusal;
 
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::pin::pin;

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::overview::with;
+use super::with;
 use crate::account::Turn;
 use crate::ledger::sql::Place;
 use crate::ledger::store::Ledger;

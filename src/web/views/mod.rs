@@ -12,6 +12,7 @@ pub(super) use tools::tools;
 
 use super::question::Question;
 use super::snapshot::Snapshot;
+use crate::query::Share;
 use crate::trial::{self, Results};
 
 /// The latest, unless the question names another.
@@ -21,4 +22,13 @@ pub(super) fn trial(snapshot: &Snapshot, question: &Question) -> Value {
     let names = trial::names(&arms);
     let name = question.get("trial").or(names.first().copied());
     json!({"results": name.and_then(|name| Results::of(name, &arms, &report)), "names": names})
+}
+
+fn with(share: Share, mut facts: Value) -> Value {
+    json!(share)
+        .as_object()
+        .into_iter()
+        .flatten()
+        .for_each(|(key, figure)| facts[key] = figure.clone());
+    facts
 }

@@ -4,9 +4,10 @@ use jiff::ToSpan;
 use serde_json::{Value, json};
 
 use super::conversation::{self, Order};
+use super::with;
 use crate::plumbing::calendar::{Date, Period, day_after};
 use crate::plumbing::time::Timestamp;
-use crate::query::{BudgetUse, Dimension, Excerpt, Label, Share, Statement};
+use crate::query::{BudgetUse, Dimension, Excerpt, Label, Statement};
 use crate::web::question::{NAMES, Question};
 use crate::web::snapshot::Snapshot;
 
@@ -51,15 +52,6 @@ pub fn overview(snapshot: &Snapshot, question: &Question, context_window: u64) -
         "unpriced_models": report.unpriced_models,
     });
     with(total, facts)
-}
-
-pub(super) fn with(share: Share, mut facts: Value) -> Value {
-    json!(share)
-        .as_object()
-        .into_iter()
-        .flatten()
-        .for_each(|(key, figure)| facts[key] = figure.clone());
-    facts
 }
 
 /// Of the periods that the question touches. Without a first day, that is only the last.

@@ -2,7 +2,6 @@
 
 mod reply;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,9 +10,9 @@ use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use bytes::Bytes;
+use dashmap::DashMap;
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
-use parking_lot::Mutex;
 
 use super::host::{Admission, Host};
 use super::replicas::Routing;
@@ -45,8 +44,8 @@ struct Endpoint {
     mode: Option<Mode>,
     proxy: Arc<Proxy>,
     /// Legacy hosts by `Mcp-Session-Id`.
-    hosts: Mutex<HashMap<String, Arc<Host>>>,
-    host_meters: Mutex<HashMap<StatelessHost, Arc<HostMeter>>>,
+    hosts: DashMap<String, Arc<Host>>,
+    host_meters: DashMap<StatelessHost, Arc<HostMeter>>,
 }
 
 /// A request without its body.
@@ -77,8 +76,8 @@ pub async fn serve(proxy: Arc<Proxy>, listener: Listener, stop: impl Future<Outp
         Arc::new(Endpoint {
             mode,
             proxy: proxy.clone(),
-            hosts: Mutex::default(),
-            host_meters: Mutex::default(),
+            hosts: DashMap::new(),
+            host_meters: DashMap::new(),
         })
     };
     let endpoints: Vec<_> = Mode::ALL.map(Some).into_iter().chain([None]).map(endpoint).collect();
@@ -110,7 +109,7 @@ pub async fn serve(proxy: Arc<Proxy>, listener: Listener, stop: impl Future<Outp
         _ = futures_util::future::join_all(endpoints.iter().map(|endpoint| endpoint.close_idle_sessions())) => {}
         () = stopped => {}
     }
-    endpoints.iter().for_each(|endpoint| endpoint.hosts.lock().clear());
+    endpoints.iter().for_each(|endpoint| endpoint.hosts.clear());
     proxy.shut_down().await;
 }
 
@@ -122,7 +121,7 @@ impl Endpoint {
                 (limit / 4).clamp(Duration::from_millis(50), Duration::from_secs(10)),
             )
             .await;
-            self.hosts.lock().retain(|_, host| {
+            self.hosts.retain(|_, host| {
                 host.legacy_session().is_some_and(|session| !session.close_if_idle(limit))
             });
             self.proxy.stateless.lock().retain(|_, session| !session.close_if_idle(limit));
@@ -142,7 +141,7 @@ impl Endpoint {
                 "the Mcp-Session-Id header is missing; send initialize first",
             )
         })?;
-        let host = id.to_str().ok().and_then(|id| Some(self.hosts.lock().get(id)?.clone()));
+        let host = id.to_str().ok().and_then(|id| Some(self.hosts.get(id)?.clone()));
         let host = host.filter(|host| host.belongs_to(principal.as_deref())).ok_or_else(|| {
             refusal(
                 StatusCode::NOT_FOUND,
@@ -170,7 +169,7 @@ impl Endpoint {
         host.handle(Ok(Message::Request(request)), &out).await;
         drop(out);
         let id = ids::unguessable();
-        self.hosts.lock().insert(id.clone(), host.clone());
+        self.hosts.insert(id.clone(), host.clone());
         let mut response = reply::respond(outgoing, Era::Legacy, ()).await;
         if let Some(id) = host.legacy_session().and_then(|_| HeaderValue::try_from(id).ok()) {
             response.headers_mut().insert(headers::SESSION_ID, id);
@@ -216,7 +215,7 @@ impl Endpoint {
         let [name, version] = ["name", "version"]
             .map(|key| text::clip(&client_info.string(key).unwrap_or_default(), 100));
         let likeness = format!("{name}\n{version}\n{}", self.mode.map_or("", Mode::name));
-        let mut host_meters = self.host_meters.lock();
+        let host_meters = &self.host_meters;
         if host_meters.len() > MAX_HOST_METERS {
             host_meters.clear();
         }
@@ -348,7 +347,7 @@ async fn handle_delete(
 ) -> Response {
     with_session(&endpoint, parts, |host| {
         host.close();
-        endpoint.hosts.lock().retain(|_, host| !host.gone.is_cancelled());
+        endpoint.hosts.retain(|_, host| !host.gone.is_cancelled());
         StatusCode::OK.into_response()
     })
 }

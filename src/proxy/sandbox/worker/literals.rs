@@ -1,6 +1,6 @@
 //! Numbers in JavaScript code that the engine would read as other numbers.
 
-use super::source;
+use super::syntax;
 use crate::plumbing::text;
 
 /// The digits of 2^53, from where a double no longer holds every integer.
@@ -8,8 +8,8 @@ const SAFE_DIGITS: usize = 16;
 
 /// Why the code must not run, if one of its numbers would change.
 pub(super) fn first_inexact(code: &str) -> Option<String> {
-    let tree = source::parse(code)?;
-    let numbers = source::nodes(&tree).filter(|node| node.kind() == "number");
+    let tree = syntax::parse(code)?;
+    let numbers = syntax::nodes(&tree).filter(|node| node.kind() == "number");
     let inexact = numbers.filter_map(|node| Some((node, misreading(&code[node.byte_range()])?)));
     let (node, read_as) = inexact.min_by_key(|(node, _)| node.start_byte())?;
     Some(format!(

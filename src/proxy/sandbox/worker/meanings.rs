@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use tree_sitter::{Node, Tree};
 
-use super::source::{nodes, parse};
+use super::syntax::{nodes, parse};
 
 /// What a string has, so that reading one of these says nothing of data.
 const OF_STRINGS: &str = "at charAt charCodeAt codePointAt concat constructor endsWith includes indexOf isWellFormed \

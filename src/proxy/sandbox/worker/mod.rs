@@ -10,6 +10,7 @@ mod readings;
 mod remarks;
 mod schemas;
 mod source;
+mod syntax;
 
 use std::io::{self, BufWriter};
 use std::sync::mpsc;

@@ -4,9 +4,10 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use tree_sitter::{Node, Parser, Tree};
+use tree_sitter::Node;
 
 use super::meanings::Meanings;
+use super::syntax::{nodes, parse};
 use crate::plumbing::text::is_identifier;
 
 /// These hold nothing but types.
@@ -162,16 +163,6 @@ impl Rewriter<'_> {
     }
 }
 
-/// Each before those inside it.
-pub(super) fn nodes(tree: &Tree) -> impl Iterator<Item = Node<'_>> {
-    let mut to_visit = vec![tree.root_node()];
-    std::iter::from_fn(move || {
-        let node = to_visit.pop()?;
-        to_visit.extend(node.children(&mut node.walk()));
-        Some(node)
-    })
-}
-
 /// The `.` and the name of `a.b`, or the brackets of `a[b]`.
 fn member_of(target: Node<'_>) -> Option<[Node<'_>; 2]> {
     let parts: Vec<_> = target.children(&mut target.walk()).collect();
@@ -208,10 +199,4 @@ fn edited(code: &str, mut visit: impl FnMut(Node, &mut Vec<Edit>)) -> Cow<'_, st
         }
     }
     (result + &code[done..]).into()
-}
-
-pub(super) fn parse(code: &str) -> Option<Tree> {
-    let mut parser = Parser::new();
-    parser.set_language(&tree_sitter_typescript::LANGUAGE_TYPESCRIPT.into()).ok()?;
-    parser.parse(code, None)
 }

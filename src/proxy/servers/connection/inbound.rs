@@ -14,7 +14,7 @@ use crate::mcp::protocol::{
     Era, Id, Json, Malformed, Message, Notification, Outcome, Request, RpcError, meta, method,
 };
 use crate::plumbing::text;
-use crate::proxy::servers::call::ReceivedAnswer;
+use crate::proxy::servers::connection::call::ReceivedAnswer;
 use crate::proxy::servers::{CallEvent, Event, Failure, ServerRequest, bridge};
 use crate::tools::catalog::ListKind;
 

@@ -1,8 +1,12 @@
 //! One JSON-RPC connection to a server: minting ids, and keeping track of open requests.
 
 mod attribution;
+pub(super) mod call;
+pub(super) mod events;
 mod inbound;
 mod mending;
+pub(super) mod setup;
+pub(super) mod wire;
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -16,12 +20,12 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::call::ReceivedAnswer;
-use super::server::ServerContext;
-use super::wire::Wire;
 use super::{CallEvent, Caller, Failure, PendingRequest, bridge};
 use crate::mcp::protocol::{Era, Id, Json, Message, Revision, meta, method};
 use crate::transport::Budget;
+use call::ReceivedAnswer;
+use setup::ServerContext;
+use wire::Wire;
 
 /// Starts the progress tokens that we mint; the request's id follows.
 const TOKEN_PREFIX: &str = "ctxtax-";

@@ -6,9 +6,7 @@ mod gemini_cli;
 pub(super) mod opencode;
 
 use std::path::Path;
-use std::sync::LazyLock;
 
-use regex::bytes::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::session::Session;
@@ -16,9 +14,6 @@ use super::transcript::Transcript;
 use crate::hosts::files::HostKind;
 use crate::mcp::protocol::Members;
 use crate::plumbing::time::Timestamp;
-
-/// A row says what it is within so many bytes.
-const OPENING_BYTES: usize = 300;
 
 /// For the hosts that write one JSON object a line.
 #[derive(Serialize, Deserialize)]
@@ -82,26 +77,6 @@ impl Reader {
             Self::GeminiCli(reader) => vec![&mut reader.transcript],
         }
     }
-}
-
-/// Whether a row is of a bulky kind that only repeats others or has no bearing, and need not be parsed.
-pub(super) fn is_unwanted(line: &[u8]) -> bool {
-    static KINDS: LazyLock<Regex> = LazyLock::new(|| {
-        let kinds = [
-            // Claude Code's.
-            "api-request-blob|api-request-route|call-started|cost-state|last-prompt|tools-used",
-            "prompt_snapshot|skill_listing|agent_listing_delta|environment|file-history-snapshot",
-            // Codex's.
-            "world_state|thread_settings_applied|task_complete|exec_command_end|reasoning",
-            "CommandExecution|Reasoning|AgentMessage|UserMessage",
-        ];
-        Regex::new(&format!(r#""type":"({})""#, kinds.join("|"))).expect("the pattern is valid")
-    });
-    // In a message's content, such words can be a block's type or a call's arguments.
-    let found = KINDS.find(&line[..line.len().min(OPENING_BYTES)]);
-    found.is_some_and(|found| {
-        memchr::memmem::find(&line[..found.start()], b"\"content\":").is_none()
-    })
 }
 
 fn time_of(row: &Members) -> Option<Timestamp> {

@@ -7,9 +7,9 @@ use serde_json::{Map, json};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::connection::Connection;
-use super::{Failure, PendingRequest, Server};
 use crate::mcp::protocol::{Era, Json, Outcome, meta, method};
+use crate::proxy::servers::connection::Connection;
+use crate::proxy::servers::{Failure, PendingRequest, Server};
 use crate::tools::catalog::ListKind;
 
 /// How long to wait for a server to confirm a setting. It takes effect without that, too.
@@ -24,7 +24,7 @@ pub enum Topic {
 
 /// How many hosts want a topic.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Watchers {
+pub(in crate::proxy::servers) struct Watchers {
     confirmed: usize,
     /// Their requests are still open, and may yet be refused or cancelled.
     asking: usize,
@@ -133,7 +133,7 @@ impl Server {
 
     /// Modern requests each have a level and a legacy connection has one. So once any request
     /// wants logs, the server sends all, and they are filtered per request.
-    pub(super) async fn hear_all_logs(&self, params: Option<&Json>) {
+    pub(in crate::proxy::servers) async fn hear_all_logs(&self, params: Option<&Json>) {
         let wants_logs = |params: &Json| params.at(&[meta::KEY, meta::LOG_LEVEL]).is_some();
         if self.log_level.lock().is_none()
             && self.offers("logging")
@@ -143,7 +143,10 @@ impl Server {
         }
     }
 
-    pub(super) async fn restore_subscriptions(&self, connection: &Arc<Connection>) {
+    pub(in crate::proxy::servers) async fn restore_subscriptions(
+        &self,
+        connection: &Arc<Connection>,
+    ) {
         if connection.revision().era() == Era::Modern {
             return self.listen(connection).await;
         }
@@ -178,7 +181,7 @@ impl Server {
             connection.start_own(method::LISTEN, Some(params.clone()), Era::Modern).await;
         let was_refused = matches!(
             timeout(CONFIRMATION_PATIENCE, call.next()).await,
-            Ok(super::CallEvent::Done(_))
+            Ok(crate::proxy::servers::CallEvent::Done(_))
         );
         let kept_open = || {
             AbortOnDropHandle::new(tokio::spawn(keep_listening(connection.clone(), call, params)))

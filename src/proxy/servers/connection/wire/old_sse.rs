@@ -10,7 +10,7 @@ use super::http::{EventStream, Http};
 use crate::mcp::protocol::Message;
 use crate::proxy::servers::Failure;
 use crate::proxy::servers::connection::Connection;
-use crate::proxy::servers::server::ServerContext;
+use crate::proxy::servers::connection::setup::ServerContext;
 use crate::settings::config::Endpoint;
 
 pub(in crate::proxy::servers) struct OldSse {

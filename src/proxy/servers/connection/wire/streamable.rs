@@ -15,7 +15,7 @@ use crate::mcp::protocol::{Era, Json, Message, RpcError, headers, method};
 use crate::plumbing::text;
 use crate::proxy::servers::Failure;
 use crate::proxy::servers::connection::Connection;
-use crate::proxy::servers::server::ServerContext;
+use crate::proxy::servers::connection::setup::ServerContext;
 use crate::settings::config::Endpoint;
 use crate::transport::{SseParser, http_client};
 

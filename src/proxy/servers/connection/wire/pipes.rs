@@ -1,10 +1,8 @@
 //! The stdio transport: a child process and its three pipes.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
 use tokio::process::{ChildStderr, ChildStdout};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::timeout;
@@ -14,7 +12,7 @@ use super::Wire;
 use crate::plumbing::text;
 use crate::proxy::servers::Failure;
 use crate::proxy::servers::connection::Connection;
-use crate::proxy::servers::server::ServerContext;
+use crate::proxy::servers::connection::setup::ServerContext;
 use crate::settings::config::{Program, Size};
 use crate::transport::{Child, Line, LineReader, Outbox, Outgoing, Pipes};
 
@@ -23,16 +21,6 @@ const LAST_WORDS: Duration = Duration::from_millis(200);
 const TAIL_LINES: usize = 12;
 const LONGEST_STDERR_LINE: Size = Size(64 << 10);
 const RELAYED_LINES_PER_SECOND: u32 = 200;
-
-/// The last lines that a server wrote to stderr, safe to show.
-#[derive(Default)]
-pub(in crate::proxy::servers) struct StderrTail(Mutex<VecDeque<String>>);
-
-impl StderrTail {
-    pub(in crate::proxy::servers) fn lines(&self) -> Vec<String> {
-        self.0.lock().iter().cloned().collect()
-    }
-}
 
 pub(super) fn connect(
     setup: &Arc<ServerContext>,

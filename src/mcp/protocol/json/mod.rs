@@ -3,6 +3,8 @@
 //! Reading a member borrows from that text and editing one splices it, so everything that the
 //! proxy does not own (unknown fields, key order, spacing, 30-digit integers) survives.
 
+pub(super) mod members;
+
 use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;

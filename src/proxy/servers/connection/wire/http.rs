@@ -10,7 +10,7 @@ use url::Url;
 use crate::mcp::protocol::Message;
 use crate::plumbing::secrets::SecretUrl;
 use crate::proxy::servers::Failure;
-use crate::proxy::servers::server::ServerContext;
+use crate::proxy::servers::connection::setup::ServerContext;
 use crate::settings::config::{Endpoint, Size};
 use crate::transport::{SseEvent, SseParser, http_client};
 

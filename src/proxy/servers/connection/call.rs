@@ -9,11 +9,11 @@ use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Failure;
-use super::connection::Connection;
+use super::Connection;
 use crate::mcp::protocol::{
     Era, Id, Json, Message, Notification, Outcome, Revision, RpcError, method,
 };
+use crate::proxy::servers::Failure;
 use crate::settings::config::Span;
 
 /// Progress extends a call's time, but not beyond this.
@@ -36,7 +36,7 @@ pub enum CallEvent {
     Done(Result<Outcome, Failure>),
 }
 
-pub(super) struct ReceivedAnswer {
+pub(in crate::proxy::servers) struct ReceivedAnswer {
     pub outcome: Result<Outcome, Failure>,
     /// Holds back the server's next messages while too many results wait for the host.
     pub reserved: Option<OwnedSemaphorePermit>,
@@ -44,17 +44,17 @@ pub(super) struct ReceivedAnswer {
 
 /// Dropping it before it is done cancels it.
 pub struct PendingRequest {
-    pub(super) connection: Arc<Connection>,
-    pub(super) id: u64,
-    pub(super) is_cancellable: bool,
-    pub(super) cancellation: Arc<OnceLock<Json>>,
-    pub(super) events: mpsc::Receiver<Box<CallEvent>>,
-    pub(super) answer: oneshot::Receiver<ReceivedAnswer>,
-    pub(super) patience: Option<(Span, &'static str)>,
-    pub(super) started: Instant,
+    pub(in crate::proxy::servers) connection: Arc<Connection>,
+    pub(in crate::proxy::servers) id: u64,
+    pub(in crate::proxy::servers) is_cancellable: bool,
+    pub(in crate::proxy::servers) cancellation: Arc<OnceLock<Json>>,
+    pub(in crate::proxy::servers) events: mpsc::Receiver<Box<CallEvent>>,
+    pub(in crate::proxy::servers) answer: oneshot::Receiver<ReceivedAnswer>,
+    pub(in crate::proxy::servers) patience: Option<(Span, &'static str)>,
+    pub(in crate::proxy::servers) started: Instant,
     /// Reads the response over HTTP.
-    pub(super) stream: Option<AbortOnDropHandle<()>>,
-    pub(super) reserved: Option<OwnedSemaphorePermit>,
+    pub(in crate::proxy::servers) stream: Option<AbortOnDropHandle<()>>,
+    pub(in crate::proxy::servers) reserved: Option<OwnedSemaphorePermit>,
 }
 
 impl PendingRequest {
@@ -94,7 +94,7 @@ impl PendingRequest {
     }
 
     /// Waits for the answer, ignoring all else.
-    pub(super) async fn finish(mut self) -> Result<Outcome, Failure> {
+    pub(in crate::proxy::servers) async fn finish(mut self) -> Result<Outcome, Failure> {
         loop {
             if let CallEvent::Done(outcome) = self.next().await {
                 return outcome;
@@ -138,8 +138,8 @@ pub struct ServerRequest {
     pub params: Option<Json>,
     /// The server has withdrawn it, or is gone.
     pub withdrawn: CancellationToken,
-    pub(super) connection: Arc<Connection>,
-    pub(super) unanswered: Option<(Id, OwnedSemaphorePermit)>,
+    pub(in crate::proxy::servers) connection: Arc<Connection>,
+    pub(in crate::proxy::servers) unanswered: Option<(Id, OwnedSemaphorePermit)>,
 }
 
 impl ServerRequest {

@@ -2,9 +2,9 @@
 
 use bytes::Bytes;
 
-use super::Json;
-use super::json::string_value;
-use super::scan::scan_members;
+use super::string_value;
+use crate::mcp::protocol::Json;
+use crate::mcp::protocol::scan::scan_members;
 
 /// The members of an object, in the order sent.
 #[derive(Clone, Debug, Default)]

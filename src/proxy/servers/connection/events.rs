@@ -2,8 +2,8 @@
 
 use tokio::sync::{mpsc, oneshot};
 
-use super::ServerRequest;
 use crate::mcp::protocol::Notification;
+use crate::proxy::servers::ServerRequest;
 use crate::tools::catalog::ListKind;
 
 pub enum Event {
@@ -22,7 +22,7 @@ pub enum Event {
 /// Where one server sends its events. The default discards them.
 #[derive(Clone, Default)]
 pub struct Events {
-    pub(super) server: usize,
+    pub(in crate::proxy::servers) server: usize,
     queue: Option<mpsc::Sender<(Event, oneshot::Sender<()>)>>,
 }
 
@@ -40,7 +40,7 @@ impl Events {
 
     /// Returns when the event has been dealt with, so that it cannot be overtaken by a result
     /// that the server sent later.
-    pub(super) async fn emit(&self, event: Event) {
+    pub(in crate::proxy::servers) async fn emit(&self, event: Event) {
         let (handled, wait) = oneshot::channel();
         if let Some(queue) = &self.queue
             && queue.send((event, handled)).await.is_ok()

@@ -10,23 +10,21 @@ use std::sync::Arc;
 use ::http::HeaderMap;
 use tokio_util::task::AbortOnDropHandle;
 
-pub(super) use pipes::StderrTail;
-
-use super::Failure;
-use super::connection::Connection;
-use super::server::ServerContext;
+use super::Connection;
+use super::setup::ServerContext;
 use crate::mcp::protocol::Message;
+use crate::proxy::servers::Failure;
 use crate::settings::config::{HttpTransport, Launch};
 use crate::transport::Outbox;
 
-pub(super) enum Wire {
+pub(in crate::proxy::servers) enum Wire {
     Pipes(Outbox),
     Streamable(streamable::Streamable),
     OldSse(Box<old_sse::OldSse>),
 }
 
 /// `transport` applies to a URL.
-pub(super) async fn connect(
+pub(in crate::proxy::servers) async fn connect(
     setup: &Arc<ServerContext>,
     transport: HttpTransport,
 ) -> Result<Arc<Connection>, Failure> {
@@ -42,12 +40,12 @@ pub(super) async fn connect(
 
 impl Wire {
     /// Each request has a stream of its own, and headers.
-    pub(super) fn has_request_streams(&self) -> bool {
+    pub(in crate::proxy::servers) fn has_request_streams(&self) -> bool {
         matches!(self, Self::Streamable(_))
     }
 
     /// Sends a request. Its answer, or the failure to get one, goes to the connection.
-    pub(super) async fn start(
+    pub(in crate::proxy::servers) async fn start(
         &self,
         connection: &Arc<Connection>,
         id: u64,
@@ -64,7 +62,7 @@ impl Wire {
         None
     }
 
-    pub(super) async fn send(
+    pub(in crate::proxy::servers) async fn send(
         &self,
         connection: &Arc<Connection>,
         message: Message,
@@ -81,7 +79,10 @@ impl Wire {
     }
 
     /// The handshake of a legacy connection is complete.
-    pub(super) async fn open_general_stream(&self, connection: &Arc<Connection>) {
+    pub(in crate::proxy::servers) async fn open_general_stream(
+        &self,
+        connection: &Arc<Connection>,
+    ) {
         if let Self::Streamable(wire) = self {
             wire.open_general_stream(connection).await;
         }

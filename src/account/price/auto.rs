@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::listing::per_turn;
-use super::{Assumptions, Conversation, Plan, SurfaceCost, Target, UsualTask, price};
+use crate::account::listing::per_turn;
+use crate::account::{Assumptions, Conversation, Plan, SurfaceCost, Target, UsualTask, price};
 use crate::model::prices::Prices;
 use crate::settings::config::{Mode, Presentation};
 

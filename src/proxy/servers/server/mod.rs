@@ -1,5 +1,9 @@
 //! [`Server`]: one configured server, whatever the state of its connection.
 
+pub(super) mod lists;
+pub(super) mod subscriptions;
+pub(super) mod supervise;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -10,29 +14,17 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::connection::Connection;
-use super::lists::Fetch;
-use super::wire::StderrTail;
+use super::connection::setup::ServerContext;
 use super::{Caller, Context, Events, Failure, Greeting, PendingRequest, Topic, bridge};
 use crate::mcp::protocol::{Era, Json, Message, Notification, RpcError, headers, method};
 use crate::plumbing::text;
 use crate::settings::config::{Launch, ServerConfig};
 use crate::tools::catalog::{Catalog, ListKind};
 use crate::transport::oauth::Authorizer;
+use lists::Fetch;
 
 /// So that a low limit on one message does not also limit how many can be open.
 const SMALLEST_BYTE_LIMIT: usize = 16 << 20;
-
-/// What a server shares with each of its connections.
-pub(super) struct ServerContext {
-    pub config: Arc<ServerConfig>,
-    pub context: Arc<Context>,
-    pub profile: Arc<Greeting>,
-    pub events: Events,
-    pub authorizer: Option<Arc<Authorizer>>,
-    pub stderr: StderrTail,
-    /// How often it has announced a change, per kind of list.
-    pub announced: watch::Sender<[u64; 4]>,
-}
 
 pub struct Server {
     pub(super) setup: Arc<ServerContext>,
@@ -41,7 +33,7 @@ pub struct Server {
     pub(super) start_deadline: Instant,
     pub(super) list_deadlines: [std::sync::OnceLock<Instant>; 4],
     pub(super) fetching: [tokio::sync::Mutex<()>; 4],
-    pub(super) watched: Mutex<HashMap<Topic, super::subscriptions::Watchers>>,
+    pub(super) watched: Mutex<HashMap<Topic, super::server::subscriptions::Watchers>>,
     pub(super) listening: tokio::sync::Mutex<Option<AbortOnDropHandle<()>>>,
     pub(super) log_level: Mutex<Option<Json>>,
     /// Cuts a wait between attempts short.

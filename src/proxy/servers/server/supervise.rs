@@ -6,10 +6,10 @@ use std::time::Duration;
 use prometheus::IntGauge;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::connection::Connection;
-use super::server::Status;
-use super::{Failure, Server, handshake, wire};
+use super::Status;
 use crate::mcp::protocol::Era;
+use crate::proxy::servers::connection::{Connection, wire};
+use crate::proxy::servers::{Failure, Server, handshake};
 use crate::settings::config::{HttpTransport, Launch};
 use crate::tools::catalog::Identity;
 
@@ -48,7 +48,7 @@ impl Drop for RunningGauge {
 }
 
 impl Server {
-    pub(super) async fn supervise(self: Arc<Self>) {
+    pub(in crate::proxy::servers) async fn supervise(self: Arc<Self>) {
         self.stopping.run_until_cancelled(self.keep_running()).await;
         tracing::debug!("server {:?}: stopped", self.name());
         self.set_status(Status::Down(Failure::Stopped));
@@ -124,7 +124,7 @@ impl Server {
         }
     }
 
-    pub(super) fn login_id(&self) -> Option<String> {
+    pub(in crate::proxy::servers) fn login_id(&self) -> Option<String> {
         self.setup.authorizer.as_ref()?.login_id()
     }
 

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::connection::Connection;
-use super::{Event, Failure, Pages, Server};
 use crate::mcp::protocol::{Era, Json, headers};
+use crate::proxy::servers::connection::Connection;
+use crate::proxy::servers::{Event, Failure, Pages, Server};
 use crate::tools::catalog::{Catalog, Identity, ListKind, Listing};
 
 /// How long a host waits for a newer list when there is an older one to give.
@@ -22,7 +22,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
 /// The last attempt to fetch one list.
 #[derive(Clone)]
-pub(super) struct Fetch {
+pub(in crate::proxy::servers) struct Fetch {
     finished: Instant,
     /// The announcements that it takes into account.
     announced: u64,
@@ -44,7 +44,7 @@ impl Server {
         self.setup.context.cache.as_ref()?.key(&self.setup.config, &asker)
     }
 
-    pub(super) fn load_cached_catalog(&self) {
+    pub(in crate::proxy::servers) fn load_cached_catalog(&self) {
         let cached = self.cache_key().and_then(|key| self.setup.context.cache.as_ref()?.load(&key));
         self.state.send_modify(|state| state.catalog = cached.map(Arc::new));
     }
@@ -71,7 +71,7 @@ impl Server {
         changed
     }
 
-    pub(super) async fn adopt_identity(&self, identity: Identity) {
+    pub(in crate::proxy::servers) async fn adopt_identity(&self, identity: Identity) {
         let is_straggler = self.catalog().is_none();
         let offered: Vec<_> = [ListKind::Prompts, ListKind::Resources]
             .into_iter()
@@ -92,7 +92,7 @@ impl Server {
     }
 
     /// Fetches the tools and whatever else was listed before, then follows announcements.
-    pub(super) async fn keep_lists_current(self: &Arc<Self>) {
+    pub(in crate::proxy::servers) async fn keep_lists_current(self: &Arc<Self>) {
         let mut announcements = self.setup.announced.subscribe();
         let wanted = |kind: &ListKind| *kind == ListKind::Tools || self.holds(*kind);
         for kind in ListKind::ALL.into_iter().filter(wanted) {
