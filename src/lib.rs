@@ -31,7 +31,10 @@ mod tools;
 // Counting, storing and pushing evidence.
 mod ledger;
 
-// Sums of the ledger.
+// Joining the evidence of each conversation into its turns. No I/O.
+mod settle;
+
+// Sums of those turns.
 mod query;
 
 // The MCP data path.

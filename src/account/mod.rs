@@ -4,6 +4,7 @@
 //! events ─ CallsByTurn or Observed ─ Conversation ─ price(plan) ─ turns ─ Prices::cost
 //! ```
 
+mod amount;
 mod bill;
 mod cache;
 mod call;
@@ -26,6 +27,7 @@ mod timeline;
 mod turn;
 mod typical;
 
+pub use amount::{Amount, Share};
 pub use bill::{Assumptions, Habits};
 pub use call::MadeCall;
 pub use call::{CallIdentity, CallKind, CallRecord, Delivery, Origin, Route, Target};

@@ -14,6 +14,7 @@ pub mod ids;
 pub mod machine;
 pub mod processes;
 pub mod secrets;
+pub mod sums;
 pub mod text;
 pub mod time;
 

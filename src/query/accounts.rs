@@ -1,4 +1,4 @@
-//! Finding a history's conversations, and accounting for any choice of them.
+//! Accounting for any choice of a history's conversations.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::AddAssign;
@@ -9,22 +9,13 @@ use indexmap::IndexMap;
 use indexmap::map::serde_seq;
 use serde::{Deserialize, Serialize};
 
-use super::arms::Starts;
-use super::attribution::{self, Attribution};
-use super::conversation::Identity;
-use super::observed::Tapped;
 use super::offers::Sighting;
-use super::proxied::{self, Proxied};
-use super::statement::{ConversationBill, ServerTax, Statement};
-use super::totals::add_all;
-use super::{ConversationReport, Reading, Selection, Totals, join};
-use crate::account::{CallRecord, ConversationKind};
+use super::statement::{ConversationBill, Statement};
+use super::{ConversationReport, Reading, Selection, Totals};
 use crate::ledger::store::{Book, History, Ledger};
+use crate::plumbing::sums::add_all;
 use crate::plumbing::time::Timestamp;
-use crate::settings::config::Affiliation;
-
-/// Each day takes a pass over the whole conversation. A longer one is shared among its days in proportion.
-const MOST_DAYS_APART: usize = 62;
+use crate::settle::{self, Attributed, Days, Found, Starts};
 
 /// What a report is made from: the sums of one book, or of several.
 #[derive(Clone, Default)]
@@ -53,87 +44,6 @@ pub(super) struct Accountant<'a> {
     starts: Option<Starts<'a>>,
 }
 
-/// A conversation whose turns have not been worked out yet.
-pub(super) enum Found<'a> {
-    Tapped(Tapped<'a>),
-    Proxied(Proxied<'a>),
-}
-
-/// `calls` are the history's own. Those counted with another tokenizer are dropped.
-pub(super) fn find<'a>(
-    history: &'a History,
-    calls: &'a mut Vec<CallRecord>,
-    tokenizer: &str,
-) -> Vec<Found<'a>> {
-    let is_counted = |source: &_| {
-        history.sources.get(source).is_some_and(|source| source.tokenizer == tokenizer)
-    };
-    calls.retain(|call| is_counted(&call.source));
-    let observed = join::split(
-        history,
-        history.observed.iter().filter(|turn| is_counted(&turn.source)),
-        calls,
-    );
-    let booked = proxied::split(calls, history);
-    observed.into_iter().map(Found::Tapped).chain(booked.into_iter().map(Found::Proxied)).collect()
-}
-
-impl Found<'_> {
-    pub(super) fn id(&self) -> &str {
-        match self {
-            Self::Tapped(group) => &group.id,
-            Self::Proxied(group) => &group.id,
-        }
-    }
-
-    pub(super) fn started(&self) -> Timestamp {
-        match self {
-            Self::Tapped(group) => group.turns[0].started,
-            Self::Proxied(group) => group.calls[0].started,
-        }
-    }
-
-    /// Of its last turn or call.
-    pub(super) fn ended(&self) -> Timestamp {
-        match self {
-            Self::Tapped(group) => {
-                let ends = group
-                    .turns
-                    .iter()
-                    .map(|turn| turn.ended)
-                    .chain(group.calls.iter().map(|call| call.ended));
-                ends.max().unwrap_or_default()
-            }
-            Self::Proxied(group) => group.ended,
-        }
-    }
-
-    pub(super) fn calls(&self) -> &[CallRecord] {
-        match self {
-            Self::Tapped(group) => &group.calls,
-            Self::Proxied(group) => group.calls,
-        }
-    }
-
-    pub(super) fn events(&self) -> usize {
-        self.calls().len() + if let Self::Tapped(group) = self { group.turns.len() } else { 0 }
-    }
-
-    /// Only a log knows the project, and only a team's proxy knows its caller.
-    pub(super) fn affiliation(&self, history: &History) -> Affiliation {
-        let of = |source| history.sources[source].affiliation.clone();
-        match self {
-            Self::Proxied(group) => group.source.affiliation.clone(),
-            Self::Tapped(group) => {
-                let callers = group.calls.chunk_by(|call, next| call.source == next.source);
-                callers.fold(of(&group.opening().source), |known, calls| {
-                    known.or(&of(&calls[0].source))
-                })
-            }
-        }
-    }
-}
-
 impl<'a> Accountant<'a> {
     /// `found` are all the history's conversations.
     pub(super) fn new(
@@ -155,25 +65,27 @@ impl<'a> Accountant<'a> {
         let (mut all, mut sightings) = (TeamTotals::default(), BTreeMap::<_, Vec<_>>::new());
         chosen.sort_by_key(|found| found.started());
         for found in chosen {
-            let (mut report, causes) = self.report_with_causes(found);
+            let mut days = Days::new(selection.span(), &selection.zone);
+            let report = self.report(found, &mut days);
             if report.booked.turns.is_empty() {
                 continue;
             }
-            report.servers = self
-                .servers_by_day(found, &report)
-                .unwrap_or_else(|| attribution::of_servers(&causes));
-            let trial =
-                self.starts.as_ref().map(|it| it.parts(found, &report, &selection.tariff.prices));
+            let Attributed { causes, servers } = days.finish(&report.booked.turns, history);
+            let trial = self
+                .starts
+                .as_ref()
+                .map(|it| it.parts(found, &report.booked.turns, &selection.tariff.prices));
             let team = &report.affiliation.team;
             let totals = all.0.entry(team.clone()).or_default();
             totals.add_conversation(&report);
             totals.statement.0.push(Arc::new(report.bill(
                 history.book,
+                servers,
                 trial.unwrap_or_default(),
                 &selection.zone,
             )));
             totals.zones.insert(selection.zone.name.clone());
-            *totals += causes;
+            totals.causes += causes;
             sightings.entry(team.clone()).or_default().push(Sighting {
                 is_served: false,
                 host: report.host.clone(),
@@ -198,58 +110,13 @@ impl<'a> Accountant<'a> {
         all
     }
 
-    fn report_with_causes(&self, found: &Found) -> (ConversationReport, Totals) {
-        let mut attribution = Attribution::default();
-        let report = self.report(found, &mut attribution);
-        let mut causes = attribution.finish(&self.history.targets);
-        attribution::spread_dollars(&mut causes, report.cost.usd.unwrap_or(0.0));
-        (report, causes)
-    }
-
-    /// Each day as a report of that day alone would have it. `None` if it has one day, or too many.
-    fn servers_by_day(&self, found: &Found, report: &ConversationReport) -> Option<Vec<ServerTax>> {
-        let Self { history, tokenizer, selection, .. } = *self;
-        let mut firsts = Vec::from_iter(report.booked.turns.iter().filter_map(|turn| turn.at));
-        firsts.dedup_by_key(|at| at.day_in(&selection.zone));
-        let ends = firsts.iter().skip(1).copied().chain([selection.span().end]);
-        let of_day = |(&start, end): (&Timestamp, Timestamp)| {
-            let selection = &Selection { period: Some(start..end), ..selection.clone() };
-            let (_, causes) = Accountant { history, tokenizer, selection, starts: None }
-                .report_with_causes(found);
-            let day = Some(start.day_in(&selection.zone));
-            attribution::of_servers(&causes).into_iter().map(move |it| ServerTax { day, ..it })
-        };
-        (2..=MOST_DAYS_APART)
-            .contains(&firsts.len())
-            .then(|| firsts.iter().zip(ends).flat_map(of_day).collect())
-    }
-
-    fn report(&self, found: &Found, attribution: &mut Attribution) -> ConversationReport {
+    fn report(&self, found: &Found, days: &mut Days) -> ConversationReport {
         let Self { history, selection, .. } = *self;
-        let identity = |source, kind, turn_source| Identity {
-            id: found.id(),
-            source,
-            affiliation: found.affiliation(history),
-            kind,
-            turn_source,
-            during: found.started()..=found.ended(),
-        };
+        let settled = found.settle(history, &selection.tariff.prices, selection.turn_gap, days);
+        let report = ConversationReport::new(settled, selection);
         match found {
-            Found::Tapped(group) => {
-                let (turns, opening) =
-                    (group.account(history, selection, attribution), group.opening());
-                let identity =
-                    identity(&history.sources[&opening.source], opening.kind, group.turn_source());
-                ConversationReport {
-                    profile: None,
-                    ..ConversationReport::new(identity, turns, selection)
-                }
-            }
-            Found::Proxied(group) => {
-                let (turn_source, turns) = group.turns(history, selection);
-                attribution.add(&turns, &selection.span());
-                let identity = identity(group.source, ConversationKind::Main, turn_source);
-                let report = ConversationReport::new(identity, turns, selection);
+            Found::Tapped(_) => ConversationReport { profile: None, ..report },
+            Found::Proxied(_) => {
                 let estimated_calls =
                     report.booked.calls().filter(|it| it.record.estimated).count() as u64;
                 ConversationReport { estimated_calls, ..report }
@@ -292,7 +159,7 @@ impl Account {
     ) -> Result<Self> {
         let mut history = ledger.history(book, &selection.scope())?;
         let mut calls = std::mem::take(&mut history.calls);
-        let found = find(&history, &mut calls, tokenizer);
+        let found = settle::find(&history, &mut calls, tokenizer);
         let (chosen, unbilled): (Vec<_>, Vec<_>) = (found.iter())
             .filter(|found| selection.admits(found, &history))
             .partition(|found| !selection.is_only_billed || matches!(found, Found::Tapped(_)));

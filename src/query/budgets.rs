@@ -6,7 +6,8 @@ use std::ops::RangeInclusive;
 use serde::Serialize;
 
 use super::Selection;
-use super::statement::{Dimension, Excerpt, Label, Share, Statement};
+use super::statement::{Dimension, Excerpt, Label, Statement};
+use crate::account::Share;
 use crate::ledger::store::Pusher;
 use crate::plumbing::calendar::{Date, Period};
 use crate::plumbing::text::{counted, dollars};

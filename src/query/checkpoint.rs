@@ -10,11 +10,12 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::Selection;
-use super::accounts::{self, Account, Accountant, Found, TeamTotals};
+use super::accounts::{Account, Accountant, TeamTotals};
 use crate::account::Key;
 use crate::ledger::store::{Book, History, Ledger, Scope};
 use crate::mcp::protocol::Json;
 use crate::plumbing::time::Timestamp;
+use crate::settle::{self, Found};
 
 /// Younger events may still be on their way.
 const SETTLING: Duration = Duration::from_secs(600);
@@ -87,7 +88,7 @@ impl Checkpoint {
             .map(|call| call.ended)
             .chain(history.observed.iter().map(|turn| turn.ended));
         let ends: Vec<_> = ends.filter(|ended| *ended >= tail).collect();
-        let mut open = accounts::find(&history, &mut calls, tokenizer);
+        let mut open = settle::find(&history, &mut calls, tokenizer);
         let accountant = Accountant::new(&history, &open, tokenizer, selection);
         open.retain(|found| self.cut == 0 || found.ended() >= cut);
         open.sort_by_cached_key(|found| Reverse(found.ended()));

@@ -6,18 +6,17 @@ use std::ops::RangeInclusive;
 use serde::{Deserialize, Serialize};
 
 use super::Selection;
-use super::arms::TrialPart;
-use super::statement::{ConversationBill, DayBill, ServerTax};
-use super::totals::{Bills, Comparison};
+use super::statement::{ConversationBill, DayBill};
 use crate::account::{
-    CacheLoss, CallKind, Conversation, ConversationKind, Cost, Plan, Source, SurfaceCost, Turn,
-    TurnSource, price,
+    CacheLoss, CallKind, Conversation, ConversationKind, Cost, Plan, SurfaceCost, Turn, TurnSource,
+    price,
 };
 use crate::ledger::store::Book;
 use crate::model::counting::Family;
 use crate::plumbing::calendar::Zone;
 use crate::plumbing::time::Timestamp;
 use crate::settings::config::{Affiliation, Mode};
+use crate::settle::{ServerTax, Settled, TrialPart};
 use crate::tools::catalog::ToolCount;
 
 #[derive(Debug, Serialize)]
@@ -52,23 +51,11 @@ pub struct ConversationReport {
     #[serde(skip)]
     pub during: RangeInclusive<Timestamp>,
     #[serde(skip)]
-    pub servers: Vec<ServerTax>,
-    #[serde(skip)]
     pub bills: Bills,
     #[serde(skip)]
     pub unpriced_models: BTreeSet<String>,
     #[serde(flatten)]
     pub booked: Conversation,
-}
-
-/// What is known of a conversation beside its turns.
-pub(super) struct Identity<'a> {
-    pub id: &'a str,
-    pub source: &'a Source,
-    pub affiliation: Affiliation,
-    pub kind: ConversationKind,
-    pub turn_source: TurnSource,
-    pub during: RangeInclusive<Timestamp>,
 }
 
 /// The cumulative tax, and the whole bill, in the lean modes.
@@ -93,10 +80,34 @@ pub enum TokenCounts {
     Scaled,
 }
 
+/// What conversations cost beside what they would have cost under another plan. Each has its own
+/// `paid`, since not every conversation can be priced under every plan.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, derive_more::AddAssign)]
+#[serde(default)]
+pub struct Bills {
+    pub always_on: Comparison,
+    pub deferred: Comparison,
+    pub search: Comparison,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, derive_more::AddAssign)]
+#[serde(default)]
+pub struct Comparison {
+    pub paid: Cost,
+    pub otherwise: Cost,
+}
+
+impl Comparison {
+    /// How much less was paid, if every turn has a price.
+    pub fn saving_usd(&self) -> Option<f64> {
+        Some(self.otherwise.complete_usd()? - self.paid.complete_usd()?)
+    }
+}
+
 impl ConversationReport {
     /// All that follows from its turns. Those outside the selection's period bear on the others, and are then dropped.
-    pub(super) fn new(identity: Identity, turns: Vec<Turn>, selection: &Selection) -> Self {
-        let Identity { id, source, affiliation, kind, turn_source, during } = identity;
+    pub(super) fn new(settled: Settled, selection: &Selection) -> Self {
+        let Settled { id, source, affiliation, kind, turn_source, during, turns } = settled;
         let (tariff, span) = (&selection.tariff, selection.span());
         let assumptions = tariff.assumptions(&source.host, source.model.as_deref());
         let mut booked = Conversation::new(turns, assumptions);
@@ -146,7 +157,6 @@ impl ConversationReport {
             ended: during.end().to_rfc3339(),
             during,
             earlier_turns,
-            servers: Vec::new(),
             kind,
             model: model.map(str::to_owned),
             profile: turns.iter().flat_map(|turn| &turn.surfaces).find_map(|it| it.profile.clone()),
@@ -173,7 +183,13 @@ impl ConversationReport {
         }
     }
 
-    pub(super) fn bill(&self, book: Book, trial: Vec<TrialPart>, zone: &Zone) -> ConversationBill {
+    pub(super) fn bill(
+        &self,
+        book: Book,
+        servers: Vec<ServerTax>,
+        trial: Vec<TrialPart>,
+        zone: &Zone,
+    ) -> ConversationBill {
         ConversationBill {
             id: Some(self.id.clone()),
             book,
@@ -186,7 +202,7 @@ impl ConversationReport {
             ended: *self.during.end(),
             conversations: 1,
             days: DayBill::all_of(&self.booked.turns, zone),
-            servers: self.servers.clone(),
+            servers,
             trial,
         }
     }

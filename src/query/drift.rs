@@ -1,8 +1,8 @@
 //! How well the counting model foretold the turns that were observed.
 
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::Totals;
 use crate::account::Turn;
 use crate::plumbing::text::{counted, percent};
 
@@ -38,13 +38,13 @@ impl DriftSums {
 
 impl Drift {
     /// The model with the most tokens first.
-    pub(super) fn all(totals: &Totals) -> Vec<Self> {
+    pub(super) fn all(by_model: &IndexMap<String, DriftSums>) -> Vec<Self> {
         let drift = |(model, &sums): (&String, &DriftSums)| Self {
             model: model.clone(),
             sums,
             error: sums.missed as f64 / sums.billed as f64,
         };
-        let mut all: Vec<_> = totals.drift.iter().map(drift).collect();
+        let mut all: Vec<_> = by_model.iter().map(drift).collect();
         all.sort_by_key(|drift| std::cmp::Reverse(drift.sums.billed));
         all
     }

@@ -1,8 +1,8 @@
 //! A report's totals, with all that qualifies them.
 
-use super::totals::Comparison;
-use super::{Report, Share, TokenCounts};
-use crate::account::{Conversation, Cost, TurnSource};
+use super::conversation::Comparison;
+use super::{Report, TokenCounts};
+use crate::account::{Conversation, Cost, Share, TurnSource};
 use crate::model::prices::Prices;
 use crate::plumbing::text::{counted, dollars, grouped, percent, printable};
 

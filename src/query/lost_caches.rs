@@ -1,8 +1,8 @@
 //! What lost caches cost, summed by cause.
 
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::Totals;
 use crate::account::{CacheCause, CacheLoss, Turn};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -55,8 +55,8 @@ impl LossSums {
 
 impl LostCache {
     /// The dearest first.
-    pub(super) fn all(totals: &Totals) -> Vec<Self> {
-        let mut all: Vec<_> = totals.lost_caches.iter().collect();
+    pub(super) fn all(by_kind: &IndexMap<LossKind, LossSums>) -> Vec<Self> {
+        let mut all: Vec<_> = by_kind.iter().collect();
         all.sort_by(|(_, one), (_, other)| {
             other.usd.total_cmp(&one.usd).then(other.tokens.cmp(&one.tokens))
         });

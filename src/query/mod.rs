@@ -1,27 +1,21 @@
-//! `ctxtax report`: the tax that the ledger has seen, and who caused it.
+//! Sums of settled conversations, for every view: the tax, the bill, and who caused them.
 
 mod accounts;
-mod arms;
-mod attribution;
 mod budgets;
 mod checkpoint;
 mod conversation;
 mod drift;
 mod headline;
-mod join;
 mod lost_caches;
-mod observed;
 mod offers;
 #[cfg(test)]
 mod properties;
-mod proxied;
 mod prune;
 mod render;
-mod scale;
 mod selection;
+mod shares;
 mod statement;
 mod totals;
-mod twins;
 mod views;
 
 use std::collections::BTreeSet;
@@ -31,25 +25,22 @@ use anyhow::Result;
 use serde::Serialize;
 
 pub use accounts::{Account, keep_latest};
-pub use arms::{Outcome, Reason, Standing, Start};
 pub use budgets::{Attendance, BudgetUse};
 pub use conversation::{ConversationReport, TokenCounts};
 pub use lost_caches::{LossKind, LostCache};
 pub use prune::prune;
 pub use selection::Selection;
-pub use statement::{
-    Amount, ConversationBill, Dimension, Excerpt, Label, Row, Share, Statement, UNLABELLED,
-};
+pub use statement::{ConversationBill, Dimension, Excerpt, Label, Row, Statement, UNLABELLED};
 pub use totals::Totals;
 pub use views::{Breakdown, View};
 
-use crate::account::{CallKind, Cost, Habits};
+use crate::account::{CallKind, Cost, Habits, Share};
 use crate::ledger::store::{Book, Ledger};
 use crate::plumbing::calendar::{Date, Period};
 use crate::plumbing::time::Timestamp;
 use crate::tools::catalog::ToolCount;
-use attribution::{HostToolShare, KindShare, ServerShare, ToolShare};
 use drift::Drift;
+use shares::{HostToolShare, KindShare, ServerShare, ToolShare};
 
 /// [`Account::read`] or [`Account::summarise`].
 pub type Reading = fn(&mut Ledger, Book, &str, &Selection) -> Result<Account>;
@@ -192,8 +183,8 @@ impl Report {
         of_teams.0.into_values().for_each(|more| totals += more);
         conversations.sort_by_key(|it| *it.during.start());
         tokenizers.remove(tokenizer);
-        attribution::restore_names(&mut totals);
-        let (sums, (by_server, by_tool)) = (totals.sums(), attribution::shares(&totals));
+        shares::restore_names(&mut totals.causes);
+        let (sums, (by_server, by_tool)) = (totals.sums(), shares::shares(&totals));
         // Of an earlier day, whole conversations have only some turns, which would pass for that day's bill.
         let since = Some(selection.since)
             .filter(|it| *it > Timestamp::default() && selection.period.is_none());
@@ -240,11 +231,11 @@ impl Report {
             assumed: selection.tariff.habits,
             prices_date: selection.tariff.prices.date(),
             unpriced_models: totals.unpriced_models.clone(),
-            cache_losses: LostCache::all(&totals),
-            drift: Drift::all(&totals),
-            by_host_tool: attribution::of_host_tools(&totals),
+            cache_losses: LostCache::all(&totals.lost_caches),
+            drift: Drift::all(&totals.drift),
+            by_host_tool: shares::of_host_tools(&totals),
             turns_without_definitions: totals.without_definitions.values().sum(),
-            by_kind: attribution::by_kind(&by_tool),
+            by_kind: shares::by_kind(&by_tool),
             by_host: heaviest_first(Dimension::Host)
                 .map(|named| HostShare { host: named.name.clone(), named })
                 .collect(),

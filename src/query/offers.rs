@@ -12,6 +12,7 @@ use indexmap::map::serde_seq;
 use serde::{Deserialize, Serialize};
 
 use crate::account::{ServerCost, Source, SurfaceCost, Timeline, ToolCost};
+use crate::plumbing::sums::add_all;
 use crate::plumbing::time::Timestamp;
 use crate::settings::config::Mode;
 
@@ -202,6 +203,6 @@ impl AddAssign for Offers {
                 self.note_offer(&server, Some(&team), offer);
             }
         }
-        super::totals::add_all(&mut self.lineups, more.lineups);
+        add_all(&mut self.lineups, more.lineups);
     }
 }

@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use serde_json::json;
 
-use super::accounts::{self, Accountant, TeamTotals};
+use super::accounts::{Accountant, TeamTotals};
 use super::{Excerpt, Report, Selection};
 use crate::account::{
     CallRecord, Delivery, Key, Plan, Route, Served, Source, Target, Tariff, Turn, price,
@@ -19,6 +19,7 @@ use crate::mcp::protocol::Era;
 use crate::model::tokens::Tokenizer;
 use crate::plumbing::time::Timestamp;
 use crate::settings::config::{Affiliation, Mode, Presentation, ResultRule, ToolRules};
+use crate::settle::{self};
 use crate::tools::catalog::{Ruleset, SavedCatalog};
 use crate::tools::surface::{Exposure, MetaTool, Offer, Surface, View};
 
@@ -192,7 +193,7 @@ fn report_of(works: &[Work]) -> Report {
     let (tokenizer, mut calls) = (Tokenizer::default().name(), std::mem::take(&mut history.calls));
     let selection =
         Selection { tariff: Tariff::default().or_usual_model(), ..Selection::default() };
-    let found = accounts::find(&history, &mut calls, tokenizer);
+    let found = settle::find(&history, &mut calls, tokenizer);
     let accountant = Accountant::new(&history, &found, tokenizer, &selection);
     let account = accountant.account(found.iter().collect(), TeamTotals::default()).unwrap();
     Report::of(account, tokenizer, &selection)

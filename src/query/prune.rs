@@ -6,12 +6,13 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::accounts::{self, Accountant, Found};
+use super::accounts::Accountant;
 use super::{Selection, Totals};
 use crate::account::Key;
 use crate::ledger::store::{Book, CallRun, History, Ledger, Pruned, Pruning, Scope};
 use crate::mcp::protocol::Json;
 use crate::plumbing::time::Timestamp;
+use crate::settle::{self, Found};
 
 /// Writers wait for one step at most, and get their turn in the pause after it.
 const EVENTS_A_STEP: usize = 20_000;
@@ -57,7 +58,7 @@ fn prune_book(
         history.sources.values().map(|source| &source.tokenizer).collect::<BTreeSet<_>>()
     {
         let mut calls = history.calls.clone();
-        let found = accounts::find(&history, &mut calls, tokenizer);
+        let found = settle::find(&history, &mut calls, tokenizer);
         let accountant = Accountant::new(&history, &found, tokenizer, selection);
         let kept = found.iter().filter(|found| has_trial && found.ended() >= cut);
         needed_since = kept.map(Found::started).fold(needed_since, Ord::min);

@@ -5,15 +5,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::accounts::Found;
+use super::statement::UNLABELLED;
 use crate::account::{Key, Observed, Tariff};
 use crate::ledger::store::{History, Ledger, Ratio, Scope};
 use crate::model::tokens::Tokenizer;
 use crate::plumbing::calendar::Zone;
 use crate::plumbing::time::Timestamp;
 use crate::settings::config::Affiliation;
-
-use super::statement::UNLABELLED;
+use crate::settle::Found;
 
 /// A call may be in a period while the turn that made it is just before it.
 const BEFORE: Duration = Duration::from_secs(3600);
@@ -70,7 +69,8 @@ impl Selection {
     }
 
     pub(super) fn admits(&self, found: &Found, history: &History) -> bool {
-        let is_tapped = |tap: &Vec<Key>| matches!(found, Found::Tapped(group) if group.turns.iter().any(|turn| tap.contains(&turn.source)));
+        let is_tapped =
+            |tap: &Vec<Key>| matches!(found, Found::Tapped(group) if group.has_turn_from(tap));
         found.ended() >= self.active().start
             && found.started() < self.active().end
             && self.conversation.as_ref().is_none_or(|wanted| wanted == found.id())

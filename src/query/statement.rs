@@ -8,13 +8,13 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::arms::TrialPart;
-use crate::account::{ConversationKind, Turn, TurnSource};
+use crate::account::{Amount, ConversationKind, Share, Turn, TurnSource};
 use crate::hosts::files::HostKind;
 use crate::ledger::store::Book;
 use crate::plumbing::calendar::{Date, Period, Zone};
 use crate::plumbing::time::Timestamp;
 use crate::settings::config::Affiliation;
+use crate::settle::{ServerTax, TrialPart};
 
 /// Stands for a label that is not known, or was withheld.
 pub const UNLABELLED: &str = "(none)";
@@ -49,45 +49,6 @@ pub struct DayBill {
     pub day: Option<Date>,
     pub model: Option<Arc<str>>,
     pub amount: Amount,
-}
-
-/// One server's part of a conversation's tax.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct ServerTax {
-    pub name: String,
-    /// `None` if it is that of all its days.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub day: Option<Date>,
-    pub cumulative: u64,
-    pub usd: f64,
-}
-
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, derive_more::AddAssign)]
-#[serde(default)]
-pub struct Amount {
-    pub turns: u64,
-    pub cumulative: u64,
-    pub always_on: u64,
-    /// The tax's share, and the whole bill, of the turns that have a price.
-    pub usd: f64,
-    pub total_usd: f64,
-    pub unpriced_turns: u64,
-    pub modelled_turns: u64,
-}
-
-/// An [`Amount`] as reports give it.
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Share {
-    /// One that spans two periods, or models, counts in both.
-    pub conversations: u64,
-    pub turns: u64,
-    pub cumulative: u64,
-    pub always_on: u64,
-    /// `None` if no turn has a price.
-    pub usd: Option<f64>,
-    pub total_usd: Option<f64>,
-    pub unpriced_turns: u64,
-    pub modelled_turns: u64,
 }
 
 /// What turns can be summed by.
@@ -129,38 +90,6 @@ struct Sum {
     conversations: u64,
     /// The place of the last conversation that was counted.
     last: Option<usize>,
-}
-
-impl Amount {
-    pub(super) fn of(turn: &Turn) -> Self {
-        let is_priced = turn.total_usd.is_some();
-        Self {
-            turns: 1,
-            cumulative: turn.tax,
-            always_on: turn.always_on,
-            usd: turn.usd.unwrap_or(0.0),
-            total_usd: turn.total_usd.unwrap_or(0.0),
-            unpriced_turns: (!is_priced).into(),
-            modelled_turns: (is_priced && turn.is_modelled()).into(),
-        }
-    }
-
-    pub fn share(self, conversations: u64) -> Share {
-        let Self { turns, cumulative, always_on, usd, total_usd, unpriced_turns, modelled_turns } =
-            self;
-        let has_price = turns == 0 || unpriced_turns < turns;
-        let (usd, total_usd) = has_price.then_some((usd, total_usd)).unzip();
-        Share {
-            conversations,
-            turns,
-            cumulative,
-            always_on,
-            usd,
-            total_usd,
-            unpriced_turns,
-            modelled_turns,
-        }
-    }
 }
 
 impl ConversationBill {

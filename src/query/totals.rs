@@ -10,18 +10,19 @@ use indexmap::IndexMap;
 use indexmap::map::serde_seq;
 use serde::{Deserialize, Serialize};
 
-use super::attribution::ToolUsage;
+use super::conversation::{Bills, ConversationReport, TokenCounts};
 use super::drift::DriftSums;
 use super::lost_caches::{LossKind, LossSums};
 use super::offers::Offers;
-use super::statement::{Amount, ConversationBill, DayBill, Statement};
-use super::{ConversationReport, TokenCounts};
-use crate::account::{ConversationKind, Cost, DefinitionsFrom, Target, Turn, TurnSource};
+use super::statement::{ConversationBill, DayBill, Statement};
+use crate::account::{Amount, ConversationKind, Cost, DefinitionsFrom, Turn, TurnSource};
 use crate::hosts::files::HostKind;
 use crate::ledger::metrics::{Buckets, TURN_TAX_BOUNDS};
 use crate::ledger::store::Book;
+use crate::plumbing::sums::add_all;
 use crate::plumbing::time::Timestamp;
 use crate::settings::config::Affiliation;
+use crate::settle::Causes;
 use crate::tools::catalog::ToolCount;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -29,18 +30,11 @@ use crate::tools::catalog::ToolCount;
 pub struct Totals {
     #[serde(with = "serde_seq")]
     pub groups: IndexMap<Group, Sums>,
-    #[serde(with = "serde_seq")]
-    pub tools: IndexMap<Target, ToolUsage>,
-    #[serde(with = "serde_seq")]
-    pub host_tools: IndexMap<Target, ToolUsage>,
-    pub host_definitions_usd: f64,
-    pub instructions_usd: IndexMap<String, f64>,
+    #[serde(flatten)]
+    pub causes: Causes,
     /// By host, the logged turns whose definitions are unknown, and those that have the catalogue's.
     pub without_definitions: IndexMap<String, u64>,
     pub with_catalogue: IndexMap<String, u64>,
-    /// By server: its instructions over all turns, and its calls' microseconds.
-    pub instructions: IndexMap<String, u64>,
-    pub latency: IndexMap<String, Buckets>,
     #[serde(flatten)]
     pub offers: Offers,
     pub cost: Cost,
@@ -62,23 +56,6 @@ pub struct Totals {
     pub statement: Statement,
     /// The time zones of the statement's days. There are several if it was pruned in another.
     pub zones: BTreeSet<String>,
-}
-
-/// What conversations cost beside what they would have cost under another plan. Each has its own
-/// `paid`, since not every conversation can be priced under every plan.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, derive_more::AddAssign)]
-#[serde(default)]
-pub struct Bills {
-    pub always_on: Comparison,
-    pub deferred: Comparison,
-    pub search: Comparison,
-}
-
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, derive_more::AddAssign)]
-#[serde(default)]
-pub struct Comparison {
-    pub paid: Cost,
-    pub otherwise: Cost,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -110,13 +87,6 @@ pub struct Sums {
     pub output: u64,
     pub cache_voided: u64,
     pub turn_tax: Buckets,
-}
-
-impl Comparison {
-    /// How much less was paid, if every turn has a price.
-    pub fn saving_usd(&self) -> Option<f64> {
-        Some(self.otherwise.complete_usd()? - self.paid.complete_usd()?)
-    }
 }
 
 impl Sums {
@@ -279,14 +249,9 @@ impl Totals {
 impl AddAssign for Totals {
     fn add_assign(&mut self, more: Self) {
         add_all(&mut self.groups, more.groups);
-        add_all(&mut self.tools, more.tools);
-        add_all(&mut self.host_tools, more.host_tools);
-        self.host_definitions_usd += more.host_definitions_usd;
-        add_all(&mut self.instructions_usd, more.instructions_usd);
+        self.causes += more.causes;
         add_all(&mut self.without_definitions, more.without_definitions);
         add_all(&mut self.with_catalogue, more.with_catalogue);
-        add_all(&mut self.instructions, more.instructions);
-        add_all(&mut self.latency, more.latency);
         add_all(&mut self.lost_caches, more.lost_caches);
         add_all(&mut self.drift, more.drift);
         self.statement.0.extend(more.statement.0);
@@ -301,14 +266,5 @@ impl AddAssign for Totals {
         self.token_counts.extend(more.token_counts);
         self.profiles.extend(more.profiles);
         self.unpriced_models.extend(more.unpriced_models);
-    }
-}
-
-pub(super) fn add_all<K: Eq + std::hash::Hash, V: AddAssign + Default>(
-    sums: &mut IndexMap<K, V>,
-    more: impl IntoIterator<Item = (K, V)>,
-) {
-    for (key, value) in more {
-        *sums.entry(key).or_default() += value;
     }
 }

@@ -6,8 +6,9 @@ use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
 use super::Report;
-use super::attribution::ToolShare;
-use super::statement::{Dimension, Excerpt, Row, Share};
+use super::shares::ToolShare;
+use super::statement::{Dimension, Excerpt, Row};
+use crate::account::Share;
 use crate::plumbing::calendar::Period;
 use crate::plumbing::table::{Cell, Table};
 use crate::plumbing::text::percent;

@@ -8,13 +8,13 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
 use super::{ArmResults, Measure, Unassigned};
+use crate::account::Amount;
 use crate::account::{ConversationKind, Key};
 use crate::ledger::store::{Book, TrialArm};
 use crate::plumbing::time::Timestamp;
-use crate::query::{
-    Amount, ConversationBill, Excerpt, Outcome, Reason, Standing, Start, Statement,
-};
+use crate::query::{ConversationBill, Excerpt, Statement};
 use crate::settings::config::Trial;
+use crate::settle::{Outcome, Reason, Standing, Start};
 use crate::trial::change::Bills;
 
 const IDS_SHOWN: usize = 5;

@@ -11,8 +11,9 @@ use serde::Serialize;
 
 use crate::ledger::store::TrialArm;
 use crate::plumbing::time::Timestamp;
-use crate::query::{Outcome, Reason, Report, Standing, Start, UNLABELLED};
+use crate::query::{Report, UNLABELLED};
 use crate::settings::config::Trial;
+use crate::settle::{Outcome, Reason, Standing, Start};
 use crate::trial::change::{Change, Verdict};
 use gathered::Gathered;
 

@@ -4,12 +4,13 @@ use indexmap::IndexMap;
 
 use super::exposition::{Exposition, OTHER};
 use super::snapshot::Snapshot;
+use crate::account::Share;
 use crate::hosts::files::HostKind;
 use crate::ledger::metrics::series::{self, Series};
 use crate::ledger::metrics::{LATENCY_BOUNDS, TAX_KINDS, TURN_TAX_BOUNDS};
 use crate::ledger::store::Vitals;
 use crate::plumbing::calendar::{Date, Period};
-use crate::query::{Dimension, Excerpt, Report, Row, Share, Statement, Totals, UNLABELLED};
+use crate::query::{Dimension, Excerpt, Report, Row, Statement, Totals, UNLABELLED};
 
 /// The team of a figure that is for all of them.
 const ALL_TEAMS: &str = "(all)";
@@ -185,7 +186,7 @@ fn of_tools(out: &mut Exposition, totals: &Totals) {
             tool.tokens,
         );
     }
-    for (target, usage) in totals.tools.iter().filter(|(_, usage)| usage.calls > 0) {
+    for (target, usage) in totals.causes.tools.iter().filter(|(_, usage)| usage.calls > 0) {
         let name = target.label();
         let labels = [("server", target.server.as_str()), ("tool", &name)];
         let with = |key, value| [labels[0], labels[1], (key, value)];
@@ -199,7 +200,7 @@ fn of_tools(out: &mut Exposition, totals: &Totals) {
         out.counter(series::RESULT_TOKENS, &with("stage", "raw"), usage.raw_result_tokens);
         out.counter(series::RESULT_TOKENS, &with("stage", "delivered"), usage.result_tokens);
     }
-    for (server, latency) in &totals.latency {
+    for (server, latency) in &totals.causes.latency {
         out.histogram(
             series::CALL_DURATION,
             &[("server", server)],

@@ -142,7 +142,8 @@ impl<'a> WhatIf<'a> {
     /// What the page needs to draw its switches.
     pub(super) fn choices(&self) -> Value {
         let choice = |tool: &ToolCost| {
-            let calls = self.report.totals.tools.get(&tool.target()).map_or(0, |it| it.calls);
+            let calls =
+                self.report.totals.causes.tools.get(&tool.target()).map_or(0, |it| it.calls);
             json!({"server": tool.server, "name": tool.name, "size": tool.size, "enabled": !self.standing.disabled.has(tool), "calls": calls})
         };
         json!({

@@ -146,21 +146,25 @@ fn by_host_and_model<'a>(report: &'a Report, prices: &Prices) -> Vec<Spending<'a
 impl Parts {
     fn of(totals: &Totals) -> Self {
         let of_kind = |is_lookup| {
-            totals.tools.iter().filter(move |(it, _)| (it.kind == CallKind::Discovery) == is_lookup)
+            totals
+                .causes
+                .tools
+                .iter()
+                .filter(move |(it, _)| (it.kind == CallKind::Discovery) == is_lookup)
         };
         let (usd, total_usd) =
             (totals.cost.usd.unwrap_or(0.0), totals.cost.total_usd.unwrap_or(0.0));
         let definitions = sum(of_kind(false)
             .map(|(_, it)| it.definitions_usd)
-            .chain(totals.instructions_usd.values().copied()));
+            .chain(totals.causes.instructions_usd.values().copied()));
         let results = sum(of_kind(false).map(|(_, it)| it.carried_usd));
         let lookups = sum(of_kind(true).map(|(_, it)| it.usd()));
         // A turn's tax is rounded to whole tokens, and its parts are not.
         let rounding = Some(usd / (definitions + results + lookups))
             .filter(|it| it.is_finite())
             .unwrap_or(1.0);
-        let host_tools =
-            sum(totals.host_tools.values().map(|it| it.usd())) + totals.host_definitions_usd;
+        let host_tools = sum(totals.causes.host_tools.values().map(|it| it.usd()))
+            + totals.causes.host_definitions_usd;
         let host_tools = host_tools.min(total_usd - usd);
         Self {
             definitions: definitions * rounding,
@@ -178,17 +182,22 @@ fn is_of_server(target: &Target) -> bool {
 
 fn servers(totals: &Totals) -> Vec<ServerSpending<'_>> {
     let mut sums = BTreeMap::<&str, ServerSpending>::new();
-    for (target, usage) in totals.tools.iter().filter(|(target, _)| is_of_server(target)) {
+    for (target, usage) in totals.causes.tools.iter().filter(|(target, _)| is_of_server(target)) {
         let server = sums.entry(&target.server).or_default();
         server.calls += usage.calls;
         server.usd += usage.usd();
     }
-    totals.instructions_usd.iter().for_each(|(name, usd)| sums.entry(name).or_default().usd += usd);
+    totals
+        .causes
+        .instructions_usd
+        .iter()
+        .for_each(|(name, usd)| sums.entry(name).or_default().usd += usd);
     dearest_first(sums.into_iter().map(|(name, sums)| ServerSpending { name, ..sums }), |it| it.usd)
 }
 
 fn tools(totals: &Totals) -> Vec<ToolSpending<'_>> {
-    let all = BTreeMap::from_iter(totals.tools.iter().filter(|(target, _)| is_of_server(target)));
+    let all =
+        BTreeMap::from_iter(totals.causes.tools.iter().filter(|(target, _)| is_of_server(target)));
     let all = all.into_iter().map(|(target, usage)| ToolSpending {
         server: &target.server,
         name: target.label(),

@@ -1,6 +1,5 @@
 //! A copy of one request and its reply, taken as they pass. Chunks are shared, not copied.
 
-use std::io::Read;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};

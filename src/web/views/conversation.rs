@@ -7,12 +7,13 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::with;
+use crate::account::Amount;
 use crate::account::Turn;
 use crate::ledger::sql::Place;
 use crate::ledger::store::Ledger;
 use crate::plumbing::time::Timestamp;
 use crate::query::{
-    Account, Amount, ConversationBill, ConversationReport, Excerpt, LossKind, Selection, Statement,
+    Account, ConversationBill, ConversationReport, Excerpt, LossKind, Selection, Statement,
 };
 use crate::web::question::Question;
 use crate::web::snapshot::Snapshot;

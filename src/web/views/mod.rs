@@ -12,7 +12,7 @@ pub(super) use tools::tools;
 
 use super::question::Question;
 use super::snapshot::Snapshot;
-use crate::query::Share;
+use crate::account::Share;
 use crate::trial::{self, Results};
 
 /// The latest, unless the question names another.

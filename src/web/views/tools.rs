@@ -59,6 +59,7 @@ pub fn tools(report: &Report, vitals: &Vitals) -> Value {
             .find(|it| it.name == series::SERVER_FAILURES.name && it.subject == **server);
         let latency = report
             .totals
+            .causes
             .latency
             .get(*server)
             .map(|it| it.sum as f64 / 1000.0 / it.counts.iter().sum::<u64>().max(1) as f64);

@@ -8,15 +8,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::ConversationReport;
-use super::accounts::Found;
-use super::statement::Amount;
-use crate::account::{CallKind, Delivery, Key, Source, Target, Timeline, Turn};
+use super::found::Found;
+use crate::account::{Amount, CallKind, Delivery, Key, Source, Target, Timeline, Turn};
 use crate::hosts::files::HostKind;
 use crate::ledger::store::History;
 use crate::model::prices::Prices;
 use crate::plumbing::time::Timestamp;
-use crate::settings::config::Assignment;
+use crate::settings::config::{Affiliation, Assignment};
 
 /// A host starts all its proxies within this time, and may ask its model before they are ready.
 const START_UP: Duration = Duration::from_secs(30);
@@ -76,7 +74,7 @@ pub struct Outcome {
 }
 
 /// The starts of hosts in one history.
-pub(super) struct Starts<'a> {
+pub struct Starts<'a> {
     history: &'a History,
     /// For each machine, the sources that were served a list at each moment.
     served: HashMap<Option<&'a str>, BTreeMap<Timestamp, Vec<&'a Source>>>,
@@ -126,7 +124,7 @@ fn main_of(id: &str) -> Key {
 
 impl<'a> Starts<'a> {
     /// `None` if no host took part in a trial.
-    pub(super) fn new(history: &'a History, found: &[Found]) -> Option<Self> {
+    pub fn new(history: &'a History, found: &[Found]) -> Option<Self> {
         let in_trial = || history.sources.values().filter(|source| source.assignment.is_some());
         in_trial().next()?;
         let mut starts = Self { history, served: HashMap::new(), known: HashMap::new() };
@@ -152,15 +150,9 @@ impl<'a> Starts<'a> {
         Some(starts)
     }
 
-    pub(super) fn parts(
-        &self,
-        found: &Found,
-        report: &ConversationReport,
-        prices: &Prices,
-    ) -> Vec<TrialPart> {
-        let turns = &report.booked.turns;
+    pub fn parts(&self, found: &Found, turns: &[Turn], prices: &Prices) -> Vec<TrialPart> {
         let standings = match found {
-            Found::Tapped(_) => self.standings(found, report),
+            Found::Tapped(_) => self.standings(found, turns),
             Found::Proxied(group) if group.source.assignment.is_some() => {
                 vec![Standing::Unassigned(Reason::NoBill); turns.len()]
             }
@@ -174,7 +166,7 @@ impl<'a> Starts<'a> {
             turns.iter().zip(standings).zip(prices.bill_weights(turns))
         {
             // A request that failed has no usage, and is not billed.
-            if report.turn_source.has_usage() && turn.is_modelled() {
+            if matches!(found, Found::Tapped(_)) && turn.is_modelled() {
                 continue;
             }
             let outcome = Outcome::of(turn, weight, &mut read_whole);
@@ -187,11 +179,13 @@ impl<'a> Starts<'a> {
     }
 
     /// One for each turn. A conversation that is taken up in a later start goes on in that one's arm.
-    fn standings(&self, found: &Found, report: &ConversationReport) -> Vec<Standing> {
+    fn standings(&self, found: &Found, turns: &[Turn]) -> Vec<Standing> {
         let Found::Tapped(group) = found else { return Vec::new() };
         let known = self.known.get(&main_of(found.id())).into_iter().flatten();
         let known: Vec<_> = known.map(|key| &self.history.sources[key]).collect();
-        let (neighbours, mut last) = (self.neighbours(found, report), None::<&Source>);
+        let whose = found.affiliation(self.history);
+        let neighbours = self.neighbours(found, &whose);
+        let mut last = None::<&Source>;
         let owner_of = |turn: &Turn| {
             let started = turn.at.unwrap_or_default();
             let place = group.turns.partition_point(|it| it.started < started);
@@ -204,15 +198,15 @@ impl<'a> Starts<'a> {
             let owner = self.latest(own.collect(), ended).or(still.map(Owner::Known));
             let owner = owner.unwrap_or_else(|| {
                 let running = neighbours.iter().copied().filter(is_running);
-                self.only(running.filter(|it| self.is_believed(it, ended)).collect(), report)
+                self.only(running.filter(|it| self.is_believed(it, ended)).collect(), &whose)
             });
             last = owner.known();
             owner
         };
-        let mut owners: Vec<_> = report.booked.turns.iter().map(owner_of).collect();
+        let mut owners: Vec<_> = turns.iter().map(owner_of).collect();
         // Once the other hosts have ended, it is plain whose the earlier turns were too.
         let mut next = None;
-        for (owner, turn) in owners.iter_mut().zip(&report.booked.turns).rev() {
+        for (owner, turn) in owners.iter_mut().zip(turns).rev() {
             let was_running =
                 |it: &&Source| self.began(it) <= turn.at.unwrap_or_default().plus(START_UP);
             if let (Owner::OneOf(_), Some(later)) = (&owner, next.filter(was_running)) {
@@ -224,14 +218,14 @@ impl<'a> Starts<'a> {
     }
 
     /// The sources of its machine and its kind of host that may have been running during it.
-    fn neighbours(&self, found: &Found, report: &ConversationReport) -> Vec<&'a Source> {
+    fn neighbours(&self, found: &Found, whose: &Affiliation) -> Vec<&'a Source> {
         let span =
             found.started().minus(Timeline::BELIEVED_OPEN)..=found.ended().max(found.started());
-        let of_machine = self.served.get(&report.affiliation.machine.as_deref());
+        let of_machine = self.served.get(&whose.machine.as_deref());
         let all =
             of_machine.into_iter().flat_map(|it| it.range(span.clone())).flat_map(|(_, it)| it);
         let each_once: BTreeMap<_, _> = all.map(|source| (source.key, *source)).collect();
-        let host = HostKind::calling_itself(&report.host);
+        let host = HostKind::calling_itself(&found.source(self.history).host);
         let may_be_its_host = |it: &&Source| {
             HostKind::calling_itself(&it.host).zip(host).is_none_or(|(one, other)| one == other)
         };
@@ -251,14 +245,14 @@ impl<'a> Starts<'a> {
     }
 
     /// No rule here may look at an arm.
-    fn only(&self, mut running: Vec<&'a Source>, report: &ConversationReport) -> Owner<'a> {
+    fn only(&self, mut running: Vec<&'a Source>, whose: &Affiliation) -> Owner<'a> {
         let in_trial: Vec<_> =
             running.iter().copied().filter(|it| it.assignment.is_some()).collect();
         // Those are other proxies of the same host.
         running.retain(|it| {
             it.assignment.is_some() || !in_trial.iter().any(|own| self.began_together(it, own))
         });
-        let is_in_project = |it: &&Source| it.affiliation.project == report.affiliation.project;
+        let is_in_project = |it: &&Source| it.affiliation.project == whose.project;
         if running.iter().any(is_in_project) {
             running.retain(is_in_project);
         }

@@ -7,7 +7,8 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::time::Duration;
 
-use super::observed::Tapped;
+use super::names::is_same_tool;
+use super::tapped::Tapped;
 use super::twins;
 use crate::account::{CallIdentity, CallKind, CallRecord, Key, Observed, SeenCall, Target};
 use crate::hosts::files::HostKind;
@@ -295,14 +296,4 @@ fn may_be_named(seen: &Target, own: &Target) -> bool {
         || seen.name.contains("...")
         || [CallKind::Skill, CallKind::Discovery].contains(&own.kind)
         || own.name == Target::UNLISTED
-}
-
-/// Whether the tap's name for a target can be the proxy's. Hosts change the punctuation of names,
-/// and may blur where the server's name ends.
-pub(super) fn is_same_tool(seen: &Target, own: &Target) -> bool {
-    let letters = |name: &str| name.chars().filter(char::is_ascii_alphanumeric).collect::<String>();
-    match own.kind {
-        CallKind::Resource => seen.kind == CallKind::Resource,
-        _ => letters(&format!("{}{}", seen.server, seen.name)).ends_with(&letters(&own.name)),
-    }
 }

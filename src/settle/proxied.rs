@@ -1,6 +1,6 @@
 //! Conversations that only the proxy saw: sorting its calls into them, and into turns.
 
-use super::Selection;
+use std::time::Duration;
 
 use crate::account::{CallRecord, CallsByTurn, Source, Turn, TurnSource};
 use crate::ledger::store::History;
@@ -8,7 +8,7 @@ use crate::plumbing::ids;
 use crate::plumbing::time::Timestamp;
 
 /// The calls of one conversation, in the order that they started. Never empty.
-pub(super) struct Proxied<'a> {
+pub struct Proxied<'a> {
     pub id: String,
     pub source: &'a Source,
     pub calls: &'a [CallRecord],
@@ -45,9 +45,9 @@ impl Proxied<'_> {
     pub(super) fn turns(
         &self,
         history: &History,
-        selection: &Selection,
+        turn_gap: Option<Duration>,
     ) -> (TurnSource, Vec<Turn>) {
-        let mut by_turn = CallsByTurn::new(selection.turn_gap.unwrap_or(self.source.turn_gap));
+        let mut by_turn = CallsByTurn::new(turn_gap.unwrap_or(self.source.turn_gap));
         self.calls.iter().for_each(|call| by_turn.add(call));
         let (mut turns, turn_of) = (by_turn.turns(&history.timeline), by_turn.turn_finder());
         for call in self.calls {

@@ -3,9 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::Selection;
 use super::attribution::{Attribution, Sent};
-use super::join::is_same_tool;
+use super::days::Days;
+use super::names::is_same_tool;
 use super::scale::{Rounding, Scaler};
 use super::twins::SeenTurn;
 use crate::account::{
@@ -15,12 +15,13 @@ use crate::account::{
 use crate::hosts::files::HostKind;
 use crate::ledger::store::History;
 use crate::model::counting::Ratios;
+use crate::model::prices::Prices;
 
-pub(super) struct Tapped<'a> {
+pub struct Tapped<'a> {
     pub key: Key,
     pub id: String,
     /// In order. Never empty.
-    pub turns: Vec<SeenTurn<'a>>,
+    pub(super) turns: Vec<SeenTurn<'a>>,
     /// The proxies that served it, and the conversations that its calls were declared under there.
     sources: Vec<Key>,
     declared_as: Vec<Key>,
@@ -52,8 +53,12 @@ impl<'a> Tapped<'a> {
         if is_tapped { TurnSource::Observed } else { TurnSource::Logged }
     }
 
+    pub fn has_turn_from(&self, sources: &[Key]) -> bool {
+        self.turns.iter().any(|turn| sources.contains(&turn.source))
+    }
+
     /// Those under which its rows are stored.
-    pub(super) fn stored_keys(&self) -> HashSet<Key> {
+    pub fn stored_keys(&self) -> HashSet<Key> {
         self.turns.iter().map(|turn| turn.conversation).chain([self.key]).collect()
     }
 
@@ -79,19 +84,11 @@ impl<'a> Tapped<'a> {
         }
     }
 
-    pub(super) fn account(
-        &self,
-        history: &History,
-        selection: &Selection,
-        attribution: &mut Attribution,
-    ) -> Vec<Turn> {
+    pub(super) fn account(&self, history: &History, prices: &Prices, days: &mut Days) -> Vec<Turn> {
         let (mut turns, mut scaler, mut overhead) =
             (Vec::with_capacity(self.turns.len()), Scaler::default(), 0);
-        let (prices, span, mut unwanted) =
-            (&selection.tariff.prices, selection.span(), Attribution::default());
         for (place, seen) in self.turns.iter().enumerate() {
-            let attribution =
-                if span.contains(&seen.started) { &mut *attribution } else { &mut unwanted };
+            let attribution = days.at(seen.started);
             let served = history.timeline.surfaces_at(&self.sources, seen.started, seen.ended);
             let (surfaces, definitions_from) = definitions_of(seen, &served);
             let sent = Sent {
@@ -133,9 +130,8 @@ impl<'a> Tapped<'a> {
                 target.and_then(|it| failures.get_mut(it)).filter(|left| call.failed && **left > 0);
             let failed = call.failed && counted.map(|left| *left -= 1).is_none();
             let was_seen = target.is_some_and(|target| seen.contains(target));
-            if span.contains(&self.turns[turn_of(call)].started) {
-                attribution.add_hidden(&CallRecord { failed, ..*call }, was_seen);
-            }
+            days.at(self.turns[turn_of(call)].started)
+                .add_hidden(&CallRecord { failed, ..*call }, was_seen);
         }
         turns
     }
