@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Turn;
+use super::{Cost, Turn};
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, derive_more::AddAssign)]
 #[serde(default)]
@@ -46,6 +46,12 @@ impl Amount {
             unpriced_turns: (!is_priced).into(),
             modelled_turns: (is_priced && turn.is_modelled()).into(),
         }
+    }
+
+    /// Without the weighted tokens, which an amount does not keep.
+    pub fn cost(self) -> Cost {
+        let Share { usd, total_usd, unpriced_turns, modelled_turns, .. } = self.share(0);
+        Cost { usd, total_usd, unpriced_turns, modelled_turns, ..Cost::default() }
     }
 
     pub fn share(self, conversations: u64) -> Share {

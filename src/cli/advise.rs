@@ -1,5 +1,6 @@
 //! `ctxtax advise`.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -8,14 +9,16 @@ use clap::Args;
 use serde_json::{Value, json};
 
 use super::found_hosts::Starting;
+use super::stand_in::StandIn;
 use super::tariff::{ModelFlags, PriceFlags};
 use super::{Shared, Verdict, found_hosts, output, process, when};
 use crate::advice::advise::{self, Advice, Setting};
 use crate::advice::measure::Texts;
+use crate::advice::measure::kept;
 use crate::eval::bench::Runner;
 use crate::eval::scenario::{REPLAY_COMMAND, Scenario};
 use crate::hosts::files::{Environment, HostKind, parse_toml, to_toml};
-use crate::ledger::store::{Ledger, Supply};
+use crate::ledger::store::Ledger;
 use crate::model::tokens::Tokenizer;
 use crate::plumbing::calendar::Zone;
 use crate::plumbing::files;
@@ -44,9 +47,9 @@ pub(super) struct Arguments {
     /// Start the servers of a project's file that was found, without asking
     #[arg(long, short)]
     yes: bool,
-    /// Go by conversations active since then, such as 7d
+    /// Go by the turns since then, such as 7d or 2026-12-01 (UTC)
     #[arg(long, value_name = "WHEN", value_parser = when::parse_since)]
-    since: Option<Timestamp>,
+    since: Option<Range<Timestamp>>,
     /// Write the settings, with the servers, to a new file
     #[arg(long, value_name = "FILE", num_args = 0..=1, require_equals = true, default_missing_value = "ctxtax.toml")]
     write: Option<PathBuf>,
@@ -144,9 +147,8 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
         ensure!(arguments.files.is_empty(), "no server could be measured");
         servers.clear();
     }
-    let since = arguments.since.unwrap_or_default();
     let selection = Selection {
-        since,
+        period: arguments.since.clone(),
         team: arguments.team.clone(),
         tokenizer,
         most_listed: is_of_fleet.then_some(LATEST_OF_FLEET),
@@ -163,16 +165,9 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
     if let Some(host) = host.filter(|_| is_hosts_whole_set && proxies.is_empty())
         && let Ok(Some(mut ledger)) = super::ledger::open(ledger.as_deref())
         && let import = Import::new(tokenizer.unwrap_or_default(), &environment)
-        && ledger.lacks_definitions(import.importer, host.name())?
     {
-        super::audit::supply(
-            &mut ledger,
-            &import,
-            host,
-            &servers,
-            Supply::WhereUnknown,
-            &environment,
-        )?;
+        kept::keep(host, &servers);
+        StandIn::Measured(servers.clone()).supply(&mut ledger, &import, host, &environment)?;
     }
     let report = match played {
         Some(report) => report,

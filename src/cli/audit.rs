@@ -2,26 +2,27 @@
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 
+use super::stand_in::StandIn;
 use super::tariff::PriceFlags;
+use super::when::When;
 use super::{Shared, Verdict, found_hosts, output, process, when};
 use crate::advice::audit::Audit;
 use crate::advice::measure::kept;
 use crate::hosts::files::{Environment, HostKind, Setup, working_folder};
-use crate::hosts::profiles::HostProfile;
+use crate::ledger::sql::Place;
 use crate::ledger::store::{Ledger, Supply};
 use crate::mcp::protocol::Json;
+use crate::plumbing::calendar::Zone;
 use crate::plumbing::text::{counted, printable};
 use crate::plumbing::time::Timestamp;
 use crate::proxy::gather::{Gathered, Inputs};
 use crate::query::{Report, Selection};
 use crate::sources::logs::{Found, HOSTS, Import, Summary};
 
-const DAY: Duration = Duration::from_secs(24 * 3600);
 const USUAL_DAYS: u32 = 30;
 
 #[derive(Args, Default)]
@@ -41,12 +42,15 @@ pub(super) struct ImportArguments {
 pub(super) struct Arguments {
     #[command(flatten)]
     import: ImportArguments,
-    /// The first moment, such as 7d or 2026-12-01 (UTC) [default: 30 days before the last]
-    #[arg(long, value_name = "WHEN", value_parser = when::parse_since)]
-    since: Option<Timestamp>,
+    /// From then on, such as 7d or 2026-12-01 [default: the last 30 days of the period]
+    #[arg(long, value_name = "WHEN")]
+    since: Option<When>,
     /// The last moment; a date means the end of that day [default: now]
-    #[arg(long, value_name = "WHEN", value_parser = when::parse_until)]
-    until: Option<Timestamp>,
+    #[arg(long, value_name = "WHEN")]
+    until: Option<When>,
+    /// Where days begin: Europe/Berlin, +05:30 or local [default: UTC]
+    #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
+    timezone: Option<Zone>,
     /// Also write the audit as one page, without paths or prompts
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
@@ -61,8 +65,10 @@ pub(super) fn import(arguments: &ImportArguments, shared: &Shared) -> Result<Ver
 }
 
 pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Verdict> {
-    let until = arguments.until.unwrap_or_else(Timestamp::now);
-    let since = arguments.since.unwrap_or(until.minus(DAY * USUAL_DAYS));
+    let zone = arguments.timezone.clone().unwrap_or_default();
+    let until = arguments.until.map_or_else(Timestamp::now, |it| it.end(&zone));
+    let usual = || when::start_of_days(USUAL_DAYS, Timestamp(until.0 - 1), &zone);
+    let since = arguments.since.map_or_else(usual, |it| it.start(&zone));
     ensure!(since < until, "--since must come before --until, which is now unless you give it");
     let tokenizer = Some(shared.tokenizer.unwrap_or_default());
     let selection = Selection {
@@ -70,6 +76,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Verdict> {
         is_only_billed: true,
         tokenizer,
         tariff: arguments.prices.tariff()?,
+        zone,
         ..Selection::default()
     };
     let (summary, ledger) = arguments.import.import(shared, std::io::stdin().is_terminal())?;
@@ -79,7 +86,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Verdict> {
         }
         None => Report::empty(&selection),
     };
-    let audit = Audit::new(&report, since..until, &selection.tariff.prices);
+    let audit = Audit::new(&report, since..until, &selection.zone, &selection.tariff.prices);
     if let Some(path) = &arguments.html {
         std::fs::write(path, audit.html())
             .with_context(|| format!("cannot write {}", path.display()))?;
@@ -97,20 +104,6 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Verdict> {
     Ok(Verdict::Done)
 }
 
-/// Gives a host's logged turns the definitions that they lack.
-pub(super) fn supply(
-    ledger: &mut Ledger,
-    import: &Import,
-    host: HostKind,
-    servers: &[Gathered],
-    supply: Supply,
-    environment: &Environment,
-) -> Result<()> {
-    let profile = HostProfile::of_setup(host, &Setup::find(host, environment));
-    let sent = kept::as_sent(servers, profile, import.tokenizer);
-    Ok(ledger.supply_definitions(import.importer, host.name(), &sent, supply)?)
-}
-
 impl ImportArguments {
     /// With the ledger, unless there was none and nothing to put into one.
     pub(super) fn import(
@@ -118,7 +111,16 @@ impl ImportArguments {
         shared: &Shared,
         may_ask: bool,
     ) -> Result<(Summary, Option<Ledger>)> {
-        let (environment, place) = (Environment::of_process(), shared.ledger_place(None)?);
+        self.import_into(&shared.ledger_place(None)?, shared, may_ask)
+    }
+
+    pub(super) fn import_into(
+        &self,
+        place: &Place,
+        shared: &Shared,
+        may_ask: bool,
+    ) -> Result<(Summary, Option<Ledger>)> {
+        let environment = Environment::of_process();
         if place.is_missing() {
             // A first import counts for sure, so the vocabulary loads while the logs are found.
             let tokenizer = shared.tokenizer.unwrap_or_default();
@@ -134,19 +136,25 @@ impl ImportArguments {
         }
         let in_ledger = || format!("cannot import into the ledger {place}");
         let (mut ledger, import) = (
-            Ledger::create(&place).with_context(in_ledger)?,
+            Ledger::create(place).and_then(Ledger::patient).with_context(in_ledger)?,
             Import::new(shared.tokenizer.unwrap_or_default(), &environment),
         );
         let summary = import.run(&found, &mut ledger).with_context(in_ledger)?;
-        let which = if self.catalog.is_empty() { Supply::WhereUnknown } else { Supply::Anew };
+        if self.paths.is_empty() {
+            import.note_problems(&summary, &mut ledger).with_context(in_ledger)?;
+        }
+        let supply = if self.catalog.is_empty() { Supply::WhereUnknown } else { Supply::Anew };
         for host in HOSTS {
-            if (which == Supply::Anew
-                || ledger
-                    .lacks_definitions(import.importer, host.name())
-                    .with_context(in_ledger)?)
+            let lacking = ledger
+                .sources_by_project(import.importer, host.name(), supply)
+                .with_context(in_ledger)?;
+            if (supply == Supply::Anew || !lacking.is_empty())
                 && let Some(servers) = self.catalogues(host, may_ask, &environment)?
             {
-                supply(&mut ledger, &import, host, &servers, which, &environment)
+                let stand_in =
+                    if supply == Supply::Anew { StandIn::Named } else { StandIn::Measured };
+                stand_in(servers)
+                    .supply(&mut ledger, &import, host, &environment)
                     .with_context(in_ledger)?;
             }
         }

@@ -1,5 +1,6 @@
 //! `ctxtax bench`.
 
+use std::ops::Range;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
@@ -31,9 +32,9 @@ pub(super) struct Arguments {
     /// Reprice the ledger's conversations instead, by a model
     #[arg(long)]
     from_ledger: bool,
-    /// With --from-ledger: only conversations active since then, such as 7d
+    /// With --from-ledger: only the turns since then, such as 7d or 2026-12-01 (UTC)
     #[arg(long, value_name = "WHEN", value_parser = when::parse_since, requires = "from_ledger")]
-    since: Option<Timestamp>,
+    since: Option<Range<Timestamp>>,
     /// Print Markdown
     #[arg(long)]
     markdown: bool,
@@ -90,7 +91,7 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
     );
     let (tokenizer, scenarios) = if arguments.from_ledger {
         let selection = Selection {
-            since: arguments.since.unwrap_or_default(),
+            period: arguments.since.clone(),
             tokenizer: shared.tokenizer,
             tariff: tariff.clone(),
             ..Selection::default()

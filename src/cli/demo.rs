@@ -10,6 +10,7 @@ use crate::advice::audit::Audit;
 use crate::eval::demo;
 use crate::hosts::files::Environment;
 use crate::model::prices::Prices;
+use crate::plumbing::calendar::Zone;
 use crate::plumbing::table::{Cell, Table, bar};
 use crate::plumbing::text::{counted, percent, printable};
 use crate::query::{ConversationReport, Report};
@@ -78,7 +79,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Verdict> {
     reports[0].totals.modelled = Default::default();
     let (logged, span) = demo::imported(tokenizer)?;
     let demo = Demo {
-        audit: Audit::new(&logged, span, &Prices::default()),
+        audit: Audit::new(&logged, span, &Zone::default(), &Prices::default()),
         synthetic: true,
         skill: demo::three_stages(tokenizer)?,
         filter: demo::query_held_result(tokenizer)?,

@@ -1,99 +1,15 @@
-//! `ctxtax ledger`, and opening the ledger for the commands that read it.
+//! Opening the ledger for the commands that read it.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use clap::{Args, Subcommand};
-use serde_json::json;
 
-use super::tariff::PriceFlags;
-use super::when::parse_since;
-use super::{Shared, Verdict, output};
+use super::Shared;
 use crate::hosts::files::Environment;
 use crate::ledger::sql::Place;
-use crate::ledger::store::{Ledger, Overlap};
-use crate::plumbing::text::counted;
-use crate::plumbing::time::Timestamp;
-use crate::query::{self, Reading, Report, Selection};
+use crate::ledger::store::Ledger;
+use crate::query::{Reading, Report, Selection};
 use crate::settings::config::{Config, Policy};
-
-#[derive(Args)]
-pub(super) struct Arguments {
-    #[command(subcommand)]
-    action: Action,
-    /// Work on the ledger that this ctxtax.toml names
-    #[arg(long, short, global = true, value_name = "FILE")]
-    config: Option<PathBuf>,
-}
-
-#[derive(Subcommand)]
-enum Action {
-    /// Add another ledger's events to this one; doing it twice adds nothing
-    #[command(
-        after_help = "Example: ctxtax ledger copy laptop.sqlite --ledger postgres://ctxtax@db.example.com/ctxtax"
-    )]
-    Copy {
-        /// A SQLite file, or a postgres:// URL
-        from: String,
-        /// For events that the totals of a prune may hold already
-        #[arg(long, default_value = "refuse", value_name = "HOW")]
-        overlap: Overlap,
-    },
-    /// Delete the events of old conversations, and keep their totals
-    #[command(after_help = "Example: ctxtax ledger prune --older-than 90d")]
-    Prune {
-        /// Conversations that ended before then: 90d or 2026-10-01
-        #[arg(long, value_name = "WHEN", value_parser = parse_since)]
-        older_than: Timestamp,
-        #[command(flatten)]
-        prices: PriceFlags,
-    },
-}
-
-pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
-    let Config { ledger: named, reporting, .. } = config(shared, arguments.config.as_deref())?;
-    let place = Ledger::locate(named.as_deref())?;
-    let (facts, text) = match arguments.action {
-        Action::Copy { from, overlap } => {
-            let (from, mut source) =
-                (Place::parse(&from)?, open(Some(&from))?.context("name the ledger to copy")?);
-            ensure!(
-                from.to_string() != place.to_string(),
-                "{from} is the ledger itself; name the one to copy into with --ledger"
-            );
-            let copied = Ledger::create(&place)
-                .and_then(|mut ledger| ledger.copy_from(&mut source, overlap));
-            let events = copied.with_context(|| format!("cannot copy into the ledger {place}"))?;
-            (
-                json!({"events": events}),
-                format!(
-                    "Copied {} to {place}, with the totals of any that were pruned.",
-                    counted(events, "new event")
-                ),
-            )
-        }
-        Action::Prune { older_than, prices } => {
-            ensure!(
-                older_than <= Timestamp::now(),
-                "--older-than is in the future, so every event would go; check the date"
-            );
-            let mut ledger = open(named.as_deref())?
-                .with_context(|| format!("there is no ledger at {place} yet"))?;
-            let selection = Selection {
-                tariff: prices.tariff()?,
-                zone: reporting.zone,
-                ..Selection::default()
-            };
-            let removed = query::prune(&mut ledger, older_than, &selection)
-                .with_context(|| format!("cannot prune the ledger {place}"))?;
-            let (events, conversations) =
-                (counted(removed.events, "event"), counted(removed.conversations, "conversation"));
-            (json!(removed), format!("Deleted {events} of {conversations}, and kept their totals."))
-        }
-    };
-    if shared.json { output::json(&facts) } else { output::text(format_args!("{text}\n")) }?;
-    Ok(Verdict::Done)
-}
 
 impl Shared {
     /// The flag or its variable, or else the policy's, or else `in_config`.

@@ -20,9 +20,11 @@ mod proxy;
 mod proxy_settings;
 mod push;
 mod report;
+mod stand_in;
 mod tap;
 mod tariff;
 mod trial;
+mod upkeep;
 mod when;
 mod wrap;
 
@@ -157,7 +159,7 @@ enum Command {
     #[command(
         after_help = "Examples:\n  ctxtax ledger prune --older-than 90d\n  ctxtax ledger copy laptop.sqlite"
     )]
-    Ledger(ledger::Arguments),
+    Ledger(upkeep::Arguments),
     /// Log in to a remote server with OAuth
     #[command(
         after_help = "Examples:\n  ctxtax login docs --config ctxtax.toml\n  ctxtax login https://docs.example.com/mcp"
@@ -247,7 +249,7 @@ pub fn main() -> ExitCode {
         Command::ReplayServer { script } => {
             crate::eval::scenario::serve(&script).map(|()| Verdict::Done)
         }
-        Command::Ledger(arguments) => ledger::run(arguments, &shared),
+        Command::Ledger(arguments) => upkeep::run(arguments, &shared),
         Command::Completions { shell } => completions(shell),
         Command::Schema => output::text(SCHEMA).map(|()| Verdict::Done),
         Command::Login(arguments) => login::run(&arguments),

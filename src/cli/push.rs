@@ -81,10 +81,11 @@ impl Arguments {
         // What the ledger has is still pushed if the import fails.
         let imported =
             self.import.then(|| ImportArguments::default().import(shared, false)).transpose();
-        let mut ledger = match ledger::open(named.as_deref())? {
+        let ledger = match ledger::open(named.as_deref())? {
             Some(ledger) => ledger,
             None => Ledger::create(&Ledger::locate(None)?).context("cannot make the ledger")?,
         };
+        let mut ledger = ledger.patient()?;
         ensure!(
             ledger.pushers()?.is_empty(),
             "others push to this ledger, and all their work would be booked as yours; use `ctxtax ledger copy`"

@@ -26,8 +26,7 @@ pub(super) struct Arguments {
     by: Vec<Breakdown>,
     /// From then on: 7d, 2026-12-01, 2026-W49, 2026-12 or 2026-12-01T09:00:00Z
     ///
-    /// By itself it shows whole the conversations that were active since then. With --until,
-    /// --timezone, --team, --user, or a view by period, user, project or model, only the turns since then count.
+    /// 7d is today and the six days before it. A turn counts in the period in which it happened.
     #[arg(long, value_name = "WHEN")]
     since: Option<When>,
     /// Only turns before then, or before `now`; a day, week or month is included whole
@@ -75,8 +74,7 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
     let zone = arguments.timezone.clone().unwrap_or(config.reporting.zone.clone());
     let period = arguments.period(&zone)?;
     let selection = Selection {
-        since: period.as_ref().map(|it| it.start).unwrap_or_default(),
-        period: period.filter(|_| arguments.counts_by_turn()),
+        period,
         team: arguments.team,
         user: arguments.user,
         tokenizer: shared.tokenizer,
@@ -132,17 +130,6 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
 }
 
 impl Arguments {
-    /// Scripts rely on `--since` alone giving whole conversations.
-    fn counts_by_turn(&self) -> bool {
-        use Breakdown::{Day, Model, Month, Project, User, Week};
-        self.until.is_some()
-            || self.timezone.is_some()
-            || self.team.is_some()
-            || self.user.is_some()
-            || self.by.len() > 1
-            || matches!(self.by[..], [Day | Week | Month | User | Project | Model])
-    }
-
     fn period(&self, zone: &Zone) -> Result<Option<Range<Timestamp>>> {
         let since = self.since.map(|it| it.start(zone));
         let until = self.until.map(|it| it.end(zone));
@@ -161,7 +148,7 @@ fn budgets(report: &Report, selection: &Selection, config: &Config) -> Result<Ve
     if budgets.is_empty() {
         return Ok(Vec::new());
     }
-    let Range { start, end } = selection.active();
+    let Range { start, end } = selection.span();
     let last = Timestamp(end.0 - 1).min(Timestamp::now());
     let first = if start > Timestamp::default() { start.min(last) } else { last };
     // A budget is for a whole period and team, however little of those was selected.

@@ -111,7 +111,7 @@ pub(super) fn run_host(arguments: &RunArguments, shared: &Shared) -> Result<Verd
         );
     }
     let selection = Selection {
-        since: Timestamp::now(),
+        period: Some(Timestamp::now()..Timestamp::LAST),
         tokenizer: Some(shared.tokenizer.unwrap_or_default()),
         tariff: arguments.prices.tariff()?,
         ..Selection::default()

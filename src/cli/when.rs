@@ -1,19 +1,26 @@
 //! Times as people type them.
 
+use std::ops::Range;
 use std::str::FromStr;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use jiff::civil::DateTime;
 
 use crate::plumbing::calendar::{Date, Period, Zone, day_after};
 use crate::plumbing::time::Timestamp;
 
+const DAY: Duration = Duration::from_secs(24 * 3600);
+/// More than have passed since 1970, and few enough for microseconds to hold.
+const MOST_DAYS: u32 = 1_000_000;
+
 #[derive(Clone, Copy)]
 pub(super) enum When {
     Moment(Timestamp),
-    /// These two depend on a time zone.
+    /// The others depend on a time zone.
     Clock(DateTime),
     Whole(Period, Date),
+    /// The start of so many whole days, of which today is the last.
+    DaysAgo(u32),
 }
 
 impl FromStr for When {
@@ -23,6 +30,15 @@ impl FromStr for When {
         let text = text.trim();
         let whole = || {
             Period::labelled(&text.replace('/', "-")).map(|(period, day)| Self::Whole(period, day))
+        };
+        let days = || {
+            let (count, unit) = text.split_at(text.find(|it: char| !it.is_ascii_digit())?);
+            let days_each = match unit.trim().to_ascii_lowercase().as_str() {
+                "d" | "day" | "days" => 1,
+                "w" | "week" | "weeks" => 7,
+                _ => return None,
+            };
+            Some(Self::DaysAgo(count.parse::<u32>().ok()?.saturating_mul(days_each)))
         };
         let ago = || {
             let ago = humantime::parse_duration(if text == "now" { "0s" } else { text }).ok()?;
@@ -36,7 +52,7 @@ impl FromStr for When {
             )))
         };
         let clock = || text.parse().ok().filter(|_| text.contains(':')).map(Self::Clock);
-        let known = whole().or_else(ago).or_else(moment).or_else(clock);
+        let known = whole().or_else(days).or_else(ago).or_else(moment).or_else(clock);
         // A year of two digits could as well be the day.
         let has_year = |it: &Self| !matches!(it, Self::Whole(_, day) if day.year() < 1970);
         known
@@ -51,6 +67,7 @@ impl When {
             Self::Moment(moment) => moment.min(Timestamp::LAST),
             Self::Clock(clock) => Timestamp::of_clock(clock, zone),
             Self::Whole(_, day) => Timestamp::of_clock(day.into(), zone),
+            Self::DaysAgo(days) => start_of_days(days, Timestamp::now(), zone),
         }
     }
 
@@ -65,11 +82,25 @@ impl When {
     }
 }
 
-/// These two are for commands that have no time zone but UTC.
-pub(super) fn parse_since(text: &str) -> Result<Timestamp, &'static str> {
-    Ok(text.parse::<When>()?.start(&Zone::default()))
+/// Where so many whole days begin, if `last` is in the last of them.
+pub(super) fn start_of_days(days: u32, last: Timestamp, zone: &Zone) -> Timestamp {
+    let first = day_after(last.day_in(zone)).checked_sub(DAY * days).ok();
+    first
+        .filter(|day| day.year() >= 1970)
+        .map_or(Timestamp::default(), |day| Timestamp::of_clock(day.into(), zone))
 }
 
-pub(super) fn parse_until(text: &str) -> Result<Timestamp, &'static str> {
-    Ok(text.parse::<When>()?.end(&Zone::default()))
+/// From then on, for commands that have no time zone but UTC.
+pub(super) fn parse_since(text: &str) -> Result<Range<Timestamp>, &'static str> {
+    Ok(text.parse::<When>()?.start(&Zone::default())..Timestamp::LAST)
+}
+
+/// An age is no period, so `90d` is 90 times 24 hours.
+pub(super) fn parse_age(text: &str) -> Result<Timestamp, &'static str> {
+    Ok(match text.parse()? {
+        When::DaysAgo(days) => {
+            Timestamp::now().minus(DAY * days.min(MOST_DAYS)).max(Timestamp::default())
+        }
+        other => other.start(&Zone::default()),
+    })
 }

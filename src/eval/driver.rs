@@ -113,7 +113,7 @@ impl Driver {
         drop(input);
         ensure!(process.0.wait()?.success(), "the proxy failed");
         let selection = Selection {
-            since: started,
+            period: Some(started..Timestamp::LAST),
             conversation: Some(conversation),
             tariff: tariff.clone(),
             ..Selection::default()

@@ -4,8 +4,10 @@ use serde::Serialize;
 
 use crate::mcp::protocol::Members;
 
-/// More than any context window. It keeps sums of a provider's mistakes from overflowing.
+/// It keeps sums of a provider's mistakes from overflowing.
 const MOST_TOKENS: u64 = 1 << 40;
+/// From here on, a figure is a program's mistake, such as -1 without its sign.
+const IMPOSSIBLE: u64 = i32::MAX as u64;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, derive_more::AddAssign)]
 pub struct ProviderUsage {
@@ -20,6 +22,9 @@ pub struct ProviderUsage {
 }
 
 impl ProviderUsage {
+    /// Twice the largest context window.
+    pub const MOST_PLAUSIBLE: u64 = 20_000_000;
+
     /// One of a provider's `figures`, or 0.
     pub fn figure(figures: &Members, path: &[&str]) -> u64 {
         let found = path.split_first().and_then(|(first, rest)| figures.get(first)?.at(rest));
@@ -50,6 +55,14 @@ impl ProviderUsage {
             steps.iter().filter(|it| it.string("type").as_deref() == Some("compaction"));
         compactions.take(100).for_each(|step| usage += of_one(&step.members()));
         usage
+    }
+
+    pub fn is_possible(self) -> bool {
+        self.input.max(self.output) < IMPOSSIBLE
+    }
+
+    pub fn is_plausible(self) -> bool {
+        self.input.max(self.output) <= Self::MOST_PLAUSIBLE
     }
 
     /// An input that is smaller than its cached part was given without it.

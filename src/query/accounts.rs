@@ -10,12 +10,13 @@ use indexmap::map::serde_seq;
 use serde::{Deserialize, Serialize};
 
 use super::offers::Sighting;
+use super::pruned::Selected;
 use super::statement::{ConversationBill, Statement};
 use super::{ConversationReport, Reading, Selection, Totals};
 use crate::ledger::store::{Book, History, Ledger};
 use crate::plumbing::sums::add_all;
 use crate::plumbing::time::Timestamp;
-use crate::settle::{self, Attributed, Days, Found, Starts};
+use crate::settle::{self, Attributed, Days, Found, Spellings, Starts};
 
 /// What a report is made from: the sums of one book, or of several.
 #[derive(Clone, Default)]
@@ -28,6 +29,8 @@ pub struct Account {
     pub(super) of_other_tokenizers: Statement,
     /// Conversations that ended before this, and after the selection's start, were pruned.
     pub(super) pruned_before: Option<Timestamp>,
+    /// See [`Selected::left_out_turns`].
+    pub(super) left_out_turns: u64,
     /// How many conversations [`Selection::is_only_billed`] left out.
     pub(super) unbilled: u64,
 }
@@ -100,7 +103,7 @@ impl<'a> Accountant<'a> {
         let sources = sources
             .filter(|it| it.tokenizer == self.tokenizer && selection.is_about(&it.affiliation));
         for sighting in
-            sources.filter_map(|it| Sighting::of(it, &history.timeline, selection.active().start))
+            sources.filter_map(|it| Sighting::of(it, &history.timeline, selection.span().start))
         {
             sightings.entry(sighting.team.clone()).or_default().push(sighting);
         }
@@ -125,21 +128,28 @@ impl<'a> Accountant<'a> {
     }
 
     /// `settled` are the totals of conversations that are neither listed nor pruned.
-    pub(super) fn account(&self, listed: Vec<&Found>, settled: TeamTotals) -> Result<Account> {
+    pub(super) fn account(
+        &self,
+        listed: Vec<&Found>,
+        mut settled: TeamTotals,
+        spellings: &Spellings,
+    ) -> Result<Account> {
+        settled.0.values_mut().for_each(|totals| totals.respell(spellings));
         let Self { history, selection, .. } = *self;
         let mut account = Account { totals: settled, ..Account::default() };
         let totals = self.totals(listed, |report| account.listed.push(Arc::new(report)));
         account.totals += totals;
         let pruned = history.pruned.iter();
         for part in
-            pruned.filter(|it| it.tokenizer == self.tokenizer && it.cut > selection.active().start)
+            pruned.filter(|it| it.tokenizer == self.tokenizer && it.cut > selection.span().start)
         {
             account.pruned_before = account.pruned_before.max(Some(part.cut));
-            if selection.is_whole() {
-                let totals = Totals::from_pruned(&part.totals)
-                    .context("its pruned totals cannot be read")?;
-                *account.totals.0.entry(totals.only_team()).or_default() += totals;
-            }
+            let mut whole =
+                Totals::from_pruned(&part.totals).context("its pruned totals cannot be read")?;
+            whole.respell(spellings);
+            let Selected { totals, left_out_turns } = Selected::of(whole, selection);
+            account.left_out_turns += left_out_turns;
+            *account.totals.0.entry(totals.only_team()).or_default() += totals;
         }
         let of_sources = history.sources.values().map(|it| &it.tokenizer);
         let all: BTreeSet<_> =
@@ -158,13 +168,17 @@ impl Account {
         selection: &Selection,
     ) -> Result<Self> {
         let mut history = ledger.history(book, &selection.scope())?;
+        let spellings = settle::resolve_names(&mut history);
         let mut calls = std::mem::take(&mut history.calls);
         let found = settle::find(&history, &mut calls, tokenizer);
         let (chosen, unbilled): (Vec<_>, Vec<_>) = (found.iter())
             .filter(|found| selection.admits(found, &history))
             .partition(|found| !selection.is_only_billed || matches!(found, Found::Tapped(_)));
-        let account = Accountant::new(&history, &found, tokenizer, selection)
-            .account(chosen, TeamTotals::default())?;
+        let account = Accountant::new(&history, &found, tokenizer, selection).account(
+            chosen,
+            TeamTotals::default(),
+            &spellings,
+        )?;
         Ok(Self { unbilled: unbilled.len() as u64, ..account })
     }
 
@@ -212,6 +226,7 @@ impl Account {
         let others = others.filter(|bill| selection.has_team(bill.affiliation.team.as_deref()));
         self.of_other_tokenizers.0.extend(others.cloned());
         self.pruned_before = self.pruned_before.max(other.pruned_before);
+        self.left_out_turns += other.left_out_turns;
         self.unbilled += other.unbilled;
     }
 

@@ -14,6 +14,7 @@ use super::accounts::{Account, Accountant, TeamTotals};
 use crate::account::Key;
 use crate::ledger::store::{Book, History, Ledger, Scope};
 use crate::mcp::protocol::Json;
+use crate::model::prices::Prices;
 use crate::plumbing::time::Timestamp;
 use crate::settle::{self, Found};
 
@@ -56,7 +57,8 @@ impl Account {
         // A checkpoint serves every team.
         let selection = &Selection { team: None, ..selection.clone() };
         let tariff = format!("{:?}", selection.tariff);
-        let basis = Key::of(&(env!("CARGO_PKG_VERSION"), tokenizer, tariff, &selection.zone.name));
+        let program = (env!("CARGO_PKG_VERSION"), settle::VERSION, Prices::built_in_digest());
+        let basis = Key::of(&(program, tokenizer, tariff, &selection.zone.name));
         let stored = ledger
             .checkpoint(book, basis)?
             .and_then(|json| serde_json::from_slice::<Checkpoint>(&json).ok());
@@ -82,6 +84,7 @@ impl Checkpoint {
     ) -> Result<Option<Account>> {
         let (tail, cut) = (Timestamp(self.tail), Timestamp(self.cut));
         let mut history = ledger.history(book, &Scope::Tail(tail))?;
+        let spellings = settle::resolve_names(&mut history);
         let mut calls = std::mem::take(&mut history.calls);
         let ends = calls
             .iter()
@@ -116,7 +119,7 @@ impl Checkpoint {
                 tracing::debug!("cannot save a checkpoint: {error}");
             }
         }
-        accountant.account(listed.iter().collect(), self.totals).map(Some)
+        accountant.account(listed.iter().collect(), self.totals, &spellings).map(Some)
     }
 }
 

@@ -1,9 +1,12 @@
 //! A report's totals, with all that qualifies them.
 
+use std::collections::BTreeSet;
+
 use super::conversation::Comparison;
-use super::{Report, TokenCounts};
+use super::{PrunedPart, Report, TokenCounts};
 use crate::account::{Conversation, Cost, Share, TurnSource};
 use crate::model::prices::Prices;
+use crate::model::usage::ProviderUsage;
 use crate::plumbing::text::{counted, dollars, grouped, percent, printable};
 
 /// `--json` has them all.
@@ -157,13 +160,44 @@ impl Report {
         lines
     }
 
-    fn of_earlier_turns(&self) -> Option<String> {
-        (self.begun_before > 0).then(|| {
+    pub fn of_pruned(&self) -> Vec<String> {
+        let Some(PrunedPart { before, turns, undivided_turns, left_out_turns, .. }) = &self.pruned
+        else {
+            return Vec::new();
+        };
+        let count = |turns: &u64| (*turns > 0).then(|| counted(*turns, "turn"));
+        let lines = [
+            count(turns).map(|it| format!("Conversations that ended before {before} were pruned. The totals have {it} of theirs.")),
+            count(undivided_turns).map(|it| format!("Only the tax and the dollars are known of {it}, so figures by tool and by kind of token leave those out.")),
+            count(left_out_turns).map(|it| format!("Left out here: {it} from before {before}, which were pruned to sums by whole day.")),
+        ];
+        lines.into_iter().flatten().collect()
+    }
+
+    pub fn of_implausible_turns(&self) -> Option<String> {
+        (self.totals.implausible_turns > 0).then(|| {
             format!(
-                "This has the earlier turns of {} that began before --since. Add --until now to leave those out.",
-                counted(self.begun_before, "conversation")
+                "The bill may be far too high: it has {} of over {} tokens, which no model takes. `ctxtax report --by turn` shows which.",
+                counted(self.totals.implausible_turns, "turn"),
+                grouped(ProviderUsage::MOST_PLAUSIBLE)
             )
         })
+    }
+
+    fn of_unread_logs(&self) -> Option<String> {
+        let logs =
+            Some(self.unread_logs.iter().map(|it| it.logs).sum()).filter(|logs| *logs > 0)?;
+        let users =
+            BTreeSet::from_iter(self.unread_logs.iter().filter_map(|it| it.whose.user.as_deref()));
+        let whose = if users.is_empty() {
+            String::new()
+        } else {
+            format!(" ({})", some_of(&Vec::from_iter(users)))
+        };
+        Some(format!(
+            "The figures may be too low: {} of the hosts could not be read in full{whose}. `ctxtax import` on that machine says why.",
+            counted(logs, "log")
+        ))
     }
 
     /// Budgets, and users who have gone silent.
@@ -171,11 +205,10 @@ impl Report {
         let silent: Vec<_> =
             self.pushers.iter().filter(|it| it.silent).map(|it| it.user.as_str()).collect();
         let warning = (!silent.is_empty()).then(|| {
-            let more = if silent.len() > USERS_SHOWN { " and others" } else { "" };
             format!(
-                "The figures may be too low: nothing has been pushed lately by {} ({}{more}).",
+                "The figures may be too low: nothing has been pushed lately by {} ({}).",
                 counted(silent.len() as u64, "user"),
-                silent[..silent.len().min(USERS_SHOWN)].join(", ")
+                some_of(&silent)
             )
         });
         warning.into_iter().chain(self.budgets.iter().map(ToString::to_string)).collect()
@@ -227,23 +260,17 @@ impl Report {
         lines
     }
 
-    /// What the figures lack, or have beyond what was asked for.
+    /// What the figures lack.
     pub fn of_omissions(&self) -> Vec<String> {
-        let mut lines = Vec::from_iter(self.pruned.as_ref().map(|pruned| {
-            let standing =
-                if pruned.cumulative > 0 { "are only in the totals" } else { "are left out here" };
-            format!(
-                "Conversations that ended before {} were pruned, and {standing}.",
-                pruned.before
-            )
-        }));
+        let mut lines = Vec::from_iter(self.of_unread_logs());
+        lines.extend(self.of_implausible_turns());
+        lines.extend(self.of_pruned());
         lines.extend(self.totals.zones.iter().filter(|zone| **zone != self.timezone).map(|zone| {
             format!("Some pruned turns are in the days of {zone}, not those of {}.", self.timezone)
         }));
         if self.sums.0.iter().flat_map(|bill| &bill.days).any(|it| it.day.is_none()) {
             lines.push("An older ctxtax pruned some turns. They have no day, user, project or model, and no dollars by server or tool.".to_owned());
         }
-        lines.extend(self.of_earlier_turns());
         if self.lost_events > 0 {
             lines.push(format!(
                 "Lost while the ledger and its spool could not be written, and so not counted: {}.",
@@ -269,4 +296,9 @@ impl Report {
         }));
         lines
     }
+}
+
+fn some_of(users: &[&str]) -> String {
+    let more = if users.len() > USERS_SHOWN { " and others" } else { "" };
+    users[..users.len().min(USERS_SHOWN)].join(", ") + more
 }

@@ -11,6 +11,7 @@ mod offers;
 #[cfg(test)]
 mod properties;
 mod prune;
+mod pruned;
 mod render;
 mod selection;
 mod shares;
@@ -28,16 +29,15 @@ pub use accounts::{Account, keep_latest};
 pub use budgets::{Attendance, BudgetUse};
 pub use conversation::{ConversationReport, TokenCounts};
 pub use lost_caches::{LossKind, LostCache};
-pub use prune::prune;
+pub use prune::{Unpriced, prune};
 pub use selection::Selection;
 pub use statement::{ConversationBill, Dimension, Excerpt, Label, Row, Statement, UNLABELLED};
 pub use totals::Totals;
 pub use views::{Breakdown, View};
 
-use crate::account::{CallKind, Cost, Habits, Share};
-use crate::ledger::store::{Book, Ledger};
-use crate::plumbing::calendar::{Date, Period};
-use crate::plumbing::time::Timestamp;
+use crate::account::{Amount, CallKind, Cost, Habits, Share};
+use crate::ledger::store::{Book, Ledger, UnreadLogs};
+use crate::plumbing::calendar::Period;
 use crate::tools::catalog::ToolCount;
 use drift::Drift;
 use shares::{HostToolShare, KindShare, ServerShare, ToolShare};
@@ -77,8 +77,8 @@ pub struct Report {
     pub lost_events: u64,
     /// Logged turns whose definitions are unknown, and so left out of the tax.
     pub turns_without_definitions: u64,
-    /// Conversations that are counted whole, though they began before the selection's `since`.
-    pub begun_before: u64,
+    /// Hosts' logs whose turns may be missing.
+    pub unread_logs: Vec<UnreadLogs>,
     /// Oldest first.
     pub conversations: Vec<Arc<ConversationReport>>,
     pub by_server: Vec<ServerShare>,
@@ -123,8 +123,13 @@ pub struct Report {
 pub struct PrunedPart {
     /// Conversations that ended before this are no longer listed.
     pub before: String,
-    /// Their share of the totals: none, if only a part of the ledger was selected.
+    /// Their share of the totals.
+    pub turns: u64,
     pub cumulative: u64,
+    /// Of those turns, how many are in no figure by tool or by kind of token.
+    pub undivided_turns: u64,
+    /// Pruned turns that may belong to the selection, and are in no figure.
+    pub left_out_turns: u64,
 }
 
 #[derive(Debug, Serialize)]
@@ -162,7 +167,23 @@ impl Report {
             account
                 .add(&Account::of_book(reading, ledger, book, &tokenizer, selection)?, selection);
         }
-        Ok(Self { lost_events: ledger.lost_events()?, ..Self::of(account, &tokenizer, selection) })
+        Ok(Self::of(account, &tokenizer, selection).with_gaps(
+            ledger.lost_events()?,
+            &ledger.unread_logs()?,
+            selection,
+        ))
+    }
+
+    /// With what the ledger knows that it lacks.
+    #[must_use]
+    pub fn with_gaps(
+        self,
+        lost_events: u64,
+        unread_logs: &[UnreadLogs],
+        selection: &Selection,
+    ) -> Self {
+        let unread_logs = unread_logs.iter().filter(|it| selection.may_lack(it)).cloned().collect();
+        Self { lost_events, unread_logs, ..self }
     }
 
     /// Where there is no ledger yet.
@@ -177,29 +198,17 @@ impl Report {
             mut tokenizers,
             of_other_tokenizers,
             pruned_before,
+            left_out_turns,
             unbilled,
         } = account;
         let mut totals = Totals::default();
         of_teams.0.into_values().for_each(|more| totals += more);
         conversations.sort_by_key(|it| *it.during.start());
         tokenizers.remove(tokenizer);
-        shares::restore_names(&mut totals.causes);
         let (sums, (by_server, by_tool)) = (totals.sums(), shares::shares(&totals));
-        // Of an earlier day, whole conversations have only some turns, which would pass for that day's bill.
-        let since = Some(selection.since)
-            .filter(|it| *it > Timestamp::default() && selection.period.is_none());
-        let from_since = Excerpt {
-            days: since.map(|it| it.day_in(&selection.zone)..=Date::MAX),
-            ..Excerpt::default()
-        };
-        let begun_before = since.map_or(0, |since| {
-            totals.statement.0.iter().filter(|it| it.started < since).count() as u64
-        });
         let merged = totals.statement.merged();
         let by = |dimension: Dimension| -> Vec<_> {
-            let excerpt =
-                if let Dimension::Time(_) = dimension { &from_since } else { &Excerpt::default() };
-            let rows = merged.rows(excerpt, [dimension]).into_iter();
+            let rows = merged.rows(&Excerpt::default(), [dimension]).into_iter();
             rows.map(|row| NamedShare { name: dimension.text(row.labels[0]), share: row.share })
                 .collect()
         };
@@ -208,8 +217,9 @@ impl Report {
             all.sort_by_cached_key(|it| (std::cmp::Reverse(it.share.cumulative), it.name.clone()));
             all.into_iter()
         };
-        let pruned = totals.statement.0.iter().filter(|bill| bill.id.is_none());
-        let pruned_tax = pruned.flat_map(|bill| &bill.days).map(|day| day.amount.cumulative).sum();
+        let mut pruned = Amount::default();
+        let pruned_bills = totals.statement.0.iter().filter(|bill| bill.id.is_none());
+        pruned_bills.flat_map(|bill| &bill.days).for_each(|day| pruned += day.amount);
         Self {
             tokenizer: tokenizer.to_owned(),
             other_tokenizers: tokenizers,
@@ -222,7 +232,7 @@ impl Report {
             cumulative: sums.tax(),
             estimated_calls: totals.estimated_calls,
             lost_events: 0,
-            begun_before,
+            unread_logs: Vec::new(),
             always_on: sums.always_on,
             saving: sums.always_on.cast_signed() - sums.tax().cast_signed(),
             cost: totals.cost,
@@ -257,10 +267,16 @@ impl Report {
             never_called: by_tool
                 .iter()
                 .filter(|tool| tool.usage.calls == 0 && tool.kind == CallKind::Tool)
+                .filter(|tool| !totals.undivided.by_server.contains_key(&tool.server))
                 .cloned()
                 .collect(),
-            pruned: pruned_before
-                .map(|cut| PrunedPart { before: cut.to_rfc3339(), cumulative: pruned_tax }),
+            pruned: pruned_before.map(|cut| PrunedPart {
+                before: cut.to_rfc3339(),
+                turns: pruned.turns,
+                cumulative: pruned.cumulative,
+                undivided_turns: totals.undivided.amount.turns,
+                left_out_turns,
+            }),
             conversations,
             by_server,
             by_tool,

@@ -195,7 +195,9 @@ fn report_of(works: &[Work]) -> Report {
         Selection { tariff: Tariff::default().or_usual_model(), ..Selection::default() };
     let found = settle::find(&history, &mut calls, tokenizer);
     let accountant = Accountant::new(&history, &found, tokenizer, &selection);
-    let account = accountant.account(found.iter().collect(), TeamTotals::default()).unwrap();
+    let account = accountant
+        .account(found.iter().collect(), TeamTotals::default(), &Default::default())
+        .unwrap();
     Report::of(account, tokenizer, &selection)
 }
 

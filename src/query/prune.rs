@@ -23,6 +23,16 @@ pub struct Removed {
     pub conversations: u64,
     /// Calls and observed turns.
     pub events: u64,
+    /// Old conversations with these models were kept, since their totals could never be priced.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub unpriced_models: BTreeSet<String>,
+}
+
+/// What becomes of an old conversation whose model has no price.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Unpriced {
+    Keep,
+    Prune,
 }
 
 /// The events of a whole history, as the ledger finds them for deletion.
@@ -34,10 +44,16 @@ struct Stored {
 }
 
 /// A conversation goes whole or not at all, since its later turns pay for the earlier ones.
-pub fn prune(ledger: &mut Ledger, cut: Timestamp, selection: &Selection) -> Result<Removed> {
+pub fn prune(
+    ledger: &mut Ledger,
+    cut: Timestamp,
+    unpriced: Unpriced,
+    selection: &Selection,
+) -> Result<Removed> {
     let (mut removed, mut needed_since) = (Removed::default(), cut);
     for book in ledger.books(None, None)? {
-        needed_since = needed_since.min(prune_book(ledger, book, cut, selection, &mut removed)?);
+        needed_since =
+            needed_since.min(prune_book(ledger, book, cut, unpriced, selection, &mut removed)?);
     }
     ledger.tidy(needed_since)?;
     Ok(removed)
@@ -48,10 +64,12 @@ fn prune_book(
     ledger: &mut Ledger,
     book: Book,
     cut: Timestamp,
+    unpriced: Unpriced,
     selection: &Selection,
     removed: &mut Removed,
 ) -> Result<Timestamp> {
-    let history = ledger.history(book, &Scope::Active(Timestamp::ALL_TIME))?;
+    let mut history = ledger.history(book, &Scope::Active(Timestamp::ALL_TIME))?;
+    settle::resolve_names(&mut history);
     let (stored, mut needed_since) = (Stored::of(&history), cut);
     let has_trial = history.sources.values().any(|source| source.assignment.is_some());
     for tokenizer in
@@ -60,9 +78,16 @@ fn prune_book(
         let mut calls = history.calls.clone();
         let found = settle::find(&history, &mut calls, tokenizer);
         let accountant = Accountant::new(&history, &found, tokenizer, selection);
-        let kept = found.iter().filter(|found| has_trial && found.ended() >= cut);
-        needed_since = kept.map(Found::started).fold(needed_since, Ord::min);
-        let mut old: Vec<_> = found.iter().filter(|found| found.ended() < cut).collect();
+        let (mut old, kept): (Vec<_>, Vec<_>) = found.iter().partition(|found| {
+            if found.ended() >= cut || unpriced == Unpriced::Prune {
+                return found.ended() < cut;
+            }
+            let models = found.models_without_price(&selection.tariff.prices);
+            removed.unpriced_models.extend(models.iter().cloned());
+            models.is_empty()
+        });
+        let in_trial = kept.into_iter().filter(|_| has_trial);
+        needed_since = in_trial.map(Found::started).fold(needed_since, Ord::min);
         old.sort_by_key(|found| found.started());
         let mut events = 0;
         let same_step = |found: &&Found, _: &&Found| {

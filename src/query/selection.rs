@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::statement::UNLABELLED;
 use crate::account::{Key, Observed, Tariff};
-use crate::ledger::store::{History, Ledger, Ratio, Scope};
+use crate::ledger::store::{History, Ledger, Ratio, Scope, UnreadLogs};
 use crate::model::tokens::Tokenizer;
 use crate::plumbing::calendar::Zone;
 use crate::plumbing::time::Timestamp;
@@ -19,8 +19,6 @@ const BEFORE: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
-    /// Whole conversations that were active since then.
-    pub since: Timestamp,
     /// Only the turns that started in this time count.
     pub period: Option<Range<Timestamp>>,
     /// Only conversations that have the provider's figures.
@@ -43,7 +41,7 @@ pub struct Selection {
 impl Selection {
     /// Whether it asks for the conversations of all time, as they were booked.
     pub fn is_whole(&self) -> bool {
-        self.active() == Timestamp::ALL_TIME
+        self.span() == Timestamp::ALL_TIME
             && !self.is_only_billed
             && self.user.is_none()
             && self.conversation.is_none()
@@ -51,17 +49,12 @@ impl Selection {
             && self.turn_gap.is_none()
     }
 
-    pub(super) fn span(&self) -> Range<Timestamp> {
+    pub fn span(&self) -> Range<Timestamp> {
         self.period.clone().unwrap_or(Timestamp::ALL_TIME)
     }
 
-    /// The time in which its conversations were active.
-    pub fn active(&self) -> Range<Timestamp> {
-        self.span().start.max(self.since)..self.span().end
-    }
-
     pub(super) fn scope(&self) -> Scope {
-        let Range { start, end } = self.active();
+        let Range { start, end } = self.span();
         Scope::Active(
             start.minus(BEFORE).max(Timestamp::default())
                 ..end.plus(Observed::LONGEST).min(Timestamp::LAST),
@@ -71,8 +64,8 @@ impl Selection {
     pub(super) fn admits(&self, found: &Found, history: &History) -> bool {
         let is_tapped =
             |tap: &Vec<Key>| matches!(found, Found::Tapped(group) if group.has_turn_from(tap));
-        found.ended() >= self.active().start
-            && found.started() < self.active().end
+        found.ended() >= self.span().start
+            && found.started() < self.span().end
             && self.conversation.as_ref().is_none_or(|wanted| wanted == found.id())
             && self.tap.as_ref().is_none_or(is_tapped)
             && self.is_about(&found.affiliation(history))
@@ -88,6 +81,13 @@ impl Selection {
 
     pub(super) fn has_team(&self, team: Option<&str>) -> bool {
         self.team.as_deref().is_none_or(|it| it == team.unwrap_or(UNLABELLED))
+    }
+
+    /// Whether the figures may lack what those logs hold.
+    pub(super) fn may_lack(&self, unread: &UnreadLogs) -> bool {
+        unread.latest >= self.span().start
+            && self.conversation.is_none()
+            && self.is_about(&unread.whose)
     }
 
     /// With what the tap has learned of the tokens of the models that the user named.

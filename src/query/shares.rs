@@ -1,15 +1,13 @@
 //! A report's tax by server, tool and kind.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
 use super::Totals;
 use crate::account::{CallKind, Target};
-use crate::hosts::files::HostKind;
-use crate::plumbing::sums::add_all;
-use crate::settle::{Causes, ToolUsage};
+use crate::settle::ToolUsage;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct ToolShare {
@@ -40,6 +38,7 @@ pub struct ServerShare {
     pub definitions: u64,
     pub instructions: u64,
     pub carried: u64,
+    /// It also has the server's [`super::totals::Undivided`] tax.
     pub cumulative: u64,
     pub usd: Option<f64>,
 }
@@ -119,43 +118,18 @@ pub(super) fn shares(totals: &Totals) -> (Vec<ServerShare>, Vec<ToolShare>) {
     };
     let mut tools: Vec<_> =
         BTreeMap::from_iter(&totals.causes.tools).into_iter().map(share).collect();
+    for (name, undivided) in &totals.undivided.by_server {
+        let server = servers.entry(name.clone()).or_default();
+        server.cumulative = undivided.cumulative;
+        server.usd = priced(server.usd.unwrap_or(0.0) + undivided.usd);
+    }
     let total = |(name, server): (String, ServerShare)| ServerShare {
         name,
-        cumulative: server.definitions + server.instructions + server.carried,
+        cumulative: server.cumulative + server.definitions + server.instructions + server.carried,
         ..server
     };
     let mut servers: Vec<_> = servers.into_iter().map(total).collect();
     tools.sort_by_key(|tool| Reverse(tool.cumulative));
     servers.sort_by_key(|server| Reverse(server.cumulative));
     (servers, tools)
-}
-
-/// A host's log may have a tool's real name for its calls, and the name that the model got for its
-/// definition. This gives the second the first's spelling.
-pub(super) fn restore_names(causes: &mut Causes) {
-    let written = |target: &Target| {
-        Target::new(
-            &HostKind::as_written(&target.server),
-            target.kind,
-            &HostKind::as_written(&target.name),
-        )
-    };
-    let called = causes
-        .tools
-        .iter()
-        .filter(|(_, usage)| usage.calls > 0 && usage.definitions == 0)
-        .map(|(it, _)| it);
-    let tools: HashMap<_, _> = called.map(|it| (written(it), it.clone())).collect();
-    let servers: HashMap<_, _> =
-        tools.iter().map(|(written, it)| (written.server.clone(), it.server.clone())).collect();
-    let server = |name: String| servers.get(&name).cloned().unwrap_or(name);
-    for (target, usage) in std::mem::take(&mut causes.tools) {
-        let real = tools.get(&written(&target)).filter(|_| usage.calls == 0).cloned();
-        let real = real.unwrap_or_else(|| Target { server: server(target.server), ..target });
-        *causes.tools.entry(real).or_default() += usage;
-    }
-    let (tokens, usd) =
-        (std::mem::take(&mut causes.instructions), std::mem::take(&mut causes.instructions_usd));
-    add_all(&mut causes.instructions, tokens.into_iter().map(|(name, it)| (server(name), it)));
-    add_all(&mut causes.instructions_usd, usd.into_iter().map(|(name, it)| (server(name), it)));
 }

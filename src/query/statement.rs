@@ -9,7 +9,6 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::account::{Amount, ConversationKind, Share, Turn, TurnSource};
-use crate::hosts::files::HostKind;
 use crate::ledger::store::Book;
 use crate::plumbing::calendar::{Date, Period, Zone};
 use crate::plumbing::time::Timestamp;
@@ -237,19 +236,9 @@ impl Statement {
                 }
             }
         }
-        // A host's log has a server's real name only where it was called.
-        let mut merged = HashMap::<String, ServerTax>::default();
-        for (name, sum) in sums {
-            let written = HostKind::as_written(name);
-            let is_real = written != name;
-            let known = merged.entry(written).or_default();
-            if is_real || known.name.is_empty() {
-                name.clone_into(&mut known.name);
-            }
-            known.cumulative += sum.cumulative;
-            known.usd += sum.usd;
-        }
-        let mut all = Vec::from_iter(merged.into_values());
+        let mut all = Vec::from_iter(
+            sums.into_iter().map(|(name, sum)| ServerTax { name: name.to_owned(), ..sum }),
+        );
         all.sort_by(|one, other| {
             other
                 .usd

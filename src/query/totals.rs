@@ -14,15 +14,11 @@ use super::conversation::{Bills, ConversationReport, TokenCounts};
 use super::drift::DriftSums;
 use super::lost_caches::{LossKind, LossSums};
 use super::offers::Offers;
-use super::statement::{ConversationBill, DayBill, Statement};
-use crate::account::{Amount, ConversationKind, Cost, DefinitionsFrom, Turn, TurnSource};
-use crate::hosts::files::HostKind;
+use super::statement::Statement;
+use crate::account::{Amount, Cost, DefinitionsFrom, Turn, TurnSource};
 use crate::ledger::metrics::{Buckets, TURN_TAX_BOUNDS};
-use crate::ledger::store::Book;
 use crate::plumbing::sums::add_all;
-use crate::plumbing::time::Timestamp;
-use crate::settings::config::Affiliation;
-use crate::settle::Causes;
+use crate::settle::{Causes, Spellings};
 use crate::tools::catalog::ToolCount;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -39,6 +35,8 @@ pub struct Totals {
     pub offers: Offers,
     pub cost: Cost,
     pub estimated_calls: u64,
+    /// Turns whose provider gave more tokens than any model takes.
+    pub implausible_turns: u64,
     /// Of always-on conversations: what they paid, and would have in `deferred` and in `search`.
     pub modelled: [u64; 3],
     pub bills: Bills,
@@ -56,6 +54,17 @@ pub struct Totals {
     pub statement: Statement,
     /// The time zones of the statement's days. There are several if it was pruned in another.
     pub zones: BTreeSet<String>,
+    #[serde(skip)]
+    pub undivided: Undivided,
+}
+
+/// Pruned turns of a period that cuts through what was pruned together. They are known by day and
+/// server, but not by tool or by kind of token.
+#[derive(Clone, Debug, Default)]
+pub struct Undivided {
+    pub amount: Amount,
+    /// Only the tax of each.
+    pub by_server: IndexMap<String, Amount>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -78,6 +87,9 @@ pub struct Sums {
     pub arguments: u64,
     pub results: u64,
     pub skills: u64,
+    /// The tax of [`Undivided`] turns.
+    #[serde(skip)]
+    pub undivided: u64,
     pub discovery: u64,
     pub always_on: u64,
     /// The provider's own figures.
@@ -96,7 +108,7 @@ impl Sums {
     }
 
     pub fn tax(&self) -> u64 {
-        self.by_kind().iter().sum()
+        self.by_kind().iter().sum::<u64>() + self.undivided
     }
 
     fn add_turn(&mut self, turn: &Turn) {
@@ -142,52 +154,14 @@ impl Totals {
         offered.map(|tool| tool.enabled).collect()
     }
 
-    /// Totals that were pruned at format 4 have each host under the name that it gave itself.
-    pub(super) fn from_pruned(json: &[u8]) -> serde_json::Result<Self> {
-        let mut totals: Self = serde_json::from_slice(json)?;
-        let renamed = std::mem::take(&mut totals.groups).into_iter().map(|(group, sums)| {
-            (Group { host: HostKind::usual_name(&group.host).to_owned(), ..group }, sums)
-        });
-        add_all(&mut totals.groups, renamed);
-        if totals.statement.0.is_empty() {
-            totals.statement = totals.undated_statement();
+    /// For totals that were stored before a call showed a real name.
+    pub(super) fn respell(&mut self, spellings: &Spellings) {
+        let renamed = self.causes.respell(spellings);
+        for bill in self.statement.0.iter_mut().filter(|_| !renamed.is_empty()) {
+            for server in &mut Arc::make_mut(bill).servers {
+                renamed.get(&server.name).into_iter().for_each(|real| server.name.clone_from(real));
+            }
         }
-        Ok(totals)
-    }
-
-    /// For totals that were pruned without a statement. Their dollars are known only in sum.
-    fn undated_statement(&self) -> Statement {
-        let by_host_and_team = self.by(|group| (group.host.clone(), group.team.clone()));
-        let cost = Some(self.cost).filter(|_| by_host_and_team.len() == 1);
-        let bill = |((host, team), sums): ((String, Option<String>), Sums)| {
-            let amount = Amount {
-                turns: sums.turns,
-                cumulative: sums.tax(),
-                always_on: sums.always_on,
-                usd: cost.and_then(|it| it.usd).unwrap_or(0.0),
-                total_usd: cost.and_then(|it| it.total_usd).unwrap_or(0.0),
-                unpriced_turns: cost
-                    .filter(|it| it.total_usd.is_some())
-                    .map_or(sums.turns, |it| it.unpriced_turns),
-                modelled_turns: cost.map_or(0, |it| it.modelled_turns),
-            };
-            Arc::new(ConversationBill {
-                id: None,
-                book: Book::DIRECT,
-                host,
-                affiliation: Affiliation { team, ..Affiliation::default() },
-                kind: ConversationKind::Main,
-                mode: "mixed".to_owned(),
-                turn_source: TurnSource::Inferred,
-                started: Timestamp::default(),
-                ended: Timestamp::default(),
-                conversations: sums.conversations,
-                days: vec![DayBill { day: None, model: None, amount }],
-                servers: Vec::new(),
-                trial: Vec::new(),
-            })
-        };
-        Statement(by_host_and_team.into_iter().map(bill).collect())
     }
 
     /// `None` also if it has several.
@@ -226,6 +200,10 @@ impl Totals {
         *self += Self {
             cost: conversation.cost,
             estimated_calls: conversation.estimated_calls,
+            implausible_turns: turns()
+                .filter_map(|it| it.observed.as_ref()?.usage)
+                .filter(|it| !it.is_plausible())
+                .count() as u64,
             modelled: modelled.unwrap_or_default(),
             bills: conversation.bills,
             modelled_without_facts: conversation
@@ -256,12 +234,15 @@ impl AddAssign for Totals {
         add_all(&mut self.drift, more.drift);
         self.statement.0.extend(more.statement.0);
         self.zones.extend(more.zones);
+        self.undivided.amount += more.undivided.amount;
+        add_all(&mut self.undivided.by_server, more.undivided.by_server);
         self.offers += more.offers;
         self.cost += more.cost;
         self.bills += more.bills;
         self.modelled_without_facts += more.modelled_without_facts;
         self.assumed_models.extend(more.assumed_models);
         self.estimated_calls += more.estimated_calls;
+        self.implausible_turns += more.implausible_turns;
         self.modelled = [0, 1, 2].map(|mode| self.modelled[mode] + more.modelled[mode]);
         self.token_counts.extend(more.token_counts);
         self.profiles.extend(more.profiles);

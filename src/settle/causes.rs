@@ -2,12 +2,14 @@
 //!
 //! Pruned ledgers hold these as JSON. Fields may be added, but never renamed or given a new meaning.
 
+use std::collections::HashMap;
 use std::ops::AddAssign;
 
 use indexmap::IndexMap;
 use indexmap::map::serde_seq;
 use serde::{Deserialize, Serialize};
 
+use super::names::Spellings;
 use crate::account::Target;
 use crate::ledger::metrics::Buckets;
 use crate::plumbing::calendar::Date;
@@ -70,6 +72,32 @@ impl ToolUsage {
 }
 
 impl Causes {
+    /// For sums that were stored before a call showed a real name. Gives the servers that it renamed.
+    pub fn respell(&mut self, spellings: &Spellings) -> HashMap<String, String> {
+        let mut servers = HashMap::new();
+        let mut note = |old: &String, new: &String| {
+            servers.extend((old != new).then(|| (old.clone(), new.clone())));
+        };
+        let old = std::mem::take(&mut self.tools);
+        for (target, &usage) in &old {
+            let is_listed_too = |it: &Target| {
+                usage.definitions > 0 && old.get(it).is_some_and(|it| it.definitions > 0)
+            };
+            let real = Some(spellings.target(target))
+                .filter(|it| !is_listed_too(it))
+                .unwrap_or(target.clone());
+            note(&target.server, &real.server);
+            *self.tools.entry(real).or_default() += usage;
+        }
+        self.instructions.keys().for_each(|name| note(name, &spellings.server(name)));
+        let real = |name: String| servers.get(&name).cloned().unwrap_or(name);
+        let tokens = std::mem::take(&mut self.instructions);
+        add_all(&mut self.instructions, tokens.into_iter().map(|(name, it)| (real(name), it)));
+        let usd = std::mem::take(&mut self.instructions_usd);
+        add_all(&mut self.instructions_usd, usd.into_iter().map(|(name, it)| (real(name), it)));
+        servers
+    }
+
     /// Makes the dollars of one conversation's causes add up to those of its tax. Where its bill is
     /// modelled they have none yet, and each token is worth the conversation's mean.
     pub(super) fn spread_dollars(&mut self, tax_usd: f64) {

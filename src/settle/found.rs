@@ -1,5 +1,6 @@
 //! Finding a history's conversations.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -104,7 +105,16 @@ impl Found<'_> {
         }
     }
 
-    /// That whose host it counts for.
+    pub fn models_without_price(&self, prices: &Prices) -> BTreeSet<String> {
+        match self {
+            Self::Tapped(group) => group.models_without_price(prices),
+            Self::Proxied(group) => {
+                group.source.model.iter().filter(|it| !prices.knows(it)).cloned().collect()
+            }
+        }
+    }
+
+    /// The source whose host it counts for.
     pub(super) fn source<'h>(&self, history: &'h History) -> &'h Source {
         match self {
             Self::Tapped(group) => &history.sources[&group.opening().source],

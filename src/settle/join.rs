@@ -200,6 +200,7 @@ impl Joining<'_> {
                 .id
                 .strip_prefix(name)
                 .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+                || tapped.id.rsplit('/').next() == Some(name)
         };
         let (seen_digest, own_digest) = seen.identity.arguments.zip(call.identity.arguments)?;
         if seen_digest != own_digest {

@@ -20,3 +20,7 @@ pub use arms::{Outcome, Reason, Standing, Start, Starts, TrialPart};
 pub use causes::{Causes, ServerTax, ToolUsage};
 pub use days::{Attributed, Days};
 pub use found::{Found, Settled, find};
+pub use names::{Spellings, resolve_names};
+
+/// Raise it when the same evidence settles to other figures, so that stored sums are made anew.
+pub const VERSION: u32 = 1;

@@ -1,6 +1,6 @@
 //! The turns of a conversation that the tap saw or a host logged. The proxy adds only what those cannot see.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::attribution::{Attribution, Sent};
@@ -12,7 +12,6 @@ use crate::account::{
     CallKind, CallRecord, DefinitionsFrom, Key, MadeCall, Observed, RequestFacts, SeenBy, SeenCall,
     SurfaceCost, Target, Turn, TurnSource,
 };
-use crate::hosts::files::HostKind;
 use crate::ledger::store::History;
 use crate::model::counting::Ratios;
 use crate::model::prices::Prices;
@@ -51,6 +50,17 @@ impl<'a> Tapped<'a> {
     pub(super) fn turn_source(&self) -> TurnSource {
         let is_tapped = self.turns.iter().any(|turn| turn.seen_by == SeenBy::Tap);
         if is_tapped { TurnSource::Observed } else { TurnSource::Logged }
+    }
+
+    /// Those of its billed turns.
+    pub(super) fn models_without_price(&self, prices: &Prices) -> BTreeSet<String> {
+        let billed = self
+            .turns
+            .iter()
+            .filter(|turn| turn.request.usage.is_some() && !turn.request.model.is_empty());
+        let unpriced =
+            billed.filter(|turn| prices.mean_rate(&turn.request, turn.started).is_none());
+        unpriced.map(|turn| turn.request.model.to_string()).collect()
     }
 
     pub fn has_turn_from(&self, sources: &[Key]) -> bool {
@@ -174,11 +184,8 @@ fn definitions_of(
             let loaded = called.clone().filter(|_| seen.surface.host_defers);
             let surface =
                 loaded.fold(seen.surface.clone(), |it, target| Arc::new(it.with_loaded(target)));
-            let is_whole = called.all(|it| {
-                surface
-                    .by_server()
-                    .any(|tools| HostKind::is_same_name(&tools[0].server, &it.server))
-            });
+            let is_whole =
+                called.all(|it| surface.by_server().any(|tools| tools[0].server == it.server));
             (vec![surface], if is_whole { from } else { DefinitionsFrom::Unknown })
         }
     }

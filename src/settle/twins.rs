@@ -85,9 +85,11 @@ fn twin_among(
     twins.min_by_key(|(_, tapped)| tapped.ended.0.abs_diff(logged.ended.0)).map(|(place, _)| place)
 }
 
-/// A sub-agent's name, and that of side requests, is the session's with more behind a slash.
+/// A sub-agent's name, and that of side requests, is the session's with more behind a slash. The tap
+/// may know a sub-agent by its own id alone.
 fn is_same_session(tapped: &Observed, logged: &Observed, history: &History) -> bool {
-    let session =
-        |turn: &Observed| history.conversations.get(&turn.conversation)?.split('/').next();
-    session(tapped) == session(logged)
+    let parts = |turn: &Observed| {
+        history.conversations.get(&turn.conversation).into_iter().flat_map(|it| it.split('/'))
+    };
+    parts(tapped).next().is_some_and(|session| parts(logged).any(|it| it == session))
 }

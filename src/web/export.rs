@@ -187,7 +187,9 @@ fn withhold_secrets(server: &str, table: &mut Value) -> bool {
             *value = variable(&format!("{server}_{key}"));
         }
     }
-    let arguments = table.get_mut("args").and_then(Value::as_array_mut).into_iter().flatten();
+    // The demo's servers are ctxtax's own, and its export should run as it is.
+    let arguments = table.get_mut("args").filter(|it| **it != json!(["demo-server", server]));
+    let arguments = arguments.and_then(Value::as_array_mut).into_iter().flatten();
     for (number, argument) in (1..).zip(arguments).filter(|(_, it)| !is_reference(it)) {
         *argument = variable(&format!("{server}_argument_{number}"));
     }

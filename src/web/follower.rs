@@ -152,6 +152,7 @@ impl Reader {
             latest: self.latest_conversations(),
             arms: ledger.trial_arms()?,
             lost_events: ledger.lost_events()?,
+            unread_logs: ledger.unread_logs()?,
             pushers,
             vitals,
         };

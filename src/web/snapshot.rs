@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::ledger::store::{Pusher, TrialArm, Vitals};
+use crate::ledger::store::{Pusher, TrialArm, UnreadLogs, Vitals};
 use crate::plumbing::calendar::Date;
 use crate::plumbing::time::Timestamp;
 use crate::query::{
@@ -25,6 +25,7 @@ pub(super) struct Contents {
     pub arms: Vec<TrialArm>,
     pub vitals: Vitals,
     pub lost_events: u64,
+    pub unread_logs: Vec<UnreadLogs>,
 }
 
 /// How the ledger is to be shown.
@@ -100,6 +101,6 @@ impl Contents {
         report.pushers = absent.map(|it| Attendance::of_absent(it)).collect();
         report.pushers.extend(Attendance::all(&self.pushers, statement, reporting.silent_after));
         report.pushers.retain(|it| it.is_in(&selection));
-        Report { lost_events: self.lost_events, ..report }
+        report.with_gaps(self.lost_events, &self.unread_logs, &selection)
     }
 }

@@ -46,7 +46,7 @@ fn imports_of(module: &[String], source: &str) -> Imports {
         }
     };
     let mut imports = Imports::default();
-    for found in Regex::new(r"(pub )?\buse ([^;]+);|\b(?:crate|super)(?:::\w+)+")
+    for found in Regex::new(r"(?m)^ *(pub )?use ([^;]+);|\b(?:crate|super)(?:::\w+)+")
         .unwrap()
         .captures_iter(&code)
     {

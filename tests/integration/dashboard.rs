@@ -131,11 +131,7 @@ fn pruning_keeps_every_total_and_counter() {
     }
     assert_eq!(home.json(&["ledger", "prune", "--older-than", "1d"])["events"], 0);
     assert!(home.run(&["ledger", "prune", "--older-than", "2999-01-01"]).stderr.contains("future"));
-    assert!(
-        home.run(&["report", "--since", "60d"])
-            .stdout
-            .contains("were pruned, and are left out here")
-    );
+    assert_eq!(home.json(&["report", "--since", "60d"])["cumulative"], before["cumulative"]);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Dollars by period and label, and budgets.
 
+use std::time::{Duration, UNIX_EPOCH};
+
 use serde_json::{Value, json};
 
 use crate::support::fleet::*;
@@ -63,18 +65,41 @@ fn a_turn_counts_in_the_period_in_which_it_happened() {
         home.json(&["report", "--since", "2026-06-01", "--timezone", "Europe/Berlin"])["turns"],
         2
     );
-    let whole = home.json(&["report", "--since", "2026-06-01"]);
-    assert_eq!(
-        (&whole["turns"], turns_by_name(&whole["by_day"])),
-        (&json!(3), json!({"2026-06-01": 1}))
-    );
-    assert!(home.run(&["report", "--since", "2026-06-01"]).stdout.contains("Add --until now"));
+    assert_eq!(home.json(&["report", "--since", "2026-06-01"])["turns"], 1);
     assert!(home.run(&["report", "--since", "01/06/26"]).stderr.contains("write it like"));
     assert!(
         home.run(&["report", "--since", "2026-06-02", "--until", "2026-06-01"])
             .stderr
             .contains("before")
     );
+}
+
+#[test]
+fn so_many_days_are_whole_days_in_every_command() {
+    // It is about noon in this zone, so no day ends during the test.
+    let now = UNIX_EPOCH.elapsed().unwrap().as_secs().cast_signed();
+    let hours_east = 12 - now / 3600 % 24;
+    let midnight = now - now % 3600 - 12 * 3600;
+    let at = |seconds: i64| {
+        humantime::format_rfc3339(UNIX_EPOCH + Duration::from_secs(seconds.unsigned_abs()))
+            .to_string()
+    };
+    let around = |days: i64| [-1, 0].map(|seconds| at(midnight - (days - 1) * 86_400 + seconds));
+    let (home, times) = (Home::new(), [around(30), around(7), around(1)].concat());
+    Logged::new("c", &Vec::from_iter(times.iter().map(String::as_str))).write(&home);
+    let zone = format!("{hours_east:+03}:00");
+    let turns = |arguments: &[&str]| {
+        home.json(&[arguments, &["--timezone", &zone]].concat())["turns"].take()
+    };
+    assert_eq!(turns(&["audit"]), 5);
+    for (since, expected) in
+        [("30d", 5), ("7d", 3), ("1 week", 3), ("1D", 1), ("24h", 2), ("4000000000d", 6)]
+    {
+        for command in [&["audit"][..], &["report"], &["report", "--by", "model"]] {
+            assert_eq!(turns(&[command, &["--since", since]].concat()), expected, "{since}");
+        }
+    }
+    assert_eq!(turns(&["report", "--until", "7d"]), 3);
 }
 
 #[test]

@@ -181,3 +181,11 @@ fn a_listener_without_a_token_serves_tools_only_to_its_own_user() {
         Err(error) => skipped(&format!("only root can act as another user: {error}")),
     }
 }
+
+#[test]
+fn a_variable_that_is_not_set_is_named() {
+    let home = Home::new();
+    home.write("ctxtax.toml", "[servers.s]\ncommand = 'true'\nargs = ['${THE_KEY}']");
+    let said = home.run(&["measure", "ctxtax.toml"]).stderr;
+    assert!(said.contains("variable THE_KEY is not set"), "{said}");
+}

@@ -123,11 +123,8 @@ impl Work<'_> {
         let called: HashSet<_> =
             turns().flat_map(|turn| &turn.made).map(|call| &call.target).collect();
         for target in called.into_iter().filter(|target| target.kind != CallKind::Discovery) {
-            // A log may have the real names for a call, and those that the model got for a definition.
-            let same =
-                servers.iter_mut().filter(|(name, _)| HostKind::is_same_name(name, &target.server));
-            for (_, usage) in same {
-                usage.offered.retain(|name| !HostKind::is_same_name(name, &target.name));
+            if let Some(usage) = servers.get_mut(target.server.as_str()) {
+                usage.offered.remove(target.name.as_str());
                 usage.called.insert(&target.name);
             }
         }

@@ -4,13 +4,14 @@ mod actions;
 mod render;
 
 use std::collections::BTreeMap;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use serde::Serialize;
 
 use crate::account::{CallKind, Cost, Target};
 use crate::model::prices::Prices;
 use crate::model::usage::ProviderUsage;
+use crate::plumbing::calendar::{Date, Zone};
 use crate::plumbing::time::Timestamp;
 use crate::query::{LostCache, Report, Totals};
 use actions::Action;
@@ -20,8 +21,9 @@ use actions::Action;
 pub struct Audit<'a> {
     since: String,
     until: String,
+    timezone: &'a str,
     #[serde(skip)]
-    last_day: String,
+    days: RangeInclusive<Date>,
     conversations: u64,
     turns: u64,
     /// The whole bill, and the tax's share of it. `None` if there are turns and none has a price.
@@ -32,7 +34,7 @@ pub struct Audit<'a> {
     turns_without_definitions: u64,
     /// Those that only a proxy saw. They are left out, since their bill is not known.
     conversations_without_bill: u64,
-    /// Conversations that ended before this are left out.
+    /// Conversations that ended before this count only in the sums.
     pruned_before: Option<&'a str>,
     prices_date: Option<&'a str>,
     /// These lists have the dearest first.
@@ -71,6 +73,8 @@ struct Parts {
     host_tools: f64,
     /// Prompts, messages and all output.
     rest: f64,
+    /// The whole bill of pruned turns that cannot be divided. The other parts leave those out.
+    undivided: f64,
 }
 
 #[derive(Clone, Default, Serialize)]
@@ -90,14 +94,15 @@ struct ToolSpending<'a> {
 
 impl<'a> Audit<'a> {
     /// `report` has the turns of `span` that have the provider's figures.
-    pub fn new(report: &'a Report, span: Range<Timestamp>, prices: &Prices) -> Self {
+    pub fn new(report: &'a Report, span: Range<Timestamp>, zone: &Zone, prices: &Prices) -> Self {
         let or_nothing = |usd: Option<f64>| usd.or((report.turns == 0).then_some(0.0));
         let servers = servers(&report.totals);
         Self {
             since: span.start.to_rfc3339(),
             until: span.end.to_rfc3339(),
-            last_day: Timestamp(span.end.0 - 1).to_rfc3339(),
-            conversations: report.conversations.len() as u64,
+            timezone: &report.timezone,
+            days: span.start.day_in(zone)..=Timestamp(span.end.0 - 1).day_in(zone),
+            conversations: report.totals.sums().conversations,
             turns: report.turns,
             total_usd: or_nothing(report.cost.total_usd),
             usd: or_nothing(report.cost.usd),
@@ -111,7 +116,13 @@ impl<'a> Audit<'a> {
             parts: Parts::of(&report.totals),
             tools: tools(&report.totals),
             cache_losses: &report.cache_losses,
-            never_called: servers.iter().filter(|server| server.calls == 0).cloned().collect(),
+            never_called: servers
+                .iter()
+                .filter(|it| {
+                    it.calls == 0 && !report.totals.undivided.by_server.contains_key(it.name)
+                })
+                .cloned()
+                .collect(),
             servers,
             actions: actions::best(report, prices),
             report,
@@ -133,6 +144,14 @@ fn by_host_and_model<'a>(report: &'a Report, prices: &Prices) -> Vec<Spending<'a
             *cost += prices.cost(turns);
         }
     }
+    for bill in report.totals.statement.0.iter().filter(|bill| bill.id.is_none()) {
+        for day in &bill.days {
+            let (spending, cost) =
+                sums.entry((&bill.host, day.model.as_deref().unwrap_or_default())).or_default();
+            spending.turns += day.amount.turns;
+            *cost += day.amount.cost();
+        }
+    }
     let spending = |((host, model), (spending, Cost { usd, total_usd, .. }))| Spending {
         host,
         model,
@@ -152,8 +171,9 @@ impl Parts {
                 .iter()
                 .filter(move |(it, _)| (it.kind == CallKind::Discovery) == is_lookup)
         };
-        let (usd, total_usd) =
-            (totals.cost.usd.unwrap_or(0.0), totals.cost.total_usd.unwrap_or(0.0));
+        let undivided = totals.undivided.amount;
+        let usd = (totals.cost.usd.unwrap_or(0.0) - undivided.usd).max(0.0);
+        let total_usd = (totals.cost.total_usd.unwrap_or(0.0) - undivided.total_usd).max(usd);
         let definitions = sum(of_kind(false)
             .map(|(_, it)| it.definitions_usd)
             .chain(totals.causes.instructions_usd.values().copied()));
@@ -172,6 +192,7 @@ impl Parts {
             lookups: lookups * rounding,
             host_tools,
             rest: total_usd - usd - host_tools,
+            undivided: undivided.total_usd,
         }
     }
 }
@@ -192,6 +213,12 @@ fn servers(totals: &Totals) -> Vec<ServerSpending<'_>> {
         .instructions_usd
         .iter()
         .for_each(|(name, usd)| sums.entry(name).or_default().usd += usd);
+    let undivided = totals
+        .undivided
+        .by_server
+        .iter()
+        .filter(|(name, _)| ![Target::PROXY, Target::HOST].contains(&name.as_str()));
+    undivided.for_each(|(name, it)| sums.entry(name).or_default().usd += it.usd);
     dearest_first(sums.into_iter().map(|(name, sums)| ServerSpending { name, ..sums }), |it| it.usd)
 }
 

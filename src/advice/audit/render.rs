@@ -36,7 +36,7 @@ impl Audit<'_> {
     }
 
     fn blocks(&self) -> Vec<Block> {
-        let days = format!("from {} to {} (UTC)", &self.since[..10], &self.last_day[..10]);
+        let days = format!("from {} to {} ({})", self.days.start(), self.days.end(), self.timezone);
         if self.turns == 0 {
             let lines =
                 self.left_out().chain(["--since and --until choose other days.".to_owned()]);
@@ -99,7 +99,7 @@ impl Audit<'_> {
     }
 
     fn parts_table(&self, total_usd: f64) -> Table {
-        let Parts { definitions, results, lookups, host_tools, rest } = self.parts;
+        let Parts { definitions, results, lookups, host_tools, rest, undivided } = self.parts;
         let is_unknown = self.turns_without_definitions == self.turns && definitions == 0.0;
         let parts = [
             ("MCP definitions", Some(definitions).filter(|_| !is_unknown), '█'),
@@ -117,7 +117,8 @@ impl Audit<'_> {
                 bar(&[(shade, millionths(usd.unwrap_or(0.0)))], millionths(total_usd)),
             ]
         };
-        Table::new(["part", "cost", "share", ""], parts.map(row))
+        let pruned = (undivided > 0.0).then_some(("pruned, and not divided", Some(undivided), '░'));
+        Table::new(["part", "cost", "share", ""], parts.into_iter().chain(pruned).map(row))
     }
 
     fn dearest(&self) -> Vec<Block> {
@@ -180,16 +181,13 @@ impl Audit<'_> {
     }
 
     fn left_out(&self) -> impl Iterator<Item = String> {
-        let pruned = self.pruned_before.map(|cut| {
-            format!("Conversations that ended before {cut} were pruned, and are left out.")
-        });
         let unbilled = (self.conversations_without_bill > 0).then(|| {
             format!(
                 "This leaves out {} that only a proxy saw. `ctxtax report` has their tax.",
                 counted(self.conversations_without_bill, "conversation")
             )
         });
-        pruned.into_iter().chain(unbilled)
+        self.report.of_pruned().into_iter().chain(unbilled)
     }
 
     fn remarks(&self) -> Vec<String> {
@@ -200,6 +198,7 @@ impl Audit<'_> {
             )
         });
         (self.report.of_definitions().into_iter().chain(self.left_out()))
+            .chain(self.report.of_implausible_turns())
             .chain(unpriced)
             .chain(self.report.of_unpriced_models())
             .collect()

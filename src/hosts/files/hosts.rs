@@ -122,16 +122,6 @@ impl HostKind {
         Self::all().find(opens).or_else(|| Self::named(&name))
     }
 
-    /// A server's or a tool's name as the strictest hosts give it to a model.
-    pub fn as_written(name: &str) -> String {
-        crate::plumbing::text::plain_name(name).replace('-', "_")
-    }
-
-    pub fn is_same_name(one: &str, other: &str) -> bool {
-        one == other
-            || (one.len() == other.len() && Self::as_written(one) == Self::as_written(other))
-    }
-
     /// One name for a known host, whatever it calls itself.
     pub fn usual_name(name: &str) -> &str {
         Self::calling_itself(name).map_or(name, |host| host.name())

@@ -6,7 +6,7 @@ use super::{Diagnosis, Kind, RECENT, Topic};
 use crate::hosts::files::Environment;
 use crate::ledger::push::{self, LastPush};
 use crate::ledger::sql::{Place, StoreError};
-use crate::ledger::store::{Ledger, Spool};
+use crate::ledger::store::{Ledger, Spool, UnreadLogs};
 use crate::model::prices::Prices;
 use crate::plumbing::text::counted;
 use crate::plumbing::time::Timestamp;
@@ -21,6 +21,7 @@ struct Findings {
     last: Option<Timestamp>,
     models: Vec<String>,
     lost: u64,
+    unread: Vec<UnreadLogs>,
 }
 
 impl Diagnosis {
@@ -39,11 +40,12 @@ impl Diagnosis {
                     last: ledger.last_activity()?,
                     models: ledger.models_since(Timestamp::now().minus(RECENT))?,
                     lost: ledger.lost_events()?,
+                    unread: ledger.unread_logs()?,
                 })
             }),
         };
         match checked {
-            Ok(Findings { last, models, lost }) => {
+            Ok(Findings { last, models, lost, unread }) => {
                 if lost > 0 {
                     let detail = format!(
                         "{place} has lost {}, while it and its spool could not be written",
@@ -56,6 +58,7 @@ impl Diagnosis {
                 }
                 self.add(topic(Kind::Ledger).ok(format!("{place} is writable")));
                 self.check_activity(last);
+                unread.iter().for_each(|it| self.check_logs(it));
                 models
             }
             Err(error) => {
@@ -87,6 +90,22 @@ impl Diagnosis {
                 format!("nothing has been pushed to {url} yet"),
                 Some(format!("start a wrapped host, or {by_hand}")),
             ),
+        });
+    }
+
+    /// After an update of a host, its logs may be in a form that is not known, and a scheduled import has no terminal.
+    fn check_logs(&mut self, UnreadLogs { whose, logs, latest }: &UnreadLogs) {
+        let user = whose.user.as_ref().map(|user| format!(" of {user}")).unwrap_or_default();
+        let detail = format!(
+            "{}{user} could not be read in full; the newest is from {}",
+            counted(*logs, "log"),
+            latest.to_rfc3339()
+        );
+        let remedy = "run `ctxtax import` on that machine to see why, and upgrade ctxtax there if a host has changed its logs";
+        self.add(if *latest < Timestamp::now().minus(RECENT) {
+            topic(Kind::Logs).note(detail, Some(remedy.to_owned()))
+        } else {
+            topic(Kind::Logs).failed(detail, remedy)
         });
     }
 

@@ -51,6 +51,7 @@ pub enum Kind {
     Policy,
     Ledger,
     Turns,
+    Logs,
     Spool,
     Push,
     Price,

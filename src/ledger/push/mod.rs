@@ -84,7 +84,7 @@ impl Packer<'_> {
             if self.withholds_projects {
                 parcel.withhold_projects();
             }
-            let body = parcel.to_sealed_json().into_bytes();
+            let body = parcel.to_sealed_json().context("cannot read the ledger")?.into_bytes();
             if body.len() <= Parcel::MOST_BYTES {
                 return Ok((parcel, body));
             }
@@ -106,7 +106,7 @@ impl Summary {
 
 impl std::fmt::Display for Summary {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let Receipt { user, team, before_prune, continuity, .. } = &self.receipt;
+        let Receipt { user, team, new_events, before_prune, continuity, .. } = &self.receipt;
         writeln!(
             out,
             "Pushed {} as {} of team {}.",
@@ -117,11 +117,15 @@ impl std::fmt::Display for Summary {
         match continuity {
             Continuity::Unbroken => Ok(()),
             Continuity::Lost => {
-                writeln!(out, "The dashboard had lost earlier pushes, so they were sent again.")
+                writeln!(
+                    out,
+                    "The dashboard did not know the last push, as when its ledger was restored or this machine is a copy of another. So all was sent again, and it lacked {}.",
+                    counted(*new_events, "event")
+                )
             }
             Continuity::OtherUser => writeln!(
                 out,
-                "This machine's earlier pushes were made with another user's token. They stay that user's, and --again would book them for both."
+                "This machine's earlier pushes were made with another user's token. They stay that user's."
             ),
         }?;
         match before_prune {

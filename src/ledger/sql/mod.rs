@@ -40,17 +40,15 @@ pub enum Access {
     Exclusive,
 }
 
+/// Is given each row of a query. An error ends the query.
+type Visit<'a> = &'a mut dyn FnMut(&mut [Value]) -> Result<()>;
+
 trait Engine: Send {
     fn begin(&mut self, access: Access) -> Result<()>;
     fn run(&mut self, script: &str) -> Result<()>;
     /// Once for each list of parameters. Gives the number of rows changed.
     fn execute(&mut self, sql: &str, each: &[Vec<Value>]) -> Result<u64>;
-    fn query(
-        &mut self,
-        sql: &str,
-        parameters: &[Value],
-        visit: &mut dyn FnMut(&mut [Value]),
-    ) -> Result<()>;
+    fn query(&mut self, sql: &str, parameters: &[Value], visit: Visit) -> Result<()>;
     fn is_current(&self) -> bool;
 
     /// For the rest of a transaction that reads a small part of large tables.
@@ -58,10 +56,19 @@ trait Engine: Send {
         Ok(())
     }
 
+    /// From now on, a write waits long for other writers.
+    fn be_patient(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// For a query that gives one number. 0 if it gives no row.
     fn integer(&mut self, sql: &str, parameters: &[Value]) -> Result<i64> {
         let mut number = 0;
-        self.query(sql, parameters, &mut |row| number = Column::read(std::mem::take(&mut row[0])))?;
+        self.query(sql, parameters, &mut |row| {
+            number = Column::read(std::mem::take(&mut row[0]))
+                .ok_or_else(|| StoreError::Damaged(sql.to_owned()))?;
+            Ok(())
+        })?;
         Ok(number)
     }
 }
@@ -83,6 +90,10 @@ pub enum StoreError {
     TooNew(i64),
     #[error("it is another program's database; choose another file with {0}")]
     Foreign(&'static str),
+    #[error(
+        "it is damaged: `{0}` has a value that ctxtax never writes; restore it from a backup, or move it aside to start a new one"
+    )]
+    Damaged(String),
     #[error("the result is larger than all that may be held; raise results.max_size")]
     TooLarge,
     #[error("it has changed since it was read")]
@@ -170,6 +181,10 @@ impl Database {
         self.0.prefer_indexes()
     }
 
+    pub fn be_patient(&mut self) -> Result<()> {
+        self.0.be_patient()
+    }
+
     pub fn execute(&mut self, sql: &str, parameters: Vec<Value>) -> Result<u64> {
         self.0.execute(sql, &[parameters])
     }
@@ -180,7 +195,10 @@ impl Database {
 
     /// The bare values of each row, for copying.
     pub fn each_row(&mut self, sql: &str, mut visit: impl FnMut(&[Value])) -> Result<()> {
-        self.0.query(sql, &[], &mut |row| visit(row))
+        self.0.query(sql, &[], &mut |row| {
+            visit(row);
+            Ok(())
+        })
     }
 
     /// Selects the columns of `R`. `from` is all that follows `FROM`.
@@ -191,7 +209,7 @@ impl Database {
         mut visit: impl FnMut(R),
     ) -> Result<()> {
         let sql = format!("SELECT {} FROM {from}", R::COLUMNS);
-        self.0.query(&sql, parameters, &mut |row| visit(R::read(row)))
+        self.0.query(&sql, parameters, &mut |row| R::read(row).map(&mut visit))
     }
 
     pub fn all<R: Record>(&mut self, from: &str, parameters: &[Value]) -> Result<Vec<R>> {

@@ -16,7 +16,7 @@ use tokio_postgres::{Client, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::place::Address;
-use super::{Access, Engine, Result, Schema, StoreError, Value};
+use super::{Access, Engine, Result, Schema, StoreError, Value, Visit};
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(3);
 /// For a statement of a proxy's, which has a spool or a caller to turn to, and for any other.
@@ -51,6 +51,13 @@ impl From<tokio_postgres::Error> for StoreError {
         let remedy = match error_code {
             Some(SqlState::INVALID_CATALOG_NAME) => "; create the database first",
             Some(SqlState::INSUFFICIENT_PRIVILEGE) => "; the role should own the database",
+            Some(SqlState::READ_ONLY_SQL_TRANSACTION) => "; name the primary server, not a replica",
+            // A pooler that hands each transaction to another connection loses statements and the search path.
+            Some(
+                SqlState::INVALID_SQL_STATEMENT_NAME
+                | SqlState::DUPLICATE_PSTATEMENT
+                | SqlState::UNDEFINED_TABLE,
+            ) => "; behind a pooler such as PgBouncer, use its session mode",
             _ if text.contains("TLS") => "; see sslmode and sslrootcert",
             _ if text.contains("password") => "; check the URL, PGPASSWORD or ~/.pgpass",
             _ if text.contains("client certificate") => "; see sslcert and sslkey",
@@ -167,12 +174,7 @@ impl Engine for Postgres {
         each.chunks(PIPELINE).map(send).sum()
     }
 
-    fn query(
-        &mut self,
-        sql: &str,
-        parameters: &[Value],
-        visit: &mut dyn FnMut(&mut [Value]),
-    ) -> Result<()> {
+    fn query(&mut self, sql: &str, parameters: &[Value], visit: Visit) -> Result<()> {
         let statement = self.prepared(sql)?;
         let rows = self.wait(self.client.query_raw(&statement, parameters))?;
         let (mut batches, mut row) = (pin!(rows.ready_chunks(PIPELINE)), Vec::new());
@@ -190,7 +192,7 @@ impl Engine for Postgres {
                         _ => found.try_get::<_, Option<i64>>(index)?.into(),
                     });
                 }
-                visit(&mut row);
+                visit(&mut row)?;
             }
         }
         Ok(())

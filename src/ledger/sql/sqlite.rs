@@ -7,9 +7,11 @@ use bytes::Bytes;
 use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, ErrorCode, OpenFlags, ToSql, params_from_iter};
 
-use super::{Access, Engine, Result, Schema, StoreError, Value};
+use super::{Access, Engine, Result, Schema, StoreError, Value, Visit};
 
+/// How long a write waits for another: that of a proxy, which has a spool to turn to, and that of a command.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(1);
+const PATIENCE: Duration = Duration::from_secs(60);
 
 pub(super) struct Sqlite {
     connection: Connection,
@@ -32,6 +34,9 @@ pub(super) fn remedy(error: &rusqlite::Error) -> &'static str {
             "; name the right file, or move the file aside to start a new one"
         }
         Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => "; free some disk space",
+        Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen) => {
+            "; SQLite must write to the file and its folder even to read it, so make them writable or copy the file to a writable disk"
+        }
         _ => "",
     }
 }
@@ -106,12 +111,7 @@ impl Engine for Sqlite {
             .sum()
     }
 
-    fn query(
-        &mut self,
-        sql: &str,
-        parameters: &[Value],
-        visit: &mut dyn FnMut(&mut [Value]),
-    ) -> Result<()> {
+    fn query(&mut self, sql: &str, parameters: &[Value], visit: Visit) -> Result<()> {
         let mut statement = self.connection.prepare_cached(sql)?;
         let mut row = vec![Value::Null; statement.column_count()];
         let mut rows = statement.query(params_from_iter(parameters))?;
@@ -121,12 +121,21 @@ impl Engine for Sqlite {
                     ValueRef::Integer(number) => Value::Integer(number),
                     ValueRef::Text(text) => Value::Text(String::from_utf8_lossy(text).into_owned()),
                     ValueRef::Blob(bytes) => Value::Bytes(Bytes::copy_from_slice(bytes)),
-                    ValueRef::Null | ValueRef::Real(_) => Value::Null,
+                    ValueRef::Null => Value::Null,
+                    ValueRef::Real(_) => {
+                        return Err(StoreError::Damaged(
+                            found.as_ref().column_name(index)?.to_owned(),
+                        ));
+                    }
                 };
             }
-            visit(&mut row);
+            visit(&mut row)?;
         }
         Ok(())
+    }
+
+    fn be_patient(&mut self) -> Result<()> {
+        Ok(self.connection.busy_timeout(PATIENCE)?)
     }
 
     fn is_current(&self) -> bool {

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use super::Result;
 use crate::account::Key;
 use crate::plumbing::time::Timestamp;
 
@@ -15,15 +16,15 @@ pub enum Value {
 }
 
 /// A row whose columns are named after the fields of a struct. [`record!`] makes one.
-pub trait Record {
+pub trait Record: Sized {
     const COLUMNS: &str;
     /// Takes the values out of `row`, which has those columns.
-    fn read(row: &mut [Value]) -> Self;
+    fn read(row: &mut [Value]) -> Result<Self>;
 }
 
-/// A column that is null, or of another type, reads as empty.
-pub trait Column {
-    fn read(value: Value) -> Self;
+pub trait Column: Sized {
+    /// `None` for a value of another type, or beyond this one's range. Null reads as empty.
+    fn read(value: Value) -> Option<Self>;
 }
 
 macro_rules! record {
@@ -35,9 +36,10 @@ macro_rules! record {
         impl $crate::ledger::sql::Record for $name {
             const COLUMNS: &str = stringify!($($field),*);
 
-            fn read(row: &mut [$crate::ledger::sql::Value]) -> Self {
+            fn read(row: &mut [$crate::ledger::sql::Value]) -> $crate::ledger::sql::Result<Self> {
                 let mut values = row.iter_mut().map(std::mem::take);
-                Self { $($field: $crate::ledger::sql::Column::read(values.next().unwrap_or_default())),* }
+                Ok(Self { $($field: $crate::ledger::sql::Column::read(values.next().unwrap_or_default())
+                    .ok_or_else(|| $crate::ledger::sql::StoreError::Damaged(stringify!($field).to_owned()))?),* })
             }
         }
 
@@ -67,7 +69,7 @@ macro_rules! convert {
 
 convert! {
     i64 => Value::Integer,
-    u64 => |count: u64| Value::Integer(count.cast_signed()),
+    u64 => |count: u64| Value::Integer(i64::try_from(count).unwrap_or(i64::MAX)),
     u32 => |number: u32| Value::Integer(number.into()),
     bool => |flag: bool| Value::Integer(flag.into()),
     Key => |key: Key| Value::Integer(key.0),
@@ -87,26 +89,30 @@ impl<T: Into<Value>> From<Option<T>> for Value {
 macro_rules! read {
     ($($type:ty: $variant:ident => $convert:expr),* $(,)?) => {$(
         impl Column for $type {
-            fn read(value: Value) -> Self {
-                if let Value::$variant(inner) = value { $convert(inner) } else { Self::default() }
+            fn read(value: Value) -> Option<Self> {
+                match value {
+                    Value::$variant(inner) => $convert(inner),
+                    Value::Null => Some(Self::default()),
+                    _ => None,
+                }
             }
         }
     )*};
 }
 
 read! {
-    i64: Integer => std::convert::identity,
-    u64: Integer => i64::unsigned_abs,
-    u32: Integer => |number| u32::try_from(number).unwrap_or(u32::MAX),
-    bool: Integer => |number| number != 0,
-    Key: Integer => Key,
-    Timestamp: Integer => Timestamp,
-    String: Text => std::convert::identity,
-    Bytes: Bytes => std::convert::identity,
+    i64: Integer => Some,
+    u64: Integer => |number| u64::try_from(number).ok(),
+    u32: Integer => |number| u32::try_from(number).ok(),
+    bool: Integer => |number| Some(number != 0),
+    Key: Integer => |number| Some(Key(number)),
+    Timestamp: Integer => |number| Some(Timestamp(number)),
+    String: Text => Some,
+    Bytes: Bytes => Some,
 }
 
 impl<T: Column> Column for Option<T> {
-    fn read(value: Value) -> Self {
-        (value != Value::Null).then(|| T::read(value))
+    fn read(value: Value) -> Option<Self> {
+        if value == Value::Null { Some(None) } else { T::read(value).map(Some) }
     }
 }

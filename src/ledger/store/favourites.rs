@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::Ledger;
+use super::observed::StoredCall;
 use super::rows::TargetRow;
 use crate::account::auto::Favourite;
 use crate::account::{CallKind, Key, Target};
@@ -37,9 +38,9 @@ impl Ledger {
         let targets: Vec<TargetRow> = self.database.transaction(Access::Read, |snapshot| {
             let calls = format!("(SELECT coalesce(conversation, source) AS owner, target FROM calls WHERE overhead + raw > 0 {latest}) AS latest");
             snapshot.each(&calls, &[], |Called { owner, target }| add(owner, vec![target]))?;
-            snapshot.each(&format!("observed WHERE kind <> 'side' {latest}"), &[], |Seen { conversation, calls }| {
-                add(conversation, super::observed::called_targets(&calls));
-            })?;
+            for Seen { conversation, calls } in snapshot.all(&format!("observed WHERE kind <> 'side' {latest}"), &[])? {
+                add(conversation, StoredCall::all_in(&calls)?.iter().map(|call| call.target).collect());
+            }
             snapshot.all("targets WHERE kind = 'tool' ORDER BY server, name", &[])
         })?;
         let favourite = |TargetRow { id, server, name, .. }| {

@@ -11,6 +11,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/0004_summaries.sql"),
     include_str!("migrations/0005_plans.sql"),
     include_str!("migrations/0006_fleet.sql"),
+    include_str!("migrations/0007_readers.sql"),
 ];
 const SCHEMA: Schema = Schema {
     // "ctxt"
@@ -45,6 +46,11 @@ impl Ledger {
 
     pub fn open(place: &Place) -> Result<Self> {
         Database::open(place, &SCHEMA).map(Self::over)
+    }
+
+    /// For a command, which has no spool to turn to when another writes.
+    pub fn patient(mut self) -> Result<Self> {
+        self.database.be_patient().map(|()| self)
     }
 
     fn over(database: Database) -> Self {

@@ -1,5 +1,6 @@
 //! The ledger's tables, on SQLite and on PostgreSQL.
 
+mod booked;
 mod books;
 mod checks;
 mod copy;
@@ -16,12 +17,13 @@ mod spool;
 mod summaries;
 mod surfaces;
 mod tables;
+mod unread;
 mod vitals;
 mod write;
 
 pub use books::{Book, Pusher};
 pub use copy::Overlap;
-pub use imports::{Bookmark, LogStatus, Supply};
+pub use imports::{Bookmark, Importer, LogStatus, Supply};
 pub use ledger::Ledger;
 pub use observed::Ratio;
 pub use push::{Continuity, Cursor, Parcel, Receipt, Sender};
@@ -30,5 +32,6 @@ pub use scope::Scope;
 pub use sealing::sealed;
 pub use spool::Spool;
 pub use summaries::{CallRun, Pruned, Pruning};
+pub use unread::UnreadLogs;
 pub use vitals::{Health, Vitals};
 pub use write::NumberedEvent;

@@ -15,7 +15,7 @@ use crate::account::{
     CallIdentity, CarriedCalls, ConversationKind, DefinitionsFrom, Key, MadeIn, Observed,
     PLAUSIBLE_RATIO, Prediction, RequestFacts, SeenBy, SeenCall, Target, TurnSource,
 };
-use crate::ledger::sql::{Access, Database, Result, record, values};
+use crate::ledger::sql::{Access, Database, Result, StoreError, record, values};
 use crate::mcp::protocol::Json;
 use crate::model::usage::ProviderUsage;
 
@@ -55,6 +55,10 @@ pub(super) struct StoredCall {
 }
 
 impl StoredCarried {
+    pub(super) fn all_in(column: &Option<Bytes>) -> Result<Vec<Self>> {
+        list("carried", column)
+    }
+
     pub(super) fn column(all: impl IntoIterator<Item = Self>) -> Option<Bytes> {
         let array = |it: Self| (it.target, it.calls, it.arguments, it.results);
         Some(Json::of(&Vec::from_iter(all.into_iter().map(array))).into_bytes())
@@ -62,6 +66,10 @@ impl StoredCarried {
 }
 
 impl StoredCall {
+    pub(super) fn all_in(column: &Option<Bytes>) -> Result<Vec<Self>> {
+        list("calls", column)
+    }
+
     pub(super) fn column(all: impl IntoIterator<Item = Self>) -> Option<Bytes> {
         let array = |it: Self| {
             (
@@ -126,6 +134,7 @@ impl<'a> Batch<'a> {
             origin: Some(origin.name().to_owned()),
             standing,
             fullness: standing.map(|_| fullness(turn)),
+            reader: self.reader,
             definitions_from: Some(request.definitions_from.name().to_owned()),
             named: Some(turn.is_named),
             unread_parts: request.unread_parts,
@@ -182,18 +191,22 @@ pub(super) fn read(
             results,
         });
     })?;
-    let (mut turns, mut surface_keys) = (Vec::new(), Vec::new());
+    let (mut turns, mut surface_keys, mut outcome) = (Vec::new(), Vec::new(), Ok(()));
     snapshot.each(
         &format!("observed WHERE {selected}"),
         &filter.parameters,
         |row: ObservedRow| {
             let carried = of_old_rows
                 .remove(&(row.writer, row.sequence))
-                .unwrap_or_else(|| list(&row.carried));
+                .map_or_else(|| StoredCarried::all_in(&row.carried), Ok);
             surface_keys.push(row.surface);
-            turns.push(turn(row, carried, targets));
+            match carried.and_then(|carried| turn(row, carried, targets)) {
+                Ok(turn) => turns.push(turn),
+                Err(error) => outcome = Err(error),
+            }
         },
     )?;
+    outcome?;
     for (turn, key) in turns.iter_mut().zip(surface_keys) {
         turn.surface = surfaces.get(snapshot, key)?;
     }
@@ -201,13 +214,11 @@ pub(super) fn read(
     Ok(turns)
 }
 
-pub(super) fn list<T: serde::de::DeserializeOwned>(column: &Option<Bytes>) -> Vec<T> {
-    column.as_deref().and_then(|json| serde_json::from_slice(json).ok()).unwrap_or_default()
-}
-
-/// Of the `calls` column.
-pub(super) fn called_targets(calls: &Option<Bytes>) -> Vec<Key> {
-    list::<StoredCall>(calls).into_iter().map(|call| call.target).collect()
+fn list<T: serde::de::DeserializeOwned>(name: &str, column: &Option<Bytes>) -> Result<Vec<T>> {
+    column
+        .as_deref()
+        .map_or(Ok(Vec::new()), serde_json::from_slice)
+        .map_err(|_| StoreError::Damaged(name.to_owned()))
 }
 
 /// Without its surface.
@@ -215,7 +226,7 @@ fn turn(
     row: ObservedRow,
     carried: Vec<StoredCarried>,
     targets: &HashMap<Key, Arc<Target>>,
-) -> Observed {
+) -> Result<Observed> {
     let of_tool = |StoredCarried { target, calls, arguments, results }| {
         Some(CarriedCalls { target: targets.get(&target)?.clone(), calls, arguments, results })
     };
@@ -237,7 +248,7 @@ fn turn(
             host_calls: row.predicted_host_calls?,
         })
     };
-    Observed {
+    Ok(Observed {
         source: row.source,
         conversation: row.conversation,
         is_named: row.named.unwrap_or(false),
@@ -252,7 +263,7 @@ fn turn(
         ended: row.ended,
         surface: Arc::default(),
         carried: carried.into_iter().filter_map(of_tool).collect(),
-        calls: list(&row.calls).into_iter().filter_map(call).collect(),
+        calls: StoredCall::all_in(&row.calls)?.into_iter().filter_map(call).collect(),
         request: RequestFacts {
             parts: parts(),
             model: row.model.into(),
@@ -279,7 +290,7 @@ fn turn(
                 output: row.output.unwrap_or(0),
             }),
         },
-    }
+    })
 }
 
 impl Ledger {

@@ -80,6 +80,7 @@ record!(
         origin: Option<String>,
         standing: Option<u64>,
         fullness: Option<u64>,
+        reader: Option<u32>,
         definitions_from: Option<String>,
         named: Option<bool>,
         unread_parts: Option<u64>,

@@ -31,15 +31,27 @@ macro_rules! tables {
 }
 
 const KEEP: &str = "DO NOTHING";
-/// Stands for every column, set to the new row's value.
+/// Stands for every column that is not named after it, set to the new row's value.
 const EVERY_COLUMN: &str = "*";
-/// A logged turn gives way to its original, and to another reading of itself that has at least as much.
-const BETTER_TURN: &str =
-    "(writer, sequence) DO UPDATE SET *, pushed_to = NULL WHERE excluded.standing < observed.standing
-    OR (excluded.standing = observed.standing AND excluded.conversation = observed.conversation
-        AND (excluded.fullness > observed.fullness
-             OR (excluded.fullness = observed.fullness AND (excluded.calls <> observed.calls
-                 OR (excluded.definitions_from = 'catalogue' AND excluded.surface <> observed.surface)))))";
+/// A logged turn gives way to its original, to what a later version of the readers makes of it, and to another
+/// reading of itself that has at least as much. It stays with its source, and so its team, and keeps a
+/// catalogue that stands in for its definitions.
+const BETTER_TURN: &str = "(writer, sequence) DO UPDATE SET *, pushed_to = NULL
+    , source = CASE WHEN excluded.standing < observed.standing THEN excluded.source ELSE observed.source END
+    , surface = CASE WHEN excluded.definitions_from = 'unknown' AND observed.definitions_from = 'catalogue'
+                THEN observed.surface ELSE excluded.surface END
+    , definitions_from = CASE WHEN excluded.definitions_from = 'unknown' AND observed.definitions_from = 'catalogue'
+                         THEN 'catalogue' ELSE excluded.definitions_from END
+    WHERE excluded.standing < observed.standing OR excluded.standing = observed.standing AND (
+        coalesce(excluded.reader, 1) > coalesce(observed.reader, 1)
+            AND (excluded.fullness >= observed.fullness
+                 OR (excluded.input, excluded.output) <> (observed.input, observed.output))
+        OR coalesce(excluded.reader, 1) = coalesce(observed.reader, 1) AND excluded.conversation = observed.conversation
+            AND (excluded.fullness > observed.fullness OR excluded.input > observed.input
+                 OR excluded.fullness = observed.fullness AND (
+                     (excluded.calls, excluded.model, excluded.input, excluded.cache_read, excluded.cache_write)
+                         <> (observed.calls, observed.model, observed.input, observed.cache_read, observed.cache_write)
+                     OR excluded.definitions_from = 'catalogue' AND excluded.surface <> observed.surface)))";
 /// The proxies of one host are one source, and only some of them may have a trial in their config.
 const JOINS_TRIAL: &str =
     "(id) DO UPDATE SET trial = excluded.trial, arm = excluded.arm, per_mille = excluded.per_mille
@@ -84,7 +96,11 @@ impl Table {
         let Self { name, columns, on_conflict } = self;
         let places: Vec<_> =
             (1..=columns.split(',').count()).map(|number| format!("${number}")).collect();
-        let all = columns.split(',').map(|it| format!("{0} = excluded.{0}", it.trim()));
+        let unnamed = columns
+            .split(',')
+            .map(str::trim)
+            .filter(|it| !on_conflict.contains(&format!(", {it} = ")));
+        let all = unnamed.map(|it| format!("{it} = excluded.{it}"));
         let on_conflict = on_conflict.replace(EVERY_COLUMN, &all.collect::<Vec<_>>().join(", "));
         format!(
             "INSERT INTO {name} ({columns}) VALUES ({}) ON CONFLICT {on_conflict}",

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::booked::EventId;
 use super::rows::{CallRow, ConversationRow, ServedRow, SourceRow, TargetRow};
 use super::tables::Rows;
 use super::vitals::Vitals;
@@ -18,9 +19,17 @@ pub struct NumberedEvent {
     pub event: Event,
 }
 
+impl NumberedEvent {
+    pub(super) fn id(&self) -> EventId {
+        EventId { writer: self.writer, sequence: self.sequence }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Batch<'a> {
     pub rows: Rows,
+    /// The version of the readers, for turns from the hosts' logs.
+    pub reader: Option<u32>,
     /// They may have thousands of rows, so they are written only if the ledger lacks them.
     pub surfaces: HashMap<Key, &'a SurfaceCost>,
     /// Sources, targets and conversations that this batch has already.

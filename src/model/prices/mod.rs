@@ -13,10 +13,10 @@ use super::usage::ProviderUsage;
 use crate::plumbing::time::Timestamp;
 use discount::Discounts;
 
-/// Models that are newer than the list.
-static NEWER: LazyLock<OwnPrices> = LazyLock::new(|| {
-    toml::from_str(include_str!("newer.toml")).expect("the built-in file is valid")
-});
+/// Models that are newer than the list. Its date is that of the list too.
+const NEWER_TEXT: &str = include_str!("newer.toml");
+static NEWER: LazyLock<OwnPrices> =
+    LazyLock::new(|| toml::from_str(NEWER_TEXT).expect("the built-in file is valid"));
 
 #[derive(Clone, Debug)]
 pub struct Prices {
@@ -107,6 +107,11 @@ impl Prices {
     /// No model has a price, so every kind of token has its usual weight.
     pub fn none() -> Self {
         Self { own: None, has_list: false }
+    }
+
+    /// It changes with the built-in prices.
+    pub fn built_in_digest() -> String {
+        crate::plumbing::ids::digest(NEWER_TEXT)
     }
 
     /// When the prices were looked up, and whether the user has changed any.

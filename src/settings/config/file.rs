@@ -298,7 +298,8 @@ impl WrittenServer {
         secrets.retain(|value| !Path::new(value).is_absolute());
         secrets.extend(self.secrets());
         let given = self.args.iter().chain(self.env.values()).chain(self.headers.values());
-        let given = Given::new(given.map(String::as_str));
+        // A server with an unset variable never starts, and the reason must name that variable.
+        let given = Given::new(given.filter(|_| unset.is_none()).map(String::as_str));
         let launch = match (unset, &self.command, &self.url) {
             _ if self.obstacle.is_some() => {
                 Launch::Unusable(self.obstacle.clone().unwrap_or_default())

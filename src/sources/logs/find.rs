@@ -30,7 +30,7 @@ pub struct Found {
 pub(super) struct Log {
     pub layout: Layout,
     pub bytes: u64,
-    /// It changes whenever the log does.
+    /// It changes whenever the log or its reader does.
     pub stamp: Key,
 }
 
@@ -193,5 +193,9 @@ pub(super) fn stamp(path: &Path) -> Option<Key> {
 }
 
 fn stamp_of(metadata: &std::fs::Metadata) -> Key {
-    Key::of(&(metadata.len(), metadata.modified().ok().map(Timestamp::from)))
+    Key::of(&(
+        metadata.len(),
+        metadata.modified().ok().map(Timestamp::from),
+        super::READERS_VERSION,
+    ))
 }

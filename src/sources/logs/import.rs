@@ -9,20 +9,21 @@ use indicatif::{ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
 use serde::Serialize;
 
+use super::READERS_VERSION;
 use super::find::Found;
-use super::job::{Job, Piece};
+use super::job::{Job, LACKS_HISTORY, Piece, UNKNOWN_VERSION};
 use super::session::Session;
 use crate::account::{Event, Key};
 use crate::hosts::files::Environment;
-use crate::ledger::store::{Bookmark, Ledger, NumberedEvent};
+use crate::ledger::store::{Bookmark, Importer, Ledger, NumberedEvent, UnreadLogs};
 use crate::model::tokens::Tokenizer;
 use crate::plumbing::machine;
 use crate::plumbing::text::{counted, grouped, printable};
 use crate::plumbing::time::Timestamp;
 use crate::settings::config::{Affiliation, Policy};
 
-/// Raise it when a reader learns to read more, so that every log is read again.
-const READERS_VERSION: u32 = 1;
+/// Part of the key under which ledgers hold an importer's sources and bookmarks.
+const IMPORTER_VERSION: u32 = 1;
 const MOST_THREADS: usize = 4;
 /// A transaction is kept short, because proxies wait for it.
 const ROWS_AT_ONCE: usize = 1000;
@@ -72,7 +73,7 @@ impl Import {
     pub fn new(tokenizer: Tokenizer, environment: &Environment) -> Self {
         let home = environment.home().map(|home| home.display().to_string());
         let affiliation = Policy::quietly_in_force(environment).affiliation(environment);
-        let importer = Key::of(&(home, tokenizer.name(), READERS_VERSION));
+        let importer = Key::of(&(home, tokenizer.name(), IMPORTER_VERSION));
         Self {
             importer: importer.within(affiliation.machine.as_ref().map(Key::of)),
             affiliation,
@@ -118,6 +119,28 @@ impl Import {
         Ok(summary)
     }
 
+    /// After an import of the hosts' own folders, so that reports and pushes tell of what it could not read.
+    pub fn note_problems(&self, summary: &Summary, ledger: &mut Ledger) -> Result<()> {
+        // A fork without its parent has all its turns.
+        let unread =
+            Vec::from_iter(summary.problems.iter().filter(|it| it.reason != LACKS_HISTORY));
+        let written =
+            unread.iter().filter_map(|it| Path::new(&it.path).metadata().ok()?.modified().ok());
+        let unread = UnreadLogs {
+            whose: self.affiliation.clone(),
+            logs: unread.len() as u64,
+            latest: written
+                .max()
+                .map_or_else(Timestamp::now, Timestamp::from)
+                .min(Timestamp::now()),
+        };
+        let machine = Key::of(&(
+            self.environment.home().map(|it| it.display().to_string()),
+            &self.affiliation.machine,
+        ));
+        Ok(ledger.note_unread_logs(machine, &unread)?)
+    }
+
     fn read_all(
         &self,
         jobs: &[Job],
@@ -130,7 +153,11 @@ impl Import {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let (pruned_until, mut progress) =
             (ledger.pruned_until()?, Progress::new(jobs.iter().map(|job| job.log.bytes).sum())?);
-        let machine = machine::known_id();
+        let importer = Importer {
+            key: self.importer,
+            readers_version: READERS_VERSION,
+            machine: machine::known_id(),
+        };
         std::thread::scope(|scope| {
             for sender in std::iter::repeat_n(sender, cores.min(MOST_THREADS).min(jobs.len())) {
                 let session =
@@ -141,8 +168,8 @@ impl Import {
             for Harvest { mut turns, bookmarks, problems, bytes } in harvests {
                 let all = turns.len();
                 turns.retain(|turn| ended(turn) >= pruned_until);
-                ledger.append_logged(self.importer, machine.as_deref(), &turns, bookmarks)?;
                 summary.turns_before_prune += (all - turns.len()) as u64;
+                ledger.append_logged(&importer, turns, bookmarks)?;
                 summary.problems.extend(problems);
                 progress.advance(bytes);
             }
@@ -223,6 +250,11 @@ impl Summary {
             looked_in: found.looked_in.iter().map(|path| path.display().to_string()).collect(),
             ..Self::default()
         }
+    }
+
+    /// Whether a later ctxtax may find turns that this one cannot read.
+    pub fn has_log_of_unknown_version(&self) -> bool {
+        self.problems.iter().any(|it| it.reason == UNKNOWN_VERSION)
     }
 
     /// What was not imported, a line each.

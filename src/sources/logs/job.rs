@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::READERS_VERSION;
 use super::find::{Layout, Log};
 use super::hosts::opencode::{self, Storage};
 use super::hosts::{Read, Reader};
@@ -25,8 +26,11 @@ const WORTH_RESUMING: u64 = 1 << 20;
 const TURNS_A_PIECE: usize = 2000;
 /// A log with so many replies, and the usage of none, is of a version that we cannot read.
 const TELLING_REPLIES: u64 = 2;
-const UNKNOWN_VERSION: &str = "its replies have no usage in a form that this ctxtax knows";
-const LACKS_HISTORY: &str = "it is a fork, and the log of its parent is missing or cut short, so the \
+pub(super) const UNKNOWN_VERSION: &str =
+    "its replies have no usage in a form that this ctxtax knows";
+const IMPOSSIBLE_USAGE: &str =
+    "a turn claims more tokens than any model takes, and was left out; the rest was imported";
+pub(super) const LACKS_HISTORY: &str = "it is a fork, and the log of its parent is missing or cut short, so the \
     results that it inherits are not counted as MCP's; import the two together";
 
 pub(super) struct Job<'a> {
@@ -54,6 +58,7 @@ struct State {
     unreadable_lines: u64,
     replies: u64,
     turns: u64,
+    has_impossible_usage: bool,
 }
 
 /// False once the import has stopped.
@@ -68,6 +73,7 @@ impl Job<'_> {
             Layout::OpenCode => self.read_opencode(session, deliver),
         };
         session.turns.clear();
+        session.has_impossible_usage = false;
         // It gets no stamp, so the next import tries it again.
         outcome.unwrap_or_else(|error| Some(format!("{error:#}")))
     }
@@ -85,6 +91,7 @@ impl Job<'_> {
             }
             if session.turns.len() >= TURNS_A_PIECE {
                 state.position = lines.position();
+                state.has_impossible_usage |= session.has_impossible_usage;
                 ensure!(
                     deliver(state.piece(self.key, LogStatus::default(), session)),
                     "the import stopped"
@@ -112,6 +119,7 @@ impl Job<'_> {
                 .into_iter()
                 .for_each(|transcript| transcript.book_open_turn(session));
         }
+        state.has_impossible_usage |= session.has_impossible_usage;
         // Without a stamp or a position it is read again whole, and its parent may be there by then.
         let stamp = Some(self.log.stamp).filter(|_| !state.lacks_history());
         state.position = stamp.and(state.position);
@@ -160,6 +168,8 @@ impl Job<'_> {
                 stamp: Some(stored.stamp),
                 problem: is_unknown
                     .then(|| UNKNOWN_VERSION.to_owned())
+                    .or(std::mem::take(&mut session.has_impossible_usage)
+                        .then(|| IMPOSSIBLE_USAGE.to_owned()))
                     .or(unreadable(reader.unreadable_rows, "row")),
             };
             problem = problem.or(status.problem.clone());
@@ -214,7 +224,10 @@ impl State {
             Some(Reader::ClaudeCode(_)) => self.replies > 0,
             Some(_) => self.replies >= TELLING_REPLIES && self.turns == 0,
         };
-        is_unknown.then(|| UNKNOWN_VERSION.to_owned()).or(unreadable(self.unreadable_lines, "line"))
+        is_unknown
+            .then(|| UNKNOWN_VERSION.to_owned())
+            .or(self.has_impossible_usage.then(|| IMPOSSIBLE_USAGE.to_owned()))
+            .or(unreadable(self.unreadable_lines, "line"))
     }
 
     fn piece(&mut self, log: Key, status: LogStatus, session: &mut Session) -> Piece {
@@ -226,15 +239,15 @@ impl State {
     fn pack(&self) -> Option<Bytes> {
         let mut packed =
             flate2::write::DeflateEncoder::new(Vec::new(), flate2::Compression::fast());
-        std::io::Write::write_all(&mut packed, &serde_json::to_vec(self).ok()?).ok()?;
+        std::io::Write::write_all(&mut packed, &serde_json::to_vec(&(READERS_VERSION, self)).ok()?)
+            .ok()?;
         packed.finish().ok().map(Bytes::from)
     }
 
     /// `None` for that of another version, whose log is then read again.
     fn unpack(packed: &[u8]) -> Option<Self> {
-        serde_json::from_reader(std::io::BufReader::new(flate2::bufread::DeflateDecoder::new(
-            packed,
-        )))
-        .ok()
+        let unpacked = std::io::BufReader::new(flate2::bufread::DeflateDecoder::new(packed));
+        let (version, state): (u32, Self) = serde_json::from_reader(unpacked).ok()?;
+        (version == READERS_VERSION).then_some(state)
     }
 }

@@ -28,6 +28,8 @@ pub(super) struct Session<'a> {
     affiliation: Affiliation,
     pub tokenizer: Tokenizer,
     pub turns: Vec<NumberedEvent>,
+    /// A turn of the log in hand was left out, as its usage cannot be true.
+    pub has_impossible_usage: bool,
     counter: PromptCounter,
     /// By digests of what they were counted from.
     hasher: foldhash::quality::RandomState,
@@ -53,6 +55,7 @@ impl<'a> Session<'a> {
             affiliation,
             tokenizer,
             turns: Vec::new(),
+            has_impossible_usage: false,
             counter: PromptCounter::new(tokenizer),
             hasher: Default::default(),
             preambles: HashMap::new(),

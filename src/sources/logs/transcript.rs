@@ -2,7 +2,7 @@
 //!
 //! It holds counts, names and digests, so it can be stored and taken up when the log has grown.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -47,7 +47,7 @@ pub(super) struct Transcript {
     is_shortened: bool,
     /// The latest turn, whose calls and results may still come, and the ids of all the others.
     open: Option<OpenTurn>,
-    closed: HashSet<Key>,
+    closed: HashMap<Key, FirstUse>,
     #[serde(skip)]
     source: Option<Arc<Source>>,
 }
@@ -62,6 +62,13 @@ pub(super) struct LoggedTurn {
     #[serde(with = "StoredUsage")]
     pub usage: ProviderUsage,
     pub ended: Timestamp,
+}
+
+/// What tells a turn from a later one that has the same id.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct FirstUse {
+    input: u64,
+    ended: Timestamp,
 }
 
 /// Unlike a report, a stored turn needs every figure.
@@ -106,6 +113,12 @@ impl LoggedTurn {
             usage: usage.made_whole(),
             ended,
         }
+    }
+}
+
+impl OpenTurn {
+    fn first_use(&self) -> FirstUse {
+        FirstUse { input: self.logged.usage.input, ended: self.logged.ended }
     }
 }
 
@@ -154,6 +167,7 @@ impl Transcript {
     /// A request that read all that the history has so far, except the pending calls. A turn that
     /// is repeated keeps its largest figures.
     pub(super) fn turn(&mut self, logged: LoggedTurn, session: &mut Session) {
+        let logged = LoggedTurn { id: self.own_id(&logged), ..logged };
         if let Some(open) = self.open.as_mut().filter(|open| open.logged.id == logged.id) {
             let size = |usage: ProviderUsage| usage.input + usage.output;
             if size(logged.usage) > size(open.logged.usage) {
@@ -168,7 +182,7 @@ impl Transcript {
         let started =
             self.prompted_at.filter(is_new).map(|at| ended_before.map_or(at, |end| at.max(end)));
         self.close(session);
-        if self.closed.contains(&logged.id) {
+        if self.closed.contains_key(&logged.id) {
             return;
         }
         let sent = self.sent.get_or_insert_with(|| {
@@ -205,6 +219,20 @@ impl Transcript {
             digests: self.digests.clone().zip(before).map(Into::into),
             calls: IndexMap::new(),
         });
+    }
+
+    /// A relay may give every reply one id. A reply to a later prompt that has another input is another turn.
+    fn own_id(&self, logged: &LoggedTurn) -> Key {
+        let open = self.open.as_ref().filter(|open| open.logged.id == logged.id);
+        let first = open.map(OpenTurn::first_use).or(self.closed.get(&logged.id).copied());
+        let input = logged.usage.input;
+        let is_another = first.is_some_and(|first| {
+            self.prompted_at > Some(first.ended)
+                && logged.ended > first.ended
+                && first.input.min(input) > 0
+                && first.input != input
+        });
+        if is_another { Key::of(&(logged.id, input)) } else { logged.id }
     }
 
     /// A request beside the conversation, which had neither its history nor its tools.
@@ -307,7 +335,7 @@ impl Transcript {
     /// No more is to come of the latest turn.
     pub(super) fn close(&mut self, session: &mut Session) {
         self.book_open_turn(session);
-        self.closed.extend(self.open.take().map(|open| open.logged.id));
+        self.closed.extend(self.open.take().map(|open| (open.logged.id, open.first_use())));
     }
 
     /// As far as it is known. A copy that has lost its usage is no turn.
@@ -318,6 +346,10 @@ impl Transcript {
         else {
             return;
         };
+        if !open.logged.usage.is_possible() {
+            session.has_impossible_usage = true;
+            return;
+        }
         let (offered, logged) = (&open.sent.offered, open.logged);
         let changes = open.digests.as_ref().map(|[own, before]| own.changes_since(before));
         let turn = Observed {

@@ -3,8 +3,6 @@
 use std::collections::HashSet;
 
 use anyhow::{Context, Result, ensure};
-use bytes::Bytes;
-use serde::de::DeserializeOwned;
 
 use super::{Parcel, WholeSurface};
 use crate::account::{MAX_TURN, SurfaceCost};
@@ -45,7 +43,8 @@ impl Parcel {
             ensure!(surface.is_none_or(|it| surfaces.contains(&it)), "its surface is missing");
             Ok(())
         };
-        counts([self.lost_events], [])?;
+        counts([self.lost_events], [self.unread.map(|it| it.logs)])?;
+        self.unread.iter().try_for_each(|it| times([it.latest]))?;
         for source in &self.sources {
             counts([source.turn_gap_ms, source.conversation_idle_ms], []).context("a source")?;
         }
@@ -94,16 +93,14 @@ fn check_turn(it: &ObservedRow) -> Result<()> {
     let usage = [it.input, it.cache_read, it.cache_write, it.cache_write_1h, it.output];
     counts([it.host_tools, it.rest, it.counted], usage)?;
     counts([], [it.predicted, it.predicted_definitions, it.predicted_texts, it.unread_parts])?;
-    counts([], [it.predicted_host_tools, it.predicted_host_calls])?;
-    for carried in entries::<StoredCarried>(&it.carried).context("`carried`")? {
+    counts([], [it.predicted_host_tools, it.predicted_host_calls, it.standing, it.fullness])?;
+    for carried in
+        StoredCarried::all_in(&it.carried).ok().context("`carried` is no list of counts")?
+    {
         counts([carried.calls, carried.arguments, carried.results], [])?;
     }
-    let calls = entries::<StoredCall>(&it.calls).context("`calls`")?;
+    let calls = StoredCall::all_in(&it.calls).ok().context("`calls` is no list of counts")?;
     calls.iter().try_for_each(|call| counts([call.arguments, call.result], []))
-}
-
-fn entries<T: DeserializeOwned>(column: &Option<Bytes>) -> serde_json::Result<Vec<T>> {
-    column.as_deref().map_or(Ok(Vec::new()), serde_json::from_slice)
 }
 
 fn counts<const N: usize, const M: usize>(always: [u64; N], maybe: [Option<u64>; M]) -> Result<()> {

@@ -6,29 +6,26 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::{FORMAT_VERSION, Parcel, Receipt, WholeSurface, receipts};
+use super::{FORMAT_VERSION, Parcel, Receipt, Unread, WholeSurface, receipts};
 use crate::account::{CallKind, Key, Target};
 use crate::ledger::metrics::series;
 use crate::ledger::sql::{Access, Database, Result, record, values};
-use crate::ledger::store::observed::{StoredCall, StoredCarried, list};
+use crate::ledger::store::booked::{self, EventId};
+use crate::ledger::store::observed::{StoredCall, StoredCarried};
 use crate::ledger::store::rows::{
     CallRow, ConversationRow, ObservedRow, ReceiptRow, ServedRow, SourceRow, SurfaceFamilyRow,
     SurfaceServerRow, SurfaceToolRow, TallyRow, TargetRow,
 };
 use crate::ledger::store::tables::Rows;
-use crate::ledger::store::{Book, Ledger, summaries};
+use crate::ledger::store::{Book, Ledger, UnreadLogs, summaries};
 use crate::plumbing::time::Timestamp;
+use crate::settings::config::Affiliation;
 
 /// As its credential names it.
 pub struct Sender<'a> {
     pub user: &'a str,
     pub team: &'a str,
 }
-
-record!(
-    #[derive(PartialEq, Eq, Hash)]
-    EventId { writer: Key, sequence: i64 }
-);
 
 struct Unpacking<'a> {
     sender: &'a Sender<'a>,
@@ -61,7 +58,11 @@ impl Ledger {
             let adopted = database.execute(adopt, values![book.0, sender.user])?;
 
             let before_prune = parcel.drop_pruned(database, book)?;
-            parcel.drop_written_directly(database)?;
+            parcel.drop_booked(None, database)?;
+            let of_machine = machine.as_deref().map(|it| receipts::books_of(it, database)).transpose()?;
+            for other in of_machine.into_iter().flatten().filter(|it| *it != book.0) {
+                parcel.drop_booked(Some(other), database)?;
+            }
             let turns_end = summaries::first_end(parcel.turns.iter().map(|it| (it.conversation, it.ended)));
             let first_change = parcel.served.iter().map(|it| it.at).fold(turns_end, Ord::min);
             let teams = teams_of(book, database)?;
@@ -99,24 +100,20 @@ impl Parcel {
         Ok((before - self.events()) as u64)
     }
 
-    /// Its machine may have written to this ledger, or been copied into it, before it began to push.
-    fn drop_written_directly(&mut self, database: &mut Database) -> Result<()> {
-        let mut stored = |from: &str, keys: BTreeSet<Key>| -> Result<HashSet<EventId>> {
-            let mut found = HashSet::new();
-            keys.into_iter()
-                .try_for_each(|key| database.each(from, &values![key], |id| found.extend([id])))?;
-            Ok(found)
-        };
-        let turns = stored(
-            "observed WHERE conversation = $1",
-            self.turns.iter().map(|it| it.conversation).collect(),
-        )?;
-        let calls =
-            stored("calls WHERE writer = $1", self.calls.iter().map(|it| it.writer).collect())?;
-        self.turns
-            .retain(|it| !turns.contains(&EventId { writer: it.writer, sequence: it.sequence }));
-        self.calls
-            .retain(|it| !calls.contains(&EventId { writer: it.writer, sequence: it.sequence }));
+    /// Its machine may have pushed to `book` with another user's token. With no book, it may have written
+    /// to this ledger directly, or been copied into it.
+    fn drop_booked(&mut self, book: Option<Key>, database: &mut Database) -> Result<()> {
+        let id = |writer, sequence| EventId { writer, sequence }.within(book);
+        let turns =
+            booked::turns(self.turns.iter().map(|it| id(it.writer, it.sequence)), database)?;
+        self.turns.retain(|it| !turns.contains_key(&id(it.writer, it.sequence)));
+        let mut calls = HashSet::<EventId>::new();
+        for writer in BTreeSet::from_iter(self.calls.iter().map(|it| it.writer.within(book))) {
+            database.each("calls WHERE writer = $1", &values![writer], |id: EventId| {
+                calls.extend([id])
+            })?;
+        }
+        self.calls.retain(|it| !calls.contains(&id(it.writer, it.sequence)));
         Ok(())
     }
 }
@@ -138,7 +135,7 @@ impl Unpacking<'_> {
                 ..row
             });
         }
-        parcel.turns.into_iter().for_each(|row| self.add_turn(row));
+        parcel.turns.into_iter().try_for_each(|row| self.add_turn(row))?;
         for row in parcel.calls {
             self.rows.add(CallRow {
                 writer: self.own(row.writer),
@@ -147,6 +144,15 @@ impl Unpacking<'_> {
                 conversation: row.conversation.map(|key| self.own(key)),
                 ..row
             });
+        }
+        if let Some(Unread { logs, latest }) = parcel.unread {
+            let Sender { user, team } = *self.sender;
+            let whose = Affiliation {
+                team: Some(team.to_owned()),
+                user: Some(user.to_owned()),
+                ..Affiliation::default()
+            };
+            UnreadLogs { whose, logs, latest }.write(self.own(Key::of(&self.machine)), database)?;
         }
         if parcel.lost_events > 0 {
             let name = series::LEDGER_DROPPED.name.to_owned();
@@ -232,9 +238,9 @@ impl Unpacking<'_> {
         Ok(())
     }
 
-    fn add_turn(&mut self, row: ObservedRow) {
+    fn add_turn(&mut self, row: ObservedRow) -> Result<()> {
         let (mut carried, mut calls) =
-            (list::<StoredCarried>(&row.carried), list::<StoredCall>(&row.calls));
+            (StoredCarried::all_in(&row.carried)?, StoredCall::all_in(&row.calls)?);
         let targets = carried
             .iter_mut()
             .map(|it| &mut it.target)
@@ -249,5 +255,6 @@ impl Unpacking<'_> {
             calls: StoredCall::column(calls),
             ..row
         });
+        Ok(())
     }
 }

@@ -18,6 +18,7 @@ use super::rows::{
     SurfaceServerRow, SurfaceToolRow, TargetRow,
 };
 use crate::account::Key;
+use crate::plumbing::time::Timestamp;
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -32,6 +33,8 @@ pub struct Parcel {
     follows: Option<Key>,
     /// Those that the sender's proxies had to give up, in all time.
     lost_events: u64,
+    /// `None` from a sender that is too old to tell.
+    unread: Option<Unread>,
     sources: Vec<SourceRow>,
     targets: Vec<TargetRow>,
     conversations: Vec<ConversationRow>,
@@ -40,6 +43,13 @@ pub struct Parcel {
     served: Vec<ServedRow>,
     turns: Vec<ObservedRow>,
     calls: Vec<CallRow>,
+}
+
+/// See [`super::UnreadLogs`].
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Unread {
+    logs: u64,
+    latest: Timestamp,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use indexmap::IndexMap;
 
-use super::{FORMAT_VERSION, Parcel, Receipt, WholeSurface, receipts};
+use super::{FORMAT_VERSION, Parcel, Receipt, Unread, WholeSurface, receipts};
 use crate::account::Key;
 use crate::ledger::sql::{Access, Database, Result, values};
-use crate::ledger::store::observed::{StoredCall, StoredCarried, list};
+use crate::ledger::store::observed::{StoredCall, StoredCarried};
 use crate::ledger::store::rows::{CallRow, ObservedCarriedRow, ObservedRow, ServedRow, SurfaceRow};
 use crate::ledger::store::tables::{EVENTS, Stored};
 use crate::ledger::store::{Ledger, sealed};
@@ -80,11 +80,20 @@ impl Cursor {
 impl Ledger {
     /// At most so many events. Calls come last, so that they find their turns at the dashboard.
     pub fn next_parcel(&mut self, cursor: &Cursor, most: usize) -> Result<Parcel> {
-        let lost_events = self.lost_events()?;
+        let (lost_events, unread) = (self.lost_events()?, self.unread_logs()?);
+        let unread = Some(Unread {
+            logs: unread.iter().map(|it| it.logs).sum(),
+            latest: unread.iter().map(|it| it.latest).max().unwrap_or_default(),
+        });
         self.database.transaction(Access::Read, |snapshot| {
             let follows = receipts::last(cursor.destination, snapshot)?;
-            let mut parcel =
-                Parcel { version: FORMAT_VERSION, follows, lost_events, ..Parcel::default() };
+            let mut parcel = Parcel {
+                version: FORMAT_VERSION,
+                follows,
+                lost_events,
+                unread,
+                ..Parcel::default()
+            };
             parcel.served = cursor.next(snapshot, "at", cursor.served, most)?;
             parcel.turns = cursor.next(snapshot, "ended", cursor.turns, most - parcel.events())?;
             parcel.calls = cursor.next(snapshot, "ended", cursor.calls, most - parcel.events())?;
@@ -117,12 +126,15 @@ impl Ledger {
                 it.surface,
                 it.conversation,
                 it.fullness,
-                it.calls.clone()
+                it.calls.clone(),
+                it.input,
+                it.reader
             ]
         };
         let same_turn = format!(
             "UPDATE observed {same_row} AND surface = $4 AND conversation = $5
-             AND fullness IS NOT DISTINCT FROM $6 AND calls IS NOT DISTINCT FROM $7"
+             AND fullness IS NOT DISTINCT FROM $6 AND calls IS NOT DISTINCT FROM $7
+             AND input IS NOT DISTINCT FROM $8 AND reader IS NOT DISTINCT FROM $9"
         );
         self.database.transaction(Access::Append, |database| {
             receipt.id.into_iter().try_for_each(|id| receipts::keep(to, id, database))?;
@@ -130,6 +142,19 @@ impl Ledger {
             database.execute_each(&same_turn, &Vec::from_iter(parcel.turns.iter().map(turn)))?;
             database.execute_each(&format!("UPDATE served {same_row}"), &served).map(drop)
         })
+    }
+
+    pub fn has_pushed(&mut self) -> Result<bool> {
+        Ok(self.database.integer("SELECT count(*) FROM destinations", &[])? > 0)
+    }
+
+    /// The turns and calls that ended before then, and that no dashboard has as they now stand.
+    pub fn unpushed_before(&mut self, cut: Timestamp) -> Result<u64> {
+        let count = "SELECT (SELECT count(*) FROM calls WHERE ended < $1 AND pushed_to IS NULL)
+                          + (SELECT count(*) FROM observed WHERE ended < $1 AND pushed_to IS NULL)";
+        self.database
+            .transaction(Access::Read, |it| it.integer(count, &values![cut]))
+            .map(i64::unsigned_abs)
     }
 
     /// So that everything is pushed again.
@@ -145,7 +170,7 @@ impl Ledger {
 impl Parcel {
     /// What goes over the wire. Earlier versions stored plain digests of arguments, and a tool list's id
     /// is one of definitions, which may repeat a server's arguments.
-    pub fn to_sealed_json(&self) -> Json {
+    pub fn to_sealed_json(&self) -> Result<Json> {
         let (mut parcel, seal) = (self.clone(), |key: &mut Key| *key = sealed(*key));
         parcel.calls.iter_mut().flat_map(|call| &mut call.arguments_digest).for_each(seal);
         for served in &mut parcel.served {
@@ -153,14 +178,14 @@ impl Parcel {
         }
         for turn in &mut parcel.turns {
             seal(&mut turn.surface);
-            let mut calls = list::<StoredCall>(&turn.calls);
+            let mut calls = StoredCall::all_in(&turn.calls)?;
             calls.iter_mut().flat_map(|call| &mut call.arguments_digest).for_each(seal);
             turn.calls = turn.calls.as_ref().and(StoredCall::column(calls));
         }
         for WholeSurface { surface, .. } in &mut parcel.surfaces {
             surface.base.iter_mut().chain([&mut surface.id]).for_each(seal);
         }
-        Json::of(&parcel)
+        Ok(Json::of(&parcel))
     }
 
     fn add_what_it_refers_to(&mut self, snapshot: &mut Database) -> Result<()> {
@@ -175,8 +200,8 @@ impl Parcel {
             sources.insert(row.source);
             surfaces.insert(row.surface);
             conversations.insert(row.conversation);
-            targets.extend(list::<StoredCarried>(&row.carried).iter().map(|it| it.target));
-            targets.extend(list::<StoredCall>(&row.calls).iter().map(|it| it.target));
+            targets.extend(StoredCarried::all_in(&row.carried)?.iter().map(|it| it.target));
+            targets.extend(StoredCall::all_in(&row.calls)?.iter().map(|it| it.target));
         }
         for row in &self.calls {
             sources.insert(row.source);

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::account::Key;
 use crate::ledger::sql::{Database, Result, record, values};
-use crate::ledger::store::NumberedEvent;
 use crate::ledger::store::rows::ReceiptRow;
 use crate::ledger::store::tables::Stored;
+use crate::ledger::store::{NumberedEvent, booked};
 
 /// What the dashboard's ledger knows of the receipt that a parcel follows. The gravest comes last.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -19,7 +19,7 @@ pub enum Continuity {
     Unbroken,
     /// The earlier pushes were made with another user's token.
     OtherUser,
-    /// The ledger is new, or was restored from a backup.
+    /// The ledger is new or was restored from a backup, or the sender is a copy of another machine.
     Lost,
 }
 
@@ -68,20 +68,20 @@ pub(in crate::ledger::store) fn has_pushed_to(
 
 /// Takes out the turns that this machine has pushed here. They have other ids, and would count twice.
 pub(in crate::ledger::store) fn drop_pushed(
-    turns: &mut Vec<&NumberedEvent>,
+    turns: &mut Vec<NumberedEvent>,
     machine: &str,
     database: &mut Database,
 ) -> Result<()> {
-    record!(Pushing { book: Key });
-    let books = "(SELECT DISTINCT book FROM receipts WHERE machine = $1) AS books";
-    for Pushing { book } in database.all(books, &values![machine])? {
-        let stored = "SELECT count(*) FROM observed WHERE writer = $1 AND sequence = $2";
-        for turn in std::mem::take(turns) {
-            let id = values![turn.writer.within(Some(book)), turn.sequence];
-            if database.integer(stored, &id)? == 0 {
-                turns.push(turn);
-            }
-        }
+    for book in books_of(machine, database)? {
+        let pushed = booked::turns(turns.iter().map(|it| it.id().within(Some(book))), database)?;
+        turns.retain(|it| !pushed.contains_key(&it.id().within(Some(book))));
     }
     Ok(())
+}
+
+/// Those that this machine has pushed to: one for each user whose token it has had.
+pub(super) fn books_of(machine: &str, database: &mut Database) -> Result<Vec<Key>> {
+    record!(Pushing { book: Key });
+    let books = "(SELECT DISTINCT book FROM receipts WHERE machine = $1) AS books";
+    Ok(database.all::<Pushing>(books, &values![machine])?.into_iter().map(|it| it.book).collect())
 }

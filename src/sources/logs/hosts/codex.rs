@@ -23,6 +23,7 @@ const SCRIPT: &str = "exec";
 #[derive(Default, Serialize, Deserialize)]
 pub(in crate::sources::logs) struct Reader {
     pub transcript: Transcript,
+    thread: String,
     /// The rows before this one are copies of its parent's history.
     first_own_row: u64,
     /// Whether it has `token_usage_record` rows. Older versions have only `token_count` events.
@@ -122,10 +123,19 @@ impl Reader {
         }
         let is_agent = parent.is_some()
             || opening.get("source").is_some_and(|it| it.get("subagent").is_some());
-        self.transcript.rename(
-            &id,
-            if is_agent { ConversationKind::SubAgent } else { ConversationKind::Main },
-        );
+        let spawned_by = opening
+            .get("source")
+            .and_then(|it| it.at(&["subagent", "thread_spawn"])?.string("parent_thread_id"));
+        let main =
+            opening.string("session_id").filter(|it| *it != id).or(parent.clone()).or(spawned_by);
+        match main {
+            Some(main) if is_agent => {
+                self.transcript.rename(&format!("{main}/{id}"), ConversationKind::SubAgent)
+            }
+            _ if is_agent => self.transcript.rename(&id, ConversationKind::SubAgent),
+            _ => self.transcript.rename(&id, ConversationKind::Main),
+        }
+        self.thread.clone_from(&id);
         opening.string("cwd").iter().for_each(|folder| self.transcript.note_folder(folder));
         self.first_own_row =
             opening.get("subagent_history_start_ordinal").and_then(Json::decode).unwrap_or(0);
@@ -190,10 +200,9 @@ impl Reader {
             .filter(|it| it.input > 0 && (before != figures || figures.is_none()))?;
         let id = match figures {
             Some(figures) => format!("{} {figures:?} {}", self.ancestor, usage.input),
-            None => format!("{} {}", self.transcript.name, row.string("timestamp")?),
+            None => format!("{} {}", self.thread, row.string("timestamp")?),
         };
-        let seen_by =
-            if self.ancestor == self.transcript.name { SeenBy::Log } else { SeenBy::CopyInLog };
+        let seen_by = if self.ancestor == self.thread { SeenBy::Log } else { SeenBy::CopyInLog };
         Some(
             self.book(
                 LoggedTurn { seen_by, ..LoggedTurn::new(&id, usage, time_of(row)?) },

@@ -35,10 +35,12 @@ pub(in crate::sources::logs) struct Reader {
 impl Reader {
     pub(in crate::sources::logs) fn new(stored: &StoredSession) -> Self {
         let mut transcript = Transcript::default();
-        transcript.rename(
-            &stored.id,
-            if stored.has_parent { ConversationKind::SubAgent } else { ConversationKind::Main },
-        );
+        match &stored.parent {
+            Some(parent) => {
+                transcript.rename(&format!("{parent}/{}", stored.id), ConversationKind::SubAgent)
+            }
+            None => transcript.rename(&stored.id, ConversationKind::Main),
+        }
         transcript.note_folder(&stored.folder);
         let (cleared, messages) = Default::default();
         Self {

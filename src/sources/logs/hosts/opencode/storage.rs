@@ -9,6 +9,7 @@ use rusqlite::{Connection, OpenFlags};
 
 use crate::account::Key;
 use crate::mcp::protocol::Json;
+use crate::sources::logs::READERS_VERSION;
 use crate::sources::logs::find;
 
 pub(in crate::sources::logs) enum Storage {
@@ -18,7 +19,7 @@ pub(in crate::sources::logs) enum Storage {
 
 pub(in crate::sources::logs) struct StoredSession {
     pub id: String,
-    pub has_parent: bool,
+    pub parent: Option<String>,
     pub folder: String,
     /// In milliseconds.
     pub created: i64,
@@ -33,7 +34,7 @@ pub(in crate::sources::logs) struct Stored {
 }
 
 const SESSIONS: &str = "
-    SELECT id, parent_id IS NOT NULL, directory, time_created, time_updated,
+    SELECT id, parent_id, directory, time_created, time_updated,
            (SELECT count(*) || ' ' || total(time_updated) FROM message WHERE session_id = session.id),
            (SELECT count(*) || ' ' || total(time_updated) FROM part WHERE session_id = session.id)
     FROM session";
@@ -71,16 +72,22 @@ impl Storage {
                 let mut statement = database.prepare(SESSIONS)?;
                 let rows = statement.query_map([], |row| {
                     let changes: (i64, String, String) = (row.get(4)?, row.get(5)?, row.get(6)?);
-                    let (id, has_parent, folder, created) =
+                    let (id, parent, folder, created) =
                         (row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?);
-                    Ok(StoredSession { id, has_parent, folder, created, stamp: Key::of(&changes) })
+                    Ok(StoredSession {
+                        id,
+                        parent,
+                        folder,
+                        created,
+                        stamp: Key::of(&(changes, READERS_VERSION)),
+                    })
                 })?;
                 Ok(rows.collect::<Result<_, _>>()?)
             }
             Self::Folder(folder) => {
                 let projects = folder.join("session").read_dir()?.flatten();
                 let session = |Stored { id, data }| StoredSession {
-                    has_parent: data.string("parentID").is_some(),
+                    parent: data.string("parentID"),
                     folder: data.string("directory").unwrap_or_default(),
                     created: data.at(&["time", "created"]).and_then(|it| it.decode()).unwrap_or(0),
                     stamp: Key::of(&(data, find::stamp(&folder.join("message").join(&id)))),
