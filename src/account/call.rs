@@ -137,7 +137,7 @@ impl CallRecord {
 }
 
 impl CallIdentity {
-    /// The same for any spacing or order of keys, since hosts write the model's arguments anew.
+    /// A digest that is the same for any spacing or order of keys, since hosts write the model's arguments anew.
     pub fn digest_of(arguments: &Json) -> Key {
         match arguments.decode::<serde_json::Value>() {
             Some(mut value) => {

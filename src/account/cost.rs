@@ -17,7 +17,7 @@ use crate::plumbing::time::Timestamp;
 pub struct Cost {
     /// The tax, with cached tokens counted at their price relative to plain input.
     pub weighted: u64,
-    /// The same of the whole bill, with its output. It compares plans where no price is known.
+    /// The whole bill, with its output, in tokens at the price of plain input. It compares plans where no price is known.
     pub weighted_bill: u64,
     /// The tax's share, and the whole bill. `None` without a price.
     pub usd: Option<f64>,

@@ -21,7 +21,7 @@ pub(super) struct ListChange {
     pub has_scripts: bool,
     /// The servers whose tools' required arguments stand beside their names.
     pub with_arguments: HashSet<String>,
-    /// Those with so few tools that a search which finds one shows them all.
+    /// The servers with so few tools that a search which finds one shows them all.
     pub small_servers: HashSet<String>,
 }
 

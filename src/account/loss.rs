@@ -20,7 +20,7 @@ pub struct CacheLoss {
     pub cause: CacheCause,
     /// Whose tools changed, if that is the cause. Several have commas between them.
     pub server: Option<Arc<str>>,
-    /// Those that were paid for again.
+    /// The tokens that were paid for again.
     pub tokens: u64,
     /// What that cost more than reading them. `None` without a price.
     pub usd: Option<f64>,

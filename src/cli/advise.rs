@@ -9,9 +9,10 @@ use clap::Args;
 use serde_json::{Value, json};
 
 use super::found_hosts::Starting;
+use super::process::Threads;
 use super::stand_in::StandIn;
 use super::tariff::{ModelFlags, PriceFlags};
-use super::{Shared, Verdict, found_hosts, output, process, when};
+use super::{Exit, Shared, found_hosts, output, process, when};
 use crate::advice::advise::{self, Advice, Setting};
 use crate::advice::measure::Texts;
 use crate::advice::measure::kept;
@@ -65,7 +66,7 @@ pub(super) struct Arguments {
     prices: PriceFlags,
 }
 
-pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
+pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
     let (environment, scratch) = (Environment::of_process(), tempfile::tempdir()?);
     let outputs = [
         ("write", &arguments.write),
@@ -139,7 +140,7 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
         (Arc::new(Library::load(&inputs.skills)), inputs.instruction_files.clone());
     let (presentation, ledger) = (inputs.presentation, shared.ledger_named(inputs.ledger.take()));
     let mut servers =
-        if has_files { process::block_on(false, inputs.gather())? } else { Vec::new() };
+        if has_files { process::block_on(Threads::One, inputs.gather())? } else { Vec::new() };
     servers.iter().for_each(Gathered::warn_of_error);
     profile = profile.map(|it| it.facing(Gathered::bytes_of(&servers)));
     if has_files && servers.iter().all(|server| server.catalog.is_none()) {
@@ -220,7 +221,7 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
             "\n--write saves the settings as ctxtax.toml, --write-policy as a policy, and --write-trial as a trial."
         );
     }
-    Ok(Verdict::Done)
+    Ok(Exit::Done)
 }
 
 /// `text` is given the present policy, since a new one without its `push` would silence every machine.

@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 
+use super::process::Threads;
 use super::stand_in::StandIn;
 use super::tariff::PriceFlags;
 use super::when::When;
-use super::{Shared, Verdict, found_hosts, output, process, when};
+use super::{Exit, Shared, found_hosts, output, process, when};
 use crate::advice::audit::Audit;
 use crate::advice::measure::kept;
 use crate::hosts::files::{Environment, HostKind, Setup, working_folder};
@@ -21,7 +22,7 @@ use crate::plumbing::text::{counted, printable};
 use crate::plumbing::time::Timestamp;
 use crate::proxy::gather::{Gathered, Inputs};
 use crate::query::{Report, Selection};
-use crate::sources::logs::{Found, HOSTS, Import, Summary};
+use crate::sources::logs::{FoundLogs, HOSTS, Import, Summary};
 
 const USUAL_DAYS: u32 = 30;
 
@@ -58,13 +59,13 @@ pub(super) struct Arguments {
     prices: PriceFlags,
 }
 
-pub(super) fn import(arguments: &ImportArguments, shared: &Shared) -> Result<Verdict> {
+pub(super) fn import(arguments: &ImportArguments, shared: &Shared) -> Result<Exit> {
     let (summary, _) = arguments.import(shared, false)?;
     if shared.json { output::json(&summary) } else { output::text(&summary) }?;
-    Ok(Verdict::Done)
+    Ok(Exit::Done)
 }
 
-pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Verdict> {
+pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Exit> {
     let zone = arguments.timezone.clone().unwrap_or_default();
     let until = arguments.until.map_or_else(Timestamp::now, |it| it.end(&zone));
     let usual = || when::start_of_days(USUAL_DAYS, Timestamp(until.0 - 1), &zone);
@@ -101,7 +102,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Verdict> {
             String::from_iter(summary.omissions().into_iter().map(|it| it + "\n"))
         )),
     }?;
-    Ok(Verdict::Done)
+    Ok(Exit::Done)
 }
 
 impl ImportArguments {
@@ -127,9 +128,9 @@ impl ImportArguments {
             std::thread::spawn(move || tokenizer.count(""));
         }
         let found = if self.paths.is_empty() {
-            Found::of_hosts(&environment)
+            FoundLogs::of_hosts(&environment)
         } else {
-            Found::named(&self.paths)?
+            FoundLogs::named(&self.paths)?
         };
         if found.is_empty() && place.is_missing() {
             return Ok((Summary::before_reading(&found), None));
@@ -171,7 +172,7 @@ impl ImportArguments {
         if !self.catalog.is_empty() {
             let mut inputs = Inputs::new(None, Some(host), environment);
             self.catalog.iter().try_for_each(|path| inputs.add_saved(path))?;
-            return process::block_on(false, inputs.gather()).map(Some);
+            return process::block_on(Threads::One, inputs.gather()).map(Some);
         }
         let measured = kept::load(host);
         let is_allowed = || {
@@ -192,7 +193,7 @@ impl ImportArguments {
         let Some(inputs) = found.filter(|it| !it.is_empty() && it.unread.is_empty()) else {
             return Ok(measured);
         };
-        let servers = process::block_on(false, inputs.gather())?;
+        let servers = process::block_on(Threads::One, inputs.gather())?;
         servers.iter().for_each(Gathered::warn_of_error);
         kept::keep(host, &servers);
         Ok(Some(servers).filter(|all| all.iter().all(|server| server.error.is_none())).or(measured))

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum, value_parser};
 
 use super::tariff::{PriceFlags, with_models};
-use super::{Shared, Verdict, output, when};
+use super::{Exit, Shared, output, when};
 use crate::account::Tariff;
 use crate::eval::bench::{self, ModelOptions, RealModel, Results, Runner, ScenarioResult, Variant};
 use crate::eval::scenario::Scenario;
@@ -81,7 +81,7 @@ enum ModelApi {
     Anthropic,
 }
 
-pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
+pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
     ensure!(!(arguments.markdown && shared.json), "choose one of --markdown and --json");
     let baseline = arguments.baseline.as_deref().map(Results::read).transpose()?;
     let tariff = with_models(arguments.prices.tariff()?, &arguments.model)?.or_usual_model();
@@ -129,9 +129,9 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
     let has_failed =
         results.scenarios.iter().flat_map(|it| &it.runs).any(|run| run.failure.is_some());
     Ok(if regressions.map_or(has_failed, |found| !found.is_empty()) {
-        Verdict::CheckFailed
+        Exit::CheckFailed
     } else {
-        Verdict::Done
+        Exit::Done
     })
 }
 

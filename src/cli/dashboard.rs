@@ -7,8 +7,9 @@ use anyhow::Result;
 use clap::{Args, value_parser};
 use serde_json::json;
 
+use super::process::Threads;
 use super::tariff::{ModelFlags, PriceFlags};
-use super::{Shared, Verdict, process};
+use super::{Exit, Shared, process};
 use crate::account::Tariff;
 use crate::advice::advise::add_servers;
 use crate::advice::measure::Texts;
@@ -51,7 +52,7 @@ pub(super) struct Arguments {
     prices: PriceFlags,
 }
 
-pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Verdict> {
+pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Exit> {
     let config = arguments
         .config
         .as_ref()
@@ -82,7 +83,7 @@ pub(super) fn show(
     files: &[PathBuf],
     address: &str,
     tokenizer: Tokenizer,
-) -> Result<Verdict> {
+) -> Result<Exit> {
     let tariff = Tariff::default().or_usual_model();
     let selection = Selection { tokenizer: Some(tokenizer), tariff, ..Selection::default() };
     let dashboard = Dashboard::new(
@@ -95,7 +96,7 @@ pub(super) fn show(
 }
 
 fn outlook(selection: Selection, config: &Config) -> Outlook {
-    // A lead who may also push is not missed for never having done so.
+    // Observers are not listed as silent, even if they may push.
     let only_works = |it: &&Arc<Principal>| {
         it.permissions.iter().all(|it| [Permission::Push, Permission::Call].contains(it))
     };
@@ -119,8 +120,11 @@ fn given(files: &[PathBuf], host: Option<HostKind>, tokenizer: Tokenizer) -> Res
     let (skills, presentation, profile) =
         (Arc::new(Library::load(&inputs.skills)), inputs.presentation, inputs.profile);
     let texts = Texts::new(&skills, &inputs.instruction_files, tokenizer)?;
-    let servers =
-        if files.is_empty() { Vec::new() } else { process::block_on(false, inputs.gather())? };
+    let servers = if files.is_empty() {
+        Vec::new()
+    } else {
+        process::block_on(Threads::One, inputs.gather())?
+    };
     servers.iter().for_each(Gathered::warn_of_error);
     Given { servers, config, presentation, profile, texts, skills, example_skill: None }
         .with_some_skill()
@@ -131,8 +135,8 @@ fn serve(
     address: &str,
     config: &Config,
     when_ready: impl FnOnce(&str),
-) -> Result<Verdict> {
-    process::block_on(true, async {
+) -> Result<Exit> {
+    process::block_on(Threads::Many, async {
         let (stop, listener) = (
             process::stop_signal()?,
             Listener::bind(address, &config.listener).await?.for_browsers(),
@@ -144,6 +148,6 @@ fn serve(
             () = listener.serve(dashboard.routes(), config.limits) => {}
             _ = stop => {}
         }
-        Ok(Verdict::Done)
+        Ok(Exit::Done)
     })
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{Shared, Verdict, output};
+use super::{Exit, Shared, output};
 use crate::advice::audit::Audit;
 use crate::eval::demo;
 use crate::hosts::files::Environment;
@@ -46,7 +46,7 @@ pub(super) struct Arguments {
     work: Option<u32>,
 }
 
-pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Verdict> {
+pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Exit> {
     let tokenizer = shared.tokenizer.unwrap_or_default();
     if let Some(folder) = &arguments.practice {
         let entrance = demo::practice::create(folder)?;
@@ -54,12 +54,12 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Verdict> {
             "Made a practice home, whose data is synthetic. Enter it with: . {}",
             entrance.display()
         );
-        return output::text(printable(&line) + "\n").map(|()| Verdict::Done);
+        return output::text(printable(&line) + "\n").map(|()| Exit::Done);
     }
     if let Some(starts) = arguments.work {
         demo::practice::work(starts, &Environment::of_process())?;
         let line = format!("The practice host had {}.\n", counted(starts.into(), "conversation"));
-        return output::text(line).map(|()| Verdict::Done);
+        return output::text(line).map(|()| Exit::Done);
     }
     crate::plumbing::machine::keep_no_secret();
     if arguments.serve {
@@ -88,7 +88,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Verdict> {
         modes: reports.iter().flat_map(|report| &report.conversations).map(|it| &**it).collect(),
     };
     if shared.json {
-        return output::json(&demo).map(|()| Verdict::Done);
+        return output::json(&demo).map(|()| Exit::Done);
     }
     let mut ranked = demo.modes.clone();
     ranked.sort_by(|first, second| first.cost.bill().total_cmp(&second.cost.bill()));
@@ -128,5 +128,5 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Verdict> {
     output::text(format_args!("With --mode code, a script joins two servers. {}\n", demo.code))?;
     output::text(format_args!("{}\n", demo.skill))?;
     output::text("Now try your own: ctxtax audit, or ctxtax measure\n")?;
-    Ok(Verdict::Done)
+    Ok(Exit::Done)
 }

@@ -8,8 +8,9 @@ use indexmap::IndexMap;
 
 use super::doctor_entries::{self, WrappedProxy};
 use super::found_hosts::Starting;
+use super::process::Threads;
 use super::tariff::PriceFlags;
-use super::{Shared, Verdict, found_hosts, output, process};
+use super::{Exit, Shared, found_hosts, output, process};
 use crate::hosts::files::{
     ApprovalModes, Environment, HostKind, HostServer, Listed, Obstacle, Scope, Setup,
 };
@@ -42,7 +43,7 @@ struct Examination {
     models: BTreeSet<String>,
 }
 
-pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Verdict> {
+pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Exit> {
     let own = shared.ledger_place(None)?;
     let mut examination = Examination {
         starting: Starting {
@@ -65,7 +66,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Verdict> {
     diagnosis.check_push(&environment);
     diagnosis.check_prices(&models, arguments.prices.tariff().map(|it| it.prices));
     if shared.json { output::json(&diagnosis) } else { output::text(&diagnosis) }?;
-    Ok(if diagnosis.healthy { Verdict::Done } else { Verdict::CheckFailed })
+    Ok(if diagnosis.healthy { Exit::Done } else { Exit::CheckFailed })
 }
 
 impl Examination {
@@ -103,7 +104,7 @@ impl Examination {
             let gathered = if inputs.is_empty() {
                 Ok(Vec::new())
             } else {
-                process::block_on(false, inputs.gather())
+                process::block_on(Threads::One, inputs.gather())
             };
             (
                 gathered,

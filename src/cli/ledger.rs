@@ -8,7 +8,7 @@ use super::Shared;
 use crate::hosts::files::Environment;
 use crate::ledger::sql::Place;
 use crate::ledger::store::Ledger;
-use crate::query::{Reading, Report, Selection};
+use crate::query::{BookReader, Report, Selection};
 use crate::settings::config::{Config, Policy};
 
 impl Shared {
@@ -57,7 +57,7 @@ pub(super) fn open(named: Option<&str>) -> Result<Option<Ledger>> {
 pub(super) fn report(
     named: Option<&str>,
     selection: &Selection,
-    reading: Reading,
+    reading: BookReader,
 ) -> Result<Report> {
     let Some(mut ledger) = open(named)? else { return Ok(Report::empty(selection)) };
     let place = Ledger::locate(named)?;

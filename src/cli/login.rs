@@ -9,7 +9,8 @@ use clap::Args;
 use tokio::sync::mpsc;
 use url::Url;
 
-use super::{Verdict, process};
+use super::process::Threads;
+use super::{Exit, process};
 use crate::hosts::files::Environment;
 use crate::proxy::servers;
 use crate::settings::config::{Config, Launch, ServerConfig};
@@ -27,7 +28,7 @@ pub(super) struct Arguments {
     no_browser: bool,
 }
 
-pub(super) fn run(arguments: &Arguments) -> Result<Verdict> {
+pub(super) fn run(arguments: &Arguments) -> Result<Exit> {
     let server = find_server(arguments)?;
     let endpoint = match &server.launch {
         Launch::Endpoint(endpoint) => endpoint,
@@ -49,11 +50,11 @@ pub(super) fn run(arguments: &Arguments) -> Result<Verdict> {
         oauth::login(endpoint, challenge.as_deref(), Interaction { show, pasted: pasted_lines() })
             .await
     };
-    let outcome = process::block_on(false, login)
+    let outcome = process::block_on(Threads::One, login)
         .map_err(|error| anyhow::anyhow!(server.redact(&format!("{error:#}"))));
     outcome.with_context(|| format!("cannot log in to server {:?}", server.name))?;
     eprintln!("Logged in to server {:?}.", server.name);
-    Ok(Verdict::Done)
+    Ok(Exit::Done)
 }
 
 fn find_server(arguments: &Arguments) -> Result<Arc<ServerConfig>> {

@@ -9,8 +9,9 @@ use clap::{Args, value_parser};
 
 use super::found_hosts::Starting;
 use super::one_server::OneServer;
+use super::process::Threads;
 use super::tariff::PriceFlags;
-use super::{Shared, Verdict, found_hosts, output, process};
+use super::{Exit, Shared, found_hosts, output, process};
 use crate::account::Tariff;
 use crate::advice::measure::{self, CountApi, Growth, InModelTokens, Measurement, Options, Texts};
 use crate::hosts::files::{Environment, HostKind};
@@ -75,7 +76,7 @@ pub(super) struct Arguments {
     prices: PriceFlags,
 }
 
-pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
+pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
     let environment = Environment::of_process();
     let model = arguments.model.as_deref().unwrap_or(USUAL_MODEL);
     let count_api = arguments.count_api.then(|| CountApi::new(model, &environment)).transpose()?;
@@ -122,13 +123,13 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
             grouped(heaviest.per_turn),
             grouped(budget)
         );
-        return Ok(Verdict::CheckFailed);
+        return Ok(Exit::CheckFailed);
     }
     if measurements.iter().any(|it| it.partial) {
         eprintln!(
             "the total is partial: not every file, server or skill could be measured in full"
         );
-        return Ok(Verdict::CheckFailed);
+        return Ok(Exit::CheckFailed);
     }
     if let Some(budget) = arguments.max_tokens {
         eprintln!(
@@ -137,7 +138,7 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
             grouped(budget)
         );
     }
-    Ok(Verdict::Done)
+    Ok(Exit::Done)
 }
 
 impl Arguments {
@@ -195,7 +196,7 @@ impl Arguments {
         let ratios = self.learned_ratios(options, shared);
         let model = self.model_of(&inputs, &ratios);
         let (unread, passed_over) = (take(&mut inputs.unread), take(&mut inputs.passed_over));
-        let gathered = process::block_on(false, inputs.gather())?;
+        let gathered = process::block_on(Threads::One, inputs.gather())?;
         options.profile = options.profile.map(|it| it.facing(Gathered::bytes_of(&gathered)));
         let tariff = self.prices.tariff()?.or_usual_model();
         let priced = model.clone().filter(|it| self.model.is_some() || tariff.prices.knows(it));
@@ -211,7 +212,7 @@ impl Arguments {
             Some(endpoint) => {
                 let tools = measure::definitions(&gathered, options);
                 Some(process::block_on(
-                    false,
+                    Threads::One,
                     InModelTokens::counted(
                         endpoint,
                         &tools,

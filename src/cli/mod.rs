@@ -180,14 +180,14 @@ enum Command {
 }
 
 /// How a command that could do its job ends.
-enum Verdict {
+enum Exit {
     Done,
     CheckFailed,
     /// That of a program that it ran.
     Status(u8),
 }
 
-fn completions(shell: clap_complete::Shell) -> anyhow::Result<Verdict> {
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<Exit> {
     // The generators would offer the hidden commands too.
     let (whole, mut script) = (Cli::command(), Vec::new());
     let with_hosts = |argument: clap::Arg| match argument.get_id().as_str() {
@@ -202,7 +202,7 @@ fn completions(shell: clap_complete::Shell) -> anyhow::Result<Verdict> {
         .args(whole.get_arguments())
         .subcommands(shown);
     clap_complete::generate(shell, &mut command, "ctxtax", &mut script);
-    output::text(String::from_utf8_lossy(&script)).map(|()| Verdict::Done)
+    output::text(String::from_utf8_lossy(&script)).map(|()| Exit::Done)
 }
 
 pub fn main() -> ExitCode {
@@ -247,16 +247,16 @@ pub fn main() -> ExitCode {
         Command::Bench(arguments) => bench::run(arguments, &shared),
         Command::Advise(arguments) => advise::run(arguments, &shared),
         Command::ReplayServer { script } => {
-            crate::eval::scenario::serve(&script).map(|()| Verdict::Done)
+            crate::eval::scenario::serve(&script).map(|()| Exit::Done)
         }
         Command::Ledger(arguments) => upkeep::run(arguments, &shared),
         Command::Completions { shell } => completions(shell),
-        Command::Schema => output::text(SCHEMA).map(|()| Verdict::Done),
+        Command::Schema => output::text(SCHEMA).map(|()| Exit::Done),
         Command::Login(arguments) => login::run(&arguments),
         Command::SandboxWorker { memory } => {
-            crate::proxy::sandbox::serve(memory).map(|()| Verdict::Done)
+            crate::proxy::sandbox::serve(memory).map(|()| Exit::Done)
         }
-        Command::DemoServer { name } => crate::eval::demo::serve(&name).map(|()| Verdict::Done),
+        Command::DemoServer { name } => crate::eval::demo::serve(&name).map(|()| Exit::Done),
     };
     let is_json = shared.log_format == log::Format::Json;
     if is_json && let Err(error) = &outcome {
@@ -264,9 +264,9 @@ pub fn main() -> ExitCode {
     }
     drop(logs);
     match outcome {
-        Ok(Verdict::Done) => ExitCode::SUCCESS,
-        Ok(Verdict::CheckFailed) => ExitCode::from(1),
-        Ok(Verdict::Status(status)) => ExitCode::from(status),
+        Ok(Exit::Done) => ExitCode::SUCCESS,
+        Ok(Exit::CheckFailed) => ExitCode::from(1),
+        Ok(Exit::Status(status)) => ExitCode::from(status),
         Err(_) if is_json => ExitCode::from(2),
         Err(error) => {
             if let Some(mut warnings) = warnings {

@@ -6,25 +6,34 @@ use anyhow::Result;
 use tokio::process::Command;
 use tokio::runtime::Builder;
 
+use crate::proxy::routing::http::Stop;
+
 /// Each takes a few MiB once it has counted tokens, and more than the cores gain nothing.
 const BLOCKING_THREADS: usize = 32;
 
-/// One thread suits one host, whose messages then stay in order and never change threads.
-pub(super) fn block_on<T>(many_hosts: bool, work: impl Future<Output = Result<T>>) -> Result<T> {
-    let runtime =
-        if many_hosts { Builder::new_multi_thread() } else { Builder::new_current_thread() }
-            .max_blocking_threads(BLOCKING_THREADS)
-            .enable_all()
-            .build()?;
+pub(super) enum Threads {
+    /// For one host, whose messages then stay in order and never change threads.
+    One,
+    Many,
+}
+
+pub(super) fn block_on<T>(threads: Threads, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = match threads {
+        Threads::One => Builder::new_current_thread(),
+        Threads::Many => Builder::new_multi_thread(),
+    }
+    .max_blocking_threads(BLOCKING_THREADS)
+    .enable_all()
+    .build()?;
     let outcome = runtime.block_on(work);
     // A read of a terminal's input cannot be interrupted, so it is not waited for.
     runtime.shutdown_background();
     outcome
 }
 
-/// Completes on SIGINT, SIGTERM or SIGHUP, with whether it was SIGTERM. They are caught from the moment of this call.
+/// Completes on SIGINT, SIGTERM or SIGHUP. The signals are caught from the moment of this call.
 #[cfg(unix)]
-pub(super) fn stop_signal() -> Result<impl Future<Output = bool>> {
+pub(super) fn stop_signal() -> Result<impl Future<Output = Stop>> {
     use tokio::signal::unix::{SignalKind, signal};
 
     let (mut interrupt, mut terminate, mut hangup) = (
@@ -34,16 +43,16 @@ pub(super) fn stop_signal() -> Result<impl Future<Output = bool>> {
     );
     Ok(async move {
         tokio::select! {
-            _ = interrupt.recv() => false,
-            _ = terminate.recv() => true,
-            _ = hangup.recv() => false,
+            _ = interrupt.recv() => Stop::Now,
+            _ = terminate.recv() => Stop::Drain,
+            _ = hangup.recv() => Stop::Now,
         }
     })
 }
 
 #[cfg(not(unix))]
-pub(super) fn stop_signal() -> Result<impl Future<Output = bool>> {
-    Ok(async { tokio::signal::ctrl_c().await.is_ok() })
+pub(super) fn stop_signal() -> Result<impl Future<Output = Stop>> {
+    Ok(async { tokio::signal::ctrl_c().await.map_or(Stop::Now, |()| Stop::Drain) })
 }
 
 /// `None` if the input has ended, as it has in a script.

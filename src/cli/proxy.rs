@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::Args;
 
+use super::process::Threads;
 use super::proxy_settings::ProxySettings;
-use super::{Shared, Verdict, output, process};
+use super::{Exit, Shared, output, process};
 use crate::account::auto::Favourite;
 use crate::hosts::files::{Environment, project_here};
 use crate::install::doctor::probe::{self, Findings};
@@ -55,7 +56,7 @@ pub(super) struct Arguments {
     no_cache: bool,
 }
 
-pub(super) fn run(mut arguments: Arguments, shared: &Shared) -> Result<Verdict> {
+pub(super) fn run(mut arguments: Arguments, shared: &Shared) -> Result<Exit> {
     let (environment, is_over_http) = (Environment::of_process(), arguments.listen.is_some());
     Policy::remember(&environment);
     let policy = super::ledger::usable(Policy::in_force(&environment));
@@ -147,7 +148,8 @@ pub(super) fn run(mut arguments: Arguments, shared: &Shared) -> Result<Verdict> 
         .map(|path| Recorder::start(path, config.servers.clone(), config.turns.gap.0))
         .transpose()?;
     let pusher = ledger.as_ref().and_then(|place| Scheduler::of(&policy.push, place, tokenizer));
-    process::block_on(is_over_http, async {
+    let threads = if is_over_http { Threads::Many } else { Threads::One };
+    process::block_on(threads, async {
         let stop = process::stop_signal()?;
         let bind = async |address: &Option<String>, path: &str| -> Result<_> {
             let Some(address) = address else { return Ok(None) };
@@ -181,7 +183,7 @@ pub(super) fn run(mut arguments: Arguments, shared: &Shared) -> Result<Verdict> 
             None => routing::stdio::serve(proxy, stop).await,
         }
         pusher.iter().for_each(Scheduler::push_now);
-        Ok(Verdict::Done)
+        Ok(Exit::Done)
     })
 }
 
@@ -204,7 +206,7 @@ fn answer_doctor(
     host: &KnownHost,
     settings: &ProxySettings,
     withheld: Vec<String>,
-) -> Result<Verdict> {
+) -> Result<Exit> {
     let mut view =
         View::new(config.presentation, Era::Legacy, config.tokenizer.unwrap_or_default());
     (view.profile, view.has_own_key) = (host.profile, host.has_own_key);
@@ -214,8 +216,8 @@ fn answer_doctor(
     inputs.shows_values = request.shows_values;
     config.skills.clear();
     inputs.add_config(config, settings.config.as_deref());
-    let gathered = process::block_on(false, inputs.gather())?;
-    output::json(&Findings::of(&gathered, view)).map(|()| Verdict::Done)
+    let gathered = process::block_on(Threads::One, inputs.gather())?;
+    output::json(&Findings::of(&gathered, view)).map(|()| Exit::Done)
 }
 
 /// A ledger that is slow or away must not keep the host waiting.

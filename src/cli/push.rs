@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::audit::ImportArguments;
 use super::when::When;
-use super::{Shared, Verdict, ledger, output};
+use super::{Exit, Shared, ledger, output};
 use crate::account::Key;
 use crate::hosts::files::Environment;
 use crate::ledger::push::{self, Client, LastPush, Packer, SCHEDULED_FLAG, Slot};
@@ -44,10 +44,10 @@ pub(super) struct Arguments {
     is_scheduled: bool,
 }
 
-pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Verdict> {
+pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Exit> {
     let slot = arguments.is_scheduled.then(Slot::take).transpose()?;
     if let Some(None) = slot {
-        return Ok(Verdict::Done);
+        return Ok(Exit::Done);
     }
     let environment = Environment::of_process();
     // Without the policy, nothing says whether projects may leave the machine.
@@ -68,7 +68,7 @@ impl Arguments {
         settings: PushSettings,
         environment: &Environment,
         shared: &Shared,
-    ) -> Result<Verdict> {
+    ) -> Result<Exit> {
         let named = shared.ledger_named(None);
         let url = self.url.as_deref().map(PushSettings::parse_url).transpose()?.or(settings.url);
         let url =
@@ -120,6 +120,6 @@ impl Arguments {
         }
         let omissions = imported?.map(|(import, _)| import.omissions()).unwrap_or_default();
         omissions.iter().for_each(|line| eprintln!("{line}"));
-        Ok(Verdict::Done)
+        Ok(Exit::Done)
     }
 }

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::tariff::{ModelFlags, PriceFlags};
 use super::when::When;
-use super::{Shared, Verdict, ledger, output};
+use super::{Exit, Shared, ledger, output};
 use crate::plumbing::calendar::Zone;
 use crate::plumbing::text::printable;
 use crate::plumbing::time::Timestamp;
@@ -66,7 +66,7 @@ struct WithRows<'a> {
     rows: Vec<serde_json::Value>,
 }
 
-pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
+pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
     ensure!(!(arguments.csv && shared.json), "choose one of --csv and --json");
     let config = ledger::config(shared, arguments.config.as_deref())?;
     let view = View::of(&arguments.by)?.or(arguments.csv.then_some(View::One(Breakdown::Turn)));
@@ -122,11 +122,7 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
         }
         _ => output::text(&report),
     }?;
-    Ok(if report.budgets.iter().any(|it| it.exceeded) {
-        Verdict::CheckFailed
-    } else {
-        Verdict::Done
-    })
+    Ok(if report.budgets.iter().any(|it| it.exceeded) { Exit::CheckFailed } else { Exit::Done })
 }
 
 impl Arguments {

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
 
+use super::process::Threads;
 use super::tariff::PriceFlags;
-use super::{Shared, Verdict, process};
+use super::{Exit, Shared, process};
 use crate::hosts::files::{Environment, HostKind, project_here};
 use crate::ledger::sql::Place;
 use crate::ledger::store::Ledger;
@@ -82,12 +83,12 @@ async fn listen(address: &str, upstream: Upstream, observer: &Arc<Observer>) -> 
     Ok(origin)
 }
 
-pub(super) fn serve(arguments: &Arguments, shared: &Shared) -> Result<Verdict> {
+pub(super) fn serve(arguments: &Arguments, shared: &Shared) -> Result<Exit> {
     let environment = Environment::of_process();
     let upstream =
         Upstream::new(&arguments.upstream, &arguments.trust.files(&environment), &environment)
             .context("--upstream")?;
-    process::block_on(true, async {
+    process::block_on(Threads::Many, async {
         let (stop, (observer, _), target) =
             (process::stop_signal()?, start_observer(shared, None)?, upstream.origin.clone());
         tracing::info!(
@@ -96,11 +97,11 @@ pub(super) fn serve(arguments: &Arguments, shared: &Shared) -> Result<Verdict> {
         );
         stop.await;
         observer.finish().await;
-        Ok(Verdict::Done)
+        Ok(Exit::Done)
     })
 }
 
-pub(super) fn run_host(arguments: &RunArguments, shared: &Shared) -> Result<Verdict> {
+pub(super) fn run_host(arguments: &RunArguments, shared: &Shared) -> Result<Exit> {
     let mut pointing =
         Pointing::new(&arguments.command, arguments.host, &Environment::of_process());
     let environment = pointing.environment(Environment::of_process());
@@ -116,7 +117,7 @@ pub(super) fn run_host(arguments: &RunArguments, shared: &Shared) -> Result<Verd
         tariff: arguments.prices.tariff()?,
         ..Selection::default()
     };
-    process::block_on(true, async {
+    process::block_on(Threads::Many, async {
         let ((observer, ledger), mut taps) = (start_observer(shared, project_here())?, Vec::new());
         for route in &pointing.routes {
             let address = arguments.upstream.clone().map_or_else(|| pointing.upstream_of(route), Ok).map_err(|why| {
@@ -140,7 +141,7 @@ pub(super) fn run_host(arguments: &RunArguments, shared: &Shared) -> Result<Verd
             .with_context(|| format!("cannot run {:?}", arguments.command[0]))?;
         let selection = Selection { tap: Some(observer.finish().await), ..selection };
         if pointing.routes.is_empty() {
-            return Ok(Verdict::Status(code_of(status)));
+            return Ok(Exit::Status(code_of(status)));
         }
         // Standard output is the host's, and its status must not be lost to a broken ledger.
         eprintln!(
@@ -148,7 +149,7 @@ pub(super) fn run_host(arguments: &RunArguments, shared: &Shared) -> Result<Verd
             tokio::task::block_in_place(|| summary(&ledger, &selection, shared.json))
                 .unwrap_or_else(|error| format!("cannot report: {error:#}"))
         );
-        Ok(Verdict::Status(code_of(status)))
+        Ok(Exit::Status(code_of(status)))
     })
 }
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 
 use super::tariff::PriceFlags;
-use super::{Shared, Verdict, ledger, output};
+use super::{Exit, Shared, ledger, output};
 use crate::query::{Account, Report, Selection};
 use crate::trial::{self, Results};
 
@@ -26,7 +26,7 @@ pub(super) struct Arguments {
     prices: PriceFlags,
 }
 
-pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
+pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
     let config = ledger::config(shared, arguments.config.as_deref())?;
     let selection = Selection {
         team: arguments.team,
@@ -50,5 +50,5 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
     let results = Results::of(name, &arms, &report)
         .with_context(|| format!("there is no trial {name:?}; choose from {}", names.join(", ")))?;
     if shared.json { output::json(&results) } else { output::text(&results) }?;
-    Ok(Verdict::Done)
+    Ok(Exit::Done)
 }

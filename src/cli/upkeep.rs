@@ -10,7 +10,7 @@ use super::audit::ImportArguments;
 use super::ledger::{config, open};
 use super::tariff::PriceFlags;
 use super::when::parse_age;
-use super::{Shared, Verdict, output};
+use super::{Exit, Shared, output};
 use crate::hosts::files::Environment;
 use crate::ledger::sql::Place;
 use crate::ledger::store::{Ledger, Overlap};
@@ -57,7 +57,7 @@ enum Action {
     },
 }
 
-pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
+pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
     let Config { ledger: named, reporting, .. } = config(shared, arguments.config.as_deref())?;
     let place = Ledger::locate(named.as_deref())?;
     let (facts, text) = match arguments.action {
@@ -118,7 +118,7 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
         }
     };
     if shared.json { output::json(&facts) } else { output::text(format_args!("{text}\n")) }?;
-    Ok(Verdict::Done)
+    Ok(Exit::Done)
 }
 
 fn is_of_one_user(ledger: &mut Ledger, place: &Place) -> Result<bool> {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 use serde::Serialize;
 
-use super::{Shared, Verdict, found_hosts, output, process};
+use super::{Exit, Shared, found_hosts, output, process};
 use crate::hosts::files::{Environment, Holds, HostKind, Scope, Setup, working_folder};
 use crate::install::wrap::{self, FileEdit, Options, Plan, Target, Values};
 use crate::ledger::store::Ledger;
@@ -59,7 +59,7 @@ struct EditSummary {
     backup: Option<PathBuf>,
 }
 
-pub(super) fn wrap(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
+pub(super) fn wrap(arguments: Arguments, shared: &Shared) -> Result<Exit> {
     let Arguments { target, mode, filter, compact, remote } = arguments;
     let named = shared.ledger.as_deref().filter(|named| !named.is_empty());
     let ledger = named.map(|named| Ledger::locate(Some(named))?.as_argument()).transpose()?;
@@ -74,7 +74,7 @@ pub(super) fn wrap(arguments: Arguments, shared: &Shared) -> Result<Verdict> {
     target.carry_out(Plan::wrap(&files, &asked, &environment), out_of_reach.collect(), shared)
 }
 
-pub(super) fn unwrap(target: &HostOrFile, shared: &Shared) -> Result<Verdict> {
+pub(super) fn unwrap(target: &HostOrFile, shared: &Shared) -> Result<Exit> {
     let environment = Environment::of_process();
     let (mut files, hosts) = (target.files(&environment)?, target.hosts(&environment));
     let (mut remarks, mut unread) = (Vec::new(), Vec::new());
@@ -155,7 +155,7 @@ impl HostOrFile {
     }
 
     /// With `--all`, a file that fails does not stop the others.
-    fn carry_out(&self, plan: Plan, mut remarks: Vec<String>, shared: &Shared) -> Result<Verdict> {
+    fn carry_out(&self, plan: Plan, mut remarks: Vec<String>, shared: &Shared) -> Result<Exit> {
         let (plans, mut errors) = plan.finish();
         if plans.is_empty() && errors.is_empty() {
             remarks.push(match &self.target {
@@ -231,6 +231,6 @@ impl HostOrFile {
         if !errors.is_empty() {
             bail!("{}", errors.join("\n"));
         }
-        Ok(if is_wanted && !is_agreed { Verdict::CheckFailed } else { Verdict::Done })
+        Ok(if is_wanted && !is_agreed { Exit::CheckFailed } else { Exit::Done })
     }
 }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::offers::Sighting;
 use super::pruned::Selected;
 use super::statement::{ConversationBill, Statement};
-use super::{ConversationReport, Reading, Selection, Totals};
+use super::{BookReader, ConversationReport, Selection, Totals};
 use crate::ledger::store::{Book, History, Ledger};
 use crate::plumbing::sums::add_all;
 use crate::plumbing::time::Timestamp;
@@ -184,7 +184,7 @@ impl Account {
 
     /// What `reading` gives of one book, and the bills of its conversations in other tokenizers.
     pub fn of_book(
-        reading: Reading,
+        reading: BookReader,
         ledger: &mut Ledger,
         book: Book,
         tokenizer: &str,

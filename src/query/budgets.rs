@@ -20,7 +20,7 @@ pub struct BudgetUse {
     /// `None` for all teams together.
     pub team: Option<String>,
     pub period: Period,
-    /// That of the period.
+    /// The period's label.
     pub name: String,
     pub budget_usd: Option<f64>,
     pub budget_total_usd: Option<f64>,
@@ -111,7 +111,7 @@ impl Attendance {
             && selection.user.as_ref().is_none_or(|it| *it == self.user)
     }
 
-    /// Those who pushed longest ago come first.
+    /// The users who pushed longest ago come first.
     pub fn all(pushers: &[Pusher], statement: &Statement, silent_after: Span) -> Vec<Self> {
         let mut last_turns = HashMap::new();
         for bill in &statement.0 {

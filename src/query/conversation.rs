@@ -46,7 +46,7 @@ pub struct ConversationReport {
     /// Only for an always-on conversation.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub modelled: Option<LeanModes>,
-    /// Those before the report's period, which are neither listed nor counted.
+    /// The turns before the report's period, which are neither listed nor counted.
     pub earlier_turns: u64,
     #[serde(skip)]
     pub during: RangeInclusive<Timestamp>,
@@ -76,7 +76,7 @@ pub enum TokenCounts {
     Counted,
     /// The model is known to have another tokenizer.
     Estimated,
-    /// The same, and the shares were brought to the provider's total.
+    /// The model has another tokenizer, and the shares were brought to the provider's total.
     Scaled,
 }
 

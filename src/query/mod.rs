@@ -43,12 +43,12 @@ use drift::Drift;
 use shares::{HostToolShare, KindShare, ServerShare, ToolShare};
 
 /// [`Account::read`] or [`Account::summarise`].
-pub type Reading = fn(&mut Ledger, Book, &str, &Selection) -> Result<Account>;
+pub type BookReader = fn(&mut Ledger, Book, &str, &Selection) -> Result<Account>;
 
 #[derive(Debug, Serialize)]
 pub struct Report {
     pub tokenizer: String,
-    /// Those that the ledger also holds counts in, which are left out here.
+    /// The ledger also holds counts in these tokenizers, which are left out here.
     pub other_tokenizers: BTreeSet<String>,
     /// The turns that were counted only with those.
     pub in_other_tokenizers: Share,
@@ -88,7 +88,7 @@ pub struct Report {
     pub by_kind: Vec<KindShare>,
     pub by_host: Vec<HostShare>,
     pub by_team: Vec<TeamShare>,
-    /// That of the days, weeks and months.
+    /// The time zone of the days, weeks and months.
     pub timezone: String,
     pub by_day: Vec<NamedShare>,
     pub by_week: Vec<NamedShare>,
@@ -108,7 +108,7 @@ pub struct Report {
     /// The statement of `totals`, for sums alone.
     #[serde(skip)]
     pub sums: Statement,
-    /// The same with the turns of the other tokenizers, since a budget is for every dollar.
+    /// `sums` with the turns of the other tokenizers, since a budget is for every dollar.
     #[serde(skip)]
     pub spending: Statement,
     /// How many conversations [`Selection::is_only_billed`] left out.
@@ -161,7 +161,7 @@ impl Report {
     }
 
     /// One book at a time, so that a fleet's events are never in memory together.
-    pub fn by(reading: Reading, ledger: &mut Ledger, selection: &Selection) -> Result<Self> {
+    pub fn by(reading: BookReader, ledger: &mut Ledger, selection: &Selection) -> Result<Self> {
         let (tokenizer, mut account) = (selection.tokenizer_in(ledger)?, Account::default());
         for book in ledger.books(selection.team.as_deref(), selection.user.as_deref())? {
             account

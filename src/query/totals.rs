@@ -71,7 +71,7 @@ pub struct Undivided {
 pub struct Group {
     pub host: String,
     pub team: Option<String>,
-    /// That of the turn, since a conversation's may yet become `mixed`.
+    /// The turn's mode, since a conversation's may yet become `mixed`.
     pub mode: String,
     pub turn_source: TurnSource,
 }

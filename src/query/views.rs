@@ -98,7 +98,7 @@ impl Report {
         }
     }
 
-    /// The same for a file, which has no headline. A cause has no bill of its own, so each row gets the report's.
+    /// One view for a file, which has no headline. A cause has no bill of its own, so each row gets the report's.
     pub fn standalone_table(&self, view: View) -> Table {
         let View::One(Breakdown::Server | Breakdown::Tool | Breakdown::Kind | Breakdown::Cache) =
             view

@@ -248,7 +248,7 @@ impl<'a> Starts<'a> {
     fn only(&self, mut running: Vec<&'a Source>, whose: &Affiliation) -> Owner<'a> {
         let in_trial: Vec<_> =
             running.iter().copied().filter(|it| it.assignment.is_some()).collect();
-        // Those are other proxies of the same host.
+        // Sources that began with one in a trial are other proxies of the same host.
         running.retain(|it| {
             it.assignment.is_some() || !in_trial.iter().any(|own| self.began_together(it, own))
         });

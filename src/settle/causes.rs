@@ -54,7 +54,7 @@ pub struct ToolUsage {
     pub definitions: u64,
     /// Arguments and results, over all the later turns that carried them.
     pub carried: u64,
-    /// Those two in dollars, over the turns that have a price.
+    /// `definitions` and `carried` in dollars, over the turns that have a price.
     #[serde(skip_serializing_if = "is_zero")]
     pub definitions_usd: f64,
     #[serde(skip_serializing_if = "is_zero")]

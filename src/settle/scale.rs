@@ -19,7 +19,7 @@ pub(super) struct Scale {
 #[derive(Default)]
 pub(super) struct Scaler {
     correction: Option<f64>,
-    /// That of the last turn's model.
+    /// The last turn's model, and its family.
     family: Option<(Arc<str>, &'static Family)>,
 }
 

@@ -52,7 +52,7 @@ impl<'a> Tapped<'a> {
         if is_tapped { TurnSource::Observed } else { TurnSource::Logged }
     }
 
-    /// Those of its billed turns.
+    /// Only billed turns count.
     pub(super) fn models_without_price(&self, prices: &Prices) -> BTreeSet<String> {
         let billed = self
             .turns
@@ -67,7 +67,7 @@ impl<'a> Tapped<'a> {
         self.turns.iter().any(|turn| sources.contains(&turn.source))
     }
 
-    /// Those under which its rows are stored.
+    /// The conversations under which its rows are stored.
     pub fn stored_keys(&self) -> HashSet<Key> {
         self.turns.iter().map(|turn| turn.conversation).chain([self.key]).collect()
     }

@@ -23,7 +23,7 @@ const IDS_SHOWN: usize = 5;
 type ByStart = IndexMap<Key, Outcome, RandomState>;
 
 #[derive(Default)]
-pub(super) struct Gathered<'a> {
+pub(super) struct Outcomes<'a> {
     /// The control arm, and then the changed one.
     pub arms: [Arm<'a>; 2],
     /// When the last conversation of either ended.
@@ -50,7 +50,7 @@ enum Conversation<'a> {
     Pruned(Book, Timestamp),
 }
 
-impl<'a> Gathered<'a> {
+impl<'a> Outcomes<'a> {
     pub(super) fn of(statement: &'a Statement, trial: &str) -> Self {
         let arm_of = |Start { assignment, .. }: &Start| {
             (assignment.trial == trial).then(|| usize::from(assignment.arm != Trial::CONTROL))

@@ -15,7 +15,7 @@ use crate::query::{Report, UNLABELLED};
 use crate::settings::config::Trial;
 use crate::settle::{Outcome, Reason, Standing, Start};
 use crate::trial::change::{Change, Verdict};
-use gathered::Gathered;
+use gathered::Outcomes;
 
 /// With more of the bill unpriced than this, dollars would leave out too much.
 const MOST_UNPRICED: f64 = 0.01;
@@ -125,7 +125,7 @@ impl Results {
     pub fn of(name: &str, all_arms: &[TrialArm], report: &Report) -> Option<Self> {
         let recorded: Vec<_> = all_arms.iter().filter(|arm| arm.assignment.trial == name).collect();
         let began = recorded.iter().map(|arm| arm.span.start).min()?;
-        let gathered = Gathered::of(&report.totals.statement, name);
+        let gathered = Outcomes::of(&report.totals.statement, name);
         let span = began..recorded.iter().map(|arm| arm.span.end).fold(gathered.last, Ord::max);
 
         let (mut both, [control, changed]) = (Outcome::default(), &gathered.arms);

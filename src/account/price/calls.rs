@@ -86,7 +86,7 @@ impl MoreTokens {
 }
 
 impl Errands {
-    /// Those that come before the calls, in order.
+    /// The errands that come before the calls, in order.
     pub(super) fn take_preparations(&mut self) -> [MoreTokens; 3] {
         [&mut self.searches, &mut self.descriptions, &mut self.samples].map(std::mem::take)
     }

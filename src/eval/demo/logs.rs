@@ -14,7 +14,7 @@ use crate::ledger::store::Ledger;
 use crate::model::tokens::Tokenizer;
 use crate::plumbing::time::Timestamp;
 use crate::query::{Report, Selection};
-use crate::sources::logs::{Found, Import};
+use crate::sources::logs::{FoundLogs, Import};
 
 const MINUTE: Duration = Duration::from_secs(60);
 /// Before this turn the user is away for longer than the cache lasts.
@@ -26,7 +26,7 @@ pub fn imported(tokenizer: Tokenizer) -> Result<(Report, std::ops::Range<Timesta
     let (log, since) = (folder.path().join("late-deliveries.jsonl"), now.minus(MINUTE * 60));
     write(&log, since)?;
     let mut ledger = Ledger::create(&Place::File(folder.path().join("ledger.sqlite")))?;
-    Import::new(tokenizer, &Environment::default()).run(&Found::named(&[log])?, &mut ledger)?;
+    Import::new(tokenizer, &Environment::default()).run(&FoundLogs::named(&[log])?, &mut ledger)?;
     let selection =
         Selection { period: Some(since..now), tokenizer: Some(tokenizer), ..Selection::default() };
     Ok((Report::read(&mut ledger, &selection)?, since..now))

@@ -16,35 +16,35 @@ const MAX_LISTED: usize = 10_000;
 
 /// What is written in one transaction. Writing it twice changes nothing.
 #[derive(Default)]
-pub(super) struct Parcel {
+pub(super) struct Load {
     pub entries: Vec<NumberedEvent>,
     pub vitals: Option<(Key, Vitals)>,
 }
 
 pub(super) struct Courier {
-    parcels: mpsc::Sender<Arc<Parcel>>,
-    /// Whether each parcel was written.
+    loads: mpsc::Sender<Arc<Load>>,
+    /// Whether each load was written.
     receipts: mpsc::Receiver<bool>,
-    /// The last parcel has no receipt yet.
+    /// The last load has no receipt yet.
     is_busy: bool,
-    listed: Listed,
+    listed: LastLists,
     thread: JoinHandle<Option<()>>,
 }
 
 /// The surface that each host was last listed. A new file needs them, or its turns would seem free.
-type Listed = Arc<Mutex<IndexMap<Key, NumberedEvent>>>;
+type LastLists = Arc<Mutex<IndexMap<Key, NumberedEvent>>>;
 
 struct Writing {
     place: Place,
     ledger: Option<Ledger>,
     spool: Option<Spool>,
-    listed: Listed,
+    listed: LastLists,
     metrics: Arc<Metrics>,
     failures_in_a_row: u64,
     has_warned: bool,
 }
 
-impl Parcel {
+impl Load {
     pub(super) fn is_empty(&self) -> bool {
         self.entries.is_empty() && self.vitals.is_none()
     }
@@ -56,9 +56,9 @@ impl Parcel {
 
 impl Courier {
     pub(super) fn start(place: Place, metrics: Arc<Metrics>) -> Self {
-        let ((parcels, waiting), (receipt, receipts)) =
-            (mpsc::channel::<Arc<Parcel>>(), mpsc::channel());
-        let (spool, listed) = (Spool::of(&place), Listed::default());
+        let ((loads, waiting), (receipt, receipts)) =
+            (mpsc::channel::<Arc<Load>>(), mpsc::channel());
+        let (spool, listed) = (Spool::of(&place), LastLists::default());
         let mut writing = Writing {
             place,
             ledger: None,
@@ -69,17 +69,17 @@ impl Courier {
             has_warned: false,
         };
         let thread = std::thread::spawn(move || {
-            waiting.into_iter().try_for_each(|parcel| receipt.send(writing.attempt(&parcel))).ok()
+            waiting.into_iter().try_for_each(|load| receipt.send(writing.attempt(&load))).ok()
         });
-        Self { parcels, receipts, is_busy: false, listed, thread }
+        Self { loads, receipts, is_busy: false, listed, thread }
     }
 
-    /// Whether the parcel was written in time. Each delivery also empties the spool.
-    pub(super) fn deliver(&mut self, parcel: &Arc<Parcel>, patience: Duration) -> bool {
+    /// Whether the load was written in time. Each delivery also empties the spool.
+    pub(super) fn deliver(&mut self, load: &Arc<Load>, patience: Duration) -> bool {
         if !self.is_idle_within(Duration::ZERO) {
             return false;
         }
-        self.parcels.send(parcel.clone()).ok();
+        self.loads.send(load.clone()).ok();
         let receipt = self.receipts.recv_timeout(patience);
         self.is_busy = receipt.is_err();
         receipt == Ok(true)
@@ -93,7 +93,7 @@ impl Courier {
     /// Closes the ledger, which folds a file's log into it. A stalled write is not waited for.
     pub(super) fn finish(mut self) {
         if self.is_idle_within(Duration::ZERO) {
-            drop(self.parcels);
+            drop(self.loads);
             self.thread.join().ok();
         }
     }
@@ -114,8 +114,8 @@ impl Courier {
 
 impl Writing {
     /// It warns once for each outage.
-    fn attempt(&mut self, parcel: &Parcel) -> bool {
-        let outcome = self.write(parcel);
+    fn attempt(&mut self, load: &Load) -> bool {
+        let outcome = self.write(load);
         self.metrics.ledger_up.set(outcome.is_ok().into());
         self.failures_in_a_row = if outcome.is_ok() { 0 } else { self.failures_in_a_row + 1 };
         match (&outcome, self.has_warned) {
@@ -144,7 +144,7 @@ impl Writing {
     }
 
     /// After a failure the ledger is opened afresh, in case someone has replaced it.
-    fn write(&mut self, parcel: &Parcel) -> Result<(), StoreError> {
+    fn write(&mut self, load: &Load) -> Result<(), StoreError> {
         let mut ledger = match self.ledger.take().filter(Ledger::is_current) {
             Some(open) => open,
             None => {
@@ -156,8 +156,8 @@ impl Writing {
                 opened
             }
         };
-        if !parcel.is_empty() {
-            ledger.append(&parcel.entries, parcel.vitals())?;
+        if !load.is_empty() {
+            ledger.append(&load.entries, load.vitals())?;
         } else if self.failures_in_a_row > 0 {
             ledger.try_writing()?;
         }

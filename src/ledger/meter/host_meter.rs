@@ -7,7 +7,7 @@ use indexmap::IndexSet;
 use parking_lot::Mutex;
 
 use super::Traced;
-use super::queue::{CallWork, Listed, Queue, Work};
+use super::queue::{CallWork, HostPrompt, Queue, Work};
 use crate::account::{
     CallKind, CallRecord, Delivery, Key, MAX_TURN, Origin, Route, Source, Target, Timeline,
 };
@@ -35,7 +35,7 @@ pub struct HostMeter {
 /// What the host sends to its model beside the history.
 #[derive(Default)]
 struct HostContext {
-    listed: Option<Listed>,
+    listed: Option<HostPrompt>,
     /// The tools that a host which defers has had to load.
     loaded: IndexSet<Target>,
     booked_at: Timestamp,
@@ -101,7 +101,7 @@ impl HostMeter {
         if !context.listed.as_ref().is_some_and(|it| it.has_same_list(&surface, &instructions)) {
             let server_skills =
                 context.listed.take().map(|it| it.server_skills).unwrap_or_default();
-            context.listed = Some(Listed { surface, instructions, server_skills });
+            context.listed = Some(HostPrompt { surface, instructions, server_skills });
             self.book_context(&mut context);
         }
     }
@@ -109,7 +109,7 @@ impl HostMeter {
     /// A host that defers has loaded this tool by the time that it is called, and keeps it loaded.
     pub fn note_use(&self, served_name: &str) {
         let HostContext { listed, loaded, .. } = &mut *self.context.lock();
-        let Some(Listed { surface, .. }) = &*listed else { return };
+        let Some(HostPrompt { surface, .. }) = &*listed else { return };
         let of_server = surface.tool(served_name).map(|tool| surface.target_of(tool));
         if let Some(target) = of_server.or_else(|| Some(surface.meta_tool(served_name)?.target()))
             && loaded.insert(target.clone())
@@ -144,7 +144,7 @@ impl HostMeter {
         loaded.iter().for_each(|tool| self.book(listed.clone(), Some(tool.clone())));
     }
 
-    fn book(&self, listed: Option<Listed>, loaded: Option<Target>) {
+    fn book(&self, listed: Option<HostPrompt>, loaded: Option<Target>) {
         self.queue.push(Work::Served {
             source: self.source.clone(),
             server_set: self.server_set,

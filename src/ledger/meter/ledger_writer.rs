@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::courier::{Courier, Parcel};
+use super::courier::{Courier, Load};
 use super::unwritten::Unwritten;
 use crate::account::{Event, Key};
 use crate::ledger::metrics::{Metrics, Tally};
@@ -142,19 +142,19 @@ impl Keeper {
 
     fn attempt(&mut self, patience: Duration) {
         let vitals = self.news().map(|vitals| (self.shared.writer, vitals));
-        let parcel = Arc::new(Parcel { entries: self.shared.unwritten.lock().take(), vitals });
-        self.storage = match self.courier.deliver(&parcel, patience) {
+        let load = Arc::new(Load { entries: self.shared.unwritten.lock().take(), vitals });
+        self.storage = match self.courier.deliver(&load, patience) {
             true => Storage::Ledger,
-            false if parcel.is_empty() => self.storage,
-            false => self.put_in_spool(&parcel),
+            false if load.is_empty() => self.storage,
+            false => self.put_in_spool(&load),
         };
         if self.storage == Storage::Memory {
-            let lost = self.shared.unwritten.lock().put_back(parcel.entries.iter().cloned());
+            let lost = self.shared.unwritten.lock().put_back(load.entries.iter().cloned());
             self.shared.metrics.ledger_dropped.inc_by(lost);
         } else {
             self.outage = None;
-            self.courier.note_surfaces(&parcel.entries);
-            if let Some((_, Vitals { tallies, servers })) = parcel.vitals() {
+            self.courier.note_surfaces(&load.entries);
+            if let Some((_, Vitals { tallies, servers })) = load.vitals() {
                 let servers =
                     servers.iter().map(|(name, health)| (name.clone(), health.is_up)).collect();
                 self.said = Said { tallies: tallies.clone(), servers, when: Instant::now() };
@@ -163,9 +163,9 @@ impl Keeper {
         self.tell_of_losses(|lost, told| lost > 10 * told);
     }
 
-    fn put_in_spool(&mut self, parcel: &Parcel) -> Storage {
+    fn put_in_spool(&mut self, load: &Load) -> Storage {
         let Some(spool) = &mut self.spool else { return Storage::Memory };
-        let Err(error) = spool.append(&parcel.entries, parcel.vitals(), self.spool_limit) else {
+        let Err(error) = spool.append(&load.entries, load.vitals(), self.spool_limit) else {
             return Storage::Spool;
         };
         let outage =

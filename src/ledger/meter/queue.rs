@@ -21,7 +21,7 @@ pub(super) enum Work {
         source: Arc<Source>,
         server_set: Key,
         at: Timestamp,
-        listed: Option<Listed>,
+        listed: Option<HostPrompt>,
         loaded: Option<Target>,
     },
     Call(Box<CallWork>),
@@ -31,7 +31,7 @@ pub(super) enum Work {
 
 /// What a host sends to its model on every turn.
 #[derive(Clone)]
-pub(super) struct Listed {
+pub(super) struct HostPrompt {
     pub surface: Arc<Surface>,
     pub instructions: Arc<Instructions>,
     /// By URI, the line of each skill that a server has listed.
@@ -75,7 +75,7 @@ pub(super) struct Backlog {
     uncounted: Mutex<HashMap<Key, Vec<Timestamp>>>,
 }
 
-impl Listed {
+impl HostPrompt {
     pub(super) fn has_same_list(
         &self,
         surface: &Arc<Surface>,

@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use super::queue::Listed;
+use super::queue::HostPrompt;
 use crate::account::{Key, Sizes, SurfaceCost, Target, ToolCost, ToolFacts};
 
 /// Keeps the last surface, since every new connection and every loaded tool brings the same one.
 #[derive(Default)]
-pub(super) struct SurfaceCounter(Option<(Listed, Arc<SurfaceCost>)>);
+pub(super) struct SurfaceCounter(Option<(HostPrompt, Arc<SurfaceCost>)>);
 
 impl SurfaceCounter {
-    pub(super) fn count(&mut self, listed: Listed) -> Arc<SurfaceCost> {
-        let Listed { surface, instructions, server_skills } = &listed;
+    pub(super) fn count(&mut self, listed: HostPrompt) -> Arc<SurfaceCost> {
+        let HostPrompt { surface, instructions, server_skills } = &listed;
         let last = self.0.take().filter(|(last, cost)| {
             last.has_same_list(surface, instructions) || cost.key == surface.key(instructions)
         });

@@ -22,7 +22,7 @@ use crate::ledger::metrics::series::{self, Series};
 use crate::plumbing::ids;
 use crate::plumbing::time::Timestamp;
 
-/// Those that the MCP conventions advise, in seconds.
+/// The bounds that the MCP conventions advise, in seconds.
 const DURATION_BOUNDS: [f64; 14] =
     [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0];
 const LAST_EXPORT: Duration = Duration::from_secs(3);

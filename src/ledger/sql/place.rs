@@ -10,7 +10,7 @@ use tokio_postgres::config::{Host, SslMode};
 use super::password_file;
 use super::tls::{Identity, Trust};
 
-/// Those of libpq's that the driver lacks. Each also has a variable, such as `PGSSLMODE`.
+/// The settings of libpq's that the driver lacks. Each also has a variable, such as `PGSSLMODE`.
 const OWN_SETTINGS: [&str; 5] = ["sslmode", "sslrootcert", "sslcert", "sslkey", "passfile"];
 
 #[derive(Clone)]

@@ -27,7 +27,7 @@ pub struct Pusher {
 }
 
 impl Book {
-    /// That of the events which were written directly, unless their user also pushes.
+    /// The book of the events that were written directly, unless their user also pushes.
     pub const DIRECT: Self = Self(Key(0));
 
     pub(super) fn of(user: &str) -> Self {
@@ -50,7 +50,7 @@ impl Ledger {
         Ok(rows.into_iter().map(pusher).collect())
     }
 
-    /// Those that may have events of this team and user.
+    /// The books that may have events of this team and user.
     ///
     /// The direct one is last. A push may move events out of it, and they must not be read twice.
     pub fn books(&mut self, team: Option<&str>, user: Option<&str>) -> Result<Vec<Book>> {

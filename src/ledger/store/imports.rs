@@ -26,7 +26,7 @@ pub struct Importer {
 pub struct Bookmark {
     pub log: Key,
     pub host: &'static str,
-    /// That of its turns.
+    /// The source of the log's turns.
     pub source: Key,
     pub status: LogStatus,
     pub state: Option<Bytes>,

@@ -61,7 +61,7 @@ impl Ledger {
         read
     }
 
-    /// That of the latest surface or observed turn. In a fleet, the one that most users have.
+    /// The tokenizer of the latest surface or observed turn. In a fleet, the one that most users have.
     pub fn usual_tokenizer(&mut self) -> Result<Option<String>> {
         record!(Chosen { tokenizer: String });
         let latest = "(SELECT source, at FROM served UNION ALL SELECT source, ended FROM observed

@@ -1,6 +1,6 @@
 //! A struct for each of the ledger's tables. The migrations say what the columns mean.
 //!
-//! Those that can be serialised are also the format of a push. Their fields may be added to, but never
+//! The structs that can be serialised are also the format of a push. Their fields may be added to, but never
 //! renamed or given a new meaning. A field that serde skips never leaves the machine.
 
 use bytes::Bytes;

@@ -9,11 +9,11 @@ use crate::plumbing::time::Timestamp;
 /// Which events of a book to read.
 #[derive(Clone)]
 pub enum Scope {
-    /// All those of the sources and conversations that were active in that time, because later turns
+    /// All events of the sources and conversations that were active in that time, because later turns
     /// still pay for earlier ones.
     Active(Range<Timestamp>),
-    /// The same since then, but of a source that declares nothing only the calls since then. It may
-    /// have been in use for years.
+    /// All events of what was active since then. A source that declares nothing may have been in use
+    /// for years, so only its calls since then are read.
     Tail(Timestamp),
 }
 
@@ -41,7 +41,7 @@ impl Filter {
         Ok(Self { parameters: values![book.0, span.start, span.end], span, in_book })
     }
 
-    /// The same, of events that ended within the span.
+    /// A condition for the events of the book that ended within the span.
     pub(super) fn is_active(&self) -> String {
         // Reading all the rows in their order is much quicker than looking each up.
         let no_index = if self.is_whole() { "+ 0" } else { "" };

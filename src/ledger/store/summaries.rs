@@ -131,7 +131,7 @@ impl Ledger {
     }
 }
 
-/// Those whose totals may hold a conversation that ended at `ended`, and has now changed.
+/// Deletes the checkpoints whose totals may hold a conversation that ended at `ended`, and has now changed.
 pub(super) fn forget_checkpoints(
     database: &mut Database,
     book: Book,

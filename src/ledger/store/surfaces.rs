@@ -123,7 +123,7 @@ pub(super) struct Surfaces {
     shared: SharedSurfaces,
 }
 
-/// Those of earlier reads that are still in use. A fleet's users mostly have the same ones.
+/// The surfaces of earlier reads that are still in use. A fleet's users mostly have the same ones.
 pub(super) type SharedSurfaces = HashMap<Key, Weak<SurfaceCost>>;
 
 impl Surfaces {

@@ -8,7 +8,7 @@ use crate::ledger::sql::{Access, Database, Result, record, values};
 use crate::plumbing::time::Timestamp;
 use crate::settings::config::Affiliation;
 
-/// Those of one machine, as of its last import.
+/// The logs that the last import on one machine could not read in full.
 #[derive(Clone, Debug, Serialize)]
 pub struct UnreadLogs {
     #[serde(flatten)]

@@ -16,7 +16,7 @@ const QUESTION_KEY: &str = "ctxtax/confirm";
 const VALUE_SHOWN: usize = 1000;
 const ROUND_KEYS: [&str; 2] = ["requestState", "inputResponses"];
 
-enum Verdict {
+enum NextStep {
     Run(Json),
     Answer(Json),
 }
@@ -66,16 +66,16 @@ pub(super) async fn relay_approved(exchange: &Exchange, tool: &Tool, params: Jso
                     params.at(&["inputResponses", QUESTION_KEY]),
                     params.without(&ROUND_KEYS),
                 ),
-                Approval::Granted(Some(own)) => Verdict::Run(params.with("requestState", &own)),
-                Approval::Granted(None) => Verdict::Run(params.without(&["requestState"])),
+                Approval::Granted(Some(own)) => NextStep::Run(params.with("requestState", &own)),
+                Approval::Granted(None) => NextStep::Run(params.without(&["requestState"])),
             }
         }
     };
     // The config may have been reloaded while the user was deciding.
     let is_still_enabled = exchange.session.surface().tool(&tool.served_name).is_some();
     match if is_still_enabled { verdict } else { refusal(tool, "has been disabled") } {
-        Verdict::Answer(refusal) => exchange.own_result(refusal),
-        Verdict::Run(params) => {
+        NextStep::Answer(refusal) => exchange.own_result(refusal),
+        NextStep::Run(params) => {
             let result = relay(exchange, tool.server, Some(params)).await?;
             if !bridge::is_interim(&result) {
                 return Ok(result);
@@ -109,13 +109,13 @@ fn question(tool: &Tool, arguments: &Json) -> Json {
     json!({"message": message, "requestedSchema": {"type": "object", "properties": {}}}).into()
 }
 
-fn judge(tool: &Tool, answer: Option<Json>, params: Json) -> Verdict {
+fn judge(tool: &Tool, answer: Option<Json>, params: Json) -> NextStep {
     match answer.and_then(|answer| answer.string("action")).as_deref() {
-        Some("accept") => Verdict::Run(params),
+        Some("accept") => NextStep::Run(params),
         _ => refusal(tool, "was not confirmed by the user"),
     }
 }
 
-fn refusal(tool: &Tool, reason: &str) -> Verdict {
-    Verdict::Answer(Answer::error(&format!("{} did not run: it {reason}.", tool.served_name)))
+fn refusal(tool: &Tool, reason: &str) -> NextStep {
+    NextStep::Answer(Answer::error(&format!("{} did not run: it {reason}.", tool.served_name)))
 }

@@ -22,7 +22,7 @@ pub(super) async fn route(exchange: &Exchange) -> Outcome {
     refuse_other_spellings(exchange)?;
     match method {
         method::CALL_TOOL => tools::call(exchange).await,
-        // A task is as large as its largest branch, and is copied as it starts. So rare ones are boxed.
+        // A future is as large as its largest branch, and is copied as it starts. So rare ones are boxed.
         _ => Box::pin(route_rest(exchange)).await,
     }
 }

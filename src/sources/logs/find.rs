@@ -18,7 +18,7 @@ pub const HOSTS: [HostKind; 4] =
 const DEEPEST: usize = 16;
 
 #[derive(Default)]
-pub struct Found {
+pub struct FoundLogs {
     /// The folders and files that were searched, whether they exist or not.
     pub looked_in: Vec<PathBuf>,
     pub(super) logs: IndexMap<PathBuf, Log>,
@@ -57,7 +57,7 @@ fn places(environment: &Environment) -> Vec<PathBuf> {
     places
 }
 
-impl Found {
+impl FoundLogs {
     pub fn of_hosts(environment: &Environment) -> Self {
         let mut found = Self::default();
         places(environment).into_iter().for_each(|place| found.search(place));

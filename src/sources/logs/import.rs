@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::READERS_VERSION;
-use super::find::Found;
+use super::find::FoundLogs;
 use super::job::{Job, LACKS_HISTORY, Piece, UNKNOWN_VERSION};
 use super::session::Session;
 use crate::account::{Event, Key};
@@ -43,7 +43,7 @@ pub struct Import {
 #[derive(Default, Serialize)]
 pub struct Summary {
     pub files: u64,
-    /// Those that were new or had changed.
+    /// The files that were new or had changed.
     pub files_read: u64,
     pub new_turns: u64,
     /// Turns that were left out, because the ledger was pruned past them and may have them in its totals.
@@ -82,7 +82,7 @@ impl Import {
         }
     }
 
-    pub fn run(&self, found: &Found, ledger: &mut Ledger) -> Result<Summary> {
+    pub fn run(&self, found: &FoundLogs, ledger: &mut Ledger) -> Result<Summary> {
         let statuses = ledger.log_statuses(self.importer)?;
         let mut summary = Summary::before_reading(found);
         let mut jobs = Vec::new();
@@ -144,7 +144,7 @@ impl Import {
     fn read_all(
         &self,
         jobs: &[Job],
-        found: &Found,
+        found: &FoundLogs,
         ledger: &mut Ledger,
         summary: &mut Summary,
     ) -> Result<()> {
@@ -239,7 +239,7 @@ impl Problem {
 }
 
 impl Summary {
-    pub fn before_reading(found: &Found) -> Self {
+    pub fn before_reading(found: &FoundLogs) -> Self {
         Self {
             files: found.logs.len() as u64,
             problems: found

@@ -12,7 +12,7 @@ mod lines;
 mod session;
 mod transcript;
 
-pub use find::{Found, HOSTS};
+pub use find::{FoundLogs, HOSTS};
 pub use import::{Import, Summary};
 
 /// Raise it when a reader is mended or learns to read more. Every log is then read again, and what it

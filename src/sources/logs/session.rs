@@ -13,7 +13,9 @@ use crate::model::counting::{CountingModel, Endpoint};
 use crate::model::requests::{Item, Prompt};
 use crate::model::tokens::Tokenizer;
 use crate::settings::config::Affiliation;
-use crate::sources::prompt::{Counted, Naming, Offered, Preamble, PromptCounter, Reading, Tokens};
+use crate::sources::prompt::{
+    Counted, CountedFor, Naming, Offered, Preamble, PromptCounter, Tokens,
+};
 
 const REMEMBERED_LISTS: usize = 100;
 const REMEMBERED_RESULTS: usize = 10_000;
@@ -66,14 +68,14 @@ impl<'a> Session<'a> {
     }
 
     /// Until a log names its model, the host's default stands in.
-    fn reading(&mut self, model: &str) -> (&mut PromptCounter, Reading<'_>) {
+    fn reading(&mut self, model: &str) -> (&mut PromptCounter, CountedFor<'_>) {
         let model =
             if model.is_empty() { self.host.default_model().unwrap_or_default() } else { model };
         if self.model.0 != model {
             self.model = (model.to_owned(), CountingModel::of(model, Endpoint::Usual));
         }
         let naming = Naming { host: Some(self.host), servers: &self.servers, marks_mcp: true };
-        (&mut self.counter, Reading { naming, model: &self.model.1 })
+        (&mut self.counter, CountedFor { naming, model: &self.model.1 })
     }
 
     pub(super) fn count(&mut self, item: &Item, model: &str) -> Counted {

@@ -25,7 +25,7 @@ pub(super) struct Transcript {
     pub name: String,
     pub kind: ConversationKind,
     project: Option<String>,
-    /// That of the next turn.
+    /// The model of the next turn.
     pub model: String,
     /// When the latest thing happened that a turn can follow from.
     pub prompted_at: Option<Timestamp>,
@@ -55,7 +55,7 @@ pub(super) struct Transcript {
 /// What a log says of a request itself.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct LoggedTurn {
-    /// The same in every log that has the turn.
+    /// Every log that has the turn gives it this id.
     pub id: Key,
     pub reply_id: Option<Key>,
     pub seen_by: SeenBy,

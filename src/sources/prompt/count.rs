@@ -29,7 +29,7 @@ pub struct PromptCounter {
 }
 
 /// Whose request is being counted, and for which model.
-pub struct Reading<'a> {
+pub struct CountedFor<'a> {
     pub naming: Naming<'a>,
     pub model: &'a CountingModel,
 }
@@ -135,7 +135,7 @@ impl PromptCounter {
         }
     }
 
-    pub fn item(&mut self, item: &Item, reading: &Reading) -> Counted {
+    pub fn item(&mut self, item: &Item, reading: &CountedFor) -> Counted {
         let mut unread_parts = 0;
         let (digest, tokens, role) = match item {
             Item::Unread => {
@@ -180,13 +180,13 @@ impl PromptCounter {
     /// The input total of a request that has all of its history.
     pub fn predicted(&mut self, prompt: &Prompt, model: &CountingModel) -> f64 {
         let reading =
-            Reading { naming: Naming { host: None, servers: &[], marks_mcp: false }, model };
+            CountedFor { naming: Naming { host: None, servers: &[], marks_mcp: false }, model };
         let items: f64 =
             prompt.items.iter().map(|item| self.item(item, &reading).tokens.predicted).sum();
         items + self.preamble(prompt, &reading).predicted()
     }
 
-    pub fn preamble(&mut self, prompt: &Prompt, reading: &Reading) -> Preamble {
+    pub fn preamble(&mut self, prompt: &Prompt, reading: &CountedFor) -> Preamble {
         let mut preamble =
             Preamble { digests: Digests::of_system(&prompt.system), ..Preamble::default() };
         self.add_definitions(prompt, reading, &mut preamble);
@@ -196,9 +196,9 @@ impl PromptCounter {
         Preamble { has_tools: !prompt.tools.is_empty(), ..preamble }
     }
 
-    fn add_definitions(&mut self, prompt: &Prompt, reading: &Reading, preamble: &mut Preamble) {
+    fn add_definitions(&mut self, prompt: &Prompt, reading: &CountedFor, preamble: &mut Preamble) {
         let offered = &mut preamble.offered;
-        let Reading { naming, model } = reading;
+        let CountedFor { naming, model } = reading;
         for tool in &prompt.tools {
             let is_of_provider = matches!(tool.form, Form::OfProvider(_));
             let target = naming.of_definition(&tool.name).filter(|_| !is_of_provider);
@@ -236,10 +236,10 @@ impl PromptCounter {
     fn add_mentions(
         &mut self,
         prompt: &Prompt,
-        reading: &Reading,
+        reading: &CountedFor,
         offered: &mut Offered,
     ) -> Tokens {
-        let (Reading { naming, model }, mut mentioned) = (reading, Tokens::default());
+        let (CountedFor { naming, model }, mut mentioned) = (reading, Tokens::default());
         let written = prompt.items.iter().filter_map(|item| match item {
             Item::Text { text, is_from_model: false } => Some(text),
             _ => None,

@@ -6,7 +6,9 @@ mod names;
 mod offered;
 mod tokens;
 
-pub use count::{Counted, PairedCall, Preamble, PromptCounter, Reading, Role, calls_in, identity};
+pub use count::{
+    Counted, CountedFor, PairedCall, Preamble, PromptCounter, Role, calls_in, identity,
+};
 pub use digests::Digests;
 pub use names::Naming;
 pub use offered::Offered;

@@ -14,7 +14,9 @@ use crate::model::requests::{Item, Prompt};
 use crate::model::tokens::Tokenizer;
 use crate::plumbing::text;
 use crate::settings::config::Affiliation;
-use crate::sources::prompt::{self, Counted, Naming, PairedCall, PromptCounter, Reading, Tokens};
+use crate::sources::prompt::{
+    self, Counted, CountedFor, Naming, PairedCall, PromptCounter, Tokens,
+};
 
 pub(super) struct Booking {
     tokenizer: Tokenizer,
@@ -60,7 +62,7 @@ impl Booking {
                 .map_or(&[], |host| self.servers.entry(host).or_insert_with(|| keys(host))),
             marks_mcp: prompt.tools.iter().any(|tool| tool.name.starts_with("mcp_")),
         };
-        let (counter, reading) = (&mut self.counter, Reading { naming, model: &model });
+        let (counter, reading) = (&mut self.counter, CountedFor { naming, model: &model });
         let of_provider = Prompt::of_provider_mcp(round_trip.api, &reply.output);
         let mut count = |items: &[Item]| -> Vec<_> {
             items.iter().map(|it| counter.item(it, &reading)).collect()

@@ -31,7 +31,7 @@ pub struct Parcel {
     pub machine: Option<String>,
     /// The id of the last receipt that the sender got from this dashboard.
     follows: Option<Key>,
-    /// Those that the sender's proxies had to give up, in all time.
+    /// The events that the sender's proxies had to give up, in all time.
     lost_events: u64,
     /// `None` from a sender that is too old to tell.
     unread: Option<Unread>,

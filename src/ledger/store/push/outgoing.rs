@@ -24,7 +24,7 @@ pub struct Cursor {
     calls: Position,
 }
 
-/// That of the last row sent.
+/// Where the last row that was sent stands.
 #[derive(Clone, Copy)]
 struct Position {
     time: Timestamp,

@@ -79,7 +79,7 @@ pub(in crate::ledger::store) fn drop_pushed(
     Ok(())
 }
 
-/// Those that this machine has pushed to: one for each user whose token it has had.
+/// The books that this machine has pushed to: one for each user whose token it has had.
 pub(super) fn books_of(machine: &str, database: &mut Database) -> Result<Vec<Key>> {
     record!(Pushing { book: Key });
     let books = "(SELECT DISTINCT book FROM receipts WHERE machine = $1) AS books";

@@ -70,8 +70,15 @@ pub fn metrics_routes(proxy: &Arc<Proxy>) -> Router {
     )
 }
 
-/// Serves until `stop` completes, then shuts the proxy down: after a drain, if it gives true.
-pub async fn serve(proxy: Arc<Proxy>, listener: Listener, stop: impl Future<Output = bool>) {
+#[derive(PartialEq)]
+pub enum Stop {
+    /// Running calls may finish first.
+    Drain,
+    Now,
+}
+
+/// Serves until `stop` completes, then shuts the proxy down.
+pub async fn serve(proxy: Arc<Proxy>, listener: Listener, stop: impl Future<Output = Stop>) {
     let endpoint = |mode| {
         Arc::new(Endpoint {
             mode,
@@ -90,7 +97,7 @@ pub async fn serve(proxy: Arc<Proxy>, listener: Listener, stop: impl Future<Outp
     });
     let (drain, limits) = (Drain::default(), proxy.config.limits);
     let stopped = async {
-        if stop.await {
+        if stop.await == Stop::Drain {
             tracing::info!("draining");
             drain.announced.cancel();
             tokio::time::sleep(limits.drain_delay).await;
