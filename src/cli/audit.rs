@@ -146,9 +146,8 @@ impl ImportArguments {
         }
         let supply = if self.catalog.is_empty() { Supply::WhereUnknown } else { Supply::Anew };
         for host in HOSTS {
-            let lacking = ledger
-                .sources_by_project(import.importer, host.name(), supply)
-                .with_context(in_ledger)?;
+            let lacking =
+                import.sources_by_project(&mut ledger, host, supply).with_context(in_ledger)?;
             if (supply == Supply::Anew || !lacking.is_empty())
                 && let Some(servers) = self.catalogues(host, may_ask, &environment)?
             {

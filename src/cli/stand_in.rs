@@ -29,7 +29,7 @@ impl StandIn {
         let here = working_folder();
         let outside_projects = here.ancestors().last().unwrap_or(&here);
         let everywhere = Setup::server_keys(host, outside_projects, environment);
-        for (project, sources) in ledger.sources_by_project(import.importer, host.name(), supply)? {
+        for (project, sources) in import.sources_by_project(ledger, host, supply)? {
             let servers = match self {
                 Self::Named(all) => all.clone(),
                 Self::Measured(all) => {

@@ -152,7 +152,7 @@ fn check_nothing_waits(
         let waiting = ledger.unpushed_before(cut)?;
         ensure!(
             waiting == 0,
-            "{} from before then would never reach the dashboard; run `ctxtax push` first, or pass --force",
+            "the dashboard may lack {} from before then, or corrections to them; run `ctxtax push` first, or pass --force",
             counted(waiting, "event")
         );
     }

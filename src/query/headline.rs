@@ -65,14 +65,18 @@ impl Report {
         }
         let Cost { weighted, usd, total_usd, unpriced_turns, modelled_turns, .. } = self.cost;
         let is_observed = self.totals.turn_sources().iter().all(|source| source.has_usage());
-        let mut lines = vec![format!(
-            "With prompt caching{} the tax weighs {} tokens.",
-            if is_observed { "" } else { " (modelled)" },
-            grouped(weighted)
-        )];
+        let is_weighed = self.totals.undivided.amount.turns == 0;
+        let mut lines = Vec::from_iter(is_weighed.then(|| {
+            format!(
+                "With prompt caching{} the tax weighs {} tokens.",
+                if is_observed { "" } else { " (modelled)" },
+                grouped(weighted)
+            )
+        }));
         if let Some((usd, total_usd)) = usd.zip(total_usd) {
             let scope = match unpriced_turns {
-                0 => "That is".to_owned(),
+                0 if is_weighed => "That is".to_owned(),
+                0 => "The tax is".to_owned(),
                 _ => format!(
                     "Only {} of {} have a price, and {} are unpriced. In the priced ones, the tax is",
                     grouped(self.turns.saturating_sub(unpriced_turns)),
@@ -168,7 +172,7 @@ impl Report {
         let count = |turns: &u64| (*turns > 0).then(|| counted(*turns, "turn"));
         let lines = [
             count(turns).map(|it| format!("Conversations that ended before {before} were pruned. The totals have {it} of theirs.")),
-            count(undivided_turns).map(|it| format!("Only the tax and the dollars are known of {it}, so figures by tool and by kind of token leave those out.")),
+            count(undivided_turns).map(|it| format!("Only the tax and the dollars are known of {it}, so figures of tools, calls and kinds of token leave those out.")),
             count(left_out_turns).map(|it| format!("Left out here: {it} from before {before}, which were pruned to sums by whole day.")),
         ];
         lines.into_iter().flatten().collect()
@@ -228,7 +232,8 @@ impl Report {
                 counted(*turns, "turn")
             )
         });
-        unknown.chain(supplied).collect()
+        let pruned = self.totals.undivided.may_lack_definitions.then(|| "MCP definitions were unknown in some pruned turns, and what is unknown is left out.".to_owned());
+        unknown.chain(pruned).chain(supplied).collect()
     }
 
     /// What a reader must know to trust the figures.

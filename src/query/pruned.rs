@@ -8,7 +8,7 @@ use super::totals::{Group, Sums, Totals};
 use crate::account::{Amount, ConversationKind, TurnSource};
 use crate::hosts::files::HostKind;
 use crate::ledger::store::Book;
-use crate::plumbing::calendar::day_after;
+use crate::plumbing::calendar::{Zone, day_after};
 use crate::plumbing::sums::add_all;
 use crate::plumbing::time::Timestamp;
 use crate::settings::config::Affiliation;
@@ -29,7 +29,7 @@ enum Fit {
 }
 
 impl Fit {
-    fn of(bill: &ConversationBill, day: &DayBill, selection: &Selection) -> Self {
+    fn of(bill: &ConversationBill, day: &DayBill, zone: &Zone, selection: &Selection) -> Self {
         if !selection.has_team(bill.affiliation.team.as_deref()) {
             return Self::None;
         }
@@ -42,11 +42,8 @@ impl Fit {
         {
             return Self::None;
         }
-        let [dawn, dusk] =
-            [day, day_after(day)].map(|it| Timestamp::of_clock(it.into(), &selection.zone));
-        let active = dawn.max(bill.started)..dusk.min(Timestamp(bill.ended.0 + 1));
-        // A conversation may miss its own day, if it was pruned in another time zone.
-        let during = if active.is_empty() { dawn..dusk } else { active };
+        let [dawn, dusk] = [day, day_after(day)].map(|it| Timestamp::of_clock(it.into(), zone));
+        let during = dawn.max(bill.started)..dusk.min(Timestamp(bill.ended.0 + 1));
         let period = selection.span();
         if period.start <= during.start && during.end <= period.end {
             Self::All
@@ -61,8 +58,10 @@ impl Fit {
 impl Selected {
     pub(super) fn of(whole: Totals, selection: &Selection) -> Self {
         let bills = &whole.statement.0;
+        let zone =
+            whole.zones.first().and_then(|it| it.parse().ok()).unwrap_or(selection.zone.clone());
         let fits = |bill: &Arc<ConversationBill>| {
-            bill.days.iter().all(|day| Fit::of(bill, day, selection) == Fit::All)
+            bill.days.iter().all(|day| Fit::of(bill, day, &zone, selection) == Fit::All)
         };
         if selection.is_whole() || bills.iter().all(fits) {
             return Self { totals: whole, left_out_turns: 0 };
@@ -71,7 +70,7 @@ impl Selected {
         for bill in bills {
             let mut days = Vec::new();
             for day in &bill.days {
-                match Fit::of(bill, day, selection) {
+                match Fit::of(bill, day, &zone, selection) {
                     Fit::All => days.push(day.clone()),
                     Fit::Doubtful => selected.left_out_turns += day.amount.turns,
                     Fit::None => {}
@@ -86,6 +85,8 @@ impl Selected {
                     servers,
                     ..ConversationBill::clone(bill)
                 });
+                selected.totals.undivided.may_lack_definitions |=
+                    whole.without_definitions.contains_key(&bill.host);
                 selected.totals.zones.clone_from(&whole.zones);
             }
         }

@@ -65,6 +65,7 @@ pub struct Undivided {
     pub amount: Amount,
     /// Only the tax of each.
     pub by_server: IndexMap<String, Amount>,
+    pub may_lack_definitions: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -234,6 +235,7 @@ impl AddAssign for Totals {
         add_all(&mut self.drift, more.drift);
         self.statement.0.extend(more.statement.0);
         self.zones.extend(more.zones);
+        self.undivided.may_lack_definitions |= more.undivided.may_lack_definitions;
         self.undivided.amount += more.undivided.amount;
         add_all(&mut self.undivided.by_server, more.undivided.by_server);
         self.offers += more.offers;

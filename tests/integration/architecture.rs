@@ -64,10 +64,14 @@ fn imports_of(module: &[String], source: &str) -> Imports {
 /// The module that defines what `path` names.
 fn home(all: &BTreeMap<Module, Imports>, path: &[String]) -> Module {
     let depth = (0..=path.len()).rfind(|depth| all.contains_key(&path[..*depth])).unwrap();
+    let is_of_another_crate = |it: &Module| {
+        it.starts_with(&path[..depth])
+            && it.get(..=depth).is_none_or(|first| !all.contains_key(first))
+    };
     let passed_on = all[&path[..depth]]
         .named
         .iter()
-        .find(|it| it.last() == path.get(depth) && path.get(..=depth) != Some(it));
+        .find(|it| it.last() == path.get(depth) && !is_of_another_crate(it));
     passed_on.map_or(path[..depth].to_vec(), |it| home(all, &[it, &path[depth + 1..]].concat()))
 }
 

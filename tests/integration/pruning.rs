@@ -77,6 +77,19 @@ fn a_report_says_which_pruned_turns_it_has_and_which_it_cannot_tell() {
     );
     assert!(text("2026-06").contains("Only the tax and the dollars are known of 1 turn"));
     assert!(text("2026-05-31T22:00:00Z").contains("Left out here: 2 turns"));
+    assert!(!text("2026-06").contains("weighs"));
+    // In Berlin, June begins between the two turns of May 31 in UTC.
+    let in_berlin =
+        home.run(&["audit", "--since", "2026-06", "--timezone", "Europe/Berlin"]).stdout;
+    assert!(
+        in_berlin.contains("1 turn in 1 conversation")
+            && in_berlin.contains("Left out here: 2 turns"),
+        "{in_berlin}"
+    );
+    assert!(
+        in_berlin.contains("every turn was pruned") && !in_berlin.contains("MCP definitions"),
+        "{in_berlin}"
+    );
 }
 
 #[test]
@@ -89,8 +102,7 @@ fn what_is_only_logged_or_not_yet_pushed_is_not_lost() {
     Logged::new("logged", &TIMES[..4]).write(&home);
     let refused = home.run(&PRUNE);
     assert!(
-        refused.status == 2
-            && refused.stderr.contains("6 events from before then would never reach"),
+        refused.status == 2 && refused.stderr.contains("may lack 6 events from before then"),
         "{}",
         refused.stderr
     );

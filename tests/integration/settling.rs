@@ -58,7 +58,7 @@ fn a_tool_has_one_name_and_one_price_however_its_host_spells_it() {
         (["my_db", "ask_it"], ["my-db", "ask-it"]),
         (["codex_apps", "mail___fetch"], ["codex_apps", "mail.fetch"]),
     ];
-    let lean_bills = spellings.map(|(listed, called)| {
+    let lean_taxes = spellings.map(|(listed, called)| {
         let home = Home::new();
         codex(&home, json!({"id": "idle"}), listed, None);
         codex(&home, json!({"id": "busy"}), listed, Some(called));
@@ -68,12 +68,16 @@ fn a_tool_has_one_name_and_one_price_however_its_host_spells_it() {
             called.map(|it| vec![it])
         );
         assert_eq!(json!([report["by_tool"][0]["calls"], report["never_called"]]), json!([3, []]));
-        let advice = home.json(&["advise"])["findings"].to_string();
-        assert!(!advice.contains("never-called"), "{advice}");
-        let mut conversations = report["conversations"].as_array().unwrap().iter();
-        usd(&conversations.find(|it| it["id"] == "busy").unwrap()["modelled"]["deferred_usd"])
+        let advice = home.json(&["advise"]);
+        assert!(!advice["findings"].to_string().contains("never-called"), "{advice}");
+        usd(&advice["alternatives"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|it| it["mode"] == "deferred" && it["filter"] == true)
+            .unwrap()["cumulative"])
     });
-    assert!(lean_bills.iter().all(|it| (it / lean_bills[0] - 1.0).abs() < 0.02), "{lean_bills:?}");
+    assert!(lean_taxes.iter().all(|it| (it / lean_taxes[0] - 1.0).abs() < 0.02), "{lean_taxes:?}");
 }
 
 #[test]
@@ -164,6 +168,39 @@ fn a_guess_moves_no_turn_to_a_new_team_and_books_none_for_a_new_user() {
     }
 }
 
+#[test]
+fn a_catalogue_reaches_the_turns_of_an_earlier_team() {
+    let home = Home::new();
+    gemini(&home, "shop");
+    home.json(&["import"]);
+    home.write(".config/ctxtax/policy.toml", "team = 'blue'");
+    let log = ".gemini/tmp/shop/chats/session-1.jsonl";
+    home.write(log, home.read(log) + "\n");
+    home.write("db.json", json!({"tools": [tool("ask")]}).to_string());
+    home.json(&["import", "--catalog", "db.json"]);
+    let report = home.json(&["report"]);
+    assert_eq!([names(&report["by_server"]), names(&report["by_team"])], [["db"], ["(none)"]]);
+}
+
+#[test]
+fn a_dashboard_that_is_upgraded_after_its_laptop_gets_the_corrections() {
+    let home = Home::new();
+    home.write(LOG, lines(&[reply(1, None)]));
+    let requests = std::sync::atomic::AtomicU64::new(0);
+    let dashboard = HttpMock::new(move |_| {
+        let number = requests.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+        let mut receipt = json!({"version": 1, "user": "u", "team": "t", "new_events": 0, "before_prune": 0, "id": number});
+        if number >= 2 {
+            receipt["takes_corrections"] = json!(true);
+        }
+        HttpReply::json(receipt)
+    });
+    let sent = [(); 4].map(|()| {
+        push(&home, "ann", &[&dashboard.origin, "--import", "--json"]).json()["turns"].take()
+    });
+    assert_eq!(sent, [1, 0, 1, 0]);
+}
+
 fn with_input(mut turn: Value, input: u64) -> Value {
     turn["message"]["usage"]["input_tokens"] = json!(input);
     turn
@@ -225,6 +262,13 @@ fn replies_that_share_an_id_are_as_many_turns_as_were_billed() {
         }
         let expected = json!([[1001, 2001, 3001], [1002, 2002, 3002]]);
         assert_eq!(inputs(&imported(&home)), expected);
+        // Another laptop of the same user has only the second session, and so numbers its turns otherwise.
+        let (central, other) = (Central::new(""), Home::new());
+        other.write(".claude/projects/p/c2.jsonl", home.read(".claude/projects/p/c2.jsonl"));
+        let first_only = Home::new();
+        first_only.write(LOG, home.read(".claude/projects/p/c1.jsonl"));
+        [&other, &first_only, &home].iter().for_each(|it| drop(central.take(it, "ann")));
+        assert_eq!(inputs(&central.home.json(&["report"])), expected);
         home.write("copy/c2.jsonl", home.read(".claude/projects/p/c2.jsonl"));
         assert_eq!(home.json(&["import", "copy"])["new_turns"], 0);
     }

@@ -58,13 +58,20 @@ impl Audit<'_> {
             blocks.push(Block::Line(format!(
                 "These are list prices (of {date}), even if a subscription paid for the work."
             )));
-            let least = if self.turns_without_definitions > 0 { "at least " } else { "" };
+            let least = if self.turns_without_definitions > 0
+                || self.report.totals.undivided.may_lack_definitions
+            {
+                "at least "
+            } else {
+                ""
+            };
             blocks.push(Block::Heading(format!(
                 "MCP's share is {least}{} ({})",
                 dollars(usd),
                 share(usd, total_usd)
             )));
-            blocks.push(Block::Table(self.parts_table(total_usd)));
+            let is_divided = self.report.totals.undivided.amount.turns < self.turns;
+            blocks.extend(is_divided.then(|| Block::Table(self.parts_table(total_usd))));
             blocks.extend(self.dearest());
             blocks.extend(self.advice());
         }
@@ -161,9 +168,18 @@ impl Audit<'_> {
     }
 
     fn advice(&self) -> Vec<Block> {
+        let pruned_turns = self.report.pruned.as_ref().map_or(0, |it| it.turns);
+        if pruned_turns == self.turns {
+            return vec![Block::Heading(
+                "No change can be priced, since every turn was pruned.".to_owned(),
+            )];
+        }
         if self.actions.is_empty() {
-            let known =
-                if self.turns_without_definitions > 0 { ", as far as the logs tell" } else { "" };
+            let known = match (pruned_turns, self.turns_without_definitions) {
+                (0, 0) => "",
+                (0, _) => ", as far as the logs tell",
+                _ => ", as far as the turns that were not pruned tell",
+            };
             return vec![Block::Heading(format!(
                 "Nothing is worth doing: no change would have saved 1% of a host's bill{known}."
             ))];

@@ -59,6 +59,8 @@ impl Packer<'_> {
                 if is_lost {
                     self.ledger.forget_pushes().context(CANNOT_WRITE)?;
                 }
+                let has_corrections =
+                    self.ledger.reopen_corrections(&self.cursor, &receipt).context(CANNOT_WRITE)?;
                 self.ledger.mark_pushed(&parcel, &self.cursor, &receipt).context(CANNOT_WRITE)?;
                 summary.receipt = Receipt {
                     new_events: before.new_events.saturating_add(receipt.new_events),
@@ -66,7 +68,8 @@ impl Packer<'_> {
                     continuity: receipt.continuity.max(before.continuity),
                     ..receipt
                 };
-                self.cursor = if is_lost { first } else { self.cursor.after(&parcel) };
+                self.cursor =
+                    if is_lost || has_corrections { first } else { self.cursor.after(&parcel) };
             } else {
                 self.cursor = self.cursor.after(&parcel);
             }
@@ -132,7 +135,7 @@ impl std::fmt::Display for Summary {
             0 => Ok(()),
             some => writeln!(
                 out,
-                "Left out, because the dashboard's ledger was pruned past them: {}.",
+                "Not booked, because the dashboard's ledger was pruned past them: {}. Its totals have those that were pushed before.",
                 counted(*some, "event")
             ),
         }

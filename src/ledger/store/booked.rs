@@ -16,6 +16,22 @@ record!(
 
 record!(BookedTurn { sequence: i64, conversation: Key, ended: Timestamp, input: Option<u64> });
 
+/// A logged turn that is about to be stored.
+pub(super) struct Arrival<'a> {
+    pub writer: Key,
+    pub sequence: &'a mut i64,
+    pub conversation: Key,
+    pub ended: Timestamp,
+    pub input: Option<u64>,
+}
+
+impl Arrival<'_> {
+    fn ids(&self) -> [EventId; 2] {
+        let other = *self.sequence ^ Key::of(&("namesake", self.input)).0;
+        [*self.sequence, other].map(|sequence| EventId { writer: self.writer, sequence })
+    }
+}
+
 impl EventId {
     /// As a push stores it in that book.
     pub(super) fn within(self, book: Option<Key>) -> Self {
@@ -43,4 +59,30 @@ pub(super) fn turns(
         }
     }
     Ok(found)
+}
+
+/// Gives each logged turn the sequence under which it is to be stored.
+///
+/// A relay may give one id to replies of several conversations. A copy of a turn has its input or its time,
+/// so one that has neither is another turn, and takes its second id. Each of a turn's two ids gives the
+/// other, so a laptop and a dashboard agree even if they met the turns in another order.
+pub(super) fn part_namesakes(arrivals: Vec<Arrival>, database: &mut Database) -> Result<()> {
+    let mut known = turns(arrivals.iter().flat_map(Arrival::ids), database)?;
+    for arrival in arrivals {
+        let [given, other] = arrival.ids();
+        let Arrival { conversation, ended, input, .. } = arrival;
+        let is_namesake = |it: &BookedTurn| {
+            it.conversation != conversation && it.input != input && it.ended != ended
+        };
+        let id = if known.contains_key(&other) && known[&other].input == input
+            || known.get(&given).is_some_and(is_namesake)
+        {
+            other
+        } else {
+            given
+        };
+        *arrival.sequence = id.sequence;
+        known.entry(id).or_insert(BookedTurn { sequence: id.sequence, conversation, ended, input });
+    }
+    Ok(())
 }

@@ -1,17 +1,18 @@
 //! How far each of the hosts' logs has been read.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use bytes::Bytes;
 
-use super::booked::{self, BookedTurn};
+use super::booked::{self, Arrival};
 use super::rows::ImportRow;
 use super::tables::IMPORTS;
 use super::write::{Batch, NumberedEvent};
 use super::{Book, Ledger, push, summaries};
 use crate::account::{Event, Key, SurfaceCost};
-use crate::ledger::sql::{Access, Database, Result, record, values};
+use crate::ledger::sql::{Access, Result, record, values};
 use crate::plumbing::time::Timestamp;
+use crate::settings::config::Affiliation;
 
 /// Who reads the logs.
 pub struct Importer {
@@ -104,7 +105,7 @@ impl Ledger {
                 .machine
                 .iter()
                 .try_for_each(|it| push::drop_pushed(&mut turns, it, database))?;
-            part_namesakes(&mut turns, database)?;
+            booked::part_namesakes(turns.iter_mut().filter_map(arrival).collect(), database)?;
             let mut batch = Batch::default();
             batch.reader = Some(importer.readers_version);
             turns.iter().for_each(|turn| batch.add(turn));
@@ -126,26 +127,22 @@ impl Ledger {
             .map(Timestamp)
     }
 
-    /// The sources of this host's logs that have turns for `supply`.
-    pub fn sources_by_project(
+    /// The sources of this host that have turns for `supply`, and whose work each is.
+    pub fn sources_to_supply(
         &mut self,
-        importer: Key,
         host: &str,
         supply: Supply,
-    ) -> Result<BTreeMap<Option<String>, Vec<Key>>> {
-        record!(Lacking { id: Key, project: Option<String> });
+    ) -> Result<HashMap<Key, Affiliation>> {
+        record!(Lacking { id: Key, team: Option<String>, user_name: Option<String>, project: Option<String> });
         let from = format!(
-            "sources WHERE id IN (SELECT source FROM imports WHERE importer = $1 AND host = $2)
-             AND EXISTS (SELECT 1 FROM observed WHERE source = sources.id AND {})",
+            "sources WHERE host = $1 AND EXISTS (SELECT 1 FROM observed WHERE source = sources.id AND {})",
             supply.condition()
         );
-        let mut all = BTreeMap::<_, Vec<_>>::new();
-        self.database.transaction(Access::Read, |snapshot| {
-            snapshot.each(&from, &values![importer, host], |Lacking { id, project }| {
-                all.entry(project).or_default().push(id)
-            })
-        })?;
-        Ok(all)
+        let rows = self.database.transaction(Access::Read, |it| it.all(&from, &values![host]))?;
+        let entry = |Lacking { id, team, user_name, project }| {
+            (id, Affiliation { team, user: user_name, project, machine: None })
+        };
+        Ok(rows.into_iter().map(entry).collect())
     }
 
     /// Gives the turns of those sources the definitions of `catalogue`. They keep them when the servers change.
@@ -180,25 +177,13 @@ impl Supply {
     }
 }
 
-/// A relay may give one id to replies of several conversations. A copy of a turn has its input or its
-/// time, so one that has neither is another turn, and gets an id of its own.
-fn part_namesakes(turns: &mut [NumberedEvent], database: &mut Database) -> Result<()> {
-    let mut known = booked::turns(turns.iter().map(NumberedEvent::id), database)?;
-    for entry in turns {
-        let Event::Observed { turn, .. } = &entry.event else { continue };
-        let own = BookedTurn {
-            sequence: entry.sequence,
-            conversation: turn.conversation,
-            ended: turn.ended,
-            input: turn.request.usage.map(|usage| usage.input),
-        };
-        let first = known.entry(entry.id()).or_insert(own.clone());
-        if first.conversation != own.conversation
-            && first.input != own.input
-            && first.ended != own.ended
-        {
-            entry.sequence = Key::of(&("namesake", entry.sequence, own.input)).0;
-        }
-    }
-    Ok(())
+fn arrival(entry: &mut NumberedEvent) -> Option<Arrival<'_>> {
+    let Event::Observed { turn, .. } = &entry.event else { return None };
+    Some(Arrival {
+        writer: entry.writer,
+        sequence: &mut entry.sequence,
+        conversation: turn.conversation,
+        ended: turn.ended,
+        input: turn.request.usage.map(|usage| usage.input),
+    })
 }

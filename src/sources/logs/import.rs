@@ -1,5 +1,6 @@
 //! Reading what is new in the logs into the ledger. Some threads read, and one writes.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
@@ -12,10 +13,10 @@ use serde::Serialize;
 use super::READERS_VERSION;
 use super::find::FoundLogs;
 use super::job::{Job, LACKS_HISTORY, Piece, UNKNOWN_VERSION};
-use super::session::Session;
+use super::session::{Session, source_key};
 use crate::account::{Event, Key};
-use crate::hosts::files::Environment;
-use crate::ledger::store::{Bookmark, Importer, Ledger, NumberedEvent, UnreadLogs};
+use crate::hosts::files::{Environment, HostKind};
+use crate::ledger::store::{Bookmark, Importer, Ledger, NumberedEvent, Supply, UnreadLogs};
 use crate::model::tokens::Tokenizer;
 use crate::plumbing::machine;
 use crate::plumbing::text::{counted, grouped, printable};
@@ -117,6 +118,22 @@ impl Import {
         }
         summary.problems.sort_by(|one, other| one.path.cmp(&other.path));
         Ok(summary)
+    }
+
+    /// This importer's sources that have turns for `supply`, in any team that its user has been in.
+    pub fn sources_by_project(
+        &self,
+        ledger: &mut Ledger,
+        host: HostKind,
+        supply: Supply,
+    ) -> Result<BTreeMap<Option<String>, Vec<Key>>> {
+        let mut all = BTreeMap::<_, Vec<_>>::new();
+        for (key, whose) in ledger.sources_to_supply(host.name(), supply)? {
+            if key == source_key(self.importer, host, &whose) {
+                all.entry(whose.project).or_default().push(key);
+            }
+        }
+        Ok(all)
     }
 
     /// After an import of the hosts' own folders, so that reports and pushes tell of what it could not read.

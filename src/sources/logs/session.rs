@@ -135,9 +135,7 @@ impl<'a> Session<'a> {
     pub(super) fn source(&self, project: Option<&str>) -> Source {
         let affiliation =
             Affiliation { project: project.map(str::to_owned), ..self.affiliation.clone() };
-        let Affiliation { team, user, .. } = &affiliation;
-        let names = (team.is_some() || user.is_some()).then(|| Key::of(&(team, user)));
-        let key = Key::of(&(self.importer, self.host.name(), project)).within(names);
+        let key = source_key(self.importer, self.host, &affiliation);
         Source { affiliation, ..Source::new(key, self.host.name(), self.tokenizer) }
     }
 
@@ -159,6 +157,12 @@ impl<'a> Session<'a> {
             },
         });
     }
+}
+
+pub(super) fn source_key(importer: Key, host: HostKind, whose: &Affiliation) -> Key {
+    let Affiliation { team, user, project, .. } = whose;
+    let names = (team.is_some() || user.is_some()).then(|| Key::of(&(team, user)));
+    Key::of(&(importer, host.name(), project)).within(names)
 }
 
 /// When there are `most`, it starts afresh.

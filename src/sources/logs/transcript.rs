@@ -223,6 +223,13 @@ impl Transcript {
 
     /// A relay may give every reply one id. A reply to a later prompt that has another input is another turn.
     fn own_id(&self, logged: &LoggedTurn) -> Key {
+        let is_of_reply = |open: &&OpenTurn| {
+            open.logged.reply_id.is_some() && open.logged.reply_id == logged.reply_id
+        };
+        let same_input = |open: &&OpenTurn| open.logged.usage.input == logged.usage.input;
+        if let Some(open) = self.open.as_ref().filter(is_of_reply).filter(same_input) {
+            return open.logged.id;
+        }
         let open = self.open.as_ref().filter(|open| open.logged.id == logged.id);
         let first = open.map(OpenTurn::first_use).or(self.closed.get(&logged.id).copied());
         let input = logged.usage.input;
@@ -232,7 +239,7 @@ impl Transcript {
                 && first.input.min(input) > 0
                 && first.input != input
         });
-        if is_another { Key::of(&(logged.id, input)) } else { logged.id }
+        if is_another { Key::of(&(logged.id, self.prompted_at)) } else { logged.id }
     }
 
     /// A request beside the conversation, which had neither its history nor its tools.

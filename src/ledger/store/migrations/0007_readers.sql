@@ -12,3 +12,6 @@ CREATE TABLE unread_logs (
 );
 
 CREATE INDEX receipts_by_machine ON receipts (machine);
+
+-- Whether that dashboard replaces a turn by what a later version of the readers makes of it.
+ALTER TABLE destinations ADD COLUMN takes_corrections BIGINT NOT NULL DEFAULT 0;

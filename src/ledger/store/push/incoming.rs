@@ -10,7 +10,7 @@ use super::{FORMAT_VERSION, Parcel, Receipt, Unread, WholeSurface, receipts};
 use crate::account::{CallKind, Key, Target};
 use crate::ledger::metrics::series;
 use crate::ledger::sql::{Access, Database, Result, record, values};
-use crate::ledger::store::booked::{self, EventId};
+use crate::ledger::store::booked::{self, Arrival, EventId};
 use crate::ledger::store::observed::{StoredCall, StoredCarried};
 use crate::ledger::store::rows::{
     CallRow, ConversationRow, ObservedRow, ReceiptRow, ServedRow, SourceRow, SurfaceFamilyRow,
@@ -77,7 +77,7 @@ impl Ledger {
                 database.execute("UPDATE pushers SET last_change = $1 WHERE book = $2", values![now, book.0])?;
             }
             let (user, team) = (sender.user.to_owned(), sender.team.to_owned());
-            Ok(Receipt { version: FORMAT_VERSION, user, team, new_events, before_prune, id: Some(id), continuity })
+            Ok(Receipt { version: FORMAT_VERSION, user, team, new_events, before_prune, id: Some(id), continuity, takes_corrections: true })
         })
     }
 }
@@ -119,7 +119,7 @@ impl Parcel {
 }
 
 impl Unpacking<'_> {
-    fn add(&mut self, parcel: Parcel, database: &mut Database) -> Result<()> {
+    fn add(&mut self, mut parcel: Parcel, database: &mut Database) -> Result<()> {
         parcel.sources.into_iter().try_for_each(|row| self.add_source(row, database))?;
         parcel.targets.into_iter().for_each(|row| self.add_target(row));
         parcel.surfaces.into_iter().try_for_each(|it| self.add_surface(it, database))?;
@@ -135,6 +135,15 @@ impl Unpacking<'_> {
                 ..row
             });
         }
+        let logged = parcel.turns.iter_mut().filter(|row| row.standing.is_some());
+        let arrivals = logged.map(|row| Arrival {
+            writer: self.own(row.writer),
+            sequence: &mut row.sequence,
+            conversation: self.own(row.conversation),
+            ended: row.ended,
+            input: row.input,
+        });
+        booked::part_namesakes(arrivals.collect(), database)?;
         parcel.turns.into_iter().try_for_each(|row| self.add_turn(row))?;
         for row in parcel.calls {
             self.rows.add(CallRow {

@@ -75,6 +75,9 @@ pub struct Receipt {
     pub id: Option<Key>,
     #[serde(default)]
     pub continuity: Continuity,
+    /// An older dashboard keeps a turn as it first came, whatever a mended reader makes of it.
+    #[serde(default)]
+    pub takes_corrections: bool,
 }
 
 impl Parcel {

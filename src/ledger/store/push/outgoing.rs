@@ -137,11 +137,26 @@ impl Ledger {
              AND input IS NOT DISTINCT FROM $8 AND reader IS NOT DISTINCT FROM $9"
         );
         self.database.transaction(Access::Append, |database| {
-            receipt.id.into_iter().try_for_each(|id| receipts::keep(to, id, database))?;
+            receipts::keep(to, receipt, database)?;
             database.execute_each(&format!("UPDATE calls {same_row}"), &calls)?;
             database.execute_each(&same_turn, &Vec::from_iter(parcel.turns.iter().map(turn)))?;
             database.execute_each(&format!("UPDATE served {same_row}"), &served).map(drop)
         })
+    }
+
+    /// If the dashboard has only now begun to take corrections, the logged turns are to be pushed again.
+    /// True if there are any.
+    pub fn reopen_corrections(&mut self, cursor: &Cursor, receipt: &Receipt) -> Result<bool> {
+        let (to, took_none) = (
+            values![cursor.destination],
+            "SELECT count(*) FROM destinations WHERE id = $1 AND takes_corrections = 0",
+        );
+        if !receipt.takes_corrections || self.database.integer(took_none, &to)? == 0 {
+            return Ok(false);
+        }
+        let reopen =
+            "UPDATE observed SET pushed_to = NULL WHERE pushed_to = $1 AND reader IS NOT NULL";
+        Ok(self.database.transaction(Access::Append, |it| it.execute(reopen, to))? > 0)
     }
 
     pub fn has_pushed(&mut self) -> Result<bool> {

@@ -5,6 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Receipt;
 use crate::account::Key;
 use crate::ledger::sql::{Database, Result, record, values};
 use crate::ledger::store::rows::ReceiptRow;
@@ -48,9 +49,11 @@ pub(super) fn last(destination: Key, snapshot: &mut Database) -> Result<Option<K
     Ok(rows.pop().map(|row| row.receipt))
 }
 
-pub(super) fn keep(destination: Key, receipt: Key, database: &mut Database) -> Result<()> {
-    let sql = "INSERT INTO destinations VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET receipt = excluded.receipt";
-    database.execute(sql, values![destination, receipt]).map(drop)
+pub(super) fn keep(destination: Key, receipt: &Receipt, database: &mut Database) -> Result<()> {
+    let sql = "INSERT INTO destinations VALUES ($1, $2, $3) ON CONFLICT (id)
+               DO UPDATE SET receipt = excluded.receipt, takes_corrections = excluded.takes_corrections";
+    let row = receipt.id.map(|id| values![destination, id, receipt.takes_corrections]);
+    database.execute_each(sql, row.as_slice()).map(drop)
 }
 
 pub(in crate::ledger::store) fn has_pushed_to(
