@@ -91,8 +91,11 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
         )
     };
     let is_of_fleet = has_pushers() == Some(true);
-    let starting =
-        Starting { is_trusted: arguments.yes, shows_values: shared.show_values, timeout: None };
+    let starting = Starting {
+        is_trusted: arguments.yes,
+        shows_values: shared.show_values,
+        ..Starting::default()
+    };
     let (mut inputs, mut played) = (starting.inputs(arguments.host, &environment), None);
     let mut files = arguments.files.clone();
     let tariff = arguments.models.applied_to(arguments.prices.tariff()?)?.or_usual_model();

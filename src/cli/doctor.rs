@@ -50,6 +50,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Exit> {
             is_trusted: arguments.yes,
             shows_values: shared.show_values,
             timeout: arguments.timeout,
+            is_as_served: false,
         },
         environment: Environment::of_process(),
         diagnosis: Diagnosis::default(),

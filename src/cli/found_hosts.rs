@@ -3,7 +3,9 @@
 use indexmap::{IndexMap, IndexSet};
 
 use super::process;
-use crate::hosts::files::{Environment, HostKind, HostServer, Listed, Obstacle, Scope, Setup};
+use crate::hosts::files::{
+    Environment, HostKind, HostServer, Listed, Obstacle, Scope, Setup, wrapped,
+};
 use crate::plumbing::secrets::{self, MASK};
 use crate::plumbing::text::printable;
 use crate::proxy::gather::Inputs;
@@ -16,6 +18,8 @@ pub(super) struct Starting {
     pub is_trusted: bool,
     pub shows_values: bool,
     pub timeout: Option<Span>,
+    /// A server that is wrapped with a mode is listed by its proxy, as its host sees it.
+    pub is_as_served: bool,
 }
 
 impl Starting {
@@ -35,7 +39,14 @@ pub(super) fn all(
     let policy = Policy::in_force(environment);
     let of_host = |host| {
         let setup = Setup::find(host, environment);
-        let servers = to_start(&setup, starting);
+        let mut servers = to_start(&setup, starting);
+        for listed in
+            servers.values_mut().filter(|it| starting.is_as_served && it.server.obstacle.is_none())
+        {
+            if let Some(proxy) = listed.wrapper.take_if(|it| wrapped::has_own_mode(it)) {
+                listed.server = proxy;
+            }
+        }
         let mut inputs = inputs(&setup, servers, &policy, starting, environment);
         inputs.unread.extend(setup.unread.into_iter().map(|it| it.why));
         inputs.passed_over = setup.passed_over;

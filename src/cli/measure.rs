@@ -148,6 +148,7 @@ impl Arguments {
             is_trusted: self.yes,
             shows_values: shared.show_values,
             timeout: self.timeout,
+            is_as_served: true,
         };
         let server = self.server.resolve(environment)?;
         if server.is_none() && self.files.is_empty() && self.config.is_empty() {

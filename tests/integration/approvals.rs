@@ -213,3 +213,24 @@ fn a_policy_can_set_a_mode_for_one_host() {
         home.run(&["doctor"]).stdout.contains("\"curser\" is no host; choose one of claude-code")
     );
 }
+
+#[test]
+fn a_server_that_keeps_its_own_entry_is_measured_in_its_mode() {
+    let (home, servers_own) = (Home::new(), [naming(&["read"]), naming(&["write"])]);
+    let [allowed, asked] = servers_own.each_ref().map(|it| entry_of(&home, it));
+    home.write(
+        ".claude.json",
+        json!({"mcpServers": {"allowed": allowed, "asked": asked}}).to_string(),
+    );
+    home.write(SETTINGS, json!({"permissions": {"allow": ["mcp__allowed"]}}).to_string());
+    succeeds(&home, &["wrap", "claude-code", "--mode", "deferred", "--yes"]);
+    let entries = servers(&home, ".claude.json");
+    let listed = Vec::from_iter(
+        entries.as_object().unwrap().values().map(|it| launch(&home, it).tool_names().len()),
+    );
+    assert_eq!(listed.len(), 2);
+    assert_eq!(
+        home.json(&["measure", "--host", "claude-code"])["tools"]["enabled"],
+        listed.iter().sum::<usize>()
+    );
+}

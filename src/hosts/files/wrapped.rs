@@ -82,6 +82,11 @@ pub fn config_in<'a>(command: &str, args: &'a [String]) -> Option<&'a str> {
     super::flag_values(args, &["--config", "-c"]).pop().filter(|_| is_proxy)
 }
 
+/// Whether `wrap` gave the entry a lean mode of its own.
+pub fn has_own_mode(server: &HostServer) -> bool {
+    own_arguments(server).is_some_and(|count| server.args[..count].iter().any(|it| it == "--mode"))
+}
+
 /// How many of the arguments are the proxy's, `--` included.
 pub fn own_arguments(server: &HostServer) -> Option<usize> {
     let is_wrapped =

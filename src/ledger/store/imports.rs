@@ -101,6 +101,7 @@ impl Ledger {
             _ => None,
         }));
         self.database.transaction(Access::Append, |database| {
+            database.prefer_indexes()?;
             importer
                 .machine
                 .iter()
