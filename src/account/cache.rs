@@ -1,12 +1,12 @@
 //! Why a turn read less from the cache than it could have, and what that cost.
 
+use super::LossKind;
 use std::time::Duration;
 
 use super::loss::{CacheCause, CacheLoss};
 use super::{RequestFacts, Turn};
 use crate::model::counting::Family;
 use crate::model::prices::Prices;
-use crate::model::usage::ProviderUsage;
 
 const SHORT_LIFE: Duration = Duration::from_secs(5 * 60);
 const LONG_LIFE: Duration = Duration::from_secs(60 * 60);
@@ -38,7 +38,7 @@ impl CacheLoss {
                 let loss = cache.loss(before, &turns[place], prices);
                 // A provider that caches by itself promises nothing, and this one may never do it.
                 let is_real = |loss: &Self| {
-                    cache.is_explicit || was_ever_read || loss.cause != CacheCause::Unknown
+                    cache.is_explicit || was_ever_read || loss.kind.cause != CacheCause::Unknown
                 };
                 turns[place].cache_loss = loss.filter(is_real).map(Box::new);
             }
@@ -76,12 +76,14 @@ impl Cache {
             ),
         ];
         let (_, cause) = causes.into_iter().find(|(applies, _)| *applies)?;
-        let if_read = with_more_read(usage, tokens);
-        Some(CacheLoss {
-            cause,
-            server: facts.changed_servers.clone().filter(|_| cause == CacheCause::ToolList),
-            tokens,
-            usd: prices.rates_of(turn).map(|rates| rates.of_input(usage) - rates.of_input(if_read)),
+        // Only what an earlier turn had sent can be lost, and that stands first.
+        let billed = turn.sent_again.first(tokens as f64);
+        let server = facts.changed_servers.clone().filter(|_| cause == CacheCause::ToolList);
+        (billed.input() > BLOCK as f64).then(|| CacheLoss {
+            kind: LossKind { cause, server },
+            tokens: billed.input() as u64,
+            usd: prices.rates_of(turn).map(|rates| billed.above_read_at(rates)),
+            billed,
         })
     }
 
@@ -96,15 +98,5 @@ impl Cache {
             SMALLEST_CACHED.. if !self.is_explicit && caches_by_itself() => usage.input,
             _ => usage.cache_read + usage.cache_write,
         })
-    }
-}
-
-/// What was lost came first in the prompt, so it was written before any of it went uncached.
-fn with_more_read(usage: ProviderUsage, tokens: u64) -> ProviderUsage {
-    ProviderUsage {
-        cache_read: usage.cache_read + tokens,
-        cache_write: usage.cache_write.saturating_sub(tokens),
-        cache_write_1h: usage.cache_write_1h.saturating_sub(tokens),
-        ..usage
     }
 }

@@ -32,9 +32,8 @@ pub struct CallRecord {
     pub is_doubled: bool,
     /// The meter's queue was full, so the tokens were estimated from the size.
     pub estimated: bool,
-    /// Both are `None` in rows of format 4 and older.
-    pub route: Option<Route>,
-    pub delivery: Option<Delivery>,
+    pub route: Route,
+    pub delivery: Delivery,
     /// A digest of a held result's handle, or of a task's id. The call that made the result or the
     /// task has it, and so does each call that reads it.
     pub link: Option<Key>,
@@ -56,13 +55,14 @@ pub struct Origin {
 pub struct CallIdentity {
     /// A digest of the id that the model's reply gave it.
     pub use_id: Option<Key>,
-    /// A digest of its arguments. A ledger has it sealed, unless an earlier version wrote the row.
+    /// A digest of its arguments. A ledger has it sealed.
     pub arguments: Option<Key>,
 }
 
 /// How a call reached its target.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Route {
+    #[default]
     Direct,
     /// Through `call_tool`.
     Wrapped,
@@ -77,8 +77,9 @@ pub enum Route {
 }
 
 /// What the model got of a result.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Delivery {
+    #[default]
     Whole,
     /// A preview and a handle.
     Held,
@@ -120,19 +121,15 @@ impl CallRecord {
 
     /// 1, unless it only completes an earlier call.
     pub fn count(&self) -> u64 {
-        u64::from(self.route != Some(Route::TaskResult) && !self.is_answer())
+        u64::from(self.route != Route::TaskResult && !self.is_answer())
     }
 
     pub fn is_answer(&self) -> bool {
-        matches!(self.route, Some(Route::QueryAnswer | Route::ScriptAnswer))
+        matches!(self.route, Route::QueryAnswer | Route::ScriptAnswer)
     }
 
     pub fn is_from_script(&self) -> bool {
-        match self.route {
-            Some(route) => route == Route::Script,
-            // Only a script's call can have a result and put nothing into the context.
-            None => self.arguments + self.delivered == 0 && self.raw > 0,
-        }
+        self.route == Route::Script
     }
 }
 
@@ -239,8 +236,16 @@ impl Target {
     pub const LIST_RESOURCES: &str = "list_resources";
     pub const READ_RESOURCE: &str = "read_resource";
 
+    /// The tools with which hosts search for others.
+    pub const HOST_LOOKUPS: [&str; 2] = ["ToolSearch", "tool_search"];
+
     pub fn new(server: &str, kind: CallKind, name: &str) -> Self {
         Self { server: server.to_owned(), kind, name: name.to_owned() }
+    }
+
+    /// Stands for a whole server.
+    pub fn server(name: &str) -> Self {
+        Self::new(name, CallKind::Tool, "")
     }
 
     /// A tool that has nothing to do with MCP, and so is no part of the tax.
@@ -251,6 +256,19 @@ impl Target {
     /// The host's own search for tools. Its tokens are part of the tax, but it is no MCP call.
     pub fn is_hosts_lookup(&self) -> bool {
         self.server == Self::HOST && self.kind == CallKind::Discovery
+    }
+
+    /// A search for tools, whether it is a meta-tool or the host's own.
+    pub fn is_lookup(&self) -> bool {
+        match self.server.as_str() {
+            Self::HOST => {
+                Self::HOST_LOOKUPS.contains(&self.name.as_str()) || self.kind == CallKind::Discovery
+            }
+            _ => {
+                self.kind == CallKind::Discovery
+                    && [Self::SEARCH, Self::DESCRIBE].contains(&self.name.as_str())
+            }
+        }
     }
 
     pub fn key(&self) -> Key {
@@ -284,8 +302,7 @@ impl MadeCall {
             raw: result,
             delivered: result,
             unfiltered: result,
-            route: Some(Route::Direct),
-            delivery: Some(Delivery::Whole),
+
             ..CallRecord::default()
         };
         Self { target, record }

@@ -43,6 +43,7 @@ impl Conversation {
     /// Bills each turn: by the provider's figures where it has them, and else by `assumptions`.
     pub fn new(mut turns: Vec<Turn>, assumptions: Assumptions) -> Self {
         for place in 0..turns.len() {
+            turns[place].taxed = None;
             let (turn, before) = (&turns[place], turns[..place].last());
             let tool_list = ToolList::of(&turn.surfaces, 0);
             let ratios = match turn.observed {

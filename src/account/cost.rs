@@ -1,19 +1,17 @@
 //! What turns cost in money, and what caching does to that.
 
+use super::Billed;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::request::{Basis, ModelRequest};
-use super::{RequestFacts, Turn};
+use super::Turn;
 use crate::model::prices::{Prices, Rates};
-use crate::model::usage::ProviderUsage;
 use crate::plumbing::text::{dollars, grouped};
 use crate::plumbing::time::Timestamp;
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Cost {
     /// The tax, with cached tokens counted at their price relative to plain input.
     pub weighted: u64,
@@ -57,13 +55,6 @@ impl Prices {
             Some(turn.tax_at(turn.request.ratios) as f64 * self.rates_of(turn)?.input)
         };
         turns.iter().map(usd).sum()
-    }
-
-    /// What a token of a reported request's prompt cost on average, whether it was cached or not.
-    pub fn mean_rate(&self, request: &RequestFacts, at: Timestamp) -> Option<f64> {
-        let usage = request.usage?;
-        let rates = self.rates(&request.model, request.alias.as_deref(), Some(at), usage.input)?;
-        Some(rates.of_input(usage) / usage.input.max(1) as f64)
     }
 
     /// Gives each turn its dollars.
@@ -117,34 +108,25 @@ impl Prices {
 
 impl Charge {
     fn of(turn: &Turn, before: Option<&Turn>, rates: Option<Rates>) -> Self {
-        let ModelRequest { usage, basis, .. } = turn.request;
-        let share_of_tax = |rates: Rates, tax_of: fn(&Turn) -> u64| match basis {
-            // The provider does not say which part was cached, so the tax pays the request's mean.
-            Basis::Provider => {
-                rates.of_input(usage) * (tax_of(turn) as f64 / usage.input.max(1) as f64).min(1.0)
-            }
-            Basis::Assumed => {
-                let input = tax_of(turn);
-                let cache_read =
-                    before.filter(|_| usage.cache_read > 0).map_or(0, tax_of).min(input);
-                rates.of_input(ProviderUsage {
-                    input,
-                    cache_read,
-                    cache_write: input - cache_read,
-                    ..usage
-                })
-            }
-        };
+        let billed = turn.billed();
+        let taxed = turn.taxed.unwrap_or_else(|| tax_of_priced(turn, before));
         let weights = rates.filter(|rates| rates.input > 0.0).unwrap_or(Rates::USUAL);
         Self {
-            tax: share_of_tax(weights, |turn| turn.tax) / weights.input,
-            bill: weights.of_all(usage) / weights.input,
-            money: rates.map(|rates| Money {
-                tax: share_of_tax(rates, |turn| turn.tax_at(turn.request.ratios)),
-                bill: rates.of_all(usage),
-            }),
+            // The tax is weighed in the tokens that it is shown in.
+            tax: taxed.at(weights) / weights.input * turn.tax as f64 / taxed.input().max(1.0),
+            bill: billed.at(weights) / weights.input,
+            money: rates.map(|rates| Money { tax: taxed.at(rates), bill: billed.at(rates) }),
         }
     }
+}
+
+/// A priced turn has no parts. Its tax is taken to be cached as far as the turn before had it.
+fn tax_of_priced(turn: &Turn, before: Option<&Turn>) -> Billed {
+    let tax_of = |turn: &Turn| turn.tax_at(turn.request.ratios) as f64;
+    let billed = turn.billed();
+    let read = before.map_or(0.0, tax_of).min(tax_of(turn)).min(billed.read);
+    let new = Billed { read: 0.0, ..billed }.first(tax_of(turn) - read);
+    Billed { read: tax_of(turn).min(billed.input()) - new.input(), ..new }
 }
 
 impl Cost {

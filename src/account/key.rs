@@ -14,7 +14,11 @@ const SEALED: u32 = 0x5ea;
 
 impl Key {
     pub fn of<T: Serialize + ?Sized>(named: &T) -> Self {
-        let digest = Sha256::digest(crate::mcp::protocol::Json::of(named).as_bytes());
+        Self::of_bytes(crate::mcp::protocol::Json::of(named).as_bytes())
+    }
+
+    pub fn of_bytes(bytes: &[u8]) -> Self {
+        let digest = Sha256::digest(bytes);
         Self(digest.iter().take(8).fold(0, |key, &byte| key << 8 | i64::from(byte)))
     }
 

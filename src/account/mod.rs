@@ -4,8 +4,8 @@
 //! events ─ CallsByTurn or Observed ─ Conversation ─ price(plan) ─ turns ─ Prices::cost
 //! ```
 
-mod amount;
 mod bill;
+mod billed;
 mod cache;
 mod call;
 mod calls_by_turn;
@@ -17,6 +17,7 @@ mod key;
 mod listing;
 mod loss;
 mod observed;
+mod part;
 mod plan;
 mod price;
 mod request;
@@ -27,8 +28,8 @@ mod timeline;
 mod turn;
 mod typical;
 
-pub use amount::{Amount, Share};
 pub use bill::{Assumptions, Habits};
+pub use billed::{Billed, PICOS_A_DOLLAR};
 pub use call::MadeCall;
 pub use call::{CallIdentity, CallKind, CallRecord, Delivery, Origin, Route, Target};
 pub use calls_by_turn::{CallsByTurn, MAX_TURN};
@@ -36,15 +37,16 @@ pub use conversation::{Conversation, UsualTask};
 pub use cost::Cost;
 pub use events::{Event, Served, Source};
 pub use key::Key;
-pub use loss::{CacheCause, CacheLoss};
+pub use loss::{CacheCause, CacheLoss, LossKind};
 pub use observed::{
     CarriedCalls, ConversationKind, DefinitionsFrom, MadeIn, Observed, PLAUSIBLE_RATIO, Prediction,
-    RequestFacts, SeenBy, SeenCall,
+    ReplyFacts, RequestFacts, SeenBy, SeenCall,
 };
+pub use part::{FixedParts, PartKind, PartName, SeenPart};
 pub use plan::{Plan, ToolSet};
 pub use price::{auto, price};
 pub use sizes::Sizes;
 pub use surface::{Holding, ServerCost, Serving, SurfaceCost, ToolCost, ToolFacts};
 pub use tariff::{Tariff, Total};
 pub use timeline::Timeline;
-pub use turn::{Turn, TurnSource};
+pub use turn::{SkillShares, TokenCounts, Turn, TurnSource};

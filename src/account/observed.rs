@@ -1,5 +1,6 @@
 //! A turn as the tap saw it or a host logged it: counts and names, and the provider's own totals.
 
+use super::{FixedParts, SeenPart};
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -28,8 +29,11 @@ pub struct Observed {
     pub surface: Arc<SurfaceCost>,
     /// Both have the host's own tools too.
     pub carried: Vec<CarriedCalls>,
-    /// The calls that no turn before it showed. Empty in rows of format 4 and older.
+    /// The calls that no turn before it showed.
     pub calls: Vec<SeenCall>,
+    pub fixed: Arc<FixedParts>,
+    /// All else that its history holds, summed by name. An image is in its tool's `carried` results too.
+    pub texts: Vec<SeenPart>,
     pub request: RequestFacts,
 }
 
@@ -42,7 +46,7 @@ pub enum SeenBy {
 }
 
 /// Where the MCP definitions of a turn are known from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum DefinitionsFrom {
     /// The tap saw them, or the host logged them.
@@ -62,6 +66,8 @@ pub struct SeenCall {
     pub arguments: u64,
     pub result: u64,
     pub failed: bool,
+    /// The program that a shell ran, if it is a common one.
+    pub program: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -97,9 +103,8 @@ pub struct RequestFacts {
     pub counted: Option<u64>,
     /// The provider's input total, foretold from the request alone.
     pub predicted: Option<u64>,
-    /// `None` in rows of format 4 and older, as are `predicted` and `unread_parts`.
     #[serde(skip)]
-    pub parts: Option<Prediction>,
+    pub parts: Prediction,
     /// How many parts could not be counted, such as PDFs and hidden thinking.
     pub unread_parts: Option<u64>,
     /// `None` if the reply had none.
@@ -113,6 +118,20 @@ pub struct RequestFacts {
     pub changed_servers: Option<Arc<str>>,
     #[serde(skip)]
     pub system_changed: bool,
+    #[serde(flatten)]
+    pub reply: ReplyFacts,
+}
+
+/// What a reply tells of its bill beside its tokens. Ledgers and pushes hold this as JSON.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ReplyFacts {
+    #[serde(skip_serializing_if = "is_default")]
+    pub searches: u64,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 /// Parts of a request in its model's tokens, by the counting model.
@@ -173,7 +192,7 @@ impl DefinitionsFrom {
 impl SeenCall {
     pub fn new(target: Arc<Target>, arguments: u64, result: u64) -> Self {
         let (identity, made_in) = (CallIdentity::default(), MadeIn::ThisTurn);
-        Self { target, identity, made_in, arguments, result, failed: false }
+        Self { target, identity, made_in, arguments, result, failed: false, program: None }
     }
 }
 
@@ -211,25 +230,6 @@ impl Observed {
         let own = self.calls.iter().filter(|call| call.made_in == MadeIn::ThisTurn);
         let later = next.iter().flat_map(|next| &next.calls);
         let later = later.filter(|call| call.made_in == MadeIn::TurnBefore);
-        let of_old_row = next.filter(|next| next.request.parts.is_none());
-        let of_old_row = of_old_row.iter().flat_map(|next| next.calls_since(self));
-        own.chain(later).cloned().chain(of_old_row).collect()
-    }
-
-    /// Rows of format 4 have only sums, so a tool's new calls are taken to be of equal size.
-    fn calls_since(&self, before: &Self) -> impl Iterator<Item = SeenCall> {
-        self.carried.iter().flat_map(|now| {
-            let old = before.carried.iter().find(|old| old.target == now.target);
-            let old = old.cloned().unwrap_or_else(|| CarriedCalls::none_of(&now.target));
-            let count = now.calls.saturating_sub(old.calls);
-            let sums = [
-                now.arguments.saturating_sub(old.arguments),
-                now.results.saturating_sub(old.results),
-            ];
-            (0..count).map(move |place| {
-                let [arguments, result] = sums.map(|sum| (sum + place) / count);
-                SeenCall::new(now.target.clone(), arguments, result)
-            })
-        })
+        own.chain(later).cloned().collect()
     }
 }

@@ -1,5 +1,6 @@
 //! [`Tariff`]: everything that turns a conversation's tokens into a bill.
 
+use super::Key;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
@@ -88,6 +89,19 @@ impl Tariff {
             family: model.map(Family::of),
             learned_ratio: model.and_then(|model| self.ratios.get(model)).copied(),
         }
+    }
+
+    /// A digest of all in it that bears on a turn's tokens by billing class. A price alone does not.
+    pub fn basis(&self) -> Key {
+        let Self { prices, habits, host_models, other_model, prices_all, ratios } = self;
+        // Whether a host's own model has a price decides whether another stands in.
+        let priced = (other_model.is_some() || *prices_all).then(|| prices.own_models());
+        Key::of(&(habits, host_models, other_model, prices_all, ratios, priced, prices.own_tiers()))
+    }
+
+    /// Whether the user has said nothing of the turns that were not observed.
+    pub fn assumes_the_usual(&self) -> bool {
+        self.basis() == Self { prices: self.prices.clone(), ..Self::default() }.basis()
     }
 
     pub fn named_models(&self) -> impl Iterator<Item = &String> {

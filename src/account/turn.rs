@@ -1,5 +1,8 @@
 //! [`Turn`]: one request to the model, booked or priced.
 
+use super::Billed;
+use super::CarriedCalls;
+use crate::model::counting::Family;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -54,6 +57,12 @@ pub struct Turn {
     /// What the provider charges for.
     #[serde(skip)]
     pub request: ModelRequest,
+    /// How the tax was billed, by its place in the request. `None` until that is worked out.
+    #[serde(skip)]
+    pub taxed: Option<Billed>,
+    /// What an earlier turn had sent, and this one did not read from the cache.
+    #[serde(skip)]
+    pub sent_again: Billed,
     /// These two are empty in a priced turn.
     #[serde(skip)]
     pub surfaces: Vec<Arc<SurfaceCost>>,
@@ -62,6 +71,17 @@ pub struct Turn {
     /// In a priced turn, the place of the booked one that it stands for. `None` if the plan added it.
     #[serde(skip)]
     pub booked_as: Option<usize>,
+}
+
+/// How a turn's figures relate to its model's own tokens.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TokenCounts {
+    Counted,
+    /// The model is known to have another tokenizer.
+    Estimated,
+    /// The model has another tokenizer, and the figures were brought to the provider's total.
+    Scaled,
 }
 
 /// The parts of a turn's figures that are of skills.
@@ -83,6 +103,13 @@ pub(super) struct Carried {
 }
 
 impl TurnSource {
+    pub fn parse(name: &str) -> Self {
+        [Self::Observed, Self::Logged, Self::Declared]
+            .into_iter()
+            .find(|it| it.name() == name)
+            .unwrap_or(Self::Inferred)
+    }
+
     /// Its turns come with the provider's own figures.
     pub fn has_usage(self) -> bool {
         matches!(self, Self::Observed | Self::Logged)
@@ -94,6 +121,16 @@ impl TurnSource {
             Self::Logged => "logged",
             Self::Declared => "declared",
             Self::Inferred => "inferred",
+        }
+    }
+}
+
+impl TokenCounts {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Counted => "counted",
+            Self::Estimated => "estimated",
+            Self::Scaled => "scaled",
         }
     }
 }
@@ -140,6 +177,18 @@ impl Turn {
         }
     }
 
+    /// A request with these surfaces, whose history holds these calls of MCP's.
+    pub fn carrying<'a>(
+        surfaces: Vec<Arc<SurfaceCost>>,
+        calls: impl Iterator<Item = &'a CarriedCalls>,
+    ) -> Self {
+        let mut carried = Carried::default();
+        for CarriedCalls { target, arguments, results, .. } in calls {
+            carried += Carried::of(&MadeCall::plain(target.clone(), *arguments, *results).record);
+        }
+        Self::new(surfaces, carried)
+    }
+
     pub fn is_within(&self, span: &Range<Timestamp>) -> bool {
         self.at.is_none_or(|at| span.contains(&at))
     }
@@ -147,6 +196,25 @@ impl Turn {
     /// Its bill is worked out from its tax, as the provider's figures are not known.
     pub fn is_modelled(&self) -> bool {
         self.request.basis != Basis::Provider
+    }
+
+    pub fn billed(&self) -> Billed {
+        let searches = self.observed.as_ref().map_or(0, |facts| facts.reply.searches);
+        Billed { searches: searches as f64, ..Billed::of(self.request.usage) }
+    }
+
+    /// Whether the provider has said how large its request was.
+    pub fn has_input(&self) -> bool {
+        self.observed.as_ref().and_then(|facts| facts.usage).is_some_and(|usage| usage.input > 0)
+    }
+
+    /// `host` stands in where no model is known.
+    pub fn token_counts(&self, host: &str) -> TokenCounts {
+        match Family::of(self.request.model.as_deref().unwrap_or(host)).has_other_tokenizer() {
+            false => TokenCounts::Counted,
+            true if self.has_input() => TokenCounts::Scaled,
+            true => TokenCounts::Estimated,
+        }
     }
 
     pub fn lacks_definitions(&self) -> bool {

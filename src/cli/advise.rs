@@ -1,5 +1,6 @@
 //! `ctxtax advise`.
 
+use crate::account::Tariff;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -26,7 +27,7 @@ use crate::plumbing::files;
 use crate::plumbing::text::printable;
 use crate::plumbing::time::Timestamp;
 use crate::proxy::gather::Gathered;
-use crate::query::{Account, Report, Selection};
+use crate::query::{Report, Selection};
 use crate::settings::config::{Config, Policy};
 use crate::sources::logs::Import;
 use crate::tools::skills::Library;
@@ -159,8 +160,6 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
         tariff,
         ..Selection::default()
     };
-    let reading =
-        if is_of_fleet && selection.is_whole() { Account::summarise } else { Account::read };
     // A scenario is played by our own driver, which is no host.
     let host = profile.map(|profile| profile.host).filter(|_| played.is_none());
     let is_hosts_whole_set = arguments.files.is_empty()
@@ -173,13 +172,18 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
         kept::keep(host, &servers);
         StandIn::Measured(servers.clone()).supply(&mut ledger, &import, host, &environment)?;
     }
+    // A fleet's totals are kept without the model that stands in for an unknown one. The advice brings that itself.
+    let read = Selection {
+        tariff: Tariff { prices_all: !is_of_fleet, ..selection.tariff.clone() },
+        ..selection.clone()
+    };
     let report = match played {
         Some(report) => report,
         // A config may name one that no proxy has made yet.
         None if Ledger::locate(ledger.as_deref())?.is_missing() && shared.ledger.is_none() => {
-            Report::empty(&selection)
+            Report::read(None, &selection)?
         }
-        None => super::ledger::report(ledger.as_deref(), &selection, reading)?,
+        None => super::ledger::report(ledger.as_deref(), &read)?,
     };
     let tokenizer = report.tokenizer.parse().unwrap_or_default();
     let texts = &Texts::new(&skills, &instruction_files, tokenizer)?;

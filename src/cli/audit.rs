@@ -80,13 +80,8 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Exit> {
         zone,
         ..Selection::default()
     };
-    let (summary, ledger) = arguments.import.import(shared, std::io::stdin().is_terminal())?;
-    let report = match ledger {
-        Some(mut ledger) => {
-            Report::read(&mut ledger, &selection).context("cannot read the ledger")?
-        }
-        None => Report::empty(&selection),
-    };
+    let (summary, mut ledger) = arguments.import.import(shared, std::io::stdin().is_terminal())?;
+    let report = Report::read(ledger.as_mut(), &selection).context("cannot read the ledger")?;
     let audit = Audit::new(&report, since..until, &selection.zone, &selection.tariff.prices);
     if let Some(path) = &arguments.html {
         std::fs::write(path, audit.html())

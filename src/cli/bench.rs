@@ -15,7 +15,7 @@ use crate::ledger::store::Ledger;
 use crate::model::api::Api;
 use crate::plumbing::text::printable;
 use crate::plumbing::time::Timestamp;
-use crate::query::{Account, Report, Selection};
+use crate::query::{Report, Selection};
 use crate::settings::config::Mode;
 
 #[derive(Args)]
@@ -96,8 +96,7 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
             tariff: tariff.clone(),
             ..Selection::default()
         };
-        let report =
-            super::ledger::report(shared.ledger_named(None).as_deref(), &selection, Account::read)?;
+        let report = super::ledger::report(shared.ledger_named(None).as_deref(), &selection)?;
         (report.tokenizer.clone(), repriced(&report, &tariff)?)
     } else {
         (shared.tokenizer.unwrap_or_default().into(), arguments.run_scenarios(&tariff, shared)?)

@@ -75,8 +75,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Exit> {
     }
     let run = |mode| demo::run(mode, tokenizer);
     let mut reports = [run(Mode::AlwaysOn)?, run(Mode::Deferred)?, run(Mode::Search)?];
-    // The lean modes are really run, so the headline need not model them.
-    reports[0].totals.modelled = Default::default();
+    reports[0].has_real_modes = true;
     let (logged, span) = demo::imported(tokenizer)?;
     let demo = Demo {
         audit: Audit::new(&logged, span, &Zone::default(), &Prices::default()),

@@ -8,7 +8,7 @@ use super::Shared;
 use crate::hosts::files::Environment;
 use crate::ledger::sql::Place;
 use crate::ledger::store::Ledger;
-use crate::query::{BookReader, Report, Selection};
+use crate::query::{Report, Selection};
 use crate::settings::config::{Config, Policy};
 
 impl Shared {
@@ -54,34 +54,30 @@ pub(super) fn open(named: Option<&str>) -> Result<Option<Ledger>> {
         .with_context(|| format!("cannot read the ledger {place}"))
 }
 
-pub(super) fn report(
-    named: Option<&str>,
-    selection: &Selection,
-    reading: BookReader,
-) -> Result<Report> {
-    let Some(mut ledger) = open(named)? else { return Ok(Report::empty(selection)) };
+pub(super) fn report(named: Option<&str>, selection: &Selection) -> Result<Report> {
+    let Some(mut ledger) = open(named)? else { return Report::read(None, selection) };
     let place = Ledger::locate(named)?;
     let report = selection
         .with_ratios_in(&mut ledger)
-        .and_then(|selection| Report::by(reading, &mut ledger, &selection))
+        .and_then(|selection| Report::read(Some(&mut ledger), &selection))
         .with_context(|| format!("cannot read the ledger {place}"))?;
-    check_names(&report, selection);
+    check_names(report.turns, selection);
+    for host in selection.tariff.host_models.keys() {
+        if !report.breakdowns.by_host.iter().any(|it| it.host == *host) {
+            tracing::warn!(
+                "--model names the host {host:?}, which has no conversation here; `ctxtax report --by host` lists the hosts"
+            );
+        }
+    }
     Ok(report)
 }
 
 /// A misspelt name would look like a bill of nothing.
-pub(super) fn check_names(report: &Report, selection: &Selection) {
+pub(super) fn check_names(turns: u64, selection: &Selection) {
     for (flag, name) in [("team", &selection.team), ("user", &selection.user)] {
-        if let Some(name) = name.as_ref().filter(|_| report.turns == 0) {
+        if let Some(name) = name.as_ref().filter(|_| turns == 0) {
             tracing::warn!(
                 "the {flag} {name:?} has no turn here; `ctxtax report --by {flag}` lists the names"
-            );
-        }
-    }
-    for host in selection.tariff.host_models.keys() {
-        if !report.by_host.iter().any(|it| it.host == *host) {
-            tracing::warn!(
-                "--model names the host {host:?}, which has no conversation here; `ctxtax report --by host` lists the hosts"
             );
         }
     }

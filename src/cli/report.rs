@@ -1,5 +1,6 @@
 //! `ctxtax report`.
 
+use crate::ledger::store::Ledger;
 use std::ops::Range;
 use std::path::PathBuf;
 
@@ -13,7 +14,9 @@ use super::{Exit, Shared, ledger, output};
 use crate::plumbing::calendar::Zone;
 use crate::plumbing::text::printable;
 use crate::plumbing::time::Timestamp;
-use crate::query::{Account, Attendance, Breakdown, BudgetUse, Report, Selection, View};
+use crate::query::{
+    self, Attendance, Breakdown, BudgetUse, Dimension, Query, Report, Selection, View,
+};
 use crate::settings::config::{Config, Span};
 
 /// The overview shows fewer, but passes over side requests.
@@ -81,32 +84,23 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
         conversation: arguments.conversation,
         turn_gap: arguments.turn_gap.map(|gap| gap.0),
         most_listed: (!lists_all).then_some(LISTED_IN_OVERVIEW),
+        by: view.map(View::dimensions).unwrap_or_default(),
+        shows_days: true,
         tariff: arguments.models.applied_to(arguments.prices.tariff()?)?,
         zone,
         ..Selection::default()
     };
-    // Learned ratios change with every turn, so a checkpoint that has them would never be used again.
-    let can_summarise = selection.is_whole() && selection.tariff.named_models().next().is_none();
-    let reading = if can_summarise && !lists_all { Account::summarise } else { Account::read };
-    let mut report = ledger::report(config.ledger.as_deref(), &selection, reading)?;
+    let mut report = ledger::report(config.ledger.as_deref(), &selection)?;
     if let Some(id) = &selection.conversation {
         ensure!(
             !report.conversations.is_empty(),
             "there is no conversation {id:?}; `ctxtax report --by conversation` lists them"
         );
     }
-    report.budgets = budgets(&report, &selection, &config)?;
-    if let Some(mut ledger) = ledger::open(config.ledger.as_deref())? {
-        report.pushers = Attendance::all(
-            &ledger.pushers()?,
-            &report.totals.statement,
-            config.reporting.silent_after,
-        );
-        report.pushers.retain(|it| it.is_in(&selection));
-    }
+    add_fleet(&mut report, &selection, &config)?;
     match view {
         Some(View::Two(by)) if shared.json => {
-            output::json(&WithRows { rows: report.rows(by), report: &report })
+            output::json(&WithRows { rows: report.rows_json(by), report: &report })
         }
         _ if shared.json => output::json(&report),
         Some(view) if arguments.csv => {
@@ -137,34 +131,39 @@ impl Arguments {
     }
 }
 
-/// Of each period that the selection touches. Without `--since`, that is only the last.
-fn budgets(report: &Report, selection: &Selection, config: &Config) -> Result<Vec<BudgetUse>> {
+/// Adds the users who push, and the budgets of each period that the selection touches. Without `--since`, that is only the last.
+fn add_fleet(report: &mut Report, selection: &Selection, config: &Config) -> Result<()> {
     let mut budgets = config.reporting.budgets.clone();
     budgets.retain(|it| selection.team.is_none() || it.team == selection.team);
-    if budgets.is_empty() {
-        return Ok(Vec::new());
+    let mut ledger = ledger::open(config.ledger.as_deref())?;
+    let pushers = ledger.as_mut().map(Ledger::pushers).transpose()?.unwrap_or_default();
+    if budgets.is_empty() && pushers.is_empty() {
+        return Ok(());
     }
     let Range { start, end } = selection.span();
     let last = Timestamp(end.0 - 1).min(Timestamp::now());
     let first = if start > Timestamp::default() { start.min(last) } else { last };
+    let days = first.day_in(&selection.zone)..=last.day_in(&selection.zone);
     // A budget is for a whole period and team, however little of those was selected.
     let whole = Selection {
         team: selection.team.clone(),
-        tokenizer: selection.tokenizer,
-        most_listed: Some(0),
         tariff: selection.tariff.clone(),
         zone: selection.zone.clone(),
+        shows_days: !budgets.is_empty(),
         ..Selection::default()
     };
-    let other = (!selection.is_whole())
-        .then(|| ledger::report(config.ledger.as_deref(), &whole, Account::summarise))
-        .transpose()?;
-    let whole = other.as_ref().unwrap_or(report);
-    for team in budgets.iter().filter_map(|it| it.team.as_ref()) {
-        if whole.spending.0.iter().all(|it| it.affiliation.team.as_ref() != Some(team)) {
-            tracing::warn!("a budget names the team {team:?}, which has no turn in the ledger");
+    let whole = ledger.as_mut().map_or(Ok(whole.clone()), |ledger| whole.with_ratios_in(ledger))?;
+    query::read(ledger.as_mut(), &whole, |totals| {
+        for budget in &budgets {
+            if let Some(team) = &budget.team
+                && totals.total(&Query::default().with(Dimension::Team, Some(team)))?.turns == 0
+            {
+                tracing::warn!("a budget names the team {team:?}, which has no turn in the ledger");
+            }
+            report.budgets.extend(BudgetUse::all(budget, totals, &days)?);
         }
-    }
-    let days = first.day_in(&selection.zone)..=last.day_in(&selection.zone);
-    Ok(budgets.iter().flat_map(|it| BudgetUse::all(it, &whole.spending, &days)).collect())
+        report.pushers = Attendance::all(&pushers, totals, config.reporting.silent_after)?;
+        report.pushers.retain(|it| it.is_in(selection));
+        Ok(())
+    })
 }

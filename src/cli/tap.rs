@@ -154,7 +154,7 @@ pub(super) fn run_host(arguments: &RunArguments, shared: &Shared) -> Result<Exit
 }
 
 fn summary(ledger: &Place, selection: &Selection, as_json: bool) -> Result<String> {
-    let report = Report::read(&mut Ledger::open_with_spooled(ledger)?, selection)?;
+    let report = Report::read(Some(&mut Ledger::open_with_spooled(ledger)?), selection)?;
     Ok(match report.conversations.is_empty() {
         _ if as_json => serde_json::to_string_pretty(&report)?,
         true => "ctxtax saw no model request. If the host made some, it did not use the tap; see --host.".to_owned(),

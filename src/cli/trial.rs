@@ -7,8 +7,8 @@ use clap::Args;
 
 use super::tariff::PriceFlags;
 use super::{Exit, Shared, ledger, output};
-use crate::query::{Account, Report, Selection};
-use crate::trial::{self, Results};
+use crate::query::{self, Selection};
+use crate::trial::Trials;
 
 const NO_TRIAL: &str = "no host has taken part in a trial yet; add [trial] to the config or the policy, or run `ctxtax advise --write-trial`, and then restart the hosts";
 
@@ -31,24 +31,27 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
     let selection = Selection {
         team: arguments.team,
         tokenizer: shared.tokenizer,
-        most_listed: Some(0),
+
         tariff: arguments.prices.tariff()?,
         zone: config.reporting.zone,
         ..Selection::default()
     };
     let mut ledger = ledger::open(config.ledger.as_deref())?.context(NO_TRIAL)?;
-    let report = Report::by(Account::summarise, &mut ledger, &selection)
-        .context("cannot read the ledger")?;
-    ledger::check_names(&report, &selection);
-    let arms = trial::arms(&ledger.trial_arms()?, selection.team.as_deref(), &report);
-    let names = trial::names(&arms);
-    let latest = names.first().with_context(|| match &selection.team {
-        Some(team) => format!("in team {team:?}, {NO_TRIAL}"),
-        None => NO_TRIAL.to_owned(),
+    let recorded = ledger.trial_arms()?;
+    let results = query::read(Some(&mut ledger), &selection, |totals| {
+        ledger::check_names(totals.total(&totals.query.clone())?.turns, &selection);
+        let trials = Trials::read(recorded.clone(), selection.team.as_deref(), totals)
+            .context("cannot read the ledger")?;
+        let names = trials.names();
+        let latest = names.first().with_context(|| match &selection.team {
+            Some(team) => format!("in team {team:?}, {NO_TRIAL}"),
+            None => NO_TRIAL.to_owned(),
+        })?;
+        let name = arguments.name.as_deref().unwrap_or(latest);
+        trials.results(name, totals)?.with_context(|| {
+            format!("there is no trial {name:?}; choose from {}", names.join(", "))
+        })
     })?;
-    let name = arguments.name.as_deref().unwrap_or(latest);
-    let results = Results::of(name, &arms, &report)
-        .with_context(|| format!("there is no trial {name:?}; choose from {}", names.join(", ")))?;
     if shared.json { output::json(&results) } else { output::text(&results) }?;
     Ok(Exit::Done)
 }

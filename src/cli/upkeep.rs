@@ -14,11 +14,11 @@ use super::{Exit, Shared, output};
 use crate::hosts::files::Environment;
 use crate::ledger::sql::Place;
 use crate::ledger::store::{Ledger, Overlap};
-use crate::plumbing::text::{counted, printable};
+use crate::plumbing::calendar::Zone;
+use crate::plumbing::text::counted;
 use crate::plumbing::time::Timestamp;
-use crate::query::Unpriced;
-use crate::query::{self, Selection};
 use crate::settings::config::{Config, Policy};
+use crate::settle::{self, Terms};
 use crate::sources::logs::{Import, Summary};
 
 #[derive(Args)]
@@ -49,7 +49,7 @@ enum Action {
         /// Conversations that ended before then: 90d or 2026-10-01
         #[arg(long, value_name = "WHEN", value_parser = parse_age)]
         older_than: Timestamp,
-        /// Also prune what is not yet pushed, has no price, or is in logs that cannot be read
+        /// Also prune what is not yet pushed, or is in logs that cannot be read
         #[arg(long)]
         force: bool,
         #[command(flatten)]
@@ -88,37 +88,32 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
             let mut ledger = open(named.as_deref())?
                 .with_context(|| format!("there is no ledger at {place} yet"))?
                 .patient()?;
-            let selection = Selection {
-                tariff: prices.tariff()?,
-                zone: reporting.zone,
-                ..Selection::default()
-            };
             let in_ledger = || format!("cannot prune the ledger {place}");
             let imported = import_first(&mut ledger, &place, shared).with_context(in_ledger)?;
             if !force {
                 check_nothing_waits(&mut ledger, &place, older_than, &imported)
                     .with_context(in_ledger)?;
             }
-            let unpriced = if force { Unpriced::Prune } else { Unpriced::Keep };
-            let removed = query::prune(&mut ledger, older_than, unpriced, &selection)
-                .with_context(in_ledger)?;
-            let mut text = format!(
+            let tariff = prices.tariff()?;
+            let terms = Terms::new(&tariff, zone_of_prune(&mut ledger, reporting.zone)?);
+            let removed = settle::prune(&mut ledger, older_than, terms).with_context(in_ledger)?;
+            let text = format!(
                 "Deleted {} of {}, and kept their totals.",
                 counted(removed.events, "event"),
                 counted(removed.conversations, "conversation")
             );
-            if !removed.unpriced_models.is_empty() {
-                let models = Vec::from_iter(removed.unpriced_models.iter().map(|it| printable(it)));
-                text += &format!(
-                    "\nConversations with {} were kept, since totals cannot be priced later. Give a price and prune again, or pass --force.",
-                    models.join(", ")
-                );
-            }
             (json!(removed), text)
         }
     };
     if shared.json { output::json(&facts) } else { output::text(format_args!("{text}\n")) }?;
     Ok(Exit::Done)
+}
+
+/// The config's, or failing that the dashboard's.
+fn zone_of_prune(ledger: &mut Ledger, configured: Zone) -> Result<Zone> {
+    let is_open = configured.name == Zone::default().name && settle::is_claimed(ledger)?;
+    let stored = ledger.snapshot(crate::ledger::store::Basis::read)?.zone.parse().ok();
+    Ok(stored.filter(|_| is_open).unwrap_or(configured))
 }
 
 fn is_of_one_user(ledger: &mut Ledger, place: &Place) -> Result<bool> {

@@ -118,7 +118,7 @@ impl Driver {
             tariff: tariff.clone(),
             ..Selection::default()
         };
-        Report::read(&mut Ledger::open_with_spooled(&ledger)?, &selection)
+        Report::read(Some(&mut Ledger::open_with_spooled(&ledger)?), &selection)
     }
 }
 

@@ -7,6 +7,7 @@ pub mod windows;
 
 pub mod addresses;
 pub mod calendar;
+pub mod cores;
 pub mod files;
 #[cfg(test)]
 pub mod fuzz;

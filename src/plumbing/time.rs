@@ -34,6 +34,17 @@ impl Timestamp {
         moment.unwrap_or(Self::LAST).clamp(Self(0), Self::LAST)
     }
 
+    /// The first moment of `day`.
+    pub fn dawn(day: Date, zone: &Zone) -> Self {
+        Self::of_clock(day.into(), zone)
+    }
+
+    /// The last multiple of `step` since 1970 that is not after it.
+    #[must_use]
+    pub fn floor(self, step: Duration) -> Self {
+        Self(self.0 - self.0.rem_euclid(step.as_micros() as i64))
+    }
+
     pub fn day_in(self, zone: &Zone) -> Date {
         let moment = jiff::Timestamp::from_microsecond(self.0.clamp(0, Self::LAST.0));
         zone.rules.to_datetime(moment.unwrap_or_default()).date()

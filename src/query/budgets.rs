@@ -1,13 +1,14 @@
 //! What was spent against each budget, and who has stopped reporting.
 
-use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use serde::Serialize;
 
 use super::Selection;
-use super::statement::{Dimension, Excerpt, Label, Statement};
-use crate::account::Share;
+use super::amount::{Amount, Share};
+use super::filter::{Dimension, Query};
+use super::totals::Totals;
+use crate::ledger::sql::Result;
 use crate::ledger::store::Pusher;
 use crate::plumbing::calendar::{Date, Period};
 use crate::plumbing::text::{counted, dollars};
@@ -42,38 +43,46 @@ pub struct Attendance {
 
 impl BudgetUse {
     /// Each whole period that has one of these days. An earlier one without turns is left out.
-    pub fn all(budget: &Budget, statement: &Statement, days: &RangeInclusive<Date>) -> Vec<Self> {
-        let (period, last) = (budget.period, budget.period.first_day(*days.end()));
-        let excerpt = Excerpt {
-            days: Some(period.first_day(*days.start())..=period.last_day(last)),
-            names: budget.team.iter().map(|team| (Dimension::Team, team.clone())).collect(),
-        };
-        let rows = statement.rows(&excerpt, [Dimension::Time(period)]).into_iter();
-        let mut spent: Vec<_> = rows.map(|row| (row.labels[0], row.share)).collect();
-        if spent.last().is_none_or(|(label, _)| *label != Label::Period(last)) {
-            spent.push((Label::Period(last), Statement::default().total(&excerpt)));
+    pub fn all(
+        budget: &Budget,
+        totals: &mut Totals,
+        days: &RangeInclusive<Date>,
+    ) -> Result<Vec<Self>> {
+        let period = budget.period;
+        let days = period.first_day(*days.start())..=period.last_day(*days.end());
+        let query = Query::default()
+            .in_days(&days, &totals.zone)
+            .with(Dimension::Team, budget.team.as_deref());
+        let rows = totals.rows(&query, &[Dimension::Time(period)])?;
+        let (mut spent, last) = (
+            Vec::from_iter(rows.iter().map(|row| (row.name(0).to_owned(), row.share))),
+            period.label(*days.end()),
+        );
+        if spent.last().is_none_or(|(name, _)| *name != last) {
+            spent.push((last, Amount::default().share()));
         }
         let is_over = |limit: Option<f64>, usd: Option<f64>| {
             limit.zip(usd).is_some_and(|(limit, usd)| usd > limit)
         };
-        let used = |(label, spent): (Label, Share)| Self {
+        let used = |(name, spent): (String, Share)| Self {
             team: budget.team.clone(),
             period,
-            name: Dimension::Time(period).text(label),
+            name,
             budget_usd: budget.usd,
             budget_total_usd: budget.total_usd,
-            exceeded: is_over(budget.usd, spent.usd) || is_over(budget.total_usd, spent.total_usd),
+            exceeded: is_over(budget.usd, spent.tax_usd)
+                || is_over(budget.total_usd, spent.bill_usd),
             spent,
         };
-        spent.into_iter().map(used).collect()
+        Ok(spent.into_iter().map(used).collect())
     }
 }
 
 impl std::fmt::Display for BudgetUse {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         let limits = [
-            ("bill", self.budget_total_usd, self.spent.total_usd),
-            ("tax", self.budget_usd, self.spent.usd),
+            ("bill", self.budget_total_usd, self.spent.bill_usd),
+            ("tax", self.budget_usd, self.spent.tax_usd),
         ];
         let parts = limits.into_iter().filter_map(|(part, limit, usd)| {
             Some(format!(
@@ -107,26 +116,20 @@ impl Attendance {
     }
 
     pub fn is_in(&self, selection: &Selection) -> bool {
-        selection.has_team(Some(&self.team))
-            && selection.user.as_ref().is_none_or(|it| *it == self.user)
+        selection.has(Some(&self.team), Some(&self.user))
     }
 
     /// The users who pushed longest ago come first.
-    pub fn all(pushers: &[Pusher], statement: &Statement, silent_after: Span) -> Vec<Self> {
-        let mut last_turns = HashMap::new();
-        for bill in &statement.0 {
-            let last = last_turns.entry(bill.book).or_insert(bill.ended);
-            *last = bill.ended.max(*last);
-        }
-        let mut pushers = Vec::from_iter(pushers);
+    pub fn all(pushers: &[Pusher], totals: &mut Totals, silent_after: Span) -> Result<Vec<Self>> {
+        let (mut pushers, last_turns) = (Vec::from_iter(pushers), totals.last_turns(pushers)?);
         pushers.sort_by_key(|pusher| pusher.last_push);
         let attendance = |it: &Pusher| Self {
             user: it.user.clone(),
             team: it.team.clone(),
             last_push: Some(it.last_push.to_rfc3339()),
-            last_turn: last_turns.get(&it.book).map(|at| at.to_rfc3339()),
+            last_turn: last_turns.get(&it.book.0).map(|at| at.to_rfc3339()),
             silent: it.last_push.plus(silent_after.0) < Timestamp::now(),
         };
-        pushers.into_iter().map(attendance).collect()
+        Ok(pushers.into_iter().map(attendance).collect())
     }
 }

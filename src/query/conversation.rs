@@ -1,22 +1,28 @@
 //! One conversation of a report: what it paid, and what it would have paid under other plans.
 
+use super::totals::ConversationKey;
+use crate::account::Key;
+use crate::ledger::sql::Result;
+use crate::ledger::store::Ledger;
+use crate::plumbing::cores;
+use crate::settle::{self, Found, Settler};
 use std::collections::BTreeSet;
+use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::Selection;
-use super::statement::{ConversationBill, DayBill};
+use crate::account::TokenCounts;
 use crate::account::{
-    CacheLoss, CallKind, Conversation, ConversationKind, Cost, Plan, SurfaceCost, Turn, TurnSource,
-    price,
+    CallKind, Conversation, ConversationKind, Cost, Plan, Turn, TurnSource, price,
 };
 use crate::ledger::store::Book;
-use crate::model::counting::Family;
-use crate::plumbing::calendar::Zone;
 use crate::plumbing::time::Timestamp;
 use crate::settings::config::{Affiliation, Mode};
-use crate::settle::{ServerTax, Settled, TrialPart};
+use crate::settle::Settled;
 use crate::tools::catalog::ToolCount;
 
 #[derive(Debug, Serialize)]
@@ -51,8 +57,6 @@ pub struct ConversationReport {
     #[serde(skip)]
     pub during: RangeInclusive<Timestamp>,
     #[serde(skip)]
-    pub bills: Bills,
-    #[serde(skip)]
     pub unpriced_models: BTreeSet<String>,
     #[serde(flatten)]
     pub booked: Conversation,
@@ -67,31 +71,12 @@ pub struct LeanModes {
     pub search_usd: Option<f64>,
     /// See [`Conversation::has_all_facts`].
     pub has_all_facts: bool,
+    #[serde(skip)]
+    pub bills: [Cost; 2],
 }
 
-/// How a conversation's counts relate to its model's own tokens.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum TokenCounts {
-    Counted,
-    /// The model is known to have another tokenizer.
-    Estimated,
-    /// The model has another tokenizer, and the shares were brought to the provider's total.
-    Scaled,
-}
-
-/// What conversations cost beside what they would have cost under another plan. Each has its own
-/// `paid`, since not every conversation can be priced under every plan.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, derive_more::AddAssign)]
-#[serde(default)]
-pub struct Bills {
-    pub always_on: Comparison,
-    pub deferred: Comparison,
-    pub search: Comparison,
-}
-
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, derive_more::AddAssign)]
-#[serde(default)]
+/// What was paid, beside what another plan would have cost.
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Comparison {
     pub paid: Cost,
     pub otherwise: Cost,
@@ -107,51 +92,50 @@ impl Comparison {
 impl ConversationReport {
     /// All that follows from its turns. Those outside the selection's period bear on the others, and are then dropped.
     pub(super) fn new(settled: Settled, selection: &Selection) -> Self {
-        let Settled { id, source, affiliation, kind, turn_source, during, turns } = settled;
+        let Settled {
+            id,
+            host,
+            affiliation,
+            kind,
+            turn_source,
+            mode,
+            during,
+            mut booked,
+            direct,
+            ..
+        } = settled;
         let (tariff, span) = (&selection.tariff, selection.span());
-        let assumptions = tariff.assumptions(&source.host, source.model.as_deref());
-        let mut booked = Conversation::new(turns, assumptions);
-        CacheLoss::find_all(&mut booked.turns, &tariff.prices);
         tariff.prices.charge(&mut booked.turns);
-        let direct = price(&booked, &Plan::direct());
-        for turn in &direct {
-            if let Some(place) = turn.booked_as {
-                booked.turns[place].always_on = turn.tax;
-            }
-        }
         let cost_of = |turns: &[Turn]| tariff.prices.cost_within(turns, &span);
         let tax_of = |turns: &[Turn]| -> u64 {
             turns.iter().filter(|turn| turn.is_within(&span)).map(|turn| turn.tax).sum()
         };
         let (turns, cost) = (&booked.turns, cost_of(&booked.turns));
-        let against = |turns| Comparison { paid: cost, otherwise: cost_of(turns) };
-        let mut bills = Bills { always_on: against(&direct), ..Bills::default() };
-        let mode = mode_of(turns);
+        let without_ctxtax = Comparison { paid: cost, otherwise: cost_of(&direct) };
         let can_be_lean =
             mode == Mode::AlwaysOn.name() && booked.knows_its_tools() && !booked.host_defers();
         let lean = can_be_lean.then(|| {
             [Mode::Deferred, Mode::Search].map(|mode| price(&booked, &Plan::of(mode, false)))
         });
         let modelled = lean.as_ref().map(|[deferred, search]| {
-            (bills.deferred, bills.search) = (against(deferred), against(search));
+            let bills = [cost_of(deferred), cost_of(search)];
             LeanModes {
                 deferred: tax_of(deferred),
                 search: tax_of(search),
-                deferred_usd: bills.deferred.otherwise.complete_usd(),
-                search_usd: bills.search.otherwise.complete_usd(),
+                deferred_usd: bills[0].complete_usd(),
+                search_usd: bills[1].complete_usd(),
+                bills,
                 has_all_facts: booked.has_all_facts(),
             }
         });
         let (cumulative, always_on) = (tax_of(turns), tax_of(&direct));
-        let (mode, earlier_turns) =
-            (mode.to_owned(), turns.iter().take_while(|it| !it.is_within(&span)).count() as u64);
+        let earlier_turns = turns.iter().take_while(|it| !it.is_within(&span)).count() as u64;
         booked.turns.retain(|turn| turn.is_within(&span));
         let turns = &booked.turns;
         let model = turns.last().and_then(|turn| turn.request.model.as_deref());
-        let family = Family::of(model.unwrap_or(&source.host));
+        let is_proxied = !turn_source.has_usage();
         Self {
-            id: id.to_owned(),
-            host: source.host.clone(),
+            id,
             affiliation,
             started: during.start().to_rfc3339(),
             ended: during.end().to_rfc3339(),
@@ -159,63 +143,32 @@ impl ConversationReport {
             earlier_turns,
             kind,
             model: model.map(str::to_owned),
-            profile: turns.iter().flat_map(|turn| &turn.surfaces).find_map(|it| it.profile.clone()),
-            token_counts: match turns.last().and_then(|turn| turn.scale) {
-                Some(_) => TokenCounts::Scaled,
-                None if family.has_other_tokenizer() => TokenCounts::Estimated,
-                None => TokenCounts::Counted,
-            },
+            profile: turns
+                .iter()
+                .flat_map(|turn| &turn.surfaces)
+                .find_map(|it| it.profile.clone())
+                .filter(|_| is_proxied),
+            token_counts: turns
+                .last()
+                .map_or(TokenCounts::Counted, |turn| turn.token_counts(&host)),
+            host,
             turn_source,
             tools: count_tools(turns.last()),
             calls: turns.iter().map(|turn| turn.calls).sum(),
-            estimated_calls: 0,
+            estimated_calls: booked.calls().filter(|it| is_proxied && it.record.estimated).count()
+                as u64,
             mode,
             cumulative,
             always_on,
             saving: always_on.cast_signed() - cumulative.cast_signed(),
             cost,
-            always_on_usd: bills.always_on.otherwise.complete_usd(),
-            saving_usd: bills.always_on.saving_usd(),
+            always_on_usd: without_ctxtax.otherwise.complete_usd(),
+            saving_usd: without_ctxtax.saving_usd(),
             modelled,
-            bills,
             unpriced_models: tariff.prices.unpriced_models(turns),
             booked,
         }
     }
-
-    pub(super) fn bill(
-        &self,
-        book: Book,
-        servers: Vec<ServerTax>,
-        trial: Vec<TrialPart>,
-        zone: &Zone,
-    ) -> ConversationBill {
-        ConversationBill {
-            id: Some(self.id.clone()),
-            book,
-            host: self.host.clone(),
-            affiliation: Affiliation { machine: None, ..self.affiliation.clone() },
-            kind: self.kind,
-            mode: self.mode.clone(),
-            turn_source: self.turn_source,
-            started: *self.during.start(),
-            ended: *self.during.end(),
-            conversations: 1,
-            days: DayBill::all_of(&self.booked.turns, zone),
-            servers,
-            trial,
-        }
-    }
-}
-
-fn mode_of(turns: &[Turn]) -> &str {
-    let surfaces = turns.iter().flat_map(|turn| &turn.surfaces);
-    let mut modes: BTreeSet<_> = surfaces.map(|surface| surface.mode.as_str()).collect();
-    // A proxy may have started after the first observed turn.
-    if modes.len() > 1 {
-        modes.remove(SurfaceCost::OBSERVED);
-    }
-    modes.first().filter(|_| modes.len() == 1).unwrap_or(&"mixed")
 }
 
 /// A later surface has the last word on each of its servers.
@@ -235,4 +188,43 @@ fn count_tools(turn: Option<&Turn>) -> ToolCount {
         .filter(|tool| tool.kind() == CallKind::Tool)
         .map(|tool| tool.enabled)
         .collect()
+}
+
+/// The selected conversations, oldest first. `latest` narrows them to those rows.
+pub fn list(
+    ledger: &mut Ledger,
+    selection: &Selection,
+    latest: Option<Vec<ConversationKey>>,
+) -> Result<Vec<Arc<ConversationReport>>> {
+    let mut spans = BTreeMap::<Key, Range<Timestamp>>::new();
+    for row in latest.iter().flatten() {
+        let span = spans.entry(row.book).or_insert(row.started..row.ended);
+        *span = span.start.min(row.started)..span.end.max(row.ended);
+    }
+    if latest.is_none() {
+        let books = ledger.books(selection.team.as_deref(), selection.user.as_deref())?;
+        spans.extend(books.into_iter().map(|book| (book.0, selection.span())));
+    }
+    let wanted = latest.map(|rows| HashSet::<_>::from_iter(rows.into_iter().map(|row| row.id)));
+    let (terms, mut all) = (selection.terms(), Vec::new());
+    for (book, span) in spans {
+        settle::read_book(ledger, Book(book), &span, |_, history, found| {
+            let is_wanted = |it: &&Found| {
+                selection.admits(it, history)
+                    && (!selection.is_only_billed || matches!(it, Found::Tapped(_)))
+                    && wanted.as_ref().is_none_or(|ids| ids.contains(&it.key(history.book)))
+            };
+            let (chosen, settler) = (
+                Vec::from_iter(found.iter().filter(is_wanted)),
+                Settler::new(history, found, &terms),
+            );
+            all.extend(cores::map(&chosen, |it| {
+                Arc::new(ConversationReport::new(settler.settle(it), selection))
+            }));
+            Ok(())
+        })?;
+    }
+    all.retain(|it| !it.booked.turns.is_empty());
+    all.sort_by(|one, other| (one.during.start(), &one.id).cmp(&(other.during.start(), &other.id)));
+    Ok(all)
 }

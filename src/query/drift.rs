@@ -1,58 +1,48 @@
 //! How well the counting model foretold the turns that were observed.
 
-use indexmap::IndexMap;
-use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
-use crate::account::Turn;
+use serde::Serialize;
+
+use super::totals::Group;
+use crate::ledger::store::settled::DriftSums;
 use crate::plumbing::text::{counted, percent};
 
 /// Over the turns whose request was read whole.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, derive_more::AddAssign)]
-#[serde(default)]
-pub struct DriftSums {
+#[derive(Debug, Serialize)]
+pub struct Drift {
+    model: String,
     turns: u64,
     predicted: u64,
     billed: u64,
     /// The sum of each turn's difference, whichever way it went.
     missed: u64,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Drift {
-    model: String,
-    #[serde(flatten)]
-    sums: DriftSums,
     /// `missed` as a share of `billed`.
     error: f64,
 }
 
-impl DriftSums {
-    /// With its model.
-    pub(super) fn of(turn: &Turn) -> Option<(String, Self)> {
-        let facts = turn.observed.as_ref().filter(|facts| facts.unread_parts == Some(0))?;
-        let (predicted, billed) = (facts.predicted?, facts.usage?.input);
-        let sums = Self { turns: 1, predicted, billed, missed: predicted.abs_diff(billed) };
-        (billed > 0).then(|| (facts.model.to_string(), sums))
-    }
-}
-
 impl Drift {
     /// The model with the most tokens first.
-    pub(super) fn all(by_model: &IndexMap<String, DriftSums>) -> Vec<Self> {
-        let drift = |(model, &sums): (&String, &DriftSums)| Self {
-            model: model.clone(),
-            sums,
-            error: sums.missed as f64 / sums.billed as f64,
+    pub(super) fn all(groups: &[Group]) -> Vec<Self> {
+        let mut by_model = BTreeMap::<_, DriftSums>::new();
+        for group in groups.iter().filter(|group| group.sums.turns.drift.turns > 0.0) {
+            *by_model.entry(group.key.model.clone().unwrap_or_default()).or_default() +=
+                group.sums.turns.drift;
+        }
+        let drift = |(model, sums): (String, DriftSums)| {
+            let [turns, predicted, billed, missed] =
+                [sums.turns, sums.predicted, sums.billed, sums.missed].map(|it| it as u64);
+            Self { model, turns, predicted, billed, missed, error: sums.missed / sums.billed }
         };
-        let mut all: Vec<_> = by_model.iter().map(drift).collect();
-        all.sort_by_key(|drift| std::cmp::Reverse(drift.sums.billed));
+        let mut all = Vec::from_iter(by_model.into_iter().map(drift));
+        all.sort_by_key(|drift| std::cmp::Reverse(drift.billed));
         all
     }
 }
 
 impl std::fmt::Display for Drift {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let DriftSums { turns, predicted, billed, missed } = self.sums;
+        let Self { turns, predicted, billed, missed, .. } = *self;
         write!(
             out,
             "The input of {} was predicted with an error of {} ({} too {} in sum) in {} read whole.",

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::conversation::Comparison;
-use super::{PrunedPart, Report, TokenCounts};
-use crate::account::{Conversation, Cost, Share, TurnSource};
+use super::report::{self, PrunedPart, Report};
+use crate::account::{Conversation, Cost, DefinitionsFrom, TokenCounts, TurnSource};
 use crate::model::prices::Prices;
 use crate::model::usage::ProviderUsage;
 use crate::plumbing::text::{counted, dollars, grouped, percent, printable};
@@ -15,7 +15,7 @@ const USERS_SHOWN: usize = 5;
 
 impl Report {
     pub fn headline(&self) -> String {
-        let conversations = counted(self.totals.sums().conversations, "conversation");
+        let conversations = counted(self.conversation_count(), "conversation");
         let opening = [
             format!("{} tools enabled, counted with {}", self.tools, self.tokenizer),
             format!(
@@ -29,19 +29,23 @@ impl Report {
             .chain(self.of_provider())
             .chain(self.of_money())
             .chain(self.of_savings())
+            .chain(self.of_lean_modes().into_iter().filter(|_| !self.has_real_modes))
             .chain(self.of_quality())
             .chain(self.of_fleet());
         lines.map(|line| printable(&line) + "\n").collect()
     }
 
     fn of_provider(&self) -> Vec<String> {
-        let (mut lines, sums) = (Vec::new(), self.totals.sums());
+        let mut lines = Vec::new();
+        let billed = self.groups.iter().filter(|it| !it.key.is_modelled);
+        let mut sums = ProviderUsage::default();
+        billed.for_each(|group| sums += group.sums.turns.bill.usage());
         if sums.input > 0 {
             let [input, read, written, output] =
                 [sums.input, sums.cache_read, sums.cache_write, sums.output].map(grouped);
             lines.push(format!("The provider counted {input} input tokens ({read} read from the cache, {written} written) and {output} of output."));
         }
-        let voided = sums.cache_voided;
+        let voided = self.sums.turns.cache_voided as u64;
         lines.extend((voided > 0).then(|| {
             format!("A change to the tool list voided the cache in {}.", counted(voided, "turn"))
         }));
@@ -64,8 +68,8 @@ impl Report {
             return Vec::new();
         }
         let Cost { weighted, usd, total_usd, unpriced_turns, modelled_turns, .. } = self.cost;
-        let is_observed = self.totals.turn_sources().iter().all(|source| source.has_usage());
-        let is_weighed = self.totals.undivided.amount.turns == 0;
+        let is_observed = self.turn_sources().iter().all(|source| source.has_usage());
+        let is_weighed = self.sums.turns.undivided == 0.0;
         let mut lines = Vec::from_iter(is_weighed.then(|| {
             format!(
                 "With prompt caching{} the tax weighs {} tokens.",
@@ -92,8 +96,14 @@ impl Report {
             ));
         }
         if modelled_turns > 0 {
-            let models =
-                self.totals.assumed_models.iter().map(|(host, it)| format!(", {host} as {it}"));
+            let assumed = self.groups.iter().filter(|it| {
+                it.sums.amount.modelled_turns > 0.0
+                    && !TurnSource::parse(&it.key.turn_source).has_usage()
+            });
+            let models = BTreeSet::from_iter(
+                assumed.filter_map(|it| it.key.host.as_ref().zip(it.key.model.as_ref())),
+            );
+            let models = models.into_iter().map(|(host, it)| format!(", {host} as {it}"));
             lines.push(format!(
                 "The bill of {} is modelled: {}{}.",
                 counted(modelled_turns, "turn"),
@@ -133,7 +143,6 @@ impl Report {
         if raw > 0 {
             lines.push(format!("Of {} tokens in results that were filtered, cut or left to scripts, {} reached the model.", grouped(raw), grouped(delivered)));
         }
-        let bills = self.totals.bills;
         if self.saving != 0 {
             let (verb, amount) =
                 (if self.saving > 0 { "Saved" } else { "Lost" }, self.saving.unsigned_abs());
@@ -142,24 +151,52 @@ impl Report {
                 grouped(amount),
                 percent(amount, self.always_on)
             ));
-            let Comparison { paid, otherwise } = bills.always_on;
+            let Comparison { paid, otherwise } = report::without_ctxtax(self.sums);
             lines.extend(
                 paid.beside(otherwise)
                     .map(|it| format!("The whole bill was {it} than always-on's (modelled).")),
             );
         }
-        if self.totals.modelled[0] > 0 {
-            let [paid, deferred, search] = self.totals.modelled.map(grouped);
-            lines.push(format!("Where always-on conversations paid {paid}, deferred would have cost {deferred} and search {search} (modelled)."));
-            let [deferred, search] =
-                [bills.deferred, bills.search].map(|it| it.otherwise.beside(it.paid));
-            lines.extend(deferred.zip(search).map(|(deferred, search)| {
-                format!("Their whole bill would have been {deferred} in deferred, and {search} in search.")
-            }));
+        lines
+    }
+
+    /// Other plans are priced only for the conversations that are listed.
+    fn of_lean_modes(&self) -> Vec<String> {
+        let (mut taxes, mut bills, mut without_facts) = ([0; 3], [Cost::default(); 3], 0);
+        for (conversation, lean) in
+            self.conversations.iter().filter_map(|it| Some((it, it.modelled?)))
+        {
+            taxes
+                .iter_mut()
+                .zip([conversation.cumulative, lean.deferred, lean.search])
+                .for_each(|(sum, more)| *sum += more);
+            bills
+                .iter_mut()
+                .zip([conversation.cost, lean.bills[0], lean.bills[1]])
+                .for_each(|(sum, more)| *sum += more);
+            without_facts += u64::from(!lean.has_all_facts);
         }
-        if self.totals.modelled_without_facts > 0 {
-            let count = counted(self.totals.modelled_without_facts, "conversation");
-            lines.push(format!("For {count} of those, {}.", Conversation::WITHOUT_FACTS));
+        if taxes[0] == 0 {
+            return Vec::new();
+        }
+        let which = if (self.conversations.len() as u64) < self.conversation_count() {
+            "the latest "
+        } else {
+            ""
+        };
+        let [paid, deferred, search] = taxes.map(grouped);
+        let mut lines = vec![format!(
+            "Where {which}always-on conversations paid {paid}, deferred would have cost {deferred} and search {search} (modelled)."
+        )];
+        lines.extend(bills[1].beside(bills[0]).zip(bills[2].beside(bills[0])).map(|(deferred, search)| {
+            format!("Their whole bill would have been {deferred} in deferred, and {search} in search.")
+        }));
+        if without_facts > 0 {
+            lines.push(format!(
+                "For {} of those, {}.",
+                counted(without_facts, "conversation"),
+                Conversation::WITHOUT_FACTS
+            ));
         }
         lines
     }
@@ -179,10 +216,10 @@ impl Report {
     }
 
     pub fn of_implausible_turns(&self) -> Option<String> {
-        (self.totals.implausible_turns > 0).then(|| {
+        (self.sums.turns.implausible > 0.0).then(|| {
             format!(
                 "The bill may be far too high: it has {} of over {} tokens, which no model takes. `ctxtax report --by turn` shows which.",
-                counted(self.totals.implausible_turns, "turn"),
+                counted(self.sums.turns.implausible as u64, "turn"),
                 grouped(ProviderUsage::MOST_PLAUSIBLE)
             )
         })
@@ -190,9 +227,10 @@ impl Report {
 
     fn of_unread_logs(&self) -> Option<String> {
         let logs =
-            Some(self.unread_logs.iter().map(|it| it.logs).sum()).filter(|logs| *logs > 0)?;
-        let users =
-            BTreeSet::from_iter(self.unread_logs.iter().filter_map(|it| it.whose.user.as_deref()));
+            Some(self.gaps.unread_logs.iter().map(|it| it.logs).sum()).filter(|logs| *logs > 0)?;
+        let users = BTreeSet::from_iter(
+            self.gaps.unread_logs.iter().filter_map(|it| it.whose.user.as_deref()),
+        );
         let whose = if users.is_empty() {
             String::new()
         } else {
@@ -220,28 +258,31 @@ impl Report {
 
     /// Of logged turns whose definitions the log does not have.
     pub fn of_definitions(&self) -> Vec<String> {
-        let unknown = self.totals.without_definitions.iter().map(|(host, turns)| {
+        let unknown = report::turns_by_host(&self.groups, DefinitionsFrom::Unknown).into_iter().map(|(host, turns)| {
             format!(
                 "MCP definitions are unknown in {} of {host}, and what is unknown is left out. `ctxtax audit --yes` starts its servers to read them.",
-                counted(*turns, "turn")
+                counted(turns, "turn")
             )
         });
-        let supplied = self.totals.with_catalogue.iter().map(|(host, turns)| {
-            format!(
-                "In {} of {host}, definitions are as its servers later listed them.",
-                counted(*turns, "turn")
-            )
-        });
-        let pruned = self.totals.undivided.may_lack_definitions.then(|| "MCP definitions were unknown in some pruned turns, and what is unknown is left out.".to_owned());
-        unknown.chain(pruned).chain(supplied).collect()
+        let supplied = report::turns_by_host(&self.groups, DefinitionsFrom::Catalogue)
+            .into_iter()
+            .map(|(host, turns)| {
+                format!(
+                    "In {} of {host}, definitions are as its servers later listed them.",
+                    counted(turns, "turn")
+                )
+            });
+        unknown.chain(supplied).collect()
     }
 
     /// What a reader must know to trust the figures.
     pub fn of_quality(&self) -> Vec<String> {
-        let has = |counts| self.totals.token_counts.contains(&counts);
+        let has = |counts: TokenCounts| {
+            self.groups.iter().any(|it| it.key.token_counts.as_deref() == Some(counts.name()))
+        };
         let remarks = [
             (
-                self.totals.turn_sources().contains(&TurnSource::Inferred),
+                self.turn_sources().contains(&TurnSource::Inferred),
                 "Inferred turns are an estimate: they miss turns without calls, and cannot see compaction.",
             ),
             (
@@ -259,8 +300,11 @@ impl Report {
             .map(|(_, line)| line.to_owned())
             .collect();
         lines.extend(self.of_definitions());
-        lines
-            .extend(self.totals.profiles.iter().map(|profile| format!("Host profile: {profile}.")));
+        lines.extend(
+            BTreeSet::from_iter(self.groups.iter().flat_map(|it| &it.key.profile))
+                .into_iter()
+                .map(|profile| format!("Host profile: {profile}.")),
+        );
         lines.extend(self.of_omissions());
         lines
     }
@@ -270,16 +314,22 @@ impl Report {
         let mut lines = Vec::from_iter(self.of_unread_logs());
         lines.extend(self.of_implausible_turns());
         lines.extend(self.of_pruned());
-        lines.extend(self.totals.zones.iter().filter(|zone| **zone != self.timezone).map(|zone| {
+        let pruned = || {
+            self.groups
+                .iter()
+                .filter(|it| it.key.pruned_before.is_some() && it.sums.amount.turns > 0.0)
+        };
+        let pruned_zones = BTreeSet::from_iter(pruned().flat_map(|it| &it.key.zone));
+        lines.extend(pruned_zones.into_iter().filter(|zone| **zone != self.timezone).map(|zone| {
             format!("Some pruned turns are in the days of {zone}, not those of {}.", self.timezone)
         }));
-        if self.sums.0.iter().flat_map(|bill| &bill.days).any(|it| it.day.is_none()) {
+        if pruned().any(|it| it.key.zone.is_none()) {
             lines.push("An older ctxtax pruned some turns. They have no day, user, project or model, and no dollars by server or tool.".to_owned());
         }
-        if self.lost_events > 0 {
+        if self.gaps.lost_events > 0 {
             lines.push(format!(
                 "Lost while the ledger and its spool could not be written, and so not counted: {}.",
-                counted(self.lost_events, "event")
+                counted(self.gaps.lost_events, "event")
             ));
         }
         if self.estimated_calls > 0 {
@@ -288,17 +338,6 @@ impl Report {
                 counted(self.estimated_calls, "call")
             ));
         }
-        lines.extend(self.other_tokenizers.iter().map(|other| {
-            format!("Counts in {other} are left out; see them with --tokenizer {other}.")
-        }));
-        let Share { turns, total_usd, .. } = self.in_other_tokenizers;
-        lines.extend(total_usd.filter(|_| turns > 0).map(|usd| {
-            format!(
-                "That is a bill of {} for {}. Budgets count it.",
-                dollars(usd),
-                counted(turns, "turn")
-            )
-        }));
         lines
     }
 }

@@ -1,95 +1,118 @@
 //! Which servers and tools the hosts have now, as far as the ledger tells.
-//!
-//! Pruned ledgers hold this as JSON. Fields may be added, but never renamed or given a new meaning.
 
-use std::collections::{BTreeMap, HashSet};
-use std::ops::{AddAssign, RangeInclusive};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use indexmap::IndexMap;
-use indexmap::map::serde_seq;
-use serde::{Deserialize, Serialize};
-
-use crate::account::{ServerCost, Source, SurfaceCost, Timeline, ToolCost};
-use crate::plumbing::sums::add_all;
+use super::filter::{Dimension, Query};
+use super::totals::Totals;
+use crate::account::{Key, ServerCost, SurfaceCost, ToolCost};
+use crate::ledger::sql::{Result, record};
+use crate::ledger::store::Surfaces;
 use crate::plumbing::time::Timestamp;
 use crate::settings::config::Mode;
+use crate::settle::Spellings;
 
 const TEAMS_REMEMBERED: Duration = Duration::from_secs(7 * 24 * 3600);
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Offers {
-    /// By server, its tools as last seen.
-    offers: BTreeMap<String, Offered>,
-    /// By server and team: what `offers` is chosen from, where callers have teams.
-    team_offers: BTreeMap<String, BTreeMap<String, Offered>>,
-    #[serde(with = "serde_seq")]
-    lineups: IndexMap<HostOfTeam, Lineup>,
-}
+/// By server.
+#[derive(Debug, Default)]
+pub struct Offers(BTreeMap<String, Offered>);
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Offered {
+#[derive(Clone, Debug)]
+struct Offered {
     /// Whether a proxy served it, which outranks what the tap saw, and when.
-    seen: (bool, i64),
-    pub instructions: u64,
-    pub tools: Vec<ToolCost>,
+    seen: (bool, Timestamp),
+    instructions: u64,
+    tools: Vec<ToolCost>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-struct HostOfTeam {
-    host: String,
+record!(SightingRow {
+    surface: Key,
+    is_served: bool,
+    began: Timestamp,
+    ended: Timestamp,
+    listed_at: Timestamp,
+    host: Option<String>,
     team: Option<String>,
-}
+});
 
-/// A host no longer has a server that it last had before its latest start.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-struct Lineup {
-    latest_start: i64,
-    had_until: BTreeMap<String, i64>,
-}
-
-/// The surfaces that one connection or conversation ended with.
+/// A surface that a host still had at its latest start.
 pub(super) struct Sighting {
-    /// By a proxy, rather than paid for by a conversation.
-    pub is_served: bool,
-    pub host: String,
-    pub team: Option<String>,
-    pub during: RangeInclusive<Timestamp>,
-    pub listed_at: Timestamp,
-    pub surfaces: Vec<Arc<SurfaceCost>>,
+    row: SightingRow,
+    pub surface: Arc<SurfaceCost>,
 }
 
-impl Sighting {
-    /// `None` if the source has been served nothing since then.
-    pub(super) fn of(source: &Source, timeline: &Timeline, since: Timestamp) -> Option<Self> {
-        let served = timeline.of_source(source.key);
-        let listed_at = served.iter().rfind(|it| it.surface.is_some() && it.at >= since)?.at;
-        let (first, last) = (served.first()?, served.last()?);
-        // A connection whose end is not booked may still be open.
-        let grace = if last.surface.is_some() { source.conversation_idle } else { Duration::ZERO };
-        Some(Self {
-            is_served: true,
-            host: source.host.clone(),
-            team: source.affiliation.team.clone(),
-            during: first.at..=last.at.plus(grace),
-            listed_at,
-            surfaces: timeline.surfaces_at(&[source.key], first.at, last.at),
-        })
+impl Totals<'_> {
+    pub(super) fn sightings(&mut self, query: &Query) -> Result<Vec<Sighting>> {
+        let mut names = query.names.clone();
+        names.retain(|(by, _)| *by != Dimension::Model);
+        let conditions = Query { names, ..Query::default() }.conditions();
+        let from = format!(
+            "sightings JOIN labels ON id = labels WHERE {} ORDER BY listed_at, surface",
+            conditions.text
+        );
+        let mut rows = self.database.all::<SightingRow>(&from, &conditions.parameters)?;
+        let mut latest = HashMap::<_, Timestamp>::new();
+        for row in &rows {
+            let began = latest.entry((row.host.clone(), row.team.clone())).or_default();
+            *began = row.began.max(*began);
+        }
+        rows.retain(|row| row.ended >= latest[&(row.host.clone(), row.team.clone())]);
+        let (Some(ledger), mut surfaces) = (self.evidence(), Surfaces::default()) else {
+            return Ok(Vec::new());
+        };
+        rows.into_iter()
+            .map(|row| Ok(Sighting { surface: surfaces.get(ledger, row.surface)?, row }))
+            .collect()
     }
 }
 
 impl Offers {
-    /// Without the servers that every host has dropped since.
-    pub fn current(&self) -> impl Iterator<Item = (&String, &Offered)> {
-        self.offers.iter().filter(|(server, _)| {
-            let mut verdicts = (self.lineups.values())
-                .filter_map(|it| Some(*it.had_until.get(*server)? >= it.latest_start))
-                .peekable();
-            // Totals that were pruned at format 4 name no host.
-            verdicts.peek().is_none() || verdicts.any(|is_had| is_had)
-        })
+    /// A later surface has the last word on each of its servers. Teams that have different lists take turns at being
+    /// last, so the costliest stands for them all.
+    pub(super) fn of(sightings: &[Sighting], spellings: &Spellings) -> Self {
+        let latest = HashMap::<_, _>::from_iter(
+            sightings.iter().map(|it| ((&it.row.team, it.row.is_served, it.row.surface), it)),
+        );
+        let mut by_server = BTreeMap::<String, BTreeMap<Option<&str>, Offered>>::new();
+        for Sighting { row, surface } in latest.into_values() {
+            let surface = if surface.mode == SurfaceCost::OBSERVED {
+                spellings.surface(surface)
+            } else {
+                surface.clone()
+            };
+            for tools in surface.tools.chunk_by(|tool, next| tool.server == next.server) {
+                let instructions = surface
+                    .servers
+                    .iter()
+                    .find(|it| it.name == tools[0].server)
+                    .map_or(0, |it| it.instructions);
+                let offer = Offered {
+                    seen: (row.is_served, row.listed_at),
+                    instructions,
+                    tools: tools.to_vec(),
+                };
+                let of_teams = by_server.entry(tools[0].server.clone()).or_default();
+                let known = of_teams
+                    .entry(row.team.as_deref().filter(|_| row.is_served))
+                    .or_insert(offer.clone());
+                if (known.seen, known.tools.len()) < (offer.seen, offer.tools.len()) {
+                    *known = offer;
+                }
+            }
+        }
+        let costliest = |(server, of_teams): (String, BTreeMap<_, Offered>)| {
+            let (is_served, at) = of_teams.values().map(|it| it.seen).max()?;
+            let recent = of_teams
+                .into_values()
+                .filter(|it| it.seen >= (is_served, at.minus(TEAMS_REMEMBERED)));
+            Some((
+                server,
+                recent.max_by_key(|it| it.tools.iter().map(|tool| tool.tokens).sum::<u64>())?,
+            ))
+        };
+        Self(by_server.into_iter().filter_map(costliest).collect())
     }
 
     /// The current servers as one always-on surface, for a ledger that has no conversation to go by.
@@ -101,7 +124,9 @@ impl Offers {
         };
         let offered = self.current_tools().filter(|tool| tool.is_offered_by_server());
         let tools = ToolCost::sorted(offered.map(listed).collect());
-        let servers: Arc<[_]> = (self.current())
+        let servers: Arc<[_]> = self
+            .0
+            .iter()
             .map(|(name, &Offered { instructions, .. })| ServerCost {
                 name: name.clone(),
                 instructions,
@@ -123,86 +148,6 @@ impl Offers {
     }
 
     pub fn current_tools(&self) -> impl Iterator<Item = &ToolCost> {
-        self.current().flat_map(|(_, offer)| &offer.tools)
-    }
-
-    /// A later surface has the last word on each of its servers.
-    pub(super) fn note(&mut self, mut sightings: Vec<Sighting>) {
-        sightings.sort_by_key(|it| std::cmp::Reverse((it.is_served, it.listed_at)));
-        let mut noted = HashSet::new();
-        for sighting in &sightings {
-            self.note_lineup(sighting);
-            let team = sighting.team.as_deref().filter(|_| sighting.is_served);
-            for surface in sighting.surfaces.iter().filter(|it| noted.insert((team, it.key))) {
-                for tools in surface.tools.chunk_by(|tool, next| tool.server == next.server) {
-                    let server = &tools[0].server;
-                    let of_server = surface.servers.iter().find(|it| it.name == *server);
-                    let offer = Offered {
-                        seen: (sighting.is_served, sighting.listed_at.0),
-                        instructions: of_server.map_or(0, |it| it.instructions),
-                        tools: tools.to_vec(),
-                    };
-                    self.note_offer(server, team, offer);
-                }
-            }
-        }
-    }
-
-    fn note_lineup(&mut self, Sighting { host, team, during, surfaces, .. }: &Sighting) {
-        let offered = surfaces
-            .iter()
-            .flat_map(|it| it.by_server().map(|tools| &tools[0]).chain(it.own_tools()));
-        let had_until: BTreeMap<_, _> =
-            offered.map(|it| (it.server.clone(), during.end().0)).collect();
-        // A request without tools, such as for a title, says nothing of the host's servers.
-        if !had_until.is_empty() {
-            let key = HostOfTeam { host: host.clone(), team: team.clone() };
-            *self.lineups.entry(key).or_default() +=
-                Lineup { latest_start: during.start().0, had_until };
-        }
-    }
-
-    /// Teams that have different lists take turns at being last, so the costliest stands for them all.
-    fn note_offer(&mut self, server: &str, team: Option<&str>, mut offer: Offered) {
-        if let Some(team) = team {
-            let by_team = self.team_offers.entry(server.to_owned()).or_default();
-            keep_later(by_team, team, offer.clone());
-            let latest = by_team.values().map(|it| it.seen).max().unwrap_or(offer.seen);
-            let recent = by_team
-                .values()
-                .filter(|it| Timestamp(it.seen.1).plus(TEAMS_REMEMBERED).0 >= latest.1);
-            let costliest =
-                recent.max_by_key(|it| it.tools.iter().map(|tool| tool.tokens).sum::<u64>());
-            offer = Offered { seen: latest, ..costliest.cloned().unwrap_or(offer) };
-        }
-        keep_later(&mut self.offers, server, offer);
-    }
-}
-
-fn keep_later(offers: &mut BTreeMap<String, Offered>, key: &str, offer: Offered) {
-    if offers.get(key).is_none_or(|known| known.seen <= offer.seen) {
-        offers.insert(key.to_owned(), offer);
-    }
-}
-
-impl AddAssign for Lineup {
-    fn add_assign(&mut self, more: Self) {
-        self.latest_start = self.latest_start.max(more.latest_start);
-        for (server, until) in more.had_until {
-            let known = self.had_until.entry(server).or_default();
-            *known = until.max(*known);
-        }
-    }
-}
-
-impl AddAssign for Offers {
-    fn add_assign(&mut self, more: Self) {
-        more.offers.into_iter().for_each(|(server, offer)| self.note_offer(&server, None, offer));
-        for (server, by_team) in more.team_offers {
-            for (team, offer) in by_team {
-                self.note_offer(&server, Some(&team), offer);
-            }
-        }
-        add_all(&mut self.lineups, more.lineups);
+        self.0.values().flat_map(|offer| &offer.tools)
     }
 }

@@ -1,5 +1,9 @@
 //! Laws that hold for any conversation, on the surfaces that a real proxy would serve.
 
+use super::totals::Evidence;
+use super::{ConversationReport, Report, Selection, open};
+use crate::ledger::store::settled;
+use crate::settle::Settler;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,8 +11,6 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use serde_json::json;
 
-use super::accounts::{Accountant, TeamTotals};
-use super::{Excerpt, Report, Selection};
 use crate::account::{
     CallRecord, Delivery, Key, Plan, Route, Served, Source, Target, Tariff, Turn, price,
 };
@@ -133,8 +135,8 @@ impl Work {
             raw: result,
             delivered: result,
             unfiltered: result,
-            route: Some(Route::Direct),
-            delivery: Some(Delivery::Whole),
+            route: Route::Direct,
+            delivery: Delivery::Whole,
             ..CallRecord::default()
         };
         let meta = CallRecord { overhead: 90, ..whole(10, 80) };
@@ -152,15 +154,14 @@ impl Work {
             }
             if is_deferred && surface.modes[tool.server] == Mode::Code {
                 add(turn, MetaTool::RunCode.target(), meta);
-                call =
-                    CallRecord { arguments: 0, delivered: 0, route: Some(Route::Script), ..call };
+                call = CallRecord { arguments: 0, delivered: 0, route: Route::Script, ..call };
             } else if is_deferred {
-                call = CallRecord { overhead: 7, route: Some(Route::Wrapped), ..call };
+                call = CallRecord { overhead: 7, route: Route::Wrapped, ..call };
             }
             if call.delivered > tool.cut.as_ref().map_or(u64::MAX, |cut| cut.budget) {
                 call = CallRecord {
                     delivered: 250,
-                    delivery: Some(Delivery::Held),
+                    delivery: Delivery::Held,
                     link: Some(link),
                     ..call
                 };
@@ -190,15 +191,15 @@ fn report_of(works: &[Work]) -> Report {
         history.sources.insert(key, source);
         work.book(key, &mut history);
     }
-    let (tokenizer, mut calls) = (Tokenizer::default().name(), std::mem::take(&mut history.calls));
-    let selection =
+    let mut calls = std::mem::take(&mut history.calls);
+let selection =
         Selection { tariff: Tariff::default().or_usual_model(), ..Selection::default() };
-    let found = settle::find(&history, &mut calls, tokenizer);
-    let accountant = Accountant::new(&history, &found, tokenizer, &selection);
-    let account = accountant
-        .account(found.iter().collect(), TeamTotals::default(), &Default::default())
-        .unwrap();
-    Report::of(account, tokenizer, &selection)
+    let (found, terms) = (settle::find(&history, &mut calls), selection.terms());
+    let (settler, mut scratch) = (Settler::new(&history, &found, &terms), settled::scratch().unwrap());
+    settled::replace(settler.replacement(&Vec::from_iter(&found), |_| false), &mut scratch).unwrap();
+    let report = open::look(&mut scratch, Evidence::None, &selection, |totals| Report::outline(totals, &selection)?.with_breakdowns(totals, &selection));
+    let conversations = found.iter().map(|it| Arc::new(ConversationReport::new(settler.settle(it), &selection))).collect();
+    Report { conversations, ..report.unwrap() }
 }
 
 fn parts(turn: &Turn) -> [u64; 4] {
@@ -247,16 +248,16 @@ proptest! {
             report.by_server.iter().map(|it| it.cumulative).sum(),
             report.by_tool.iter().map(|it| it.cumulative).sum::<u64>() + instructions,
             report.by_kind.iter().map(|it| it.cumulative).sum::<u64>() + instructions,
-            report.by_host.iter().map(|it| it.named.share.cumulative).sum(),
-            report.by_team.iter().map(|it| it.named.share.cumulative).sum(),
+            report.breakdowns.by_host.iter().map(|it| it.named.share.cumulative).sum(),
+            report.breakdowns.by_team.iter().map(|it| it.named.share.cumulative).sum(),
         ];
         prop_assert_eq!(views, [report.cumulative; 8]);
         let bills: f64 = report.conversations.iter().filter_map(|it| it.cost.total_usd).sum();
         prop_assert!((bills - report.cost.total_usd.unwrap()).abs() < 1e-9 && report.cost.usd < Some(bills));
         let by_cause: [f64; 3] = [
             report.by_server.iter().filter_map(|it| it.usd).sum(),
-            report.by_day.iter().filter_map(|it| it.share.usd).sum(),
-            report.totals.statement.by_server(&Excerpt::default()).iter().map(|it| it.usd).sum(),
+            report.breakdowns.by_day.iter().filter_map(|it| it.share.tax_usd).sum(),
+            report.causes.parts().filter(|(part, _)| part.is_tax()).map(|(_, it)| it.usd()).sum(),
         ];
         prop_assert!(by_cause.iter().all(|usd| (usd - report.cost.usd.unwrap()).abs() < 1e-9), "{by_cause:?}");
         for mode in Mode::ALL {

@@ -1,8 +1,9 @@
 //! A report's overview, as text.
 
+use super::filter::Dimension;
+use super::report::Breakdowns;
 use std::fmt::{Display, Formatter, Result};
 
-use super::lost_caches::LossKind;
 use super::{Breakdown, ConversationReport, Report, View};
 use crate::account::{ConversationKind, Turn};
 use crate::plumbing::table::{Cell, Table, bar};
@@ -72,11 +73,20 @@ impl Display for Report {
         if !self.cache_losses.is_empty() {
             write!(out, "\nLost caches\n{}", self.table(View::One(Breakdown::Cache)))?;
         }
-        if self.by_host.len() > 1 {
-            write!(out, "\nBy host\n{}", self.table(View::One(Breakdown::Host)))?;
+        let Breakdowns { by_host, by_team, .. } = &self.breakdowns;
+        if by_host.len() > 1 {
+            write!(
+                out,
+                "\nBy host\n{}",
+                self.named_table(Dimension::Host, by_host.iter().map(|it| &it.named))
+            )?;
         }
-        if self.by_team.iter().any(|it| it.team.is_some()) {
-            write!(out, "\nBy team\n{}", self.table(View::One(Breakdown::Team)))?;
+        if by_team.iter().any(|it| it.team.is_some()) {
+            write!(
+                out,
+                "\nBy team\n{}",
+                self.named_table(Dimension::Team, by_team.iter().map(|it| &it.named))
+            )?;
         }
         if self.never_called.is_empty() { Ok(()) } else { self.write_never_called(out) }
     }
@@ -135,8 +145,7 @@ impl Display for ConversationReport {
                 .filter(|(happened, _)| *happened)
                 .try_for_each(|(_, what)| writeln!(out, " Before turn {number}, {what}."))?;
             if let Some(loss) = &turn.cache_loss {
-                let (tokens, cause) =
-                    (grouped(loss.tokens), printable(&LossKind::of(loss).to_string()));
+                let (tokens, cause) = (grouped(loss.tokens), printable(&loss.kind.to_string()));
                 let cost =
                     loss.usd.map(|usd| format!(", for {}", dollars(usd))).unwrap_or_default();
                 writeln!(out, " Turn {number} lost {tokens} cached tokens{cost}; {cause}.")?;

@@ -1,21 +1,19 @@
 //! [`Selection`]: what a report is to cover, and how it is to be priced.
 
+use crate::settle::Terms;
 use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::Result;
 
-use super::statement::UNLABELLED;
-use crate::account::{Key, Observed, Tariff};
-use crate::ledger::store::{History, Ledger, Ratio, Scope, UnreadLogs};
+use super::filter::{Dimension, UNLABELLED};
+use crate::account::{Key, Tariff};
+use crate::ledger::store::{History, Ledger, Ratio, UnreadLogs};
 use crate::model::tokens::Tokenizer;
 use crate::plumbing::calendar::Zone;
 use crate::plumbing::time::Timestamp;
 use crate::settings::config::Affiliation;
 use crate::settle::Found;
-
-/// A call may be in a period while the turn that made it is just before it.
-const BEFORE: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
@@ -25,7 +23,7 @@ pub struct Selection {
     pub is_only_billed: bool,
     pub team: Option<String>,
     pub user: Option<String>,
-    /// Counts of different vocabularies cannot be added. The default is [`Ledger::usual_tokenizer`].
+    /// The one that the report names. The default is [`Ledger::usual_tokenizer`].
     pub tokenizer: Option<Tokenizer>,
     pub conversation: Option<String>,
     /// Infers turns with this gap, instead of the one that each proxy ran with.
@@ -34,8 +32,12 @@ pub struct Selection {
     pub tap: Option<Vec<Key>>,
     /// How many of each host's latest conversations to list. The totals are of all.
     pub most_listed: Option<usize>,
+    /// The labels that the report is to have rows by.
+    pub by: Vec<Dimension>,
     pub tariff: Tariff,
     pub zone: Zone,
+    /// If not, and there is no period, the days may be those of any time zone.
+    pub shows_days: bool,
 }
 
 impl Selection {
@@ -53,12 +55,12 @@ impl Selection {
         self.period.clone().unwrap_or(Timestamp::ALL_TIME)
     }
 
-    pub(super) fn scope(&self) -> Scope {
-        let Range { start, end } = self.span();
-        Scope::Active(
-            start.minus(BEFORE).max(Timestamp::default())
-                ..end.plus(Observed::LONGEST).min(Timestamp::LAST),
-        )
+    pub fn terms(&self) -> Terms<'_> {
+        Terms {
+            turn_gap: self.turn_gap,
+            period: self.span(),
+            ..Terms::new(&self.tariff, self.zone.clone())
+        }
     }
 
     pub(super) fn admits(&self, found: &Found, history: &History) -> bool {
@@ -71,16 +73,15 @@ impl Selection {
             && self.is_about(&found.affiliation(history))
     }
 
-    pub(super) fn is_about(&self, affiliation: &Affiliation) -> bool {
-        self.has_team(affiliation.team.as_deref())
-            && self
-                .user
-                .as_deref()
-                .is_none_or(|it| it == affiliation.user.as_deref().unwrap_or(UNLABELLED))
+    pub(super) fn is_about(&self, whose: &Affiliation) -> bool {
+        self.has(whose.team.as_deref(), whose.user.as_deref())
     }
 
-    pub(super) fn has_team(&self, team: Option<&str>) -> bool {
-        self.team.as_deref().is_none_or(|it| it == team.unwrap_or(UNLABELLED))
+    pub(super) fn has(&self, team: Option<&str>, user: Option<&str>) -> bool {
+        let fits = |wanted: &Option<String>, name: Option<&str>| {
+            wanted.as_deref().is_none_or(|it| it == name.unwrap_or(UNLABELLED))
+        };
+        fits(&self.team, team) && fits(&self.user, user)
     }
 
     /// Whether the figures may lack what those logs hold.

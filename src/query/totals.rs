@@ -1,253 +1,319 @@
-//! All of a report that adds up, so that it can outlive the events that it came from.
-//!
-//! Pruned ledgers hold these as JSON. Fields may be added, but never renamed or given a new meaning.
+//! [`Totals`]: the settled tables at one moment and at today's prices. Every view gets its figures here.
 
-use std::collections::BTreeSet;
-use std::ops::AddAssign;
-use std::sync::Arc;
+use crate::ledger::store::Pusher;
+use std::cmp::Reverse;
+use std::collections::HashMap;
 
-use indexmap::IndexMap;
-use indexmap::map::serde_seq;
-use serde::{Deserialize, Serialize};
+use bytes::Bytes;
 
-use super::conversation::{Bills, ConversationReport, TokenCounts};
-use super::drift::DriftSums;
-use super::lost_caches::{LossKind, LossSums};
-use super::offers::Offers;
-use super::statement::Statement;
-use crate::account::{Amount, Cost, DefinitionsFrom, Turn, TurnSource};
-use crate::ledger::metrics::{Buckets, TURN_TAX_BOUNDS};
-use crate::plumbing::sums::add_all;
-use crate::settle::{Causes, Spellings};
-use crate::tools::catalog::ToolCount;
+use super::amount::{Amount, Share, Weights};
+use super::filter::{Clauses, Dimension, Lines, Query, UNLABELLED};
+use super::rates::{picos, weight};
+use crate::account::Key;
+use crate::ledger::sql::{Database, Line, Record, Result, record};
+use crate::ledger::store::settled::TurnSums;
+use crate::plumbing::calendar::Zone;
+use crate::plumbing::sums::{Summed, summed};
+use crate::plumbing::time::Timestamp;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Totals {
-    #[serde(with = "serde_seq")]
-    pub groups: IndexMap<Group, Sums>,
-    #[serde(flatten)]
-    pub causes: Causes,
-    /// By host, the logged turns whose definitions are unknown, and those that have the catalogue's.
-    pub without_definitions: IndexMap<String, u64>,
-    pub with_catalogue: IndexMap<String, u64>,
-    #[serde(flatten)]
-    pub offers: Offers,
-    pub cost: Cost,
-    pub estimated_calls: u64,
-    /// Turns whose provider gave more tokens than any model takes.
-    pub implausible_turns: u64,
-    /// Of always-on conversations: what they paid, and would have in `deferred` and in `search`.
-    pub modelled: [u64; 3],
-    pub bills: Bills,
-    /// How many of those were priced with typical sizes, because theirs were not recorded.
-    pub modelled_without_facts: u64,
-    /// Each host with the model at whose prices its turns were billed, where they were not observed.
-    pub assumed_models: BTreeSet<(String, String)>,
-    pub token_counts: BTreeSet<TokenCounts>,
-    pub profiles: BTreeSet<String>,
-    pub unpriced_models: BTreeSet<String>,
-    #[serde(with = "serde_seq")]
-    pub lost_caches: IndexMap<LossKind, LossSums>,
-    /// By model.
-    pub drift: IndexMap<String, DriftSums>,
-    pub statement: Statement,
-    /// The time zones of the statement's days. There are several if it was pruned in another.
-    pub zones: BTreeSet<String>,
-    #[serde(skip)]
-    pub undivided: Undivided,
+pub struct Totals<'a> {
+    pub(super) database: &'a mut Database,
+    pub(super) evidence: Evidence<'a>,
+    /// The `WITH` clause that has the prices.
+    pub(super) rates: String,
+    /// The turns that were selected. A view may narrow it.
+    pub query: Query,
+    pub zone: Zone,
+    /// Pruned turns that were left out when the scratch tables were filled.
+    pub(super) left_out_turns: f64,
 }
 
-/// Pruned turns of a period that cuts through what was pruned together. They are known by day and
-/// server, but not by tool or by kind of token.
-#[derive(Clone, Debug, Default)]
-pub struct Undivided {
-    pub amount: Amount,
-    /// Only the tax of each.
-    pub by_server: IndexMap<String, Amount>,
-    pub may_lack_definitions: bool,
+/// Where the tool lists and the called tools are.
+pub(super) enum Evidence<'a> {
+    WithTotals,
+    /// The totals are in scratch tables.
+    Apart(&'a mut Database),
+    /// There is no ledger yet.
+    None,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Group {
-    pub host: String,
-    pub team: Option<String>,
-    /// The turn's mode, since a conversation's may yet become `mixed`.
-    pub mode: String,
-    pub turn_source: TurnSource,
+/// The turns that have these labels.
+pub struct Row {
+    pub labels: [Option<String>; 2],
+    pub share: Share,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize, derive_more::AddAssign)]
-#[serde(default)]
-pub struct Sums {
-    pub conversations: u64,
-    pub turns: u64,
-    /// These five are the tax.
-    pub definitions: u64,
-    pub instructions: u64,
-    pub arguments: u64,
-    pub results: u64,
-    pub skills: u64,
-    /// The tax of [`Undivided`] turns.
-    #[serde(skip)]
-    pub undivided: u64,
-    pub discovery: u64,
-    pub always_on: u64,
-    /// The provider's own figures.
-    pub input: u64,
-    pub cache_read: u64,
-    pub cache_write: u64,
-    pub output: u64,
-    pub cache_voided: u64,
-    pub turn_tax: Buckets,
+record!(
+    /// The turns of one host and team that have the same traits.
+    GroupKey {
+        host: Option<String>,
+        team: Option<String>,
+        model: Option<String>,
+        is_modelled: bool,
+        mode: String,
+        turn_source: String,
+        definitions_from: String,
+        token_counts: Option<String>,
+        profile: Option<String>,
+        zone: Option<String>,
+        pruned_before: Option<Timestamp>,
+    }
+);
+
+summed!(GroupSums { amount: Amount, weights: Weights, turns: TurnSums });
+
+pub type Group = Line<GroupKey, GroupSums>;
+
+record!(BucketKey { host: Option<String>, mode: String, team: Option<String>, bucket: String });
+summed!(Bucket { count: f64, sum: f64 });
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Order {
+    Dearest,
+    Latest,
 }
 
-impl Sums {
-    /// In the order of [`crate::ledger::metrics::TAX_KINDS`].
-    pub fn by_kind(&self) -> [u64; 5] {
-        [self.definitions, self.instructions, self.arguments, self.results, self.skills]
+record!(ConversationKey {
+    id: Key,
+    book: Key,
+    /// `None` once it has been pruned.
+    name: Option<String>,
+    kind: String,
+    mode: String,
+    turn_source: String,
+    started: Timestamp,
+    ended: Timestamp,
+    team: Option<String>,
+    user_name: Option<String>,
+    project: Option<String>,
+    host: Option<String>,
+});
+
+const OF_CONVERSATION: &str = "settled.id, book, name, kind, settled.mode, settled.turn_source, started, ended, team, user_name, project, host";
+
+record!(
+    /// Some turns of one conversation that have one standing in a trial. That is JSON.
+    OutcomeKey { id: Key, book: Key, name: Option<String>, kind: String, started: Timestamp, ended: Timestamp, standing: Bytes }
+);
+
+summed!(Outcome {
+    amount: Amount,
+    /// The bill in millionths of a plain token, and the part of that which has no price.
+    weight: f64,
+    unpriced_weight: f64,
+    tool_errors: f64,
+    held: f64,
+    read_whole: f64,
+    lost_caches: f64,
+    without_definitions: f64,
+});
+
+impl Row {
+    pub fn name(&self, place: usize) -> &str {
+        self.labels[place].as_deref().unwrap_or(UNLABELLED)
+    }
+}
+
+impl Totals<'_> {
+    /// `ending` follows the conditions.
+    fn select<K: Record, S: Summed>(
+        &mut self,
+        columns: &str,
+        query: &Query,
+        lines: Lines,
+        ending: &str,
+    ) -> Result<Vec<Line<K, S>>> {
+        let Clauses { text, parameters } = query.clauses(lines);
+        self.database
+            .lines(&format!("{} SELECT {columns} {text} {ending}", self.rates), &parameters)
     }
 
-    pub fn tax(&self) -> u64 {
-        self.by_kind().iter().sum::<u64>() + self.undivided
+    pub fn total(&mut self, query: &Query) -> Result<Share> {
+        Ok(self.rows(query, &[])?.pop().map_or(Amount::default().share(), |row| row.share))
     }
 
-    fn add_turn(&mut self, turn: &Turn) {
-        let [definitions, instructions, arguments, results, skills] = turn.by_kind();
-        let usage = turn.observed.as_ref().and_then(|facts| facts.usage).unwrap_or_default();
-        *self += Self {
-            turns: 1,
-            definitions,
-            instructions,
-            arguments,
-            results,
-            skills,
-            discovery: turn.discovery,
-            always_on: turn.always_on,
-            input: usage.input,
-            cache_read: usage.cache_read,
-            cache_write: usage.cache_write,
-            output: usage.output,
-            cache_voided: turn.observed.as_ref().is_some_and(|facts| facts.cache_voided).into(),
-            ..Self::default()
+    /// By up to two labels. Periods are in order of time, and names have the dearest first.
+    pub fn rows(&mut self, query: &Query, by: &[Dimension]) -> Result<Vec<Row>> {
+        record!(Labels { first: Option<String>, second: Option<String> });
+        let [first, second] = [0, 1]
+            .map(|place| by.get(place).map_or("CAST(NULL AS TEXT)".to_owned(), |it| it.column()));
+        let columns = format!("{first}, {second}, {}", Amount::sql(&query.conversations(by)));
+        let mut all =
+            self.select::<Labels, Amount>(&columns, query, Lines::Turns, "GROUP BY 1, 2")?;
+        all.retain(|line| line.sums.turns > 0.0);
+        let mut of_first = HashMap::<_, Amount>::new();
+        all.iter()
+            .for_each(|line| *of_first.entry(line.key.first.clone()).or_default() += line.sums);
+        let rank = |amount: Amount, by: Option<&Dimension>| match by {
+            Some(Dimension::Time(_)) => Reverse((0, 0)),
+            _ => Reverse(((amount.bill_picos / 1e6) as u64, amount.cumulative as u64)),
         };
-        self.turn_tax.observe(&TURN_TAX_BOUNDS, turn.tax);
-    }
-}
-
-impl Totals {
-    pub fn sums(&self) -> Sums {
-        self.by(|_| ()).swap_remove(&()).unwrap_or_default()
-    }
-
-    pub fn by<K: Eq + std::hash::Hash>(&self, key: impl Fn(&Group) -> K) -> IndexMap<K, Sums> {
-        let mut merged = IndexMap::new();
-        add_all(&mut merged, self.groups.iter().map(|(group, sums)| (key(group), sums.clone())));
-        merged
-    }
-
-    pub fn turn_sources(&self) -> BTreeSet<TurnSource> {
-        self.groups.keys().map(|group| group.turn_source).collect()
+        all.sort_by_cached_key(|Line { key, sums }| {
+            (
+                rank(of_first[&key.first], by.first()),
+                key.first.clone(),
+                rank(*sums, by.last()),
+                key.second.clone(),
+            )
+        });
+        Ok(all
+            .into_iter()
+            .map(|Line { key, sums }| Row { labels: [key.first, key.second], share: sums.share() })
+            .collect())
     }
 
-    pub fn tool_count(&self) -> ToolCount {
-        let offered = self.offers.current_tools().filter(|tool| tool.is_offered_by_server());
-        offered.map(|tool| tool.enabled).collect()
+    /// Every figure. A conversation counts in the group of its first turn.
+    pub fn groups(&mut self, query: &Query) -> Result<Vec<Group>> {
+        let sums =
+            Vec::from_iter(TurnSums::names().iter().map(|name| format!("sum({name})"))).join(", ");
+        let columns = format!(
+            "{}, {}, {}, {sums}",
+            GroupKey::COLUMNS,
+            Amount::sql(&query.conversations(&[])),
+            Weights::sql()
+        );
+        self.select(
+            &columns,
+            query,
+            Lines::Turns,
+            &format!("GROUP BY {0} ORDER BY {0}", GroupKey::COLUMNS),
+        )
     }
 
-    /// For totals that were stored before a call showed a real name.
-    pub(super) fn respell(&mut self, spellings: &Spellings) {
-        let renamed = self.causes.respell(spellings);
-        for bill in self.statement.0.iter_mut().filter(|_| !renamed.is_empty()) {
-            for server in &mut Arc::make_mut(bill).servers {
-                renamed.get(&server.name).into_iter().for_each(|real| server.name.clone_from(real));
-            }
+    /// For each host, mode and team, the turns by the bucket of their tax, and the sum of that tax.
+    pub fn turn_taxes(&mut self, query: &Query) -> Result<Vec<Line<BucketKey, Bucket>>> {
+        let key = "host, mode, team, (SELECT name FROM items WHERE id = item AND place = 0)";
+        let ending = "AND item IN (SELECT id FROM items WHERE role = 'turn-tax') GROUP BY host, mode, team, item";
+        self.select(&format!("{key}, sum(times), sum(added)"), query, Lines::Items, ending)
+    }
+
+    /// Pruned turns that may belong to the period, and are in none of its figures.
+    pub fn left_out_turns(&mut self, query: &Query) -> Result<u64> {
+        record!(Any { any: i64 });
+        let (Clauses { text, parameters }, span) = (query.conditions(), query.span());
+        let sql = format!(
+            "SELECT CAST(0 AS BIGINT), sum(turns) FROM {} JOIN slots ON slots.id = sums.slot
+             WHERE {text} AND slots.dawn < {} AND slots.dusk > {} AND NOT ({})",
+            query.tables(Lines::Turns),
+            span.end.0,
+            span.start.0,
+            query.is_in_period()
+        );
+        let cut: f64 =
+            self.database.lines::<Any, f64>(&sql, &parameters)?.iter().map(|line| line.sums).sum();
+        Ok((cut + self.left_out_turns) as u64)
+    }
+
+    /// The latest time before which the ledger was pruned.
+    pub(super) fn pruned_before(&mut self) -> Result<Option<Timestamp>> {
+        let latest = "SELECT max(pruned_before) FROM slots";
+        self.evidence().map(|ledger| ledger.integer(latest, &[]).map(Timestamp)).transpose()
+    }
+
+    /// The first `most` that are not pruned, each with what it has of the query's turns.
+    pub fn conversations(
+        &mut self,
+        query: &Query,
+        order: Order,
+        most: usize,
+    ) -> Result<Vec<Line<ConversationKey, Amount>>> {
+        let ids = match order {
+            Order::Dearest => self.dearest(query, most)?,
+            Order::Latest => self.latest(query, most)?,
+        };
+        let columns = format!("{OF_CONVERSATION}, {}", Amount::sql("CAST(1 AS FLOAT8)"));
+        let query = Query { ids: Some(ids), ..query.clone() };
+        let mut all = self.select::<ConversationKey, Amount>(
+            &columns,
+            &query,
+            Lines::Turns,
+            &format!("GROUP BY {OF_CONVERSATION}"),
+        )?;
+        all.sort_by_key(|Line { key, sums }| {
+            Reverse((
+                (order == Order::Dearest)
+                    .then_some((sums.bill_picos as u64, sums.cumulative as u64)),
+                key.started,
+                key.id,
+            ))
+        });
+        Ok(all)
+    }
+
+    fn dearest(&mut self, query: &Query, most: usize) -> Result<Vec<Key>> {
+        record!(Ranked { id: Key });
+        let ending = format!(
+            "AND slots.pruned_before IS NULL GROUP BY 1 ORDER BY 2 DESC, sum(tax) DESC, max(began) DESC LIMIT {most}"
+        );
+        let all = self.select::<Ranked, f64>(
+            &format!("conversation, sum({})", picos("bill")),
+            query,
+            Lines::TurnsToRank,
+            &ending,
+        )?;
+        Ok(all.into_iter().map(|line| line.key.id).collect())
+    }
+
+    fn latest(&mut self, query: &Query, most: usize) -> Result<Vec<Key>> {
+        record!(Ranked { id: Key });
+        let (Clauses { text, parameters }, span) = (query.conditions(), query.span());
+        let from = format!(
+            "(SELECT settled.id FROM settled JOIN labels ON labels.id = settled.labels
+              WHERE name IS NOT NULL AND ended >= {} AND started < {} AND EXISTS
+                  (SELECT 1 FROM turn_sums JOIN slots ON slots.id = slot WHERE conversation = settled.id AND {text} AND {})
+              ORDER BY ended DESC LIMIT {most}) AS latest",
+            span.start.0, span.end.0, query.is_in_period()
+        );
+        Ok(self.database.all::<Ranked>(&from, &parameters)?.into_iter().map(|it| it.id).collect())
+    }
+
+    /// Of the conversations that a host in a trial may have had.
+    pub fn outcomes(&mut self, query: &Query) -> Result<Vec<Line<OutcomeKey, Outcome>>> {
+        let (bill, none) = (weight("bill"), "CAST(0 AS FLOAT8)");
+        let columns = format!(
+            "settled.id, book, name, kind, started, ended, standing, {none}, turns, tax, {none}, {}, {}, turns * (1 - priced), {none},
+             {bill}, {bill} * (1 - priced), tool_errors, held, read_whole, lost_caches, without_definitions",
+            picos("taxed"),
+            picos("bill")
+        );
+        self.select(&columns, query, Lines::Trial, "")
+    }
+
+    /// Of the other conversations that were active in `span`. Their standing is empty.
+    pub fn outside_trials(
+        &mut self,
+        query: &Query,
+        span: &std::ops::Range<Timestamp>,
+    ) -> Result<Vec<Line<OutcomeKey, Amount>>> {
+        let key = "settled.id, book, name, kind, started, ended";
+        let ending = format!(
+            "AND ended >= {} AND started <= {} AND NOT EXISTS (SELECT 1 FROM trial_sums WHERE conversation = settled.id) GROUP BY {key}",
+            span.start.0, span.end.0
+        );
+        let columns = format!("{key}, CAST(NULL AS BYTEA), {}", Amount::sql("CAST(0 AS FLOAT8)"));
+        self.select(&columns, query, Lines::TurnsOfConversations, &ending)
+    }
+
+    /// By book, when its last conversation ended.
+    pub(super) fn last_turns(&mut self, pushers: &[Pusher]) -> Result<HashMap<Key, Timestamp>> {
+        record!(Last { book: Key, ended: Option<Timestamp> });
+        let books = String::from_iter(pushers.iter().map(|it| format!(", ({})", it.book.0.0)));
+        let from = format!(
+            "(SELECT column1 AS book, (SELECT max(ended) FROM settled WHERE book = column1) AS ended FROM (VALUES (CAST(0 AS BIGINT)){books}) AS books) AS last"
+        );
+        Ok(self
+            .database
+            .all::<Last>(&from, &[])?
+            .into_iter()
+            .filter_map(|it| Some((it.book, it.ended?)))
+            .collect())
+    }
+
+    pub(super) fn evidence(&mut self) -> Option<&mut Database> {
+        match &mut self.evidence {
+            Evidence::WithTotals => Some(self.database),
+            Evidence::Apart(ledger) => Some(ledger),
+            Evidence::None => None,
         }
-    }
-
-    /// `None` also if it has several.
-    pub(super) fn only_team(&self) -> Option<String> {
-        let team = &self.groups.first()?.0.team;
-        team.clone().filter(|_| self.groups.keys().all(|group| group.team == *team))
-    }
-
-    pub(super) fn add_conversation(&mut self, conversation: &ConversationReport) {
-        let runs = conversation.booked.turns.chunk_by(|turn, next| turn.mode() == next.mode());
-        for (place, turns) in runs.enumerate() {
-            let group = Group {
-                host: conversation.host.clone(),
-                team: conversation.affiliation.team.clone(),
-                mode: turns[0].mode().to_owned(),
-                turn_source: conversation.turn_source,
-            };
-            let sums = self.groups.entry(group).or_default();
-            sums.conversations += u64::from(place == 0);
-            turns.iter().for_each(|turn| sums.add_turn(turn));
-        }
-        let turns = || conversation.booked.turns.iter();
-        add_all(&mut self.lost_caches, turns().filter_map(LossSums::of));
-        add_all(&mut self.drift, turns().filter_map(DriftSums::of));
-        let count = |from| {
-            let count = turns()
-                .filter_map(|it| it.observed.as_ref())
-                .filter(|it| it.definitions_from == from)
-                .count();
-            (count > 0).then(|| (conversation.host.clone(), count as u64))
-        };
-        add_all(&mut self.without_definitions, count(DefinitionsFrom::Unknown));
-        add_all(&mut self.with_catalogue, count(DefinitionsFrom::Catalogue));
-        let modelled =
-            conversation.modelled.map(|it| [conversation.cumulative, it.deferred, it.search]);
-        *self += Self {
-            cost: conversation.cost,
-            estimated_calls: conversation.estimated_calls,
-            implausible_turns: turns()
-                .filter_map(|it| it.observed.as_ref()?.usage)
-                .filter(|it| !it.is_plausible())
-                .count() as u64,
-            modelled: modelled.unwrap_or_default(),
-            bills: conversation.bills,
-            modelled_without_facts: conversation
-                .modelled
-                .is_some_and(|it| !it.has_all_facts)
-                .into(),
-            assumed_models: (conversation.model.iter())
-                .filter(|_| {
-                    !conversation.turn_source.has_usage() && conversation.cost.usd.is_some()
-                })
-                .map(|model| (conversation.host.clone(), model.clone()))
-                .collect(),
-            token_counts: [conversation.token_counts].into(),
-            profiles: conversation.profile.iter().cloned().collect(),
-            unpriced_models: conversation.unpriced_models.clone(),
-            ..Self::default()
-        };
-    }
-}
-
-impl AddAssign for Totals {
-    fn add_assign(&mut self, more: Self) {
-        add_all(&mut self.groups, more.groups);
-        self.causes += more.causes;
-        add_all(&mut self.without_definitions, more.without_definitions);
-        add_all(&mut self.with_catalogue, more.with_catalogue);
-        add_all(&mut self.lost_caches, more.lost_caches);
-        add_all(&mut self.drift, more.drift);
-        self.statement.0.extend(more.statement.0);
-        self.zones.extend(more.zones);
-        self.undivided.may_lack_definitions |= more.undivided.may_lack_definitions;
-        self.undivided.amount += more.undivided.amount;
-        add_all(&mut self.undivided.by_server, more.undivided.by_server);
-        self.offers += more.offers;
-        self.cost += more.cost;
-        self.bills += more.bills;
-        self.modelled_without_facts += more.modelled_without_facts;
-        self.assumed_models.extend(more.assumed_models);
-        self.estimated_calls += more.estimated_calls;
-        self.implausible_turns += more.implausible_turns;
-        self.modelled = [0, 1, 2].map(|mode| self.modelled[mode] + more.modelled[mode]);
-        self.token_counts.extend(more.token_counts);
-        self.profiles.extend(more.profiles);
-        self.unpriced_models.extend(more.unpriced_models);
     }
 }

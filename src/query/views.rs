@@ -2,13 +2,15 @@
 //!
 //! A released column keeps its place, so new ones go at the end.
 
+use super::report::NamedShare;
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
-use super::Report;
+use super::amount::Share;
+use super::filter::Dimension;
+use super::report::Report;
 use super::shares::ToolShare;
-use super::statement::{Dimension, Excerpt, Row};
-use crate::account::Share;
+use super::totals::Row;
 use crate::plumbing::calendar::Period;
 use crate::plumbing::table::{Cell, Table};
 use crate::plumbing::text::percent;
@@ -78,17 +80,27 @@ impl View {
         }
     }
 
+    /// The labels that it sums turns by, if any.
+    pub fn dimensions(self) -> Vec<Dimension> {
+        match self {
+            Self::One(one) => Vec::from_iter(one.dimension()),
+            Self::Two(both) => both.into(),
+        }
+    }
+
     pub fn lists_conversations(self) -> bool {
         matches!(self, Self::One(Breakdown::Turn | Breakdown::Conversation))
     }
 }
 
 impl Report {
-    /// One view in full.
+    /// One view in full. The report's selection must have had its dimensions.
     pub fn table(&self, view: View) -> Table {
         match view {
-            View::Two(both) => self.sums_table(both),
-            View::One(one) if let Some(dimension) = one.dimension() => self.sums_table([dimension]),
+            View::Two(both) => self.sums_table(both, &self.rows),
+            View::One(one) if let Some(dimension) = one.dimension() => {
+                self.sums_table([dimension], &self.rows)
+            }
             View::One(Breakdown::Turn) => self.turns_table(),
             View::One(Breakdown::Conversation) => self.conversations_table(),
             View::One(Breakdown::Server) => self.servers_table(),
@@ -113,12 +125,10 @@ impl Report {
     }
 
     /// The rows of a view by two labels, for JSON.
-    pub fn rows(&self, by: [Dimension; 2]) -> Vec<Value> {
-        let row = |Row { labels, share }: Row<2>| {
-            let mut row = json!({});
-            by.into_iter()
-                .zip(labels)
-                .for_each(|(by, label)| row[by.name()] = json!(by.text(label)));
+    pub fn rows_json(&self, by: [Dimension; 2]) -> Vec<Value> {
+        let row = |of: &Row| {
+            let mut row = json!({by[0].name(): of.name(0), by[1].name(): of.name(1)});
+            let share = of.share;
             json!(share)
                 .as_object()
                 .into_iter()
@@ -126,14 +136,27 @@ impl Report {
                 .for_each(|(key, figure)| row[key] = figure.clone());
             row
         };
-        self.sums.rows(&Excerpt::default(), by).into_iter().map(row).collect()
+        self.rows.iter().map(row).collect()
     }
 
-    fn sums_table<const N: usize>(&self, by: [Dimension; N]) -> Table {
-        let rows = self.sums.rows(&Excerpt::default(), by);
+    pub(super) fn named_table<'a>(
+        &self,
+        by: Dimension,
+        all: impl Iterator<Item = &'a NamedShare>,
+    ) -> Table {
+        let mut rows = Vec::from_iter(
+            all.map(|it| Row { labels: [Some(it.name.clone()), None], share: it.share }),
+        );
+        rows.sort_by(|one, other| {
+            other.share.bill_usd.unwrap_or(0.0).total_cmp(&one.share.bill_usd.unwrap_or(0.0))
+        });
+        self.sums_table([by], &rows)
+    }
+
+    fn sums_table<const N: usize>(&self, by: [Dimension; N], rows: &[Row]) -> Table {
         let labels = rows
             .iter()
-            .map(|row| std::array::from_fn(|place| Cell::Text(by[place].text(row.labels[place]))));
+            .map(|row| std::array::from_fn(|place| Cell::Text(row.name(place).to_owned())));
         let header = [
             "conversations",
             "turns",
@@ -149,8 +172,8 @@ impl Report {
                 conversations,
                 turns,
                 cumulative,
-                usd,
-                total_usd,
+                tax_usd,
+                bill_usd,
                 unpriced_turns,
                 modelled_turns,
                 ..
@@ -161,8 +184,8 @@ impl Report {
                 turns.into(),
                 cumulative.into(),
                 self.share(cumulative),
-                money(usd),
-                money(total_usd),
+                money(tax_usd),
+                money(bill_usd),
                 unpriced,
                 modelled,
             ]

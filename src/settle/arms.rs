@@ -3,29 +3,22 @@
 //! A conversation that called a tool is tied to its host by that call, and Claude Code names its first
 //! conversation to its servers. Any other goes to the one host that was running on its machine.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::found::Found;
-use crate::account::{Amount, CallKind, Delivery, Key, Source, Target, Timeline, Turn};
+use crate::account::{Key, Source, Timeline, Turn};
 use crate::hosts::files::HostKind;
 use crate::ledger::store::History;
-use crate::model::prices::Prices;
 use crate::plumbing::time::Timestamp;
 use crate::settings::config::{Affiliation, Assignment};
 
 /// A host starts all its proxies within this time, and may ask its model before they are ready.
 const START_UP: Duration = Duration::from_secs(30);
 
-/// The turns of a conversation that have one standing. Pruned ledgers hold it as JSON.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct TrialPart {
-    pub standing: Standing,
-    pub outcome: Outcome,
-}
-
+/// The ledger holds it as JSON.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Standing {
@@ -57,20 +50,6 @@ pub enum Reason {
     SeveralHosts,
     BothArms,
     NoBill,
-}
-
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, derive_more::AddAssign)]
-#[serde(default)]
-pub struct Outcome {
-    pub amount: Amount,
-    /// The bill in tokens at the price of plain input, and the part of that which has no price.
-    pub weighted_bill: u64,
-    pub weighted_unpriced: u64,
-    pub tool_errors: u64,
-    pub held: u64,
-    pub read_whole: u64,
-    pub lost_caches: u64,
-    pub without_definitions: u64,
 }
 
 /// The starts of hosts in one history.
@@ -150,7 +129,8 @@ impl<'a> Starts<'a> {
         Some(starts)
     }
 
-    pub fn parts(&self, found: &Found, turns: &[Turn], prices: &Prices) -> Vec<TrialPart> {
+    /// One for each turn, or none if no host that was in a trial can have had the conversation.
+    pub(super) fn of_turns(&self, found: &Found, turns: &[Turn]) -> Vec<Standing> {
         let standings = match found {
             Found::Tapped(_) => self.standings(found, turns),
             Found::Proxied(group) if group.source.assignment.is_some() => {
@@ -159,23 +139,10 @@ impl<'a> Starts<'a> {
             Found::Proxied(_) => Vec::new(),
         };
         if standings.iter().all(|it| *it == Standing::Unassigned(Reason::Outside)) {
-            return Vec::new();
+            Vec::new()
+        } else {
+            standings
         }
-        let (mut parts, mut read_whole) = (Vec::<TrialPart>::new(), HashSet::new());
-        for ((turn, standing), weight) in
-            turns.iter().zip(standings).zip(prices.bill_weights(turns))
-        {
-            // A request that failed has no usage, and is not billed.
-            if matches!(found, Found::Tapped(_)) && turn.is_modelled() {
-                continue;
-            }
-            let outcome = Outcome::of(turn, weight, &mut read_whole);
-            match parts.iter_mut().find(|part| part.standing == standing) {
-                Some(part) => part.outcome += outcome,
-                None => parts.push(TrialPart { standing, outcome }),
-            }
-        }
-        parts
     }
 
     /// One for each turn. A conversation that is taken up in a later start goes on in that one's arm.
@@ -283,30 +250,5 @@ impl<'a> Starts<'a> {
     fn is_believed(&self, source: &Source, at: Timestamp) -> bool {
         let lately = at.minus(Timeline::BELIEVED_OPEN)..=at;
         self.history.timeline.of_source(source.key).iter().any(|it| lately.contains(&it.at))
-    }
-}
-
-impl Outcome {
-    /// `read_whole` has the held results that earlier turns read whole.
-    fn of(turn: &Turn, weighted_bill: u64, read_whole: &mut HashSet<Key>) -> Self {
-        let mut outcome = Self {
-            amount: Amount::of(turn),
-            weighted_bill,
-            weighted_unpriced: if turn.total_usd.is_none() { weighted_bill } else { 0 },
-            lost_caches: turn.cache_loss.is_some().into(),
-            without_definitions: turn.lacks_definitions().into(),
-            ..Self::default()
-        };
-        for call in turn.made.iter().filter(|call| !call.record.is_answer()) {
-            let is_query =
-                call.target.kind == CallKind::Discovery && call.target.name == Target::QUERY;
-            let is_whole =
-                is_query && !call.record.failed && call.record.delivery == Some(Delivery::Whole);
-            outcome.tool_errors += u64::from(call.record.failed);
-            outcome.held += u64::from(call.record.delivery == Some(Delivery::Held));
-            outcome.read_whole +=
-                u64::from(is_whole && call.record.link.is_some_and(|it| read_whole.insert(it)));
-        }
-        outcome
     }
 }

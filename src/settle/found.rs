@@ -1,16 +1,15 @@
 //! Finding a history's conversations.
 
-use std::collections::BTreeSet;
-use std::ops::RangeInclusive;
-use std::time::Duration;
+use crate::account::Key;
+use crate::ledger::store::Book;
+use std::collections::HashSet;
+use std::ops::Range;
 
-use super::days::Days;
 use super::join;
 use super::proxied::{self, Proxied};
 use super::tapped::Tapped;
-use crate::account::{CallRecord, ConversationKind, Source, Turn, TurnSource};
+use crate::account::{CallRecord, Source};
 use crate::ledger::store::History;
-use crate::model::prices::Prices;
 use crate::plumbing::time::Timestamp;
 use crate::settings::config::Affiliation;
 
@@ -20,32 +19,12 @@ pub enum Found<'a> {
     Proxied(Proxied<'a>),
 }
 
-/// A conversation with all its turns, which have no prices yet.
-pub struct Settled<'a> {
-    pub id: &'a str,
-    pub source: &'a Source,
-    pub affiliation: Affiliation,
-    pub kind: ConversationKind,
-    pub turn_source: TurnSource,
-    pub during: RangeInclusive<Timestamp>,
-    pub turns: Vec<Turn>,
-}
-
-/// `calls` are the history's own. Those counted with another tokenizer are dropped.
-pub fn find<'a>(
-    history: &'a History,
-    calls: &'a mut Vec<CallRecord>,
-    tokenizer: &str,
-) -> Vec<Found<'a>> {
-    let is_counted = |source: &_| {
-        history.sources.get(source).is_some_and(|source| source.tokenizer == tokenizer)
-    };
-    calls.retain(|call| is_counted(&call.source));
-    let observed = join::split(
-        history,
-        history.observed.iter().filter(|turn| is_counted(&turn.source)),
-        calls,
-    );
+/// `calls` are the history's own.
+pub fn find<'a>(history: &'a History, calls: &'a mut Vec<CallRecord>) -> Vec<Found<'a>> {
+    let is_known = |source: &Key| history.sources.contains_key(source);
+    calls.retain(|call| is_known(&call.source));
+    let observed =
+        join::split(history, history.observed.iter().filter(|turn| is_known(&turn.source)), calls);
     let booked = proxied::split(calls, history);
     observed.into_iter().map(Found::Tapped).chain(booked.into_iter().map(Found::Proxied)).collect()
 }
@@ -105,15 +84,6 @@ impl Found<'_> {
         }
     }
 
-    pub fn models_without_price(&self, prices: &Prices) -> BTreeSet<String> {
-        match self {
-            Self::Tapped(group) => group.models_without_price(prices),
-            Self::Proxied(group) => {
-                group.source.model.iter().filter(|it| !prices.knows(it)).cloned().collect()
-            }
-        }
-    }
-
     /// The source whose host it counts for.
     pub(super) fn source<'h>(&self, history: &'h History) -> &'h Source {
         match self {
@@ -122,34 +92,22 @@ impl Found<'_> {
         }
     }
 
-    /// Works out its turns, and tells `days` what each is due to. `turn_gap` replaces the proxy's own.
-    pub fn settle<'h>(
-        &'h self,
-        history: &'h History,
-        prices: &Prices,
-        turn_gap: Option<Duration>,
-        days: &mut Days,
-    ) -> Settled<'h> {
-        let settled = |kind, turn_source, turns| Settled {
-            id: self.id(),
-            source: self.source(history),
-            affiliation: self.affiliation(history),
-            kind,
-            turn_source,
-            during: self.started()..=self.ended(),
-            turns,
-        };
+    /// Its id in the ledger's settled tables.
+    pub fn key(&self, book: Book) -> Key {
         match self {
-            Self::Tapped(group) => settled(
-                group.opening().kind,
-                group.turn_source(),
-                group.account(history, prices, days),
-            ),
-            Self::Proxied(group) => {
-                let (turn_source, turns) = group.turns(history, turn_gap);
-                days.add_proxied(&turns);
-                settled(ConversationKind::Main, turn_source, turns)
-            }
+            Self::Tapped(group) => Key::of(&(book.0, "seen", group.key)),
+            Self::Proxied(group) => Key::of(&(book.0, group.calls[0].owner(), &group.id)),
         }
+    }
+
+    /// The conversations under which its observed turns are stored.
+    pub(super) fn stored_keys(&self) -> HashSet<Key> {
+        let Self::Tapped(group) = self else { return HashSet::new() };
+        group.turns.iter().map(|turn| turn.conversation).chain([group.key]).collect()
+    }
+
+    /// It ends just after its last moment.
+    pub fn span(&self) -> Range<Timestamp> {
+        self.started()..Timestamp(self.ended().max(self.started()).0 + 1)
     }
 }

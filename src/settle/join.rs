@@ -3,6 +3,7 @@
 //! A call is joined by identity: its id or its arguments are in the next request, or it names that
 //! conversation. The proxy that made it then serves that conversation, and its other calls follow.
 
+use crate::account::Route;
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::time::Duration;
@@ -34,6 +35,8 @@ enum Proof {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Pairing {
     proof: Proof,
+    /// Of equal calls, the turn that must have had its own soonest chooses first. That leaves one for each other turn.
+    latest: Timestamp,
     conversation: usize,
     turn: usize,
     new_call: usize,
@@ -81,7 +84,7 @@ pub(super) fn split<'a>(
     }
     // A sub-agent starts after its parent, and so has the first claim on the calls of its time.
     all.sort_by_key(|tapped| std::cmp::Reverse(tapped.first().started));
-    calls.sort_unstable_by_key(|call| call.started);
+    calls.sort_unstable_by_key(|call| (call.started, call.ended, call.target));
 
     let mut joining = Joining { history, calls, is_taken: vec![false; calls.len()] };
     joining.claim_identified_calls(&mut all);
@@ -123,14 +126,14 @@ impl Joining<'_> {
                     });
                     candidates.extend(alike.filter_map(|&call| {
                         let proof = self.proof(tapped, seen, &self.calls[call])?;
-                        Some(Pairing { proof, conversation, turn, new_call, call })
+                        Some(Pairing { proof, latest: end, conversation, turn, new_call, call })
                     }));
                 }
             }
         }
         candidates.sort_unstable();
         let (mut matched, mut strangers) = (HashSet::new(), HashMap::new());
-        for Pairing { proof, conversation, turn, new_call, call } in candidates {
+        for Pairing { proof, conversation, turn, new_call, call, .. } in candidates {
             let source = self.calls[call].source;
             if proof >= Proof::Arguments
                 && *strangers
@@ -237,7 +240,9 @@ impl Joining<'_> {
     /// Takes the calls in `span` that its proxies made, unless they name another conversation.
     fn claim(&mut self, tapped: &mut Tapped, span: Range<usize>) {
         for call in &self.calls[span.clone()] {
-            if call.conversation == Some(tapped.key) || self.fits_old_rule(tapped, call) {
+            if call.conversation == Some(tapped.key)
+                || (!tapped.is_served_by(call) && self.fits_by_tool(tapped, call))
+            {
                 tapped.note_served_by(call);
             }
         }
@@ -248,11 +253,19 @@ impl Joining<'_> {
         }
     }
 
-    /// Rows of format 4 have no identities. They are joined by host, tool and time, so that they
-    /// keep their totals.
-    fn fits_old_rule(&self, tapped: &Tapped, call: &CallRecord) -> bool {
-        let is_old = call.route.is_none() || tapped.first().request.parts.is_none();
-        let Some(target) = self.history.targets.get(&call.target).filter(|_| is_old) else {
+    /// Where either account of a call has no identity, it is joined by host, tool and time.
+    fn fits_by_tool(&self, tapped: &Tapped, call: &CallRecord) -> bool {
+        let next = tapped.turns.partition_point(|turn| turn.started <= call.started);
+        let is_nameless = |identity: CallIdentity| identity == CallIdentity::default();
+        let is_seen_nameless = || {
+            tapped
+                .made_in(next.saturating_sub(1))
+                .iter()
+                .any(|it| !it.target.is_hosts_own() && is_nameless(it.identity))
+        };
+        let lacks_identity =
+            (is_nameless(call.identity) && call.route == Route::Direct) || is_seen_nameless();
+        let Some(target) = self.history.targets.get(&call.target).filter(|_| lacks_identity) else {
             return false;
         };
         let hosts = self.hosts(tapped, call);
@@ -260,7 +273,6 @@ impl Joining<'_> {
             let of_tool = turn.carried.iter().filter(|it| is_same_tool(&it.target, target));
             of_tool.map(|it| it.calls).sum()
         };
-        let next = tapped.turns.partition_point(|turn| turn.started <= call.started);
         match (tapped.turns[..next].last(), tapped.turns.get(next)) {
             _ if hosts.is_some_and(|(ours, its)| ours != its) => false,
             (Some(before), Some(after)) => {

@@ -1,26 +1,29 @@
-//! Settling: joining what the sources saw of each conversation into its turns, and finding what each is due to.
+//! Settling: joining what the sources saw of each conversation into turns and parts, and keeping their sums.
 //!
 //! ```text
-//! history ─ names ─ twins ─ join ─ Found ─ turns and their causes
+//! marks ─ history ─ names ─ twins ─ join ─ turns ─ context ─ tally ─ settled rows and daily totals
 //! ```
 
 mod arms;
-mod attribution;
-mod causes;
-mod days;
+mod backlog;
+mod contents;
+mod context;
 mod found;
 mod join;
 mod names;
 mod proxied;
+mod prune;
 mod scale;
+mod settler;
+mod tally;
 mod tapped;
 mod twins;
 
-pub use arms::{Outcome, Reason, Standing, Start, Starts, TrialPart};
-pub use causes::{Causes, ServerTax, ToolUsage};
-pub use days::{Attributed, Days};
-pub use found::{Found, Settled, find};
-pub use names::{Spellings, resolve_names};
-
-/// Raise it when the same evidence settles to other figures, so that stored sums are made anew.
-pub const VERSION: u32 = 1;
+pub use arms::{Reason, Standing, Start};
+pub use backlog::{Role, catch_up, choose_basis, is_claimed, read_book};
+pub use found::Found;
+#[cfg(test)]
+pub use found::find;
+pub use names::{List, Spellings};
+pub use prune::prune;
+pub use settler::{Settled, Settler, Terms};

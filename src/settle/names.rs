@@ -4,7 +4,7 @@
 //! `my_db/ask_it` for a definition and `my-db/ask-it` for a call. Names that differ only in punctuation are
 //! one, unless a proxy or a catalogue has them as they are, or one request lists them side by side.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use crate::account::{CallKind, ServerCost, SurfaceCost, Target, ToolCost};
@@ -14,6 +14,14 @@ use crate::ledger::store::History;
 /// name stands for its server.
 #[derive(Default)]
 pub struct Spellings(HashMap<Target, BTreeMap<Target, Claim>>);
+
+/// Names that one request had side by side.
+pub struct List<'a> {
+    /// A server and a tool, or a server whose instructions it had and no tool.
+    pub names: Vec<(&'a str, &'a str)>,
+    /// A proxy or a catalogue gave them, so they are the servers' own.
+    pub is_exact: bool,
+}
 
 /// Why a spelling may be the server's own. The best reason comes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,10 +34,10 @@ enum Claim {
 }
 
 /// Gives the observed and logged turns of `history` their final names.
-pub fn resolve_names(history: &mut History) -> Spellings {
-    let spellings = Spellings::of(history);
+pub(super) fn resolve_names(history: &mut History) {
+    let spellings = Spellings::of_history(history);
     if spellings.0.values().all(|group| group.len() == 1) {
-        return spellings;
+        return;
     }
     let mut surfaces = HashMap::new();
     let mut targets = HashMap::new();
@@ -47,39 +55,40 @@ pub fn resolve_names(history: &mut History) -> Spellings {
             *target = respelled.clone();
         }
     }
-    spellings
 }
 
 impl Spellings {
-    fn of(history: &History) -> Self {
+    fn of_history(history: &History) -> Self {
         let served = history.sources.keys().flat_map(|source| history.timeline.of_source(*source));
-        let served = served.filter_map(|it| it.surface.as_ref());
-        let surfaces: HashMap<_, _> = history
+        let all = history
             .observed
             .iter()
             .map(|turn| &turn.surface)
-            .chain(served)
-            .map(|it| (it.key, it))
-            .collect();
-        let (mut spellings, mut noted) = (Self::default(), HashSet::new());
-        history.targets.values().for_each(|target| spellings.note(target, Claim::Called));
-        for surface in surfaces.values() {
-            let is_observed = surface.mode == SurfaceCost::OBSERVED;
-            let tools = surface.offered_tools().iter();
-            for tool in tools.filter(|it| noted.insert((&it.server, &it.name, is_observed))) {
-                spellings
-                    .note(&tool.target(), if is_observed { Claim::Listed } else { Claim::Exact });
-            }
-            for server in surface.servers.iter() {
+            .chain(served.filter_map(|it| it.surface.as_ref()));
+        let surfaces: HashMap<_, _> = all.map(|it| (it.key, it)).collect();
+        Self::of(
+            history.targets.values().map(Arc::as_ref),
+            &Vec::from_iter(surfaces.values().map(|it| List::of(it))),
+        )
+    }
+
+    pub fn of<'a>(called: impl Iterator<Item = &'a Target>, lists: &[List]) -> Self {
+        let (mut spellings, mut noted) = (Self::default(), foldhash::HashSet::default());
+        called.for_each(|target| spellings.note(target, Claim::Called));
+        for list in lists {
+            for (server, name) in list.names.iter().filter(|it| noted.insert((**it, list.is_exact)))
+            {
+                let usual = if name.is_empty() { Claim::Mentioned } else { Claim::Listed };
                 spellings.note(
-                    &whole_server(&server.name),
-                    if is_observed { Claim::Mentioned } else { Claim::Exact },
+                    &Target::new(server, CallKind::Tool, name),
+                    if list.is_exact { Claim::Exact } else { usual },
                 );
             }
         }
         for group in spellings.0.values_mut().filter(|group| group.len() > 1) {
-            for surface in surfaces.values() {
-                let listed = Vec::from_iter(group.iter_mut().filter(|(it, _)| lists(surface, it)));
+            for list in lists {
+                let listed =
+                    Vec::from_iter(group.iter_mut().filter(|(it, _)| list.has_tool_of(it)));
                 if listed.len() > 1 {
                     listed.into_iter().for_each(|(_, claim)| *claim = Claim::Exact);
                 }
@@ -90,7 +99,7 @@ impl Spellings {
 
     fn note(&mut self, target: &Target, claim: Claim) {
         let tool = Some(target.clone()).filter(|it| it.kind == CallKind::Tool);
-        for spelling in tool.into_iter().chain([whole_server(&target.server)]) {
+        for spelling in tool.into_iter().chain([Target::server(&target.server)]) {
             let best =
                 self.0.entry(unpunctuated(&spelling)).or_default().entry(spelling).or_insert(claim);
             *best = claim.min(*best);
@@ -110,14 +119,14 @@ impl Spellings {
     }
 
     pub fn server(&self, name: &str) -> String {
-        self.best(&whole_server(name)).server.clone()
+        self.best(&Target::server(name)).server.clone()
     }
 
     pub fn target(&self, target: &Target) -> Target {
         Target::new(&self.server(&target.server), target.kind, &self.best(target).name)
     }
 
-    fn surface(&self, surface: &SurfaceCost) -> Arc<SurfaceCost> {
+    pub fn surface(&self, surface: &SurfaceCost) -> Arc<SurfaceCost> {
         let tool = |tool: &ToolCost| {
             let Target { server, name, .. } = self.target(&tool.target());
             ToolCost { server, name, ..tool.clone() }
@@ -131,15 +140,22 @@ impl Spellings {
     }
 }
 
-fn whole_server(name: &str) -> Target {
-    Target::new(name, CallKind::Tool, "")
-}
-
-fn lists(surface: &SurfaceCost, spelling: &Target) -> bool {
-    if spelling.name.is_empty() {
-        return surface.by_server().any(|tools| tools[0].server == spelling.server);
+impl<'a> List<'a> {
+    pub fn of(surface: &'a SurfaceCost) -> Self {
+        let tools =
+            surface.offered_tools().iter().map(|tool| (tool.server.as_str(), tool.name.as_str()));
+        let servers = surface.servers.iter().map(|server| (server.name.as_str(), ""));
+        Self {
+            names: tools.chain(servers).collect(),
+            is_exact: surface.mode != SurfaceCost::OBSERVED,
+        }
     }
-    surface.place_of(spelling).is_some()
+
+    fn has_tool_of(&self, spelling: &Target) -> bool {
+        let is_it =
+            |name: &str| !name.is_empty() && (spelling.name.is_empty() || spelling.name == name);
+        self.names.iter().any(|(server, name)| *server == spelling.server && is_it(name))
+    }
 }
 
 /// Brackets stay, since they mark the names that ctxtax makes up, such as `(host)`.

@@ -1,5 +1,10 @@
 //! Conversations that only the proxy saw: sorting its calls into them, and into turns.
 
+use super::contents::{Contents, Use};
+use super::scale::Scale;
+use crate::account::{CarriedCalls, MadeCall, Target};
+use indexmap::IndexMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::account::{CallRecord, CallsByTurn, Source, Turn, TurnSource};
@@ -60,4 +65,35 @@ impl Proxied<'_> {
         }
         (by_turn.turn_source(), turns)
     }
+}
+
+/// Of billed turns that only a proxy saw, one after another.
+#[derive(Default)]
+pub(super) struct Carrying(IndexMap<Arc<Target>, CarriedCalls>);
+
+impl Carrying {
+    pub(super) fn contents(&mut self, turn: &Turn) -> Contents<'static> {
+        let carried = self.0.values().cloned().collect();
+        for MadeCall { target, record } in &turn.made {
+            let sum = self.0.entry(target.clone()).or_insert_with(|| CarriedCalls::none_of(target));
+            sum.arguments += record.arguments;
+            sum.results += record.delivered;
+        }
+        let scale = Scale { tax: turn.request.ratios, host_tools: 1.0, host_calls: 1.0 };
+        Contents {
+            surfaces: turn.surfaces.clone(),
+            carried,
+            entering: Vec::new(),
+            seen: None,
+            scale,
+        }
+    }
+}
+
+pub(super) fn uses(turns: &[Turn]) -> Vec<Use> {
+    let made = turns
+        .iter()
+        .enumerate()
+        .flat_map(|(place, turn)| turn.made.iter().map(move |call| (place, call)));
+    made.map(|(place, call)| Use::of_record(place, call.target.clone(), &call.record)).collect()
 }

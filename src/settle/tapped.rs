@@ -1,20 +1,21 @@
 //! The turns of a conversation that the tap saw or a host logged. The proxy adds only what those cannot see.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use super::contents::{Contents, Use};
+use super::scale::Scaler;
+use crate::account::{CarriedCalls, Route};
+use crate::plumbing::sums::add_all;
+use indexmap::IndexMap;
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::attribution::{Attribution, Sent};
-use super::days::Days;
 use super::names::is_same_tool;
-use super::scale::{Rounding, Scaler};
 use super::twins::SeenTurn;
 use crate::account::{
     CallKind, CallRecord, DefinitionsFrom, Key, MadeCall, Observed, RequestFacts, SeenBy, SeenCall,
     SurfaceCost, Target, Turn, TurnSource,
 };
 use crate::ledger::store::History;
-use crate::model::counting::Ratios;
-use crate::model::prices::Prices;
 
 pub struct Tapped<'a> {
     pub key: Key,
@@ -52,24 +53,8 @@ impl<'a> Tapped<'a> {
         if is_tapped { TurnSource::Observed } else { TurnSource::Logged }
     }
 
-    /// Only billed turns count.
-    pub(super) fn models_without_price(&self, prices: &Prices) -> BTreeSet<String> {
-        let billed = self
-            .turns
-            .iter()
-            .filter(|turn| turn.request.usage.is_some() && !turn.request.model.is_empty());
-        let unpriced =
-            billed.filter(|turn| prices.mean_rate(&turn.request, turn.started).is_none());
-        unpriced.map(|turn| turn.request.model.to_string()).collect()
-    }
-
     pub fn has_turn_from(&self, sources: &[Key]) -> bool {
         self.turns.iter().any(|turn| sources.contains(&turn.source))
-    }
-
-    /// The conversations under which its rows are stored.
-    pub fn stored_keys(&self) -> HashSet<Key> {
-        self.turns.iter().map(|turn| turn.conversation).chain([self.key]).collect()
     }
 
     pub(super) fn note_served_by(&mut self, call: &CallRecord) {
@@ -94,56 +79,111 @@ impl<'a> Tapped<'a> {
         }
     }
 
-    pub(super) fn account(&self, history: &History, prices: &Prices, days: &mut Days) -> Vec<Turn> {
-        let (mut turns, mut scaler, mut overhead) =
-            (Vec::with_capacity(self.turns.len()), Scaler::default(), 0);
-        for (place, seen) in self.turns.iter().enumerate() {
-            let attribution = days.at(seen.started);
+    /// With their tax in our own counts.
+    pub(super) fn turns(&self, history: &History) -> Vec<Turn> {
+        let (mut scaler, mut overhead) = (Scaler::default(), 0);
+        let turn = |(place, seen): (usize, &SeenTurn)| {
             let served = history.timeline.surfaces_at(&self.sources, seen.started, seen.ended);
             let (surfaces, definitions_from) = definitions_of(seen, &served);
-            let sent = Sent {
-                seen,
-                surfaces: &surfaces,
-                scale: scaler.of(seen, &surfaces),
-                usd_a_token: prices.mean_rate(&seen.request, seen.started).unwrap_or(0.0),
-            };
-            let mut turn = shares_of(&sent, definitions_from, attribution);
-            if seen.request.compacted {
-                overhead = 0;
-            }
-            turn.discovery = (overhead as f64 * turn.scale.unwrap_or_default().texts) as u64;
+            let mut turn = Turn::carrying(surfaces, seen.carried_of_mcp());
+            turn.request.ratios = scaler.of(seen, &turn.surfaces).tax;
+            turn.observed = Some(RequestFacts { definitions_from, ..seen.request.clone() });
+            overhead = if seen.request.compacted { 0 } else { overhead };
+            turn.discovery = overhead;
             let mut made = self.made_in(place);
-            attribution.add_made(&made);
             made.retain(|call| call.target.server != Target::HOST);
             turn.calls = made.len() as u64;
             turn.made = self.with_records(place, made, history);
             overhead += turn.made.iter().map(|call| call.record.overhead).sum::<u64>();
-            turns
-                .push(Turn { surfaces: if served.is_empty() { surfaces } else { served }, ..turn });
+            Turn {
+                at: Some(seen.started),
+                surfaces: if served.is_empty() { turn.surfaces } else { served },
+                ..turn
+            }
+        };
+        self.turns.iter().enumerate().map(turn).collect()
+    }
+
+    pub(super) fn contents(&self, history: &History) -> impl Iterator<Item = Contents<'a>> {
+        let (mut scaler, mut answers) = (Scaler::default(), IndexMap::<_, u64>::new());
+        let mut records = self.calls.iter().filter(|call| call.is_answer()).peekable();
+        self.turns.iter().enumerate().map(move |(place, seen)| {
+            let served = history.timeline.surfaces_at(&self.sources, seen.started, seen.ended);
+            let (surfaces, _) = definitions_of(seen, &served);
+            if seen.request.compacted {
+                answers.clear();
+            }
+            while let Some(call) = records.next_if(|call| call.started < seen.started) {
+                add_all(
+                    &mut answers,
+                    history
+                        .targets
+                        .get(&call.target)
+                        .map(|it| ((meta_tool_of(call), it.clone()), call.delivered)),
+                );
+            }
+            // A request shows only the meta-tool. What it answered is due to the tools whose results it read.
+            let mut carried = Cow::Borrowed(&seen.best.carried[..]);
+            for ((meta_tool, origin), tokens) in &answers {
+                let Some(own) = carried.to_mut().iter_mut().find(|it| *it.target == *meta_tool)
+                else {
+                    continue;
+                };
+                let results = own.results.min(*tokens);
+                own.results -= results;
+                carried.to_mut().push(CarriedCalls { results, ..CarriedCalls::none_of(origin) });
+            }
+            let entering =
+                place.checked_sub(1).map(|before| self.made_in(before)).unwrap_or_default();
+            Contents {
+                scale: scaler.of(seen, &surfaces),
+                surfaces,
+                carried,
+                entering,
+                seen: Some(seen.best),
+            }
+        })
+    }
+
+    /// The calls that were seen, and what the proxy knows of them that a request cannot show.
+    pub(super) fn uses(&self, history: &History) -> Vec<Use> {
+        let (mut uses, mut failures) = (Vec::new(), HashMap::<_, f64>::new());
+        for place in 0..self.turns.len() {
+            uses.extend(self.made_in(place).iter().map(|call| Use::of_seen(place, call)));
         }
         if self.calls.is_empty() {
-            return turns;
+            return uses;
         }
+        uses.iter().for_each(|it| *failures.entry(it.target.clone()).or_default() += it.errors);
         let seen: HashSet<_> =
-            self.turns.iter().flat_map(|turn| &turn.best.carried).map(|it| &it.target).collect();
-        let made = (0..self.turns.len()).flat_map(|place| self.made_in(place));
-        let mut failures = HashMap::<_, u64>::new();
-        made.filter(|call| call.failed)
-            .for_each(|call| *failures.entry(call.target).or_default() += 1);
-        let turn_of = |call: &CallRecord| {
-            self.turns.partition_point(|turn| turn.started <= call.started).saturating_sub(1)
-        };
-        for call in &self.calls {
-            let target = history.targets.get(&call.target);
-            // A failure that the request or the log shows has been counted.
-            let counted =
-                target.and_then(|it| failures.get_mut(it)).filter(|left| call.failed && **left > 0);
-            let failed = call.failed && counted.map(|left| *left -= 1).is_none();
-            let was_seen = target.is_some_and(|target| seen.contains(target));
-            days.at(self.turns[turn_of(call)].started)
-                .add_hidden(&CallRecord { failed, ..*call }, was_seen);
+            self.turns.iter().flat_map(|turn| &turn.best.carried).map(|it| &*it.target).collect();
+        for MadeCall { target, record: call } in
+            self.calls.iter().filter_map(|call| history.made(call))
+        {
+            let turn =
+                self.turns.partition_point(|turn| turn.started <= call.started).saturating_sub(1);
+            let whole = Use::of_record(turn, target.clone(), &call);
+            let mut hidden = Use { micros: whole.micros, ..Use::none(turn, target.clone()) };
+            if call.is_answer() && seen.contains(&meta_tool_of(&call)) {
+                hidden.results = whole.results;
+                uses.push(Use {
+                    results: -whole.results,
+                    raw: -whole.results,
+                    ..Use::none(turn, meta_tool_of(&call).into())
+                });
+            } else if !call.is_answer() && (call.is_from_script() || seen.contains(&*target)) {
+                // A failure that the request or the log shows has been counted.
+                let counted = failures.get_mut(&target).filter(|left| call.failed && **left > 0.0);
+                hidden.errors = counted.map_or(whole.errors, |left| {
+                    *left -= 1.0;
+                    0.0
+                });
+                hidden.calls = call.is_from_script().into();
+                hidden.raw = call.raw.saturating_sub(call.delivered) as f64;
+            }
+            uses.push(hidden);
         }
-        turns
+        uses
     }
 
     /// The proxy's record of a call is used where there is one, since only it knows the whole result.
@@ -191,24 +231,7 @@ fn definitions_of(
     }
 }
 
-/// Divides a request into the tax, the host's tools and the rest.
-fn shares_of(
-    sent: &Sent,
-    definitions_from: DefinitionsFrom,
-    attribution: &mut Attribution,
-) -> Turn {
-    let (request, mut rounding) = (&sent.seen.request, Rounding::default());
-    let applied = Some(sent.scale).filter(|scale| scale.applies_to_figures);
-    let mut turn = attribution.add_observed(sent, &mut rounding);
-    let host_tools = rounding.next(request.host_tools, applied.map_or(1.0, |it| it.host_tools));
-    // Whatever the provider billed and we could not count is not MCP's.
-    let left = request.usage.map_or(0, |usage| usage.input.saturating_sub(turn.tax + host_tools));
-    let rest = match (applied, request.counted, request.unread_parts) {
-        (Some(_), ..) | (_, None, _) => left,
-        (.., Some(1..)) => left.max(request.rest),
-        _ => request.rest,
-    };
-    turn.observed = Some(RequestFacts { host_tools, rest, definitions_from, ..request.clone() });
-    turn.request.ratios = if applied.is_some() { Ratios::SAME } else { sent.scale.tax };
-    Turn { scale: applied.map(|it| it.tax), at: Some(sent.seen.started), ..turn }
+fn meta_tool_of(answer: &CallRecord) -> Target {
+    let name = if answer.route == Route::QueryAnswer { Target::QUERY } else { Target::RUN_CODE };
+    Target::new(Target::PROXY, CallKind::Discovery, name)
 }

@@ -3,6 +3,7 @@
 //! The tap's turn and the log's are twins if the provider billed both the same input, and they have
 //! the same reply id. Where a host logs no such id, they must be of one host and end together.
 
+use crate::model::tokens::Tokenizer;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Deref;
 use std::time::Duration;
@@ -32,8 +33,9 @@ impl Deref for SeenTurn<'_> {
 /// By conversation. `all` and each list are in order of time.
 pub(super) fn conversations<'a>(
     history: &History,
-    all: Vec<&'a Observed>,
+    mut all: Vec<&'a Observed>,
 ) -> BTreeMap<Key, Vec<SeenTurn<'a>>> {
+    drop_second_imports(&mut all, history);
     let billed = |turn: &Observed| turn.request.usage.map(|usage| (usage.input, usage.cache_read));
     let mut by_usage = HashMap::<_, Vec<usize>>::new();
     for (place, turn) in all.iter().enumerate().filter(|(_, turn)| turn.seen_by == SeenBy::Tap) {
@@ -92,4 +94,28 @@ fn is_same_session(tapped: &Observed, logged: &Observed, history: &History) -> b
         history.conversations.get(&turn.conversation).into_iter().flat_map(|it| it.split('/'))
     };
     parts(tapped).next().is_some_and(|session| parts(logged).any(|it| it == session))
+}
+
+/// A log that was imported with two tokenizers is in the ledger twice. The default's turns are the ones that count.
+fn drop_second_imports(all: &mut Vec<&Observed>, history: &History) {
+    let rank = |turn: &Observed| {
+        let tokenizer = history.sources[&turn.source].tokenizer.as_str();
+        (tokenizer != Tokenizer::default().name(), tokenizer)
+    };
+    if all.iter().all(|turn| rank(turn) == rank(all[0])) {
+        return;
+    }
+    let identity = |turn: &Observed| {
+        (
+            history.conversations.get(&turn.conversation),
+            turn.ended,
+            turn.request.usage.map(|it| it.input),
+        )
+    };
+    let mut best = HashMap::new();
+    for turn in all.iter().filter(|turn| turn.seen_by != SeenBy::Tap) {
+        let known = best.entry(identity(turn)).or_insert(rank(turn));
+        *known = rank(turn).min(*known);
+    }
+    all.retain(|turn| turn.seen_by == SeenBy::Tap || best[&identity(turn)] == rank(turn));
 }

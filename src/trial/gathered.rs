@@ -1,26 +1,29 @@
-//! Sorting a statement's conversations into the arms of one trial.
+//! Sorting conversations into the arms of one trial.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
-use foldhash::HashSet;
-use foldhash::fast::RandomState;
-use indexmap::IndexMap;
-
+use super::change::Bills;
 use super::{ArmResults, Measure, Unassigned};
-use crate::account::Amount;
-use crate::account::{ConversationKind, Key};
-use crate::ledger::store::{Book, TrialArm};
+use crate::account::{ConversationKind, Key, PICOS_A_DOLLAR};
+use crate::ledger::sql::Line;
+use crate::ledger::store::TrialArm;
 use crate::plumbing::time::Timestamp;
-use crate::query::{ConversationBill, Excerpt, Statement};
+use crate::query::{Amount, Outcome, OutcomeKey, WEIGHT_OF_PLAIN};
 use crate::settings::config::Trial;
-use crate::settle::{Outcome, Reason, Standing, Start};
-use crate::trial::change::Bills;
+use crate::settle::{Reason, Standing, Start};
 
 const IDS_SHOWN: usize = 5;
 
-/// In the statement's order, so that sums of dollars come out the same each time.
-type ByStart = IndexMap<Key, Outcome, RandomState>;
+/// Sorted, so that sums of powers come out the same each time.
+type ByStart = BTreeMap<Key, Outcome>;
+
+/// Some turns of one conversation that have one standing.
+pub(super) struct Stint {
+    pub of: OutcomeKey,
+    pub standing: Standing,
+    pub outcome: Outcome,
+}
 
 #[derive(Default)]
 pub(super) struct Outcomes<'a> {
@@ -28,7 +31,8 @@ pub(super) struct Outcomes<'a> {
     pub arms: [Arm<'a>; 2],
     /// When the last conversation of either ended.
     pub last: Timestamp,
-    left_out: BTreeMap<Reason, Vec<LeftOut<'a>>>,
+    /// By conversation.
+    left_out: BTreeMap<Reason, BTreeMap<Key, LeftOut<'a>>>,
 }
 
 #[derive(Default)]
@@ -40,73 +44,78 @@ pub(super) struct Arm<'a> {
 }
 
 struct LeftOut<'a> {
-    bill: &'a ConversationBill,
+    of: &'a OutcomeKey,
     amount: Amount,
 }
 
 #[derive(PartialEq, Eq, Hash)]
 enum Conversation<'a> {
-    Named(Book, &'a str),
-    Pruned(Book, Timestamp),
+    Named { book: Key, name: &'a str },
+    Pruned(Key),
 }
 
 impl<'a> Outcomes<'a> {
-    pub(super) fn of(statement: &'a Statement, trial: &str) -> Self {
+    pub(super) fn of(stints: &'a [Stint], trial: &str) -> Self {
         let arm_of = |Start { assignment, .. }: &Start| {
             (assignment.trial == trial).then(|| usize::from(assignment.arm != Trial::CONTROL))
         };
         let mut all = Self::default();
-        for bill in statement.0.iter().map(|bill| &**bill) {
-            if bill.trial.is_empty() {
-                all.leave_out(Reason::Outside, bill, Excerpt::default().amount_of(bill));
-            }
-            for part in &bill.trial {
-                let reason = match &part.standing {
-                    Standing::Assigned(start) if let Some(place) = arm_of(start) => {
-                        *all.arms[place].by_start.entry(start.key).or_default() += part.outcome;
-                        all.arms[place].conversations.extend(Conversation::of(bill));
-                        all.last = all.last.max(bill.ended);
-                        continue;
-                    }
-                    Standing::Assigned(_) => Reason::Outside,
-                    Standing::Doubtful(starts) => {
-                        for (place, arm) in all.arms.iter_mut().enumerate() {
-                            if let Some(start) = starts.iter().find(|it| arm_of(it) == Some(place))
-                            {
-                                *arm.doubtful.entry(start.key).or_default() += part.outcome;
-                            }
+        for Stint { of, standing, outcome } in stints {
+            let reason = match standing {
+                Standing::Assigned(start) if let Some(place) = arm_of(start) => {
+                    *all.arms[place].by_start.entry(start.key).or_default() += *outcome;
+                    all.arms[place].conversations.extend(Conversation::of(of));
+                    all.last = all.last.max(of.ended);
+                    continue;
+                }
+                Standing::Assigned(_) => Reason::Outside,
+                Standing::Doubtful(starts) => {
+                    for (place, arm) in all.arms.iter_mut().enumerate() {
+                        if let Some(start) = starts.iter().find(|it| arm_of(it) == Some(place)) {
+                            *arm.doubtful.entry(start.key).or_default() += *outcome;
                         }
-                        Reason::SeveralHosts
                     }
-                    Standing::Unassigned(reason) => *reason,
-                };
-                all.leave_out(reason, bill, part.outcome.amount);
-            }
+                    Reason::SeveralHosts
+                }
+                Standing::Unassigned(reason) => *reason,
+            };
+            all.leave_out(reason, of, outcome.amount);
         }
         all
     }
 
-    fn leave_out(&mut self, reason: Reason, bill: &'a ConversationBill, amount: Amount) {
-        self.left_out.entry(reason).or_default().push(LeftOut { bill, amount });
+    fn leave_out(&mut self, reason: Reason, of: &'a OutcomeKey, amount: Amount) {
+        self.left_out
+            .entry(reason)
+            .or_default()
+            .entry(of.id)
+            .or_insert(LeftOut { of, amount: Amount::default() })
+            .amount += amount;
     }
 
     /// The turns in the trial's time that are in neither arm.
-    pub(super) fn unassigned(self, span: &Range<Timestamp>) -> Vec<Unassigned> {
-        let summed = |(reason, mut all): (Reason, Vec<LeftOut>)| {
-            all.retain(|it| it.bill.ended >= span.start && it.bill.started <= span.end);
-            all.sort_by(|one, other| other.amount.total_usd.total_cmp(&one.amount.total_usd));
+    pub(super) fn unassigned(
+        mut self,
+        span: &Range<Timestamp>,
+        outside: &'a [Line<OutcomeKey, Amount>],
+    ) -> Vec<Unassigned> {
+        outside.iter().for_each(|line| self.leave_out(Reason::Outside, &line.key, line.sums));
+        let summed = |(reason, all): (Reason, BTreeMap<Key, LeftOut>)| {
+            let mut all = Vec::from_iter(all.into_values());
+            all.retain(|it| it.of.ended >= span.start && it.of.started <= span.end);
+            all.sort_by(|one, other| other.amount.bill_picos.total_cmp(&one.amount.bill_picos));
             let mut sum = Amount::default();
             all.iter().for_each(|it| sum += it.amount);
             let conversations: HashSet<_> =
-                all.iter().filter_map(|it| Conversation::of(it.bill)).collect();
-            let share = sum.share(conversations.len() as u64);
+                all.iter().filter_map(|it| Conversation::of(it.of)).collect();
+            let share = Amount { conversations: conversations.len() as f64, ..sum }.share();
             (!all.is_empty()).then(|| Unassigned {
                 reason,
                 description: reason.description(),
                 conversations: share.conversations,
                 turns: share.turns,
-                total_usd: share.total_usd,
-                ids: all.iter().filter_map(|it| it.bill.id.clone()).take(IDS_SHOWN).collect(),
+                total_usd: share.bill_usd,
+                ids: all.iter().filter_map(|it| it.of.name.clone()).take(IDS_SHOWN).collect(),
             })
         };
         self.left_out.into_iter().filter_map(summed).collect()
@@ -134,8 +143,10 @@ impl Arm<'_> {
 
     pub(super) fn results(&self, recorded: &[&TrialArm], usual_name: &str) -> ArmResults {
         let Outcome { amount, tool_errors, held, read_whole, lost_caches, .. } = self.sum();
-        let (share, starts) =
-            (amount.share(self.conversations.len() as u64), self.by_start.len() as u64);
+        let (share, starts) = (
+            Amount { conversations: self.conversations.len() as f64, ..amount }.share(),
+            self.by_start.len() as u64,
+        );
         ArmResults {
             name: recorded.last().map_or(usual_name, |it| &it.assignment.arm).to_owned(),
             // A prune forgets the starts, and keeps their bills.
@@ -144,13 +155,13 @@ impl Arm<'_> {
             conversations: share.conversations,
             turns: share.turns,
             cumulative: share.cumulative,
-            usd: share.usd,
-            total_usd: share.total_usd,
+            usd: share.tax_usd,
+            total_usd: share.bill_usd,
             unpriced_turns: share.unpriced_turns,
-            tool_errors,
-            held,
-            read_whole,
-            lost_caches,
+            tool_errors: tool_errors as u64,
+            held: held as u64,
+            read_whole: read_whole as u64,
+            lost_caches: lost_caches as u64,
         }
     }
 }
@@ -158,21 +169,19 @@ impl Arm<'_> {
 impl Measure {
     fn of(self, outcome: &Outcome) -> f64 {
         match self {
-            Self::Usd => outcome.amount.total_usd,
-            Self::WeightedTokens => outcome.weighted_bill as f64,
+            Self::Usd => outcome.amount.bill_picos / PICOS_A_DOLLAR,
+            Self::WeightedTokens => outcome.weight / WEIGHT_OF_PLAIN,
         }
     }
 }
 
 impl<'a> Conversation<'a> {
     /// The main one that it belongs to, if that can be told.
-    fn of(bill: &'a ConversationBill) -> Option<Self> {
-        match (bill.id.as_deref(), bill.kind) {
-            (Some(id), ConversationKind::Main) => Some(Self::Named(bill.book, id)),
-            (Some(id), _) => Some(Self::Named(bill.book, id.split('/').next()?)),
-            (None, kind) => {
-                (kind == ConversationKind::Main).then_some(Self::Pruned(bill.book, bill.started))
-            }
+    fn of(key: &'a OutcomeKey) -> Option<Self> {
+        match (key.name.as_deref(), ConversationKind::parse(&key.kind)) {
+            (Some(name), ConversationKind::Main) => Some(Self::Named { book: key.book, name }),
+            (Some(name), _) => Some(Self::Named { book: key.book, name: name.split('/').next()? }),
+            (None, kind) => (kind == ConversationKind::Main).then_some(Self::Pruned(key.id)),
         }
     }
 }

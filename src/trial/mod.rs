@@ -9,13 +9,15 @@ use std::ops::Range;
 
 use serde::Serialize;
 
+use crate::ledger::sql::{Line, Result, StoreError};
 use crate::ledger::store::TrialArm;
 use crate::plumbing::time::Timestamp;
-use crate::query::{Report, UNLABELLED};
+use crate::query::{Outcome, Totals, UNLABELLED};
 use crate::settings::config::Trial;
-use crate::settle::{Outcome, Reason, Standing, Start};
+use crate::settle::{Reason, Standing, Start};
 use crate::trial::change::{Change, Verdict};
 use gathered::Outcomes;
+use gathered::Stint;
 
 /// With more of the bill unpriced than this, dollars would leave out too much.
 const MOST_UNPRICED: f64 = 0.01;
@@ -87,51 +89,64 @@ pub struct Unassigned {
     pub ids: Vec<String>,
 }
 
-/// Those that the ledger has `recorded`, and those that only its pruned totals still know. `report` is of the same team.
-pub fn arms(recorded: &[TrialArm], team: Option<&str>, report: &Report) -> Vec<TrialArm> {
-    let is_of_team =
-        |arm: &&TrialArm| team.is_none_or(|it| it == arm.team.as_deref().unwrap_or(UNLABELLED));
-    let mut recorded: Vec<_> = recorded.iter().filter(is_of_team).cloned().collect();
-    for bill in report.totals.statement.0.iter().filter(|bill| bill.id.is_none()) {
-        for part in &bill.trial {
-            let Standing::Assigned(Start { assignment, .. }) = &part.standing else { continue };
-            match recorded.iter_mut().find(|arm| arm.assignment == *assignment) {
-                Some(arm) => {
-                    arm.span = arm.span.start.min(bill.started)..arm.span.end.max(bill.ended)
+/// All that a ledger has of its trials.
+pub struct Trials {
+    arms: Vec<TrialArm>,
+    stints: Vec<Stint>,
+}
+
+impl Trials {
+    /// `recorded` are the arms of the ledger's starts. Only the totals still know those that were pruned.
+    pub fn read(
+        mut recorded: Vec<TrialArm>,
+        team: Option<&str>,
+        totals: &mut Totals,
+    ) -> Result<Self> {
+        recorded
+            .retain(|arm| team.is_none_or(|it| it == arm.team.as_deref().unwrap_or(UNLABELLED)));
+        let mut stints = Vec::new();
+        for Line { key: mut of, sums: outcome } in totals.outcomes(&totals.query.clone())? {
+            let standing = serde_json::from_slice(&std::mem::take(&mut of.standing))
+                .map_err(|_| StoreError::Damaged("standing".to_owned()))?;
+            if let (Standing::Assigned(Start { assignment, .. }), None) = (&standing, &of.name) {
+                match recorded.iter_mut().find(|arm| arm.assignment == *assignment) {
+                    Some(arm) => {
+                        arm.span = arm.span.start.min(of.started)..arm.span.end.max(of.ended)
+                    }
+                    None => recorded.push(TrialArm {
+                        assignment: assignment.clone(),
+                        team: None,
+                        starts: 0,
+                        span: of.started..of.ended,
+                    }),
                 }
-                None => recorded.push(TrialArm {
-                    assignment: assignment.clone(),
-                    team: None,
-                    starts: 0,
-                    span: bill.started..bill.ended,
-                }),
             }
+            stints.push(Stint { of, standing, outcome });
         }
+        Ok(Self { arms: recorded, stints })
     }
-    recorded
-}
 
-/// The latest first.
-pub fn names(arms: &[TrialArm]) -> Vec<&str> {
-    let mut arms = Vec::from_iter(arms);
-    arms.sort_by_key(|arm| std::cmp::Reverse(arm.span.end));
-    let each_once: indexmap::IndexSet<_> =
-        arms.iter().map(|arm| arm.assignment.trial.as_str()).collect();
-    each_once.into_iter().collect()
-}
+    /// The latest first.
+    pub fn names(&self) -> Vec<&str> {
+        let mut arms = Vec::from_iter(&self.arms);
+        arms.sort_by_key(|arm| std::cmp::Reverse(arm.span.end));
+        let each_once: indexmap::IndexSet<_> =
+            arms.iter().map(|arm| arm.assignment.trial.as_str()).collect();
+        each_once.into_iter().collect()
+    }
 
-impl Results {
     /// `None` if no host has taken part in a trial of this name.
-    pub fn of(name: &str, all_arms: &[TrialArm], report: &Report) -> Option<Self> {
-        let recorded: Vec<_> = all_arms.iter().filter(|arm| arm.assignment.trial == name).collect();
-        let began = recorded.iter().map(|arm| arm.span.start).min()?;
-        let gathered = Outcomes::of(&report.totals.statement, name);
+    pub fn results(&self, name: &str, totals: &mut Totals) -> Result<Option<Results>> {
+        let recorded: Vec<_> =
+            self.arms.iter().filter(|arm| arm.assignment.trial == name).collect();
+        let Some(began) = recorded.iter().map(|arm| arm.span.start).min() else { return Ok(None) };
+        let gathered = Outcomes::of(&self.stints, name);
         let span = began..recorded.iter().map(|arm| arm.span.end).fold(gathered.last, Ord::max);
 
         let (mut both, [control, changed]) = (Outcome::default(), &gathered.arms);
         gathered.arms.iter().for_each(|arm| both += arm.sum());
-        let has_prices = both.weighted_unpriced as f64 <= both.weighted_bill as f64 * MOST_UNPRICED
-            && (both.amount.total_usd > 0.0 || both.weighted_bill == 0);
+        let has_prices = both.unpriced_weight <= both.weight * MOST_UNPRICED
+            && (both.amount.bill_picos > 0.0 || both.weight == 0.0);
         let measure = if has_prices { Measure::Usd } else { Measure::WeightedTokens };
         let assigned = Change::between(&changed.bills(measure), &control.bills(measure));
         // A lean mode can change how often a tool is called, and so which conversations are in doubt.
@@ -143,17 +158,18 @@ impl Results {
                 |it: &&TrialArm| (it.assignment.arm == Trial::CONTROL) == (name == Trial::CONTROL);
             arm.results(&Vec::from_iter(recorded.iter().copied().filter(is_own)), name)
         });
-        let mut warnings = warnings(&recorded, &arms, &both, report);
+        let mut warnings = warnings(&recorded, &arms, &both);
         if change.verdict() != assigned.verdict() {
             warnings.push(DOUBT_DECIDES.to_owned());
         }
-        let mut results = Self {
+        let outside = totals.outside_trials(&totals.query.clone(), &span)?;
+        let mut results = Results {
             name: name.to_owned(),
             since: span.start.to_rfc3339(),
             until: span.end.to_rfc3339(),
             needs: change.units_needed.map(|starts| Needs::of(starts, &arms, &span)),
             warnings,
-            unassigned: gathered.unassigned(&span),
+            unassigned: gathered.unassigned(&span, &outside),
             verdict: change.verdict(),
             summary: Vec::new(),
             arms,
@@ -161,7 +177,7 @@ impl Results {
             measure,
         };
         results.summary = results.sentences();
-        Some(results)
+        Ok(Some(results))
     }
 }
 
@@ -180,12 +196,7 @@ impl Needs {
     }
 }
 
-fn warnings(
-    recorded: &[&TrialArm],
-    arms: &[ArmResults; 2],
-    both: &Outcome,
-    report: &Report,
-) -> Vec<String> {
+fn warnings(recorded: &[&TrialArm], arms: &[ArmResults; 2], both: &Outcome) -> Vec<String> {
     // In standard deviations. Chance alone gets this far about once in 15,000 looks.
     const LOPSIDED: f64 = 4.0;
     let shares: BTreeSet<_> = recorded.iter().map(|it| it.assignment.per_mille).collect();
@@ -208,12 +219,8 @@ fn warnings(
             "The arms' sizes are too far from the trial's share to be chance. One arm may be losing conversations, so do not trust the result.",
         ),
         (
-            both.without_definitions > 0,
+            both.without_definitions > 0.0,
             "Some logs lack the tools' definitions, so the tax is too low. The bills and the verdict do not depend on it.",
-        ),
-        (
-            !report.other_tokenizers.is_empty(),
-            "Conversations that were counted with another tokenizer are left out; see --tokenizer.",
         ),
     ];
     all.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.to_owned()).collect()

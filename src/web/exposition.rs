@@ -109,7 +109,9 @@ impl Exposition {
         );
         if let Some(Sample::Histogram(_, highest, sum)) = self.sample(series, labels, empty) {
             let mut so_far = 0;
-            for (highest, count) in highest.iter_mut().zip(&buckets.counts) {
+            for (highest, count) in
+                highest.iter_mut().zip(buckets.counts.iter().chain(std::iter::repeat(&0)))
+            {
                 so_far += count;
                 *highest = so_far.max(*highest);
             }

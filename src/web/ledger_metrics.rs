@@ -1,29 +1,43 @@
 //! The whole ledger as Prometheus series.
 
+use crate::model::usage::ProviderUsage;
+use anyhow::Result;
 use indexmap::IndexMap;
 
 use super::exposition::{Exposition, OTHER};
-use super::snapshot::Snapshot;
-use crate::account::Share;
+use super::keeper::Visit;
+use super::views;
+use crate::account::PICOS_A_DOLLAR;
 use crate::hosts::files::HostKind;
 use crate::ledger::metrics::series::{self, Series};
-use crate::ledger::metrics::{LATENCY_BOUNDS, TAX_KINDS, TURN_TAX_BOUNDS};
-use crate::ledger::store::Vitals;
+use crate::ledger::metrics::{Buckets, LATENCY_BOUNDS, TAX_KINDS, TURN_TAX_BOUNDS};
+use crate::ledger::store::settled::TurnSums;
+use crate::ledger::store::{Ledger, Vitals};
 use crate::plumbing::calendar::{Date, Period};
-use crate::query::{Dimension, Excerpt, Report, Row, Statement, Totals, UNLABELLED};
+use crate::plumbing::sums::add_all;
+use crate::plumbing::time::Timestamp;
+use crate::query::{
+    Amount, Attendance, BudgetUse, Dimension, Group, GroupSums, Query, Report, Totals, UNLABELLED,
+};
 
 /// The team of a figure that is for all of them.
 const ALL_TEAMS: &str = "(all)";
 const MOST_MODELS: usize = 50;
 const MOST_SERVERS: usize = 500;
 
-/// Without a snapshot, everything stays as it was.
-pub(super) fn update(out: &mut Exposition, snapshot: Option<&Snapshot>) {
-    if let Some(Snapshot { whole: report, contents, outlook, taken, .. }) = snapshot {
+/// Counters leave out the conversations that may yet change their labels, since a counter cannot be taken back.
+pub(super) fn update(out: &mut Exposition, visit: &mut Visit) -> Result<()> {
+    let (outlook, selection) = (visit.outlook, visit.selection(None));
+    let (tokenizer, pushers, vitals) =
+        (visit.tokenizer()?, visit.fact(Ledger::pushers)?, views::vitals(visit)?);
+    let today = Timestamp::now().day_in(&selection.zone);
+    visit.totals(None, |totals| {
+        totals.query.is_only_firm = true;
+        let report = Report::outline(totals, &selection)?;
         out.forget_gauges();
         out.gauge(
             series::INFO,
-            &[("version", env!("CARGO_PKG_VERSION")), ("tokenizer", &report.tokenizer)],
+            &[("version", env!("CARGO_PKG_VERSION")), ("tokenizer", &tokenizer)],
             1,
         );
         out.gauge(series::TOOLS, &[("state", "enabled")], report.tools.enabled);
@@ -34,45 +48,96 @@ pub(super) fn update(out: &mut Exposition, snapshot: Option<&Snapshot>) {
         );
         out.counter(series::CACHE_WEIGHTED_TOKENS, &[], report.cost.weighted);
         out.counter(series::ESTIMATED_CALLS, &[], report.estimated_calls);
-        of_turns(out, &report.totals);
-        of_tools(out, &report.totals);
-        of_dollars(out, &report.spending);
-        of_periods(out, report, taken.day_in(&outlook.selection.zone));
-        of_pushers(out, report);
-        of_vitals(out, &contents.vitals);
-    }
-    out.gauge(series::LEDGER_UP, &[], snapshot.is_some().into());
+        of_turns(out, &report.groups, totals)?;
+        of_tools(out, &report);
+        of_dollars(out, &report);
+        of_periods(out, &outlook.budgets(None, totals, &(today..=today))?, totals, today)?;
+        of_pushers(out, &outlook.attendance(&pushers, totals)?);
+        of_vitals(out, &vitals);
+        Ok(())
+    })
 }
 
-fn of_turns(out: &mut Exposition, totals: &Totals) {
-    let groups =
-        totals.by(|group| (host_label(&group.host), group.mode.clone(), group.team.clone()));
-    for ((host, mode, team), sums) in &groups {
-        let labels =
-            [("host", *host), ("mode", mode), ("team", team.as_deref().unwrap_or(UNLABELLED))];
+/// A group that has only doubtful turns has no series yet.
+fn summed_by<'a, K: Eq + std::hash::Hash>(
+    groups: &'a [Group],
+    key: impl Fn(&'a Group) -> K,
+) -> IndexMap<K, GroupSums> {
+    let mut sums = IndexMap::new();
+    add_all(&mut sums, groups.iter().map(|group| (key(group), group.sums)));
+    sums.retain(|_, sums| sums.amount.turns > 0.0);
+    sums
+}
+
+fn host_and_team<'a>(
+    host: &Option<String>,
+    team: &'a Option<String>,
+) -> [(&'static str, &'a str); 2] {
+    [
+        ("host", host_label(host.as_deref().unwrap_or(OTHER))),
+        ("team", team.as_deref().unwrap_or(UNLABELLED)),
+    ]
+}
+
+fn with_mode<'a>(
+    [host, team]: [(&'static str, &'a str); 2],
+    mode: &'a str,
+) -> [(&'static str, &'a str); 3] {
+    [host, ("mode", mode), team]
+}
+
+fn labels_of(group: &Group) -> [(&'static str, &str); 3] {
+    with_mode(host_and_team(&group.key.host, &group.key.team), &group.key.mode)
+}
+
+fn of_turns(out: &mut Exposition, groups: &[Group], totals: &mut Totals) -> Result<()> {
+    let lines = totals.turn_taxes(&totals.query.clone())?;
+    let mut taxes = IndexMap::<_, Buckets>::new();
+    for line in &lines {
+        let buckets = taxes
+            .entry(with_mode(host_and_team(&line.key.host, &line.key.team), &line.key.mode))
+            .or_default();
+        buckets.add(line.key.bucket.parse()?, line.sums.count as u64, line.sums.sum as u64);
+    }
+    for (labels, GroupSums { amount, turns, .. }) in summed_by(groups, labels_of) {
         let of_kind = |kind| [&labels[..], &[("kind", kind)]].concat();
-        out.counter(series::CONVERSATIONS, &labels, sums.conversations);
-        out.counter(series::TURNS, &labels, sums.turns);
-        out.histogram(series::TURN_TAX, &labels, &sums.turn_tax, (&TURN_TAX_BOUNDS, 1.0));
-        for (kind, tokens) in TAX_KINDS.into_iter().zip(sums.by_kind()) {
-            out.counter(series::TAX_TOKENS, &of_kind(kind), tokens);
+        out.exact_counter(series::CONVERSATIONS, &labels, amount.conversations);
+        out.exact_counter(series::TURNS, &labels, amount.turns);
+        out.histogram(
+            series::TURN_TAX,
+            &labels,
+            taxes.entry(labels).or_default(),
+            (&TURN_TAX_BOUNDS, 1.0),
+        );
+        let TurnSums { definitions, instructions, arguments, results, skills, .. } = turns;
+        for (kind, tokens) in
+            TAX_KINDS.into_iter().zip([definitions, instructions, arguments, results, skills])
+        {
+            out.exact_counter(series::TAX_TOKENS, &of_kind(kind), tokens);
         }
-        out.counter(series::ALWAYS_ON_TOKENS, &labels, sums.always_on);
-        out.counter(series::DISCOVERY_TOKENS, &labels, sums.discovery);
-        out.counter(series::CACHE_VOIDED_TURNS, &labels, sums.cache_voided);
+        out.exact_counter(series::ALWAYS_ON_TOKENS, &labels, turns.always_on);
+        out.exact_counter(series::DISCOVERY_TOKENS, &labels, turns.discovery);
+        out.exact_counter(series::CACHE_VOIDED_TURNS, &labels, turns.cache_voided);
+        let mut usage = ProviderUsage::default();
+        groups
+            .iter()
+            .filter(|it| !it.key.is_modelled && labels_of(it) == labels)
+            .for_each(|it| usage += it.sums.turns.bill.usage());
         for (kind, tokens) in [
-            ("input", sums.input),
-            ("cache_read", sums.cache_read),
-            ("cache_write", sums.cache_write),
-            ("output", sums.output),
+            ("input", usage.input),
+            ("cache_read", usage.cache_read),
+            ("cache_write", usage.cache_write),
+            ("output", usage.output),
         ] {
             out.counter(series::PROVIDER_TOKENS, &of_kind(kind), tokens);
         }
     }
-    for (team, sums) in totals.by(|group| group.team.clone()) {
-        team.iter()
-            .for_each(|team| out.counter(series::TEAM_TAX_TOKENS, &[("team", team)], sums.tax()));
+    for (team, sums) in summed_by(groups, |group| &group.key.team) {
+        team.iter().for_each(|team| {
+            out.exact_counter(series::TEAM_TAX_TOKENS, &[("team", team)], sums.amount.cumulative)
+        });
     }
+    Ok(())
 }
 
 /// A host names itself, and so could make up any number of labels.
@@ -80,40 +145,26 @@ fn host_label(name: &str) -> &'static str {
     HostKind::calling_itself(name).map_or(OTHER, HostKind::name)
 }
 
-fn of_dollars(out: &mut Exposition, statement: &Statement) {
-    let all = Excerpt::default();
-    let mut sums = IndexMap::<_, f64>::new();
-    for Row { labels: [host, team], share } in
-        statement.rows(&all, [Dimension::Host, Dimension::Team])
+fn of_dollars(out: &mut Exposition, report: &Report) {
+    for (labels, GroupSums { amount, .. }) in
+        summed_by(&report.groups, |it| host_and_team(&it.key.host, &it.key.team))
     {
-        let figures = [
-            (series::BILL_USD, share.total_usd.unwrap_or(0.0)),
-            (series::TAX_USD, share.usd.unwrap_or(0.0)),
-            (series::UNPRICED_TURNS, share.unpriced_turns as f64),
-            (series::MODELLED_TURNS, share.modelled_turns as f64),
-        ];
-        let (host, team) =
-            (host_label(host.name().unwrap_or(OTHER)), team.name().unwrap_or(UNLABELLED));
-        for (series, figure) in figures {
-            *sums.entry((series.name, host, team)).or_default() += figure;
-            out.exact_counter(
-                series,
-                &[("host", host), ("team", team)],
-                sums[&(series.name, host, team)],
-            );
-        }
+        let Amount { bill_picos, tax_picos, unpriced_turns, modelled_turns, .. } = amount;
+        out.exact_counter(series::BILL_USD, &labels, bill_picos / PICOS_A_DOLLAR);
+        out.exact_counter(series::TAX_USD, &labels, tax_picos / PICOS_A_DOLLAR);
+        out.exact_counter(series::UNPRICED_TURNS, &labels, unpriced_turns);
+        out.exact_counter(series::MODELLED_TURNS, &labels, modelled_turns);
     }
-    let models = statement.rows(&all, [Dimension::Model]);
-    let models = models.iter().filter_map(|row| row.labels[0].name().zip(row.share.total_usd));
+    let mut models = summed_by(&report.groups, |group| group.key.model.as_deref());
+    models.sort_by(|_, one, _, other| other.amount.bill_picos.total_cmp(&one.amount.bill_picos));
+    let models = models.iter().filter_map(|(model, sums)| model.zip(sums.amount.share().bill_usd));
     by_name(out, series::MODEL_BILL_USD, "model", MOST_MODELS, models);
-    let servers = statement.by_server(&all);
-    by_name(
-        out,
-        series::SERVER_TAX_USD,
-        "server",
-        MOST_SERVERS,
-        servers.iter().map(|it| (it.name.as_str(), it.usd)),
-    );
+    let servers = report
+        .by_server
+        .iter()
+        .filter(|it| it.cumulative > 0)
+        .map(|it| (it.name.as_str(), it.usd.unwrap_or(0.0)));
+    by_name(out, series::SERVER_TAX_USD, "server", MOST_SERVERS, servers);
 }
 
 /// The first `most` names that are seen keep their own label.
@@ -133,7 +184,12 @@ fn by_name<'a>(
 }
 
 /// A counter rises when a turn is pushed, which may be days after it. These go by when it happened.
-fn of_periods(out: &mut Exposition, report: &Report, today: Date) {
+fn of_periods(
+    out: &mut Exposition,
+    budgets: &[BudgetUse],
+    totals: &mut Totals,
+    today: Date,
+) -> Result<()> {
     let mut set = |series, team: &str, period: Period, [tax, bill]: [Option<f64>; 2]| {
         for (part, usd) in
             [("tax", tax), ("bill", bill)].into_iter().filter_map(|(part, usd)| Some((part, usd?)))
@@ -145,18 +201,16 @@ fn of_periods(out: &mut Exposition, report: &Report, today: Date) {
             );
         }
     };
-    let spent = |share: Share| [share.usd, share.total_usd];
     for period in Period::ALL {
-        let now = Excerpt {
-            days: Some(period.first_day(today)..=period.last_day(today)),
-            ..Excerpt::default()
-        };
-        set(series::SPENT_USD, ALL_TEAMS, period, spent(report.spending.total(&now)));
-        for Row { labels: [team], share } in report.spending.rows(&now, [Dimension::Team]) {
-            set(series::SPENT_USD, &Dimension::Team.text(team), period, spent(share));
+        let now = Query::default()
+            .in_days(&(period.first_day(today)..=period.last_day(today)), &totals.zone);
+        let all = totals.total(&now)?;
+        set(series::SPENT_USD, ALL_TEAMS, period, [all.tax_usd, all.bill_usd]);
+        for row in totals.rows(&now, &[Dimension::Team])? {
+            set(series::SPENT_USD, row.name(0), period, [row.share.tax_usd, row.share.bill_usd]);
         }
     }
-    for it in &report.budgets {
+    for it in budgets {
         set(
             series::BUDGET_USD,
             it.team.as_deref().unwrap_or(ALL_TEAMS),
@@ -164,11 +218,12 @@ fn of_periods(out: &mut Exposition, report: &Report, today: Date) {
             [it.budget_usd, it.budget_total_usd],
         );
     }
+    Ok(())
 }
 
-fn of_pushers(out: &mut Exposition, report: &Report) {
+fn of_pushers(out: &mut Exposition, pushers: &[Attendance]) {
     let mut counts = IndexMap::<_, u64>::new();
-    for it in &report.pushers {
+    for it in pushers {
         for (state, applies) in [("reporting", !it.silent), ("silent", it.silent)] {
             *counts.entry((it.team.as_str(), state)).or_default() += u64::from(applies);
         }
@@ -178,17 +233,17 @@ fn of_pushers(out: &mut Exposition, report: &Report) {
     });
 }
 
-fn of_tools(out: &mut Exposition, totals: &Totals) {
-    for tool in totals.offers.current_tools().filter(|tool| tool.tokens > 0) {
+fn of_tools(out: &mut Exposition, report: &Report) {
+    for tool in report.causes.offers.current_tools().filter(|tool| tool.tokens > 0) {
         out.gauge(
             series::DEFINITION_TOKENS,
             &[("server", &tool.server), ("tool", &tool.name)],
             tool.tokens,
         );
     }
-    for (target, usage) in totals.causes.tools.iter().filter(|(_, usage)| usage.calls > 0) {
-        let name = target.label();
-        let labels = [("server", target.server.as_str()), ("tool", &name)];
+    for tool in report.by_tool.iter().filter(|tool| tool.usage.calls > 0) {
+        let (labels, usage) =
+            ([("server", tool.server.as_str()), ("tool", &tool.name)], tool.usage);
         let with = |key, value| [labels[0], labels[1], (key, value)];
         out.counter(
             series::CALLS,
@@ -200,7 +255,7 @@ fn of_tools(out: &mut Exposition, totals: &Totals) {
         out.counter(series::RESULT_TOKENS, &with("stage", "raw"), usage.raw_result_tokens);
         out.counter(series::RESULT_TOKENS, &with("stage", "delivered"), usage.result_tokens);
     }
-    for (server, latency) in &totals.causes.latency {
+    for (server, latency) in &report.causes.latency() {
         out.histogram(
             series::CALL_DURATION,
             &[("server", server)],

@@ -2,12 +2,11 @@
 
 mod export;
 mod exposition;
-mod follower;
 mod given;
+mod keeper;
 mod ledger_metrics;
 mod question;
 mod receive;
-mod snapshot;
 mod views;
 mod what_if;
 
@@ -24,36 +23,29 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 pub use given::Given;
-pub use snapshot::Outlook;
+pub use keeper::Outlook;
 
 use crate::account::Tariff;
 use crate::advice::advise::Advice;
 use crate::ledger::metrics;
 use crate::ledger::sql::Place;
-use crate::ledger::store::Vitals;
-use crate::plumbing::time::Timestamp;
 use crate::transport::listener::PUSH_PATH;
 use exposition::Exposition;
-use follower::Follower;
+use keeper::{Keeper, Visit};
 use question::Question;
 use receive::Inbox;
-use snapshot::Snapshot;
 use what_if::{Switches, WhatIf};
 
 /// Asks one view of the page for its data. It may block.
-type View = fn(&Dashboard, &Snapshot, &Question) -> Result<Value>;
+type View = fn(&Dashboard, &mut Visit, &Question) -> Result<Value>;
 
 const VIEWS: [(&str, View); 6] = [
-    ("overview", |it, snapshot, question| {
-        Ok(views::overview(snapshot, question, it.context_window))
-    }),
-    ("conversation", |it, snapshot, question| views::conversation(snapshot, question, &it.ledger)),
-    ("tools", Dashboard::tools),
+    ("overview", |it, visit, question| views::overview(visit, question, it.context_window)),
+    ("conversation", |_, visit, question| views::conversation(visit, question)),
+    ("tools", |_, visit, question| views::tools(visit, question)),
     ("advice", Dashboard::advice),
-    ("meter", |it, snapshot, question| {
-        it.what_if(snapshot, question, |what_if| Ok(what_if.choices()))
-    }),
-    ("trial", |_, snapshot, question| Ok(views::trial(snapshot, question))),
+    ("meter", |it, visit, question| it.what_if(visit, question, |what_if| Ok(what_if.choices()))),
+    ("trial", |_, visit, question| views::trial(visit, question)),
 ];
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
@@ -71,7 +63,7 @@ const FILES: [(&str, &str, &str); 14] = files! {
 
 pub struct Dashboard {
     ledger: Place,
-    follower: Arc<Follower>,
+    keeper: Arc<Keeper>,
     exposition: Mutex<Exposition>,
     given: Given,
     /// For the advice and the Meter, which need a price for every turn.
@@ -80,11 +72,10 @@ pub struct Dashboard {
 }
 
 impl Dashboard {
-    pub fn new(ledger: Place, mut outlook: Outlook, given: Given, context_window: u64) -> Self {
-        outlook.selection.most_listed = Some(follower::LATEST);
+    pub fn new(ledger: Place, outlook: Outlook, given: Given, context_window: u64) -> Self {
         Self {
             tariff: outlook.selection.tariff.clone().or_usual_model(),
-            follower: Follower::new(ledger.clone(), outlook),
+            keeper: Keeper::start(ledger.clone(), outlook),
             exposition: Mutex::default(),
             ledger,
             given,
@@ -110,26 +101,19 @@ impl Dashboard {
             .with_state(Arc::new(self))
     }
 
-    fn tools(&self, snapshot: &Snapshot, question: &Question) -> Result<Value> {
-        // A server's health is not known by team, and would name other teams' servers.
-        let vitals =
-            if question.team.is_some() { &Vitals::default() } else { &snapshot.contents.vitals };
-        Ok(views::tools(&snapshot.report(question.team.as_deref()), vitals))
-    }
-
-    fn advice(&self, snapshot: &Snapshot, question: &Question) -> Result<Value> {
-        let report = snapshot.report(question.team.as_deref());
+    fn advice(&self, visit: &mut Visit, question: &Question) -> Result<Value> {
+        let report = visit.with_latest(question.team.as_deref())?;
         let advice = Advice::new(&self.given.setting(&report, &self.tariff), &report);
         Ok(json!({"advice": advice, "knows_definitions": !self.given.servers.is_empty()}))
     }
 
     fn what_if(
         &self,
-        snapshot: &Snapshot,
+        visit: &mut Visit,
         question: &Question,
         work: impl FnOnce(&WhatIf) -> Result<Value>,
     ) -> Result<Value> {
-        let report = snapshot.report(question.team.as_deref());
+        let report = visit.with_latest(question.team.as_deref())?;
         let what_if = WhatIf::new(&self.given, self.given.setting(&report, &self.tariff), &report);
         work(&if question.is_limited { what_if.without_config() } else { what_if })
     }
@@ -159,15 +143,11 @@ fn refusal(status: StatusCode, reason: &str) -> Response {
 async fn answer(
     State(dashboard): State<Arc<Dashboard>>,
     question: Question,
-    view: impl FnOnce(&Dashboard, &Snapshot, &Question) -> Result<Value> + Send + 'static,
+    view: impl FnOnce(&Dashboard, &mut Visit, &Question) -> Result<Value> + Send + 'static,
 ) -> Response {
     let work = tokio::task::spawn_blocking(move || {
-        let snapshot = dashboard.follower.latest()?;
-        let mut response = json_response(StatusCode::OK, &view(&dashboard, &snapshot, &question)?);
-        // In seconds. The page says so if the figures are old.
-        let age = Timestamp::now().0.saturating_sub(snapshot.taken.0).max(0) / 1_000_000;
-        response.headers_mut().insert(header::AGE, age.into());
-        anyhow::Ok(response)
+        let body = dashboard.keeper.visit(|visit| view(&dashboard, visit, &question))?;
+        anyhow::Ok(json_response(StatusCode::OK, &body))
     });
     let outcome = work.await.unwrap_or_else(|failure| Err(failure.into()));
     outcome.unwrap_or_else(|error| refusal(StatusCode::SERVICE_UNAVAILABLE, &format!("{error:#}")))
@@ -175,8 +155,10 @@ async fn answer(
 
 async fn serve_metrics(State(dashboard): State<Arc<Dashboard>>) -> Response {
     let text = tokio::task::spawn_blocking(move || {
-        let (snapshot, mut exposition) = (dashboard.follower.latest(), dashboard.exposition.lock());
-        ledger_metrics::update(&mut exposition, snapshot.as_deref().ok());
+        let mut exposition = dashboard.exposition.lock();
+        let updated =
+            dashboard.keeper.visit(|visit| ledger_metrics::update(&mut exposition, visit));
+        exposition.gauge(metrics::series::LEDGER_UP, &[], updated.is_ok().into());
         metrics::render(&exposition.families())
     });
     ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], text.await.unwrap_or_default())
@@ -188,8 +170,8 @@ async fn run_meter(dashboard: State<Arc<Dashboard>>, question: Question, body: B
         Ok(switches) => switches,
         Err(mistake) => return refusal(StatusCode::BAD_REQUEST, &mistake.to_string()),
     };
-    answer(dashboard, question, move |it, snapshot, question| {
-        it.what_if(snapshot, question, |what_if| what_if.run(&switches))
+    answer(dashboard, question, move |it, visit, question| {
+        it.what_if(visit, question, |what_if| what_if.run(&switches))
     })
     .await
 }

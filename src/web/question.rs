@@ -10,7 +10,7 @@ use http::request::Parts;
 
 use super::refusal;
 use crate::plumbing::calendar::Date;
-use crate::query::{Dimension, Excerpt};
+use crate::query::{Dimension, Query, Totals};
 use crate::settings::config::{Permission, Principal};
 
 pub(super) const NAMES: [Dimension; 5] =
@@ -31,20 +31,13 @@ impl Question {
         self.parameters.get(name).map(String::as_str)
     }
 
-    /// Of the team's statement.
-    pub(super) fn excerpt(&self) -> Excerpt {
-        let named = |by: Dimension| Some((by, self.get(by.name())?.to_owned()));
-        Excerpt {
-            days: self
-                .from
-                .or(self.to)
-                .map(|_| self.from.unwrap_or(Date::MIN)..=self.to.unwrap_or(Date::MAX)),
-            names: NAMES
-                .into_iter()
-                .filter(|by| *by != Dimension::Team)
-                .filter_map(named)
-                .collect(),
-        }
+    /// Narrows the query of the team's totals.
+    pub(super) fn query(&self, totals: &Totals) -> Query {
+        let others = NAMES.into_iter().filter(|by| *by != Dimension::Team);
+        let named =
+            others.fold(totals.query.clone(), |query, by| query.with(by, self.get(by.name())));
+        named
+            .in_days(&(self.from.unwrap_or(Date::MIN)..=self.to.unwrap_or(Date::MAX)), &totals.zone)
     }
 }
 

@@ -93,7 +93,7 @@ impl<'a> WhatIf<'a> {
             Some(latest) => setting.tariff.with_model(&latest.booked),
             None => {
                 let surface = match setting.servers {
-                    [] => Arc::new(report.totals.offers.as_surface()),
+                    [] => Arc::new(report.causes.offers.as_surface()),
                     _ => setting.surface(Some(Mode::AlwaysOn)).current_facts(),
                 };
                 let task = UsualTask { result: ASSUMED_RESULT, ..UsualTask::default() };
@@ -141,9 +141,11 @@ impl<'a> WhatIf<'a> {
 
     /// What the page needs to draw its switches.
     pub(super) fn choices(&self) -> Value {
+        let calls = BTreeMap::from_iter(
+            self.report.by_tool.iter().map(|it| ((&it.server, &it.name), it.usage.calls)),
+        );
         let choice = |tool: &ToolCost| {
-            let calls =
-                self.report.totals.causes.tools.get(&tool.target()).map_or(0, |it| it.calls);
+            let calls = calls.get(&(&tool.server, &tool.name)).copied().unwrap_or(0);
             json!({"server": tool.server, "name": tool.name, "size": tool.size, "enabled": !self.standing.disabled.has(tool), "calls": calls})
         };
         json!({

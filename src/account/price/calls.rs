@@ -202,7 +202,7 @@ impl<'a> Calls<'a> {
             }
         };
         let Treatment { reach, served, sizes, .. } = treatment;
-        let is_call = record.route != Some(Route::TaskResult);
+        let is_call = record.route != Route::TaskResult;
         let mut overhead = record.overhead;
         if reach != served && is_call {
             if reach.needs_lookup() {
@@ -290,14 +290,14 @@ impl<'a> Calls<'a> {
         }
         let can_filter = tool.takes_filter && matches!(tool.reach, Reach::Named | Reach::Searched);
         let had_own_filter =
-            record.route == Some(Route::Wrapped) && record.delivery == Some(Delivery::Filtered);
+            record.route == Route::Wrapped && record.delivery == Delivery::Filtered;
         let loses_filter =
             had_own_filter && !can_filter && (tool.reach != tool.served || !tool.has_served_budget);
         let was_cut = record.delivered < record.unfiltered;
         let is_over =
             |budget: Option<u64>| !record.failed && budget.is_some_and(|it| record.raw > it);
         let was_asked_whole =
-            record.route == Some(Route::Wrapped) && is_over(tool.served_budget) && !was_cut;
+            record.route == Route::Wrapped && is_over(tool.served_budget) && !was_cut;
         let is_held = is_over(tool.budget) && !was_asked_whole;
         let is_as_booked = (tool.has_served_budget || is_held == was_cut)
             && !loses_filter

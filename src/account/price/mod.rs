@@ -87,7 +87,8 @@ impl<'a> Priced<'a> {
     fn add_errand(&mut self, place: usize, carried: &mut MoreTokens, errand: MoreTokens) {
         if errand != MoreTokens::default() {
             let written = errand.arguments.unsigned_abs();
-            let turn = self.changed(place, *carried);
+            let mut turn = self.changed(place, *carried);
+            turn.observed.iter_mut().for_each(|facts| facts.reply.searches = 0);
             self.push(place, turn, written, self.usual_output + written);
             *carried += errand;
         }
@@ -154,6 +155,9 @@ impl<'a> Priced<'a> {
             }
         };
         self.last_base = Some(place);
+        turn.taxed = booked
+            .taxed
+            .filter(|_| turn.tax == booked.tax && turn.request.usage == booked.request.usage);
         self.turns.push(turn);
     }
 }

@@ -31,8 +31,8 @@ pub(super) struct Treatment {
 impl Purpose {
     pub(super) fn of(call: &MadeCall) -> Self {
         match call.record.route {
-            Some(Route::QueryAnswer) => return Self::Query,
-            Some(Route::ScriptAnswer) => return Self::Script,
+            Route::QueryAnswer => return Self::Query,
+            Route::ScriptAnswer => return Self::Script,
             _ => {}
         }
         // A host's own lookups, which the tap sees, have no overhead and stay under every plan.

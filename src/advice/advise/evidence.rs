@@ -67,7 +67,7 @@ impl<'a> Evidence<'a> {
         if is_assumed {
             let surface = match setting.servers {
                 [] if setting.host.is_some() => return None,
-                [] => Arc::new(report.totals.offers.as_surface()),
+                [] => Arc::new(report.causes.offers.as_surface()),
                 _ => setting.surface(Some(Mode::AlwaysOn)).current_facts(),
             };
             let (task, assumptions) = (UsualTask::default(), tariff.assumptions("", None));

@@ -170,7 +170,7 @@ impl Advice {
             basis: if evidence.is_assumed { "assumed" } else { "ledger" },
             conversations: evidence.conversations.len() as u64,
             turns: evidence.conversations.iter().map(|it| it.turns.len() as u64).sum(),
-            left_out: (report.totals.sums().conversations).saturating_sub(if evidence.is_assumed {
+            left_out: report.conversation_count().saturating_sub(if evidence.is_assumed {
                 0
             } else {
                 evidence.conversations.len() as u64

@@ -3,17 +3,18 @@
 mod actions;
 mod render;
 
+use crate::account::PartKind;
 use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
 
 use serde::Serialize;
 
-use crate::account::{CallKind, Cost, Target};
+use crate::account::{CallKind, Target};
 use crate::model::prices::Prices;
 use crate::model::usage::ProviderUsage;
 use crate::plumbing::calendar::{Date, Zone};
 use crate::plumbing::time::Timestamp;
-use crate::query::{LostCache, Report, Totals};
+use crate::query::{GroupSums, LostCache, Report};
 use actions::Action;
 
 /// Every amount is in US dollars, and leaves out the turns without a price.
@@ -61,7 +62,7 @@ struct Spending<'a> {
 }
 
 /// They add up to the whole bill, and the first three to the tax.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Parts {
     /// With the servers' instructions.
     definitions: f64,
@@ -96,13 +97,13 @@ impl<'a> Audit<'a> {
     /// `report` has the turns of `span` that have the provider's figures.
     pub fn new(report: &'a Report, span: Range<Timestamp>, zone: &Zone, prices: &Prices) -> Self {
         let or_nothing = |usd: Option<f64>| usd.or((report.turns == 0).then_some(0.0));
-        let servers = servers(&report.totals);
+        let servers = servers(report);
         Self {
             since: span.start.to_rfc3339(),
             until: span.end.to_rfc3339(),
             timezone: &report.timezone,
             days: span.start.day_in(zone)..=Timestamp(span.end.0 - 1).day_in(zone),
-            conversations: report.totals.sums().conversations,
+            conversations: report.conversation_count(),
             turns: report.turns,
             total_usd: or_nothing(report.cost.total_usd),
             usd: or_nothing(report.cost.usd),
@@ -112,14 +113,14 @@ impl<'a> Audit<'a> {
             conversations_without_bill: report.unbilled,
             pruned_before: report.pruned.as_ref().map(|it| it.before.as_str()),
             prices_date: report.prices_date.as_deref(),
-            by_host_and_model: by_host_and_model(report, prices),
-            parts: Parts::of(&report.totals),
-            tools: tools(&report.totals),
+            by_host_and_model: by_host_and_model(report),
+            parts: Parts::of(report),
+            tools: tools(report),
             cache_losses: &report.cache_losses,
             never_called: servers
                 .iter()
                 .filter(|it| {
-                    it.calls == 0 && !report.totals.undivided.by_server.contains_key(it.name)
+                    it.calls == 0 && report.causes.undivided().all(|(server, _)| server != it.name)
                 })
                 .cloned()
                 .collect(),
@@ -130,106 +131,81 @@ impl<'a> Audit<'a> {
     }
 }
 
-fn by_host_and_model<'a>(report: &'a Report, prices: &Prices) -> Vec<Spending<'a>> {
-    let mut sums = BTreeMap::<_, (Spending, Cost)>::new();
-    for conversation in &report.conversations {
-        for turns in
-            conversation.booked.turns.chunk_by(|it, next| it.request.model == next.request.model)
-        {
-            let key =
-                (conversation.host.as_str(), turns[0].request.model.as_deref().unwrap_or_default());
-            let (spending, cost) = sums.entry(key).or_default();
-            spending.turns += turns.len() as u64;
-            turns.iter().for_each(|turn| spending.usage += turn.request.usage);
-            *cost += prices.cost(turns);
-        }
+fn by_host_and_model(report: &Report) -> Vec<Spending<'_>> {
+    let mut sums = BTreeMap::<_, GroupSums>::new();
+    for group in &report.groups {
+        let [host, model] =
+            [&group.key.host, &group.key.model].map(|it| it.as_deref().unwrap_or_default());
+        *sums.entry((host, model)).or_default() += group.sums;
     }
-    for bill in report.totals.statement.0.iter().filter(|bill| bill.id.is_none()) {
-        for day in &bill.days {
-            let (spending, cost) =
-                sums.entry((&bill.host, day.model.as_deref().unwrap_or_default())).or_default();
-            spending.turns += day.amount.turns;
-            *cost += day.amount.cost();
+    let spending = |((host, model), sums): (_, GroupSums)| {
+        let share = sums.amount.share();
+        Spending {
+            host,
+            model,
+            turns: share.turns,
+            usage: sums.turns.bill.usage(),
+            usd: share.tax_usd,
+            total_usd: share.bill_usd,
         }
-    }
-    let spending = |((host, model), (spending, Cost { usd, total_usd, .. }))| Spending {
-        host,
-        model,
-        usd,
-        total_usd,
-        ..spending
     };
-    dearest_first(sums.into_iter().map(spending), |it| it.total_usd.unwrap_or(0.0))
+    dearest_first(sums.into_iter().map(spending).filter(|it| it.turns > 0), |it| {
+        it.total_usd.unwrap_or(0.0)
+    })
 }
 
 impl Parts {
-    fn of(totals: &Totals) -> Self {
-        let of_kind = |is_lookup| {
-            totals
-                .causes
-                .tools
-                .iter()
-                .filter(move |(it, _)| (it.kind == CallKind::Discovery) == is_lookup)
+    fn of(report: &Report) -> Self {
+        let mut parts = Self {
+            undivided: sum(report.causes.undivided().map(|(_, it)| it.usd())),
+            ..Self::default()
         };
-        let undivided = totals.undivided.amount;
-        let usd = (totals.cost.usd.unwrap_or(0.0) - undivided.usd).max(0.0);
-        let total_usd = (totals.cost.total_usd.unwrap_or(0.0) - undivided.total_usd).max(usd);
-        let definitions = sum(of_kind(false)
-            .map(|(_, it)| it.definitions_usd)
-            .chain(totals.causes.instructions_usd.values().copied()));
-        let results = sum(of_kind(false).map(|(_, it)| it.carried_usd));
-        let lookups = sum(of_kind(true).map(|(_, it)| it.usd()));
-        // A turn's tax is rounded to whole tokens, and its parts are not.
-        let rounding = Some(usd / (definitions + results + lookups))
-            .filter(|it| it.is_finite())
-            .unwrap_or(1.0);
-        let host_tools = sum(totals.causes.host_tools.values().map(|it| it.usd()))
-            + totals.causes.host_definitions_usd;
-        let host_tools = host_tools.min(total_usd - usd);
-        Self {
-            definitions: definitions * rounding,
-            results: results * rounding,
-            lookups: lookups * rounding,
-            host_tools,
-            rest: total_usd - usd - host_tools,
-            undivided: undivided.total_usd,
+        for (part, figures) in report.causes.parts() {
+            let is_of_tool = matches!(
+                part.kind,
+                PartKind::Definition | PartKind::Arguments | PartKind::Result | PartKind::Image
+            );
+            *match part.kind {
+                _ if part.of.kind == CallKind::Discovery => &mut parts.lookups,
+                PartKind::Definition | PartKind::Instructions if part.is_tax() => {
+                    &mut parts.definitions
+                }
+                _ if part.is_tax() => &mut parts.results,
+                _ if is_of_tool => &mut parts.host_tools,
+                PartKind::Unexplained
+                    if part.of.name == "pruned" && report.sums.turns.undivided > 0.0 =>
+                {
+                    &mut parts.undivided
+                }
+                _ => &mut parts.rest,
+            } += figures.usd();
         }
+        parts
     }
 }
 
-fn is_of_server(target: &Target) -> bool {
-    target.kind != CallKind::Discovery
-}
-
-fn servers(totals: &Totals) -> Vec<ServerSpending<'_>> {
-    let mut sums = BTreeMap::<&str, ServerSpending>::new();
-    for (target, usage) in totals.causes.tools.iter().filter(|(target, _)| is_of_server(target)) {
-        let server = sums.entry(&target.server).or_default();
-        server.calls += usage.calls;
-        server.usd += usage.usd();
-    }
-    totals
-        .causes
-        .instructions_usd
-        .iter()
-        .for_each(|(name, usd)| sums.entry(name).or_default().usd += usd);
-    let undivided = totals
-        .undivided
+fn servers(report: &Report) -> Vec<ServerSpending<'_>> {
+    let real = report
         .by_server
         .iter()
-        .filter(|(name, _)| ![Target::PROXY, Target::HOST].contains(&name.as_str()));
-    undivided.for_each(|(name, it)| sums.entry(name).or_default().usd += it.usd);
-    dearest_first(sums.into_iter().map(|(name, sums)| ServerSpending { name, ..sums }), |it| it.usd)
+        .filter(|it| ![Target::PROXY, Target::HOST].contains(&it.name.as_str()));
+    dearest_first(
+        real.map(|it| ServerSpending {
+            name: &it.name,
+            calls: it.calls,
+            usd: it.usd.unwrap_or(0.0),
+        }),
+        |it| it.usd,
+    )
 }
 
-fn tools(totals: &Totals) -> Vec<ToolSpending<'_>> {
-    let all =
-        BTreeMap::from_iter(totals.causes.tools.iter().filter(|(target, _)| is_of_server(target)));
-    let all = all.into_iter().map(|(target, usage)| ToolSpending {
-        server: &target.server,
-        name: target.label(),
-        calls: usage.calls,
-        usd: usage.usd(),
+fn tools(report: &Report) -> Vec<ToolSpending<'_>> {
+    let real = report.by_tool.iter().filter(|it| it.kind != CallKind::Discovery);
+    let all = real.map(|it| ToolSpending {
+        server: &it.server,
+        name: it.name.clone(),
+        calls: it.usage.calls,
+        usd: it.usage.usd(),
     });
     dearest_first(all, |it| it.usd)
 }

@@ -58,19 +58,13 @@ impl Audit<'_> {
             blocks.push(Block::Line(format!(
                 "These are list prices (of {date}), even if a subscription paid for the work."
             )));
-            let least = if self.turns_without_definitions > 0
-                || self.report.totals.undivided.may_lack_definitions
-            {
-                "at least "
-            } else {
-                ""
-            };
+            let least = if self.turns_without_definitions > 0 { "at least " } else { "" };
             blocks.push(Block::Heading(format!(
                 "MCP's share is {least}{} ({})",
                 dollars(usd),
                 share(usd, total_usd)
             )));
-            let is_divided = self.report.totals.undivided.amount.turns < self.turns;
+            let is_divided = (self.report.sums.turns.undivided as u64) < self.turns;
             blocks.extend(is_divided.then(|| Block::Table(self.parts_table(total_usd))));
             blocks.extend(self.dearest());
             blocks.extend(self.advice());

@@ -29,7 +29,7 @@ pub fn imported(tokenizer: Tokenizer) -> Result<(Report, std::ops::Range<Timesta
     Import::new(tokenizer, &Environment::default()).run(&FoundLogs::named(&[log])?, &mut ledger)?;
     let selection =
         Selection { period: Some(since..now), tokenizer: Some(tokenizer), ..Selection::default() };
-    Ok((Report::read(&mut ledger, &selection)?, since..now))
+    Ok((Report::read(Some(&mut ledger), &selection)?, since..now))
 }
 
 fn write(path: &Path, mut time: Timestamp) -> Result<()> {

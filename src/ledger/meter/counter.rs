@@ -148,7 +148,7 @@ impl Counter {
             profile,
             origins: _,
         } = work;
-        let is_in_context = call.route != Some(Route::Script);
+        let is_in_context = call.route != Route::Script;
         let given = &arguments.clone().unwrap_or(Json::EMPTY_OBJECT);
         call.identity = CallIdentity {
             use_id: use_id.filter(|_| is_in_context).map(|id| Key::of(&id)),
@@ -214,7 +214,7 @@ fn share_out(event: &mut Event, origins: Vec<Origin>) -> Vec<Event> {
         let call = CallRecord {
             target: target.key(),
             kind: target.kind,
-            route: Some(route),
+            route,
             arguments: 0,
             overhead: 0,
             delivered,

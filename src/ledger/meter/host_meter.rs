@@ -173,12 +173,8 @@ impl HostMeter {
             source: self.source.key,
             turn: declared.turn,
             started,
-            route: Some(route),
-            delivery: Some(if route == Route::Script {
-                Delivery::Withheld
-            } else {
-                Delivery::Whole
-            }),
+            route,
+            delivery: if route == Route::Script { Delivery::Withheld } else { Delivery::Whole },
             ..CallRecord::default()
         };
         self.queue.backlog().open(&call);
@@ -261,7 +257,7 @@ impl MeteredCall {
     #[must_use]
     pub fn filtering(mut self) -> Self {
         if let Some(work) = &mut self.work {
-            work.call.delivery = Some(Delivery::Filtered);
+            work.call.delivery = Delivery::Filtered;
         }
         self
     }
@@ -292,7 +288,7 @@ impl MeteredCall {
     pub fn finish_cut(mut self, raw: &Json, delivered: &Json, delivery: Delivery) {
         if let Some(work) = &mut self.work {
             work.replacement = Some(delivered.clone());
-            work.call.delivery = Some(delivery);
+            work.call.delivery = delivery;
         }
         self.book(Some(raw.clone()), false);
     }

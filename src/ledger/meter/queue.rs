@@ -153,7 +153,7 @@ impl CallWork {
         let guess = |payload: Option<Json>| {
             payload.map_or(0, |json| crate::model::tokens::estimate(json.byte_len()))
         };
-        let is_in_context = self.call.route != Some(Route::Script);
+        let is_in_context = self.call.route != Route::Script;
         self.call.arguments = guess(self.arguments.take().filter(|_| is_in_context));
         self.call.raw = guess(self.result.take());
         self.call.unfiltered = self.call.raw;

@@ -1,6 +1,4 @@
-//! A histogram that can be stored and added. Pruned ledgers hold these, so the bounds are fixed.
-
-use serde::{Deserialize, Serialize};
+//! A histogram. Ledgers hold its counts by the place of their bucket, so the bounds are fixed.
 
 pub const TURN_TAX_BOUNDS: [u64; 14] = [
     250, 500, 1000, 2000, 4000, 8000, 16_000, 32_000, 64_000, 128_000, 256_000, 512_000, 1_024_000,
@@ -12,7 +10,7 @@ pub const LATENCY_BOUNDS: [u64; 12] = [
     15_000_000, 60_000_000,
 ];
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Buckets {
     /// Of the values above the bound before, up to each bound, and then of those above all.
     pub counts: Vec<u64>,
@@ -20,17 +18,11 @@ pub struct Buckets {
 }
 
 impl Buckets {
-    pub fn observe(&mut self, bounds: &[u64], value: u64) {
-        self.counts.resize(bounds.len() + 1, 0);
-        self.counts[bounds.partition_point(|bound| *bound < value)] += 1;
-        self.sum += value;
-    }
-}
-
-impl std::ops::AddAssign for Buckets {
-    fn add_assign(&mut self, more: Self) {
-        self.counts.resize(self.counts.len().max(more.counts.len()), 0);
-        self.counts.iter_mut().zip(more.counts).for_each(|(count, more)| *count += more);
-        self.sum += more.sum;
+    /// `count` values that add up to `sum`.
+    pub fn add(&mut self, bucket: usize, count: u64, sum: u64) {
+        let bucket = bucket.min(TURN_TAX_BOUNDS.len());
+        self.counts.resize(self.counts.len().max(bucket + 1), 0);
+        self.counts[bucket] += count;
+        self.sum = self.sum.saturating_add(sum);
     }
 }

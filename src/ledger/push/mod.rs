@@ -87,7 +87,7 @@ impl Packer<'_> {
             if self.withholds_projects {
                 parcel.withhold_projects();
             }
-            let body = parcel.to_sealed_json().context("cannot read the ledger")?.into_bytes();
+            let body = parcel.to_sealed_json().into_bytes();
             if body.len() <= Parcel::MOST_BYTES {
                 return Ok((parcel, body));
             }

@@ -3,6 +3,7 @@
 //! Statements are written once, in what both understand. Parameters are `$1`, `$2` and so on, and
 //! must first appear in that order, because that is how SQLite numbers them.
 
+use crate::plumbing::sums::Summed;
 mod password_file;
 mod place;
 mod postgres;
@@ -11,10 +12,16 @@ mod tls;
 mod value;
 
 pub use place::Place;
-pub use value::{Column, Record, Value};
+pub use value::{Column, Line, Record, Value};
 pub(crate) use value::{record, values};
 
 pub type Result<T> = std::result::Result<T, StoreError>;
+
+/// So many are kept prepared. A query has its period and its prices in its text.
+const MOST_STATEMENTS: usize = 100;
+
+const ROWS_A_STATEMENT: usize = 16;
+const STATEMENTS_AT_ONCE: usize = 200;
 
 pub struct Schema {
     /// Tells this kind of file from another program's, and names its lock in PostgreSQL.
@@ -147,6 +154,11 @@ impl Database {
         Self::open(place, schema)
     }
 
+    /// A SQLite database that is gone once it is dropped. What outgrows its cache goes to a temporary file.
+    pub fn scratch(schema: &'static Schema) -> Result<Self> {
+        Self::open(&Place::File(std::path::PathBuf::new()), schema)
+    }
+
     /// Brings the schema up to date.
     pub fn open(place: &Place, schema: &'static Schema) -> Result<Self> {
         Ok(Self(match place {
@@ -193,6 +205,36 @@ impl Database {
         if each.is_empty() { Ok(0) } else { self.0.execute(sql, each) }
     }
 
+    /// Several rows go in each statement, which saves most of a server's work for each.
+    pub fn insert(
+        &mut self,
+        table: &str,
+        columns: &str,
+        ending: &str,
+        rows: impl Iterator<Item = Vec<Value>>,
+    ) -> Result<()> {
+        let width = columns.split(',').count();
+        let sql = |count: usize| {
+            let places = Vec::from_iter((1..=count * width).map(|number| format!("${number}")));
+            let rows =
+                Vec::from_iter(places.chunks(width).map(|row| format!("({})", row.join(", "))));
+            format!("INSERT INTO {table} ({columns}) VALUES {} {ending}", rows.join(", "))
+        };
+        let mut values = rows.flatten().peekable();
+        while values.peek().is_some() {
+            let some =
+                Vec::from_iter(values.by_ref().take(width * ROWS_A_STATEMENT * STATEMENTS_AT_ONCE));
+            let (full, rest) = some.split_at(some.len() - some.len() % (width * ROWS_A_STATEMENT));
+            for (values, count) in [(full, ROWS_A_STATEMENT), (rest, 1)] {
+                self.execute_each(
+                    &sql(count),
+                    &Vec::from_iter(values.chunks(width * count).map(<[_]>::to_vec)),
+                )?;
+            }
+        }
+        Ok(())
+    }
+
     /// The bare values of each row, for copying.
     pub fn each_row(&mut self, sql: &str, mut visit: impl FnMut(&[Value])) -> Result<()> {
         self.0.query(sql, &[], &mut |row| {
@@ -215,6 +257,17 @@ impl Database {
     pub fn all<R: Record>(&mut self, from: &str, parameters: &[Value]) -> Result<Vec<R>> {
         let mut found = Vec::new();
         self.each(from, parameters, |row| found.push(row))?;
+        Ok(found)
+    }
+
+    /// `sql` selects the columns of `K`, and then the figures of `S`.
+    pub fn lines<K: Record, S: Summed>(
+        &mut self,
+        sql: &str,
+        parameters: &[Value],
+    ) -> Result<Vec<Line<K, S>>> {
+        let mut found = Vec::new();
+        self.0.query(sql, parameters, &mut |row| Line::read(row).map(|line| found.push(line)))?;
         Ok(found)
     }
 

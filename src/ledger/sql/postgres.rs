@@ -1,5 +1,6 @@
 //! A PostgreSQL connection that several replicas may open and migrate at once.
 
+use super::MOST_STATEMENTS;
 use std::collections::HashMap;
 use std::pin::pin;
 use std::sync::LazyLock;
@@ -92,7 +93,9 @@ impl Postgres {
             patience: APPEND_PATIENCE,
             statements: HashMap::new(),
         };
-        database.run(&format!("SET search_path = {}", schema.postgres_name))?;
+        // Compiling a query takes longer than running it, and a sum by conversation should not spill to disk.
+        let settings = "SET jit = off; SET work_mem = '64MB'";
+        database.run(&format!("SET search_path = {}; {settings}", schema.postgres_name))?;
         if !database.pending(schema)?.is_empty() {
             database.migrate(schema)?;
         }
@@ -132,6 +135,9 @@ impl Postgres {
 
     fn prepared(&mut self, sql: &str) -> Result<Statement> {
         if !self.statements.contains_key(sql) {
+            if self.statements.len() == MOST_STATEMENTS {
+                self.statements.clear();
+            }
             self.statements.insert(sql.to_owned(), self.wait(self.client.prepare(sql))?);
         }
         Ok(self.statements[sql].clone())
@@ -161,7 +167,7 @@ impl Engine for Postgres {
 
     /// The planner takes every source to have as many rows as the few that have most, and would read whole tables.
     fn prefer_indexes(&mut self) -> Result<()> {
-        self.run("SET LOCAL enable_seqscan = off; SET LOCAL jit = off; SET LOCAL max_parallel_workers_per_gather = 0")
+        self.run("SET LOCAL enable_seqscan = off; SET LOCAL max_parallel_workers_per_gather = 0")
     }
 
     fn execute(&mut self, sql: &str, each: &[Vec<Value>]) -> Result<u64> {
@@ -186,6 +192,7 @@ impl Engine for Postgres {
                 for (index, column) in found.columns().iter().enumerate() {
                     row.push(match *column.type_() {
                         Type::TEXT => found.try_get::<_, Option<&str>>(index)?.into(),
+                        Type::FLOAT8 => found.try_get::<_, Option<f64>>(index)?.into(),
                         Type::BYTEA => {
                             found.try_get::<_, Option<Vec<u8>>>(index)?.map(Bytes::from).into()
                         }
@@ -218,6 +225,7 @@ impl ToSql for Value {
         match self {
             Self::Null => return Ok(IsNull::Yes),
             Self::Integer(number) => out.extend_from_slice(&number.to_be_bytes()),
+            Self::Real(bits) => out.extend_from_slice(&bits.to_be_bytes()),
             // A name that PostgreSQL refuses would hold up every event after it.
             Self::Text(text) => {
                 let text = text.replace('\0', "\u{fffd}");
@@ -229,7 +237,7 @@ impl ToSql for Value {
     }
 
     fn accepts(kind: &Type) -> bool {
-        [Type::INT8, Type::TEXT, Type::BYTEA].contains(kind)
+        [Type::INT8, Type::FLOAT8, Type::TEXT, Type::BYTEA].contains(kind)
     }
 
     to_sql_checked!();

@@ -1,5 +1,6 @@
 //! A SQLite file that several processes share.
 
+use super::MOST_STATEMENTS;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -46,6 +47,7 @@ impl Sqlite {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let connection = Connection::open_with_flags(path, flags)?;
         connection.busy_timeout(BUSY_TIMEOUT)?;
+        connection.set_prepared_statement_cache_capacity(MOST_STATEMENTS);
         let mut database = Self { connection, path: path.to_owned(), file: file_id(path) };
         if !database.pending(schema)?.is_empty() {
             database.prepare(schema)?;
@@ -122,11 +124,7 @@ impl Engine for Sqlite {
                     ValueRef::Text(text) => Value::Text(String::from_utf8_lossy(text).into_owned()),
                     ValueRef::Blob(bytes) => Value::Bytes(Bytes::copy_from_slice(bytes)),
                     ValueRef::Null => Value::Null,
-                    ValueRef::Real(_) => {
-                        return Err(StoreError::Damaged(
-                            found.as_ref().column_name(index)?.to_owned(),
-                        ));
-                    }
+                    ValueRef::Real(figure) => figure.into(),
                 };
             }
             visit(&mut row)?;
@@ -148,6 +146,7 @@ impl ToSql for Value {
         match self {
             Self::Null => rusqlite::types::Null.to_sql(parameter),
             Self::Integer(number) => number.to_sql(parameter),
+            Self::Real(bits) => f64::from_bits(*bits).to_sql(parameter),
             Self::Text(text) => text.to_sql(parameter),
             Self::Bytes(bytes) => bytes[..].to_sql(parameter),
         }

@@ -1,5 +1,6 @@
 //! Finding out which turns a ledger has already.
 
+use super::marks::Touched;
 use std::collections::{BTreeMap, HashMap};
 
 use crate::account::Key;
@@ -14,12 +15,13 @@ record!(
     EventId { writer: Key, sequence: i64 }
 );
 
-record!(BookedTurn { sequence: i64, conversation: Key, ended: Timestamp, input: Option<u64> });
+record!(BookedTurn { sequence: i64, source: Key, conversation: Key, ended: Timestamp, input: Option<u64> });
 
 /// A logged turn that is about to be stored.
 pub(super) struct Arrival<'a> {
     pub writer: Key,
     pub sequence: &'a mut i64,
+    pub source: Key,
     pub conversation: Key,
     pub ended: Timestamp,
     pub input: Option<u64>,
@@ -68,6 +70,7 @@ pub(super) fn turns(
 /// other, so a laptop and a dashboard agree even if they met the turns in another order.
 pub(super) fn part_namesakes(arrivals: Vec<Arrival>, database: &mut Database) -> Result<()> {
     let mut known = turns(arrivals.iter().flat_map(Arrival::ids), database)?;
+    let mut displaced = Touched::default();
     for arrival in arrivals {
         let [given, other] = arrival.ids();
         let Arrival { conversation, ended, input, .. } = arrival;
@@ -82,7 +85,18 @@ pub(super) fn part_namesakes(arrivals: Vec<Arrival>, database: &mut Database) ->
             given
         };
         *arrival.sequence = id.sequence;
-        known.entry(id).or_insert(BookedTurn { sequence: id.sequence, conversation, ended, input });
+        let booked = BookedTurn {
+            sequence: id.sequence,
+            source: arrival.source,
+            conversation,
+            ended,
+            input,
+        };
+        let booked = known.entry(id).or_insert(booked);
+        // The turn may take the place of one of another conversation or time.
+        if booked.conversation != conversation || booked.ended != ended {
+            displaced.add(booked.source, booked.ended, booked.ended);
+        }
     }
-    Ok(())
+    displaced.write(database)
 }

@@ -1,9 +1,5 @@
 //! A ledger's books, and the users who push them.
 
-use std::collections::HashMap;
-
-use serde::{Deserialize, Serialize};
-
 use super::Ledger;
 use super::rows::PusherRow;
 use crate::account::Key;
@@ -14,8 +10,8 @@ use crate::plumbing::time::Timestamp;
 ///
 /// No call is joined to a turn of another book. So no user can change another's figures, and a
 /// fleet's ledger can be read one book at a time.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Book(pub(super) Key);
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Book(pub Key);
 
 #[derive(Clone, Debug)]
 pub struct Pusher {
@@ -23,7 +19,6 @@ pub struct Pusher {
     pub user: String,
     pub team: String,
     pub last_push: Timestamp,
-    pub last_change: Timestamp,
 }
 
 impl Book {
@@ -40,12 +35,11 @@ impl Ledger {
         let rows = self
             .database
             .transaction(Access::Read, |it| it.all("pushers ORDER BY user_name", &[]))?;
-        let pusher = |PusherRow { book, user_name, team, last_push, last_change }| Pusher {
+        let pusher = |PusherRow { book, user_name, team, last_push, .. }| Pusher {
             book: Book(book),
             user: user_name,
             team,
             last_push,
-            last_change,
         };
         Ok(rows.into_iter().map(pusher).collect())
     }
@@ -62,17 +56,6 @@ impl Ledger {
             .database
             .transaction(Access::Read, |it| it.all::<Listed>(from, &values![user, team]))?;
         Ok(listed.into_iter().map(|it| Book(it.book)).chain([Book::DIRECT]).collect())
-    }
-
-    /// When the last call of each book ended, if that was since then.
-    pub fn last_calls(&mut self, since: Timestamp) -> Result<HashMap<Book, Timestamp>> {
-        record!(Last { book: Key, ended: Timestamp });
-        let from =
-            "(SELECT book, max(ended) AS ended FROM calls JOIN sources ON sources.id = source
-                     WHERE ended >= $1 GROUP BY book) AS last";
-        let all =
-            self.database.transaction(Access::Read, |it| it.all::<Last>(from, &values![since]))?;
-        Ok(all.into_iter().map(|it| (Book(it.book), it.ended)).collect())
     }
 }
 

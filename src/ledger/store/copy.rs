@@ -1,9 +1,13 @@
 //! Copying one ledger into another, so that no event counts twice.
 
-use super::rows::{CallRow, ObservedCarriedRow, ObservedRow, PrunedRow};
+use super::marks;
+use super::rows::{CallRow, ObservedRow};
+use super::settled::{self, Entry, Replacement, SettledRow};
 use super::tables::{self, Stored, Table};
 use super::{Ledger, push};
 use crate::ledger::sql::{Access, Database, Result, StoreError};
+use crate::plumbing::time::Timestamp;
+use std::collections::HashSet;
 
 const COPIED_AT_ONCE: usize = 5000;
 
@@ -25,16 +29,21 @@ impl Ledger {
     }
 
     fn take_in(&mut self, other: &mut Database, overlap: Overlap) -> Result<u64> {
-        self.database.transaction(Access::Append, |own| {
+        self.database.transaction(Access::Exclusive, |own| {
             if push::has_pushed_to(other, own)? {
                 return Err(StoreError::AlreadyPushed);
             }
-            let doubtful =
-                if overlap == Overlap::Add { Vec::new() } else { possible_overlaps(own, other)? };
+            let doubts =
+                if overlap == Overlap::Add { Doubts::default() } else { Doubts::of(own, other)? };
             let mut events = 0;
             for &table in tables::ALL {
                 let mut wanted = "TRUE".to_owned();
-                if let Some((_, doubt)) = doubtful.iter().find(|(it, _)| *it == table) {
+                let is_event = [CallRow::TABLE, ObservedRow::TABLE].contains(&table);
+                if let Some(doubt) = &doubts
+                    .events_before
+                    .filter(|_| is_event)
+                    .map(|cut| format!("ended < {}", cut.0))
+                {
                     // Only inserting tells whether a row is new. The error rolls it back.
                     if overlap == Overlap::Refuse && copy_rows(table, doubt, other, own)? > 0 {
                         return Err(StoreError::Overlap);
@@ -42,43 +51,64 @@ impl Ledger {
                     wanted = format!("NOT ({doubt})");
                 }
                 let added = copy_rows(table, &wanted, other, own)?;
-                if [CallRow::TABLE, ObservedRow::TABLE].contains(&table) {
+                if is_event {
                     events += added;
                 }
             }
-            // A turn that was replaced by a fuller one leaves a checkpoint's counts as they were.
-            if events > 0 {
-                own.run("DELETE FROM checkpoints")?;
-            }
+            copy_pruned(other, own, doubts.pruned_after, overlap)?;
+            marks::mark_sources("TRUE", Vec::new(), own)?;
             Ok(events)
         })
     }
 }
 
-/// Conditions for the rows of `other` that `own` may hold in another form: events as totals, or totals as events.
-fn possible_overlaps(
-    own: &mut Database,
-    other: &mut Database,
-) -> Result<Vec<(&'static Table, String)>> {
-    let shared: Vec<_> = other.all::<PrunedRow>("pruned", &[])?.iter().map(|it| it.id).collect();
-    let own_prunes = own.all::<PrunedRow>("pruned", &[])?;
-    if let Some(cut) =
-        own_prunes.iter().filter(|it| !shared.contains(&it.id)).map(|it| it.cut.0).max()
-    {
-        let is_old = format!("ended < {cut}");
-        let of_old_turn =
-            format!("(writer, sequence) IN (SELECT writer, sequence FROM observed WHERE {is_old})");
-        return Ok(vec![
-            (CallRow::TABLE, is_old.clone()),
-            (ObservedRow::TABLE, is_old),
-            (ObservedCarriedRow::TABLE, of_old_turn),
+/// What of another ledger this one may hold in another form: events as totals, or totals as events.
+#[derive(Default)]
+struct Doubts {
+    events_before: Option<Timestamp>,
+    pruned_after: Option<Timestamp>,
+}
+
+impl Doubts {
+    fn of(own: &mut Database, other: &mut Database) -> Result<Self> {
+        let shared = HashSet::<_>::from_iter(settled::pruned_ids(&Timestamp::ALL_TIME, other)?);
+        let own_prunes = own.all::<SettledRow>("settled WHERE pruned_before IS NOT NULL", &[])?;
+        if let Some(cut) = own_prunes
+            .iter()
+            .filter(|it| !shared.contains(&it.id))
+            .filter_map(|it| it.pruned_before)
+            .max()
+        {
             // Both may have pruned the same events.
-            (PrunedRow::TABLE, "TRUE".to_owned()),
-        ]);
+            return Ok(Self { events_before: Some(cut), pruned_after: Some(Timestamp::default()) });
+        }
+        let ends = "SELECT min(ended) FROM (SELECT min(ended) AS ended FROM calls UNION SELECT min(ended) FROM observed) AS ends";
+        Ok(Self {
+            events_before: None,
+            pruned_after: Some(own.integer(ends, &[])?).filter(|end| *end != 0).map(Timestamp),
+        })
     }
-    let ends = "SELECT min(ended) FROM (SELECT min(ended) AS ended FROM calls UNION SELECT min(ended) FROM observed) AS ends";
-    let first_end = Some(own.integer(ends, &[])?).filter(|end| *end != 0);
-    Ok(Vec::from_iter(first_end.map(|end| (PrunedRow::TABLE, format!("cut > {end}")))))
+}
+
+fn copy_pruned(
+    from: &mut Database,
+    to: &mut Database,
+    doubtful_after: Option<Timestamp>,
+    overlap: Overlap,
+) -> Result<()> {
+    let known = HashSet::<_>::from_iter(settled::pruned_ids(&Timestamp::ALL_TIME, to)?);
+    let is_doubtful = |entry: &Entry| {
+        doubtful_after.is_some() && entry.conversation.pruned_before > doubtful_after
+    };
+    settled::pruned_entries(&Timestamp::ALL_TIME, from, |mut entries| {
+        entries.retain(|entry| !known.contains(&entry.conversation.id));
+        if overlap == Overlap::Refuse && entries.iter().any(is_doubtful) {
+            return Err(StoreError::Overlap);
+        }
+        entries.retain(|entry| !is_doubtful(entry));
+        settled::replace(Replacement { entries, ..Replacement::default() }, to)
+    })?;
+    settled::copy_sightings(from, to)
 }
 
 fn copy_rows(

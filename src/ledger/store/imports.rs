@@ -8,10 +8,9 @@ use super::booked::{self, Arrival};
 use super::rows::ImportRow;
 use super::tables::IMPORTS;
 use super::write::{Batch, NumberedEvent};
-use super::{Book, Ledger, push, summaries};
+use super::{Ledger, marks, push};
 use crate::account::{Event, Key, SurfaceCost};
 use crate::ledger::sql::{Access, Result, record, values};
-use crate::plumbing::time::Timestamp;
 use crate::settings::config::Affiliation;
 
 /// Who reads the logs.
@@ -96,10 +95,6 @@ impl Ledger {
             .into()
         };
         let rows: Vec<_> = bookmarks.into_iter().map(row).collect();
-        let ended = summaries::first_end(turns.iter().filter_map(|entry| match &entry.event {
-            Event::Observed { turn, .. } => Some((turn.conversation, turn.ended)),
-            _ => None,
-        }));
         self.database.transaction(Access::Append, |database| {
             database.prefer_indexes()?;
             importer
@@ -111,7 +106,7 @@ impl Ledger {
             batch.reader = Some(importer.readers_version);
             turns.iter().for_each(|turn| batch.add(turn));
             batch.write(database)?;
-            summaries::forget_checkpoints(database, Book::DIRECT, ended)?;
+
             database.execute_each(&IMPORTS.insert(), &rows).map(drop)
         })
     }
@@ -119,13 +114,6 @@ impl Ledger {
     pub fn logged_turns(&mut self) -> Result<u64> {
         let count = "SELECT count(*) FROM observed WHERE standing IS NOT NULL";
         self.database.transaction(Access::Read, |it| it.integer(count, &[])).map(i64::unsigned_abs)
-    }
-
-    /// What ended before this may be in the totals already.
-    pub fn pruned_until(&mut self) -> Result<Timestamp> {
-        self.database
-            .transaction(Access::Read, |it| it.integer("SELECT max(cut) FROM pruned", &[]))
-            .map(Timestamp)
     }
 
     /// The sources of this host that have turns for `supply`, and whose work each is.
@@ -163,8 +151,13 @@ impl Ledger {
         let each = Vec::from_iter(sources.iter().map(|source| values![catalogue.key, *source]));
         self.database.transaction(Access::Append, |database| {
             batch.write(database)?;
-            database.execute_each(&update, &each)?;
-            summaries::forget_checkpoints(database, Book::DIRECT, Timestamp::default())
+            for parameters in each {
+                let source = parameters[1].clone();
+                if database.execute(&update, parameters)? > 0 {
+                    marks::mark_sources("id = $1", vec![source], database)?;
+                }
+            }
+            Ok(())
         })
     }
 }
@@ -183,6 +176,7 @@ fn arrival(entry: &mut NumberedEvent) -> Option<Arrival<'_>> {
     Some(Arrival {
         writer: entry.writer,
         sequence: &mut entry.sequence,
+        source: turn.source,
         conversation: turn.conversation,
         ended: turn.ended,
         input: turn.request.usage.map(|usage| usage.input),

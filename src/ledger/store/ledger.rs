@@ -1,6 +1,7 @@
 //! Finding and opening the ledger.
 
 use super::surfaces::SharedSurfaces;
+use super::upgrade;
 use crate::ledger::sql::{Database, Place, Result, Schema};
 use crate::plumbing::files;
 
@@ -12,6 +13,11 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/0005_plans.sql"),
     include_str!("migrations/0006_fleet.sql"),
     include_str!("migrations/0007_readers.sql"),
+    concat!(
+        include_str!("migrations/0008_parts.sql"),
+        include_str!("migrations/0008_settled.sql"),
+        include_str!("migrations/0008_views.sql")
+    ),
 ];
 const SCHEMA: Schema = Schema {
     // "ctxt"
@@ -27,6 +33,7 @@ const SCHEMA: Schema = Schema {
 /// Every method blocks, and must not be called from an async task.
 pub struct Ledger {
     pub(super) database: Database,
+    place: Place,
     pub(super) surfaces: SharedSurfaces,
 }
 
@@ -41,11 +48,11 @@ impl Ledger {
 
     /// Opens the ledger for writing, making it if need be.
     pub fn create(place: &Place) -> Result<Self> {
-        Database::create(place, &SCHEMA).map(Self::over)
+        Self::over(Database::create(place, &SCHEMA)?, place)
     }
 
     pub fn open(place: &Place) -> Result<Self> {
-        Database::open(place, &SCHEMA).map(Self::over)
+        Self::over(Database::open(place, &SCHEMA)?, place)
     }
 
     /// For a command, which has no spool to turn to when another writes.
@@ -53,8 +60,17 @@ impl Ledger {
         self.database.be_patient().map(|()| self)
     }
 
-    fn over(database: Database) -> Self {
-        Self { database, surfaces: SharedSurfaces::default() }
+    fn over(mut database: Database, place: &Place) -> Result<Self> {
+        upgrade::convert(&mut database, place)?;
+        Ok(Self { database, place: place.clone(), surfaces: SharedSurfaces::default() })
+    }
+
+    /// After an error, which may have closed the connection.
+    pub fn reconnect(&mut self) -> Result<()> {
+        if !self.is_current() {
+            *self = Self::open(&self.place)?;
+        }
+        Ok(())
     }
 
     /// False once the file has been deleted or replaced, or the connection has closed.

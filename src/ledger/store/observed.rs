@@ -1,14 +1,17 @@
 //! The ledger's observed turns.
 
+use crate::account::FixedParts;
+use serde::Serialize;
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::Deserialize;
 
 use super::Ledger;
-use super::rows::{ObservedCarriedRow, ObservedRow};
-use super::scope::Filter;
+use super::filter::Filter;
+use super::rows::{FixedPartsRow, ObservedRow};
 use super::surfaces::Surfaces;
 use super::write::{Batch, NumberedEvent};
 use crate::account::{
@@ -43,7 +46,7 @@ pub(super) struct StoredCarried {
     pub results: u64,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 pub(super) struct StoredCall {
     pub target: Key,
     is_own: bool,
@@ -56,7 +59,7 @@ pub(super) struct StoredCall {
 
 impl StoredCarried {
     pub(super) fn all_in(column: &Option<Bytes>) -> Result<Vec<Self>> {
-        list("carried", column)
+        from_json("carried", column)
     }
 
     pub(super) fn column(all: impl IntoIterator<Item = Self>) -> Option<Bytes> {
@@ -66,8 +69,12 @@ impl StoredCarried {
 }
 
 impl StoredCall {
+    pub(super) fn before_turn(target: Key, arguments: u64, result: u64) -> Self {
+        Self { target, arguments, result, ..Self::default() }
+    }
+
     pub(super) fn all_in(column: &Option<Bytes>) -> Result<Vec<Self>> {
-        list("calls", column)
+        from_json("calls", column)
     }
 
     pub(super) fn column(all: impl IntoIterator<Item = Self>) -> Option<Bytes> {
@@ -105,6 +112,11 @@ impl<'a> Batch<'a> {
             use_id: it.identity.use_id,
             arguments_digest: it.identity.arguments.map(super::sealed),
         }));
+        let programs = Vec::from_iter(turn.calls.iter().map(|it| it.program.as_ref()));
+        let fixed = Some(turn.fixed.key).filter(|_| !turn.fixed.parts.is_empty());
+        if fixed.is_some_and(|key| self.described.insert(key)) {
+            self.rows.add(FixedPartsRow { id: turn.fixed.key, parts: to_json(&turn.fixed.parts) });
+        }
         // A sub-agent's log may repeat its parent's turns without saying so.
         let (origin, standing) = match turn.seen_by {
             SeenBy::Tap => (TurnSource::Observed, None),
@@ -141,14 +153,21 @@ impl<'a> Batch<'a> {
             reply_id: turn.reply_id,
             alias: request.alias.as_deref().map(str::to_owned),
             predicted: request.predicted,
-            predicted_definitions: request.parts.map(|it| it.definitions),
-            predicted_texts: request.parts.map(|it| it.texts),
-            predicted_host_tools: request.parts.map(|it| it.host_tools),
-            predicted_host_calls: request.parts.map(|it| it.host_calls),
+            predicted_definitions: Some(request.parts.definitions),
+            predicted_texts: Some(request.parts.texts),
+            predicted_host_tools: Some(request.parts.host_tools),
+            predicted_host_calls: Some(request.parts.host_calls),
             system_changed: Some(request.system_changed),
             changed_servers: request.changed_servers.as_deref().map(|it| it.to_owned().into()),
             carried,
             calls,
+            fixed,
+            texts: to_json(&turn.texts),
+            programs: programs
+                .iter()
+                .any(Option::is_some)
+                .then(|| Json::of(&programs).into_bytes()),
+            reply: to_json(&request.reply),
         });
     }
 }
@@ -169,7 +188,7 @@ pub(super) fn read(
     targets: &HashMap<Key, Arc<Target>>,
     surfaces: &mut Surfaces,
 ) -> Result<Vec<Observed>> {
-    let selected = match filter.is_whole() {
+    let selected = match filter.is_whole {
         true => filter.is_active(),
         false => format!(
             "{} AND conversation IN (SELECT conversation FROM observed WHERE {})",
@@ -177,60 +196,63 @@ pub(super) fn read(
             filter.is_active()
         ),
     };
-    let mut of_old_rows = HashMap::<_, Vec<_>>::new();
-    let from = format!(
-        "observed_carried WHERE EXISTS (SELECT 1 FROM observed WHERE {selected}
-             AND writer = observed_carried.writer AND sequence = observed_carried.sequence) ORDER BY target"
-    );
-    snapshot.each(&from, &filter.parameters, |row: ObservedCarriedRow| {
-        let ObservedCarriedRow { writer, sequence, target, calls, arguments, results } = row;
-        of_old_rows.entry((writer, sequence)).or_default().push(StoredCarried {
-            target,
-            calls,
-            arguments,
-            results,
-        });
-    })?;
-    let (mut turns, mut surface_keys, mut outcome) = (Vec::new(), Vec::new(), Ok(()));
+    let (mut turns, mut shared, mut outcome) = (Vec::new(), Vec::new(), Ok(()));
     snapshot.each(
         &format!("observed WHERE {selected}"),
         &filter.parameters,
         |row: ObservedRow| {
-            let carried = of_old_rows
-                .remove(&(row.writer, row.sequence))
-                .map_or_else(|| StoredCarried::all_in(&row.carried), Ok);
-            surface_keys.push(row.surface);
-            match carried.and_then(|carried| turn(row, carried, targets)) {
+            shared.push((row.surface, row.fixed));
+            match turn(row, targets) {
                 Ok(turn) => turns.push(turn),
                 Err(error) => outcome = Err(error),
             }
         },
     )?;
     outcome?;
-    for (turn, key) in turns.iter_mut().zip(surface_keys) {
-        turn.surface = surfaces.get(snapshot, key)?;
+    let mut all_fixed = HashMap::new();
+    for (turn, (surface, fixed)) in turns.iter_mut().zip(shared) {
+        turn.surface = surfaces.get(snapshot, surface)?;
+        turn.fixed = match all_fixed.entry(fixed) {
+            Entry::Occupied(known) => Arc::clone(known.get()),
+            Entry::Vacant(new) => new.insert(fixed_parts(fixed, snapshot)?).clone(),
+        };
     }
-    turns.sort_unstable_by_key(|turn| (turn.started, turn.ended));
+    turns.sort_unstable_by_key(|turn| {
+        (turn.started, turn.ended, turn.request.usage.map(|it| it.input))
+    });
     Ok(turns)
 }
 
-fn list<T: serde::de::DeserializeOwned>(name: &str, column: &Option<Bytes>) -> Result<Vec<T>> {
+fn fixed_parts(key: Option<Key>, snapshot: &mut Database) -> Result<Arc<FixedParts>> {
+    let row = snapshot
+        .all::<FixedPartsRow>("fixed_parts WHERE id = $1", &values![key])?
+        .pop()
+        .unwrap_or_default();
+    Ok(Arc::new(FixedParts { key: row.id, parts: from_json("parts", &row.parts)? }))
+}
+
+fn to_json<T: Serialize + Default + PartialEq>(value: &T) -> Option<Bytes> {
+    (*value != T::default()).then(|| Json::of(value).into_bytes())
+}
+
+pub(super) fn from_json<T: serde::de::DeserializeOwned + Default>(
+    name: &str,
+    column: &Option<Bytes>,
+) -> Result<T> {
     column
         .as_deref()
-        .map_or(Ok(Vec::new()), serde_json::from_slice)
+        .map_or(Ok(T::default()), serde_json::from_slice)
         .map_err(|_| StoreError::Damaged(name.to_owned()))
 }
 
-/// Without its surface.
-fn turn(
-    row: ObservedRow,
-    carried: Vec<StoredCarried>,
-    targets: &HashMap<Key, Arc<Target>>,
-) -> Result<Observed> {
+/// Without its surface and its fixed parts.
+fn turn(row: ObservedRow, targets: &HashMap<Key, Arc<Target>>) -> Result<Observed> {
     let of_tool = |StoredCarried { target, calls, arguments, results }| {
         Some(CarriedCalls { target: targets.get(&target)?.clone(), calls, arguments, results })
     };
+    let mut programs = from_json::<Vec<Option<String>>>("programs", &row.programs)?.into_iter();
     let call = |stored: StoredCall| {
+        let program = programs.next().flatten();
         Some(SeenCall {
             target: targets.get(&stored.target)?.clone(),
             identity: CallIdentity { use_id: stored.use_id, arguments: stored.arguments_digest },
@@ -238,15 +260,14 @@ fn turn(
             arguments: stored.arguments,
             result: stored.result,
             failed: stored.failed,
+            program,
         })
     };
-    let parts = || {
-        Some(Prediction {
-            definitions: row.predicted_definitions?,
-            texts: row.predicted_texts?,
-            host_tools: row.predicted_host_tools?,
-            host_calls: row.predicted_host_calls?,
-        })
+    let parts = Prediction {
+        definitions: row.predicted_definitions.unwrap_or(0),
+        texts: row.predicted_texts.unwrap_or(0),
+        host_tools: row.predicted_host_tools.unwrap_or(0),
+        host_calls: row.predicted_host_calls.unwrap_or(0),
     };
     Ok(Observed {
         source: row.source,
@@ -262,10 +283,13 @@ fn turn(
         started: row.started,
         ended: row.ended,
         surface: Arc::default(),
-        carried: carried.into_iter().filter_map(of_tool).collect(),
+        fixed: Arc::default(),
+        texts: from_json("texts", &row.texts)?,
+        carried: StoredCarried::all_in(&row.carried)?.into_iter().filter_map(of_tool).collect(),
         calls: StoredCall::all_in(&row.calls)?.into_iter().filter_map(call).collect(),
         request: RequestFacts {
-            parts: parts(),
+            parts,
+            reply: from_json("reply", &row.reply)?,
             model: row.model.into(),
             alias: row.alias.map(Into::into),
             host_tools: row.host_tools,

@@ -5,10 +5,10 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::filter::Filter;
 use super::rows::{CallRow, ConversationRow, ServedRow, SourceRow, TargetRow};
-use super::scope::{Filter, Scope};
 use super::surfaces::Surfaces;
-use super::{Book, Ledger, Pruned, books, observed, summaries};
+use super::{Book, Ledger, books, observed};
 use crate::account::{
     CallIdentity, CallKind, CallRecord, Delivery, Key, MadeCall, Observed, Route, Served, Source,
     Target, Timeline,
@@ -30,9 +30,6 @@ pub struct History {
     pub calls: Vec<CallRecord>,
     /// In order of time.
     pub observed: Vec<Observed>,
-    pub pruned: Vec<Pruned>,
-    /// Calls and observed turns that ended before the scope's time, whether they are here or not.
-    pub earlier_events: u64,
 }
 
 /// How many starts of a host were given to one arm of a trial.
@@ -53,10 +50,12 @@ impl History {
 }
 
 impl Ledger {
-    pub fn history(&mut self, book: Book, scope: &Scope) -> Result<History> {
+    /// The events that ended in `span`, and all the others of the conversations that they name, because later turns
+    /// still pay for earlier ones.
+    pub fn history(&mut self, book: Book, span: &Range<Timestamp>) -> Result<History> {
         let mut surfaces = Surfaces::sharing(std::mem::take(&mut self.surfaces));
         let read =
-            self.database.transaction(Access::Read, |it| history(it, book, scope, &mut surfaces));
+            self.database.transaction(Access::Read, |it| history(it, book, span, &mut surfaces));
         self.surfaces = surfaces.into_shared();
         read
     }
@@ -93,16 +92,22 @@ impl Ledger {
     }
 }
 
+pub fn targets(snapshot: &mut Database) -> Result<HashMap<Key, Arc<Target>>> {
+    let entry = |TargetRow { id, server, kind, name }| {
+        (id, Arc::new(Target { server, kind: CallKind::parse(&kind).unwrap_or_default(), name }))
+    };
+    Ok(snapshot.all("targets", &[])?.into_iter().map(entry).collect())
+}
+
 fn history(
     snapshot: &mut Database,
     book: Book,
-    scope: &Scope,
+    span: &Range<Timestamp>,
     surfaces: &mut Surfaces,
 ) -> Result<History> {
-    let filter = Filter::new(snapshot, book, scope)?;
-    let Filter { in_book, parameters, span } = &filter;
-    let mut history =
-        History { book, pruned: summaries::pruned(snapshot, book)?, ..History::default() };
+    let filter = Filter::new(snapshot, book, span)?;
+    let Filter { in_book, parameters, .. } = &filter;
+    let mut history = History { book, ..History::default() };
     snapshot.each("sources WHERE book = $1", &parameters[..1], |row: SourceRow| {
         let assignment = row.trial.zip(row.arm).map(|(trial, arm)| Assignment {
             trial,
@@ -127,10 +132,7 @@ fn history(
         };
         history.sources.insert(source.key, source);
     })?;
-    snapshot.each("targets", &[], |TargetRow { id, server, kind, name }| {
-        let kind = CallKind::parse(&kind).unwrap_or_default();
-        history.targets.insert(id, Arc::new(Target { server, kind, name }));
-    })?;
+    history.targets = targets(snapshot)?;
     let named = format!(
         "conversations WHERE id IN (SELECT conversation FROM calls WHERE {0} UNION SELECT conversation FROM observed WHERE {0})",
         filter.is_active()
@@ -138,13 +140,8 @@ fn history(
     snapshot.each(&named, parameters, |ConversationRow { id, name }| {
         history.conversations.insert(id, name);
     })?;
-    history.calls = calls(snapshot, scope, &filter, &history.targets)?;
+    history.calls = calls(snapshot, &filter, &history.targets)?;
     history.observed = observed::read(snapshot, &filter, &history.targets, surfaces)?;
-    let earlier = format!(
-        "SELECT (SELECT count(*) FROM calls WHERE {in_book} AND ended < $2) + (SELECT count(*) FROM observed WHERE {in_book} AND ended < $2)"
-    );
-    history.earlier_events = snapshot.integer(&earlier, &parameters[..2])?.unsigned_abs();
-
     let mut served: Vec<ServedRow> =
         snapshot.all(&format!("served WHERE {in_book} ORDER BY at, sequence"), &parameters[..1])?;
     let lately = span.start.minus(Timeline::BELIEVED_OPEN)..span.end;
@@ -168,7 +165,6 @@ fn history(
 
 fn calls(
     snapshot: &mut Database,
-    scope: &Scope,
     filter: &Filter,
     targets: &HashMap<Key, Arc<Target>>,
 ) -> Result<Vec<CallRecord>> {
@@ -190,25 +186,22 @@ fn calls(
             overhead: row.overhead,
             unfiltered: row.unfiltered.unwrap_or(row.raw),
             is_doubled: row.doubled,
-            route: row.route.as_deref().and_then(Route::parse),
-            delivery: row.delivery.as_deref().and_then(Delivery::parse),
+            route: row.route.as_deref().and_then(Route::parse).unwrap_or_default(),
+            delivery: row.delivery.as_deref().and_then(Delivery::parse).unwrap_or_default(),
             link: row.link,
             identity: CallIdentity { use_id: row.use_id, arguments: row.arguments_digest },
             argument_count: row.argument_count,
         });
     };
     let (in_book, is_active) = (filter.in_book, filter.is_active());
-    let wanted_whole = match scope {
-        Scope::Active(_) => "",
-        Scope::Tail(_) => "AND coalesce(conversation, turn) IS NOT NULL",
-    };
-    let from = match filter.is_whole() {
+    // A source that declares nothing may have been in use for years, so only its calls in the span are read.
+    let from = match filter.is_whole {
         true => format!("calls WHERE {is_active}"),
         // Adding 0 stops SQLite from choosing the index of ends over that of owners.
         false => format!(
             "(SELECT * FROM calls WHERE {is_active} UNION ALL
               SELECT * FROM calls WHERE {in_book} AND ended + 0 NOT BETWEEN $2 AND $3 AND coalesce(conversation, source) IN
-                  (SELECT coalesce(conversation, source) FROM calls WHERE {is_active} {wanted_whole})) AS chosen"
+                  (SELECT coalesce(conversation, source) FROM calls WHERE {is_active} AND coalesce(conversation, turn) IS NOT NULL)) AS chosen"
         ),
     };
     snapshot.each(&from, &filter.parameters, add)?;

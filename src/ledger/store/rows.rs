@@ -98,19 +98,20 @@ record!(
         carried: Option<Bytes>,
         #[serde(default, with = "long_text")]
         calls: Option<Bytes>,
+        fixed: Option<Key>,
+        #[serde(default, with = "long_text")]
+        texts: Option<Bytes>,
+        #[serde(default, with = "long_text")]
+        programs: Option<Bytes>,
+        #[serde(default, with = "long_text")]
+        reply: Option<Bytes>,
     }
 );
 
-record!(ObservedCarriedRow {
-    writer: Key,
-    sequence: i64,
-    target: Key,
-    calls: u64,
-    arguments: u64,
-    results: u64,
-});
-
-record!(PrunedRow { id: Key, book: Key, tokenizer: String, cut: Timestamp, totals: Bytes });
+record!(
+    #[derive(Serialize, Deserialize)]
+    FixedPartsRow { id: Key, #[serde(default, with = "long_text")] parts: Option<Bytes> }
+);
 
 record!(ReceiptRow { id: Key, book: Key, machine: Option<String>, follows: Option<Key> });
 
@@ -168,7 +169,7 @@ record!(
         definitions: u64,
         instructions: u64,
         always_on: Option<u64>,
-        /// Only rows of formats 2 to 4 have these two.
+        /// Only `upgrade` reads these two.
         deferred: Option<u64>,
         search: Option<u64>,
         profile: Option<String>,

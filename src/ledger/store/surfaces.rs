@@ -118,7 +118,7 @@ fn tool_row(surface: Key, tool: &ToolCost) -> SurfaceToolRow {
 
 /// Reads each surface once.
 #[derive(Default)]
-pub(super) struct Surfaces {
+pub struct Surfaces {
     known: HashMap<Key, Arc<SurfaceCost>>,
     shared: SharedSurfaces,
 }
@@ -137,7 +137,7 @@ impl Surfaces {
         self.shared
     }
 
-    pub(super) fn get(&mut self, snapshot: &mut Database, key: Key) -> Result<Arc<SurfaceCost>> {
+    pub fn get(&mut self, snapshot: &mut Database, key: Key) -> Result<Arc<SurfaceCost>> {
         if let Some(known) =
             self.known.get(&key).cloned().or_else(|| self.shared.get(&key)?.upgrade())
         {
@@ -181,10 +181,7 @@ impl Surfaces {
             || Some(Serving { filter: row.filtering?, compact: row.compact?, budget: row.budget? });
         Ok(SurfaceCost {
             key,
-            // Formats 3 and 4 marked a host that defers by a `deferred` of 0.
-            host_defers: row
-                .host_defers
-                .unwrap_or(row.profile.is_some() && row.deferred == Some(0)),
+            host_defers: row.host_defers.unwrap_or_default(),
             definitions: row.definitions,
             instructions: row.instructions,
             always_on: row.always_on.unwrap_or(row.definitions + row.instructions),

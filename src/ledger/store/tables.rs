@@ -1,10 +1,13 @@
 //! The ledger's tables, as rows are written, read and copied. Writing a row twice changes nothing.
 
+use super::marks::Touched;
+use crate::account::Timeline;
+use crate::plumbing::time::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::rows::{
-    CallRow, ConversationRow, HealthRow, ImportRow, ObservedCarriedRow, ObservedRow, PrunedRow,
-    PusherRow, ReceiptRow, ServedRow, SourceRow, SurfaceFamilyRow, SurfaceRow, SurfaceServerRow,
+    CallRow, ConversationRow, FixedPartsRow, HealthRow, ImportRow, ObservedRow, PusherRow,
+    ReceiptRow, ServedRow, SourceRow, SurfaceFamilyRow, SurfaceRow, SurfaceServerRow,
     SurfaceToolRow, TallyRow, TargetRow,
 };
 use crate::ledger::sql::{Database, Record, Result, Value};
@@ -69,10 +72,9 @@ pub(super) const IMPORTS: &Table = &Table {
 tables! {
     CallRow in "calls" on conflict KEEP;
     ConversationRow in "conversations" on conflict KEEP;
+    FixedPartsRow in "fixed_parts" on conflict KEEP;
     HealthRow in "health" on conflict "(server) DO UPDATE SET up = excluded.up, at = excluded.at WHERE excluded.at > health.at";
     ObservedRow in "observed" on conflict BETTER_TURN;
-    ObservedCarriedRow in "observed_carried" on conflict KEEP;
-    PrunedRow in "pruned" on conflict KEEP;
     PusherRow in "pushers" on conflict "(book) DO UPDATE SET * WHERE excluded.last_push >= pushers.last_push";
     ReceiptRow in "receipts" on conflict KEEP;
     ServedRow in "served" on conflict KEEP;
@@ -157,13 +159,29 @@ impl Rows {
         Ok(())
     }
 
-    /// Gives the number of events that were new, or have changed.
+    /// Marks what it changes, and gives the number of events that were new or have changed.
     pub(super) fn write(self, database: &mut Database) -> Result<u64> {
-        let mut events = 0;
+        let (mut events, mut touched) = (0, Touched::default());
         for (table, rows) in self.0 {
-            let changed = database.execute_each(&table.insert(), &Vec::from_iter(rows))?;
-            events += if EVENTS.contains(&table) { changed } else { 0 };
+            let mut rows = Vec::from_iter(rows);
+            let changed = database.execute_each(&table.insert(), &rows)?;
+            if EVENTS.contains(&table) && changed > 0 {
+                events += changed;
+                rows.iter_mut().try_for_each(|row| touch(table, row, &mut touched))?;
+            }
         }
-        Ok(events)
+        touched.write(database).map(|()| events)
+    }
+}
+
+fn touch(table: &Table, row: &mut [Value], touched: &mut Touched) -> Result<()> {
+    if table == CallRow::TABLE {
+        CallRow::read(row).map(|it| touched.add(it.source, it.started, it.ended))
+    } else if table == ObservedRow::TABLE {
+        ObservedRow::read(row).map(|it| touched.add(it.source, it.started, it.ended))
+    } else {
+        // A tool list that comes late bears on the turns after it.
+        let until = |at: Timestamp| at.plus(Timeline::BELIEVED_OPEN).min(Timestamp::now());
+        ServedRow::read(row).map(|it| touched.add(it.source, it.at, until(it.at)))
     }
 }

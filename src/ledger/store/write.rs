@@ -33,7 +33,7 @@ pub(super) struct Batch<'a> {
     /// They may have thousands of rows, so they are written only if the ledger lacks them.
     pub surfaces: HashMap<Key, &'a SurfaceCost>,
     /// Sources, targets and conversations that this batch has already.
-    described: HashSet<Key>,
+    pub described: HashSet<Key>,
     target_keys: HashMap<&'a Target, Key>,
 }
 
@@ -108,8 +108,8 @@ impl<'a> Batch<'a> {
             overhead: call.overhead,
             unfiltered: Some(call.unfiltered),
             doubled: call.is_doubled,
-            route: call.route.map(|route| route.name().to_owned()),
-            delivery: call.delivery.map(|delivery| delivery.name().to_owned()),
+            route: Some(call.route.name().to_owned()),
+            delivery: Some(call.delivery.name().to_owned()),
             link: call.link,
             use_id: call.identity.use_id,
             arguments_digest: call.identity.arguments.map(super::sealed),

@@ -4,12 +4,12 @@ mod discount;
 mod listed;
 
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 
 use regex::Regex;
 use serde::Deserialize;
 
-use super::usage::ProviderUsage;
 use crate::plumbing::time::Timestamp;
 use discount::Discounts;
 
@@ -17,6 +17,10 @@ use discount::Discounts;
 const NEWER_TEXT: &str = include_str!("newer.toml");
 static NEWER: LazyLock<OwnPrices> =
     LazyLock::new(|| toml::from_str(NEWER_TEXT).expect("the built-in file is valid"));
+
+/// Where most prices for long prompts begin. Daily totals are kept apart at these for every model, so that a
+/// later price can have them.
+const USUAL_TIERS: [u64; 2] = [200_000, 272_000];
 
 #[derive(Clone, Debug)]
 pub struct Prices {
@@ -57,13 +61,15 @@ struct Price {
 struct Dollars(f64);
 
 /// Dollars for one token of each kind.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct Rates {
     pub input: f64,
     pub cache_read: f64,
     pub cache_write: f64,
     pub cache_write_1h: f64,
     pub output: f64,
+    /// For one search of the web.
+    pub search: f64,
 }
 
 fn quoted_or_not<'de, D: serde::Deserializer<'de>>(date: D) -> Result<Option<String>, D::Error> {
@@ -109,9 +115,28 @@ impl Prices {
         Self { own: None, has_list: false }
     }
 
-    /// It changes with the built-in prices.
-    pub fn built_in_digest() -> String {
-        crate::plumbing::ids::digest(NEWER_TEXT)
+    pub fn own_models(&self) -> Vec<&String> {
+        self.own.iter().flat_map(|own| own.models.keys()).collect()
+    }
+
+    /// The sizes of prompt above which the user's prices change, other than the usual ones.
+    pub fn own_tiers(&self) -> BTreeSet<u64> {
+        let all = self.own.iter().flat_map(|own| own.models.values()).flat_map(|it| it.tiers());
+        all.filter(|tier| !USUAL_TIERS.contains(tier)).collect()
+    }
+
+    /// The least size from which a prompt is sure to have the same rates as one of `input` tokens.
+    pub fn tier_of(&self, model: &str, at: Timestamp, input: u64) -> u64 {
+        let listed = listed::price(model, at);
+        let tiers =
+            listed.iter().flat_map(|it| it.tiers()).chain(self.own_tiers()).chain(USUAL_TIERS);
+        tiers.filter(|tier| *tier < input).max().map_or(0, |tier| tier + 1)
+    }
+
+    /// Whether the list has one price for the model at both moments.
+    pub fn are_steady(model: &str, moments: [Timestamp; 2]) -> bool {
+        let [first, second] = moments.map(|at| listed::price(model, at).map(|it| Arc::as_ptr(&it)));
+        first == second
     }
 
     /// When the prices were looked up, and whether the user has changed any.
@@ -171,6 +196,10 @@ impl OwnPrices {
 }
 
 impl Price {
+    fn tiers(&self) -> impl Iterator<Item = u64> {
+        std::iter::successors(Some(self), |it| it.long.as_deref()).filter_map(|it| it.long_above)
+    }
+
     fn rates(&self, input: u64, share_paid: f64) -> Rates {
         if let Some(long) =
             self.long.as_ref().filter(|_| self.long_above.is_some_and(|it| input > it))
@@ -184,25 +213,19 @@ impl Price {
             cache_write: rate(self.cache_write),
             cache_write_1h: rate(self.cache_write_1h.or(self.cache_write)),
             output: rate(Some(self.output)),
+            search: 0.0,
         }
     }
 }
 
 impl Rates {
     /// What is usual across providers, relative to plain input.
-    pub const USUAL: Self =
-        Self { input: 1.0, cache_read: 0.1, cache_write: 1.25, cache_write_1h: 2.0, output: 5.0 };
-
-    pub fn of_input(self, usage: ProviderUsage) -> f64 {
-        let plain = usage.input.saturating_sub(usage.cache_read + usage.cache_write);
-        let short = usage.cache_write.saturating_sub(usage.cache_write_1h);
-        plain as f64 * self.input
-            + usage.cache_read as f64 * self.cache_read
-            + short as f64 * self.cache_write
-            + usage.cache_write_1h as f64 * self.cache_write_1h
-    }
-
-    pub fn of_all(self, usage: ProviderUsage) -> f64 {
-        self.of_input(usage) + usage.output as f64 * self.output
-    }
+    pub const USUAL: Self = Self {
+        input: 1.0,
+        cache_read: 0.1,
+        cache_write: 1.25,
+        cache_write_1h: 2.0,
+        output: 5.0,
+        search: 0.0,
+    };
 }

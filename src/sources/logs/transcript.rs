@@ -371,11 +371,13 @@ impl Transcript {
             surface: open.sent.surface.get_or_init(|| session.surface(offered)).clone(),
             carried: open.carried.clone(),
             calls: open.calls.values().cloned().collect(),
+            fixed: Arc::default(),
+            texts: Vec::new(),
             request: RequestFacts {
                 model: open.model.as_str().into(),
                 host_tools: offered.host_tools.ours,
                 definitions_from: open.definitions_from,
-                parts: Some(open.parts),
+                parts: open.parts,
                 usage: Some(logged.usage),
                 compacted: open.is_shortened,
                 ..changes.unwrap_or_default()

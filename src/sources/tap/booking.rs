@@ -111,6 +111,8 @@ impl Booking {
             ended: round_trip.ended,
             carried: CarriedCalls::sums(all_calls().map(|it| &it.call)),
             calls,
+            fixed: Arc::default(),
+            texts: Vec::new(),
             request: RequestFacts {
                 model: text::clip(&model_name, 200).into(),
                 alias: alias.map(|alias| text::clip(&alias, 200).into()),
@@ -119,12 +121,12 @@ impl Booking {
                 rest,
                 counted: Some(surface.always_on + of_mcp.ours + offered.host_tools.ours + rest),
                 predicted: Some(predicted.round() as u64),
-                parts: Some(Prediction {
+                parts: Prediction {
                     definitions: offered.all_definitions().predicted.round() as u64,
                     texts: (offered.all_instructions().predicted + of_mcp.predicted).round() as u64,
                     host_tools: offered.host_tools.predicted.round() as u64,
                     host_calls: of_host.predicted.round() as u64,
-                }),
+                },
                 usage: reply.usage,
                 ..changes
             },

@@ -7,16 +7,11 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::with;
-use crate::account::Amount;
 use crate::account::Turn;
-use crate::ledger::sql::Place;
-use crate::ledger::store::Ledger;
-use crate::plumbing::time::Timestamp;
-use crate::query::{
-    Account, ConversationBill, ConversationReport, Excerpt, LossKind, Selection, Statement,
-};
+use crate::ledger::sql::Line;
+use crate::query::{self, Amount, ConversationKey, ConversationReport, Dimension, Order, Query};
+use crate::web::keeper::Visit;
 use crate::web::question::Question;
-use crate::web::snapshot::Snapshot;
 
 const LISTED: usize = 100;
 /// A longer conversation has a bar for one turn of each stretch, since a mean would hide a jump.
@@ -24,12 +19,6 @@ const MOST_BARS: usize = 120;
 /// Its place among a turn's parts.
 const NEW_RESULTS: usize = 2;
 const MOST_CAUSES: usize = 10;
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Order {
-    Dearest,
-    Latest,
-}
 
 #[derive(Serialize)]
 struct TurnView<'a> {
@@ -65,22 +54,30 @@ struct Carrying {
 }
 
 /// The first of the list, unless the question names another.
-pub fn conversation(snapshot: &Snapshot, question: &Question, ledger: &Place) -> Result<Value> {
-    let (report, excerpt) = (snapshot.report(question.team.as_deref()), question.excerpt());
-    let statement = &report.totals.statement;
+pub fn conversation(visit: &mut Visit, question: &Question) -> Result<Value> {
     let order =
         if question.get("order") == Some("latest") { Order::Latest } else { Order::Dearest };
-    let first = ranked(statement, &excerpt, order, LISTED);
-    // Two users may have given their conversations the same name.
-    let is_named = |bill: &&ConversationBill| {
-        bill.id.as_deref() == question.get("id")
-            && question.get("of").is_none_or(|it| bill.affiliation.user.as_deref() == Some(it))
-    };
-    let chosen = match question.get("id") {
-        Some(_) => statement.0.iter().map(|bill| &**bill).rfind(is_named),
-        None => first.first().map(|(bill, _)| *bill),
-    };
-    let read = chosen.map(|bill| turns_of(bill, snapshot, ledger)).transpose()?.flatten();
+    let (first, chosen, is_empty) = visit.totals(question.team.as_deref(), |totals| {
+        let first = totals.conversations(&question.query(totals), order, LISTED)?;
+        let whole = totals.query.clone();
+        let query = match question.get("id") {
+            // Two users may have given their conversations the same name.
+            Some(id) => Query { conversation: Some(id.to_owned()), ..whole.clone() }
+                .with(Dimension::User, question.get("of")),
+            None => Query {
+                ids: Some(first.iter().take(1).map(|it| it.key.id).collect()),
+                ..whole.clone()
+            },
+        };
+        let chosen = totals.conversations(&query, Order::Latest, 1)?.pop();
+        let is_empty = first.is_empty() && totals.total(&whole)?.turns == 0;
+        Ok((first, chosen, is_empty))
+    })?;
+    let selection = visit.selection(question.team.as_deref());
+    let rows = Vec::from_iter(chosen.iter().map(|it| it.key.clone()));
+    // It may have been pruned since.
+    let read: Option<Arc<ConversationReport>> =
+        visit.fact(|ledger| query::list(ledger, &selection, Some(rows)))?.pop();
     let turns = read.as_ref().map(|it| turn_views(&it.booked.turns)).unwrap_or_default();
     let width = turns.len().div_ceil(MOST_BARS).max(1);
     let bars = turns.chunks(width).filter_map(|some| {
@@ -102,12 +99,12 @@ pub fn conversation(snapshot: &Snapshot, question: &Question, ledger: &Place) ->
     let asked =
         question.get("turn").and_then(|it| turns.get(it.parse::<usize>().ok()?.checked_sub(1)?));
     Ok(json!({
-        "tokenizer": report.tokenizer,
-        "timezone": report.timezone,
-        "is_empty": report.turns == 0,
+        "tokenizer": visit.tokenizer()?,
+        "timezone": selection.zone.name,
+        "is_empty": is_empty,
         "is_limited": question.is_limited,
-        "recent": Value::from_iter(first.iter().map(|(bill, amount)| summary(bill, *amount))),
-        "chosen": chosen.filter(|_| read.is_some()).map(|bill| summary(bill, Excerpt::default().amount_of(bill))),
+        "recent": Value::from_iter(first.iter().map(summary)),
+        "chosen": chosen.as_ref().filter(|_| read.is_some()).map(summary),
         "calls": read.as_ref().map(|it| it.calls),
         "bars": Vec::from_iter(bars),
         "bill_bars": Vec::from_iter(dearest),
@@ -116,73 +113,12 @@ pub fn conversation(snapshot: &Snapshot, question: &Question, ledger: &Place) ->
     }))
 }
 
-/// With what each cost within the excerpt.
-pub(super) fn listed(statement: &Statement, excerpt: &Excerpt, order: Order, most: usize) -> Value {
-    ranked(statement, excerpt, order, most)
-        .into_iter()
-        .map(|(bill, amount)| summary(bill, amount))
-        .collect()
-}
-
-fn ranked<'a>(
-    statement: &'a Statement,
-    excerpt: &Excerpt,
-    order: Order,
-    most: usize,
-) -> Vec<(&'a ConversationBill, Amount)> {
-    let unpruned = statement.0.iter().filter(|bill| bill.id.is_some());
-    let mut all: Vec<_> = unpruned
-        .map(|bill| (&**bill, excerpt.amount_of(bill)))
-        .filter(|(_, amount)| amount.turns > 0)
-        .collect();
-    let rank = |(bill, amount): &(&ConversationBill, Amount)| {
-        let size = (order == Order::Dearest)
-            .then_some(((amount.total_usd * 1e9) as u64, amount.cumulative));
-        std::cmp::Reverse((size, bill.started))
-    };
-    if all.len() > most {
-        all.select_nth_unstable_by_key(most, rank);
-        all.truncate(most);
-    }
-    all.sort_by_key(rank);
-    all
-}
-
-fn summary(bill: &ConversationBill, amount: Amount) -> Value {
+pub(super) fn summary(Line { key, sums }: &Line<ConversationKey, Amount>) -> Value {
     let facts = json!({
-        "id": bill.id, "host": bill.host, "mode": bill.mode, "started": bill.started.to_rfc3339(), "turn_source": bill.turn_source,
-        "team": bill.affiliation.team, "user": bill.affiliation.user, "project": bill.affiliation.project,
+        "id": key.name, "host": key.host, "mode": key.mode, "started": key.started.to_rfc3339(),
+        "turn_source": key.turn_source, "team": key.team, "user": key.user_name, "project": key.project,
     });
-    with(amount.share(1), facts)
-}
-
-/// `None` if it has been pruned since the snapshot.
-fn turns_of(
-    bill: &ConversationBill,
-    snapshot: &Snapshot,
-    ledger: &Place,
-) -> Result<Option<Arc<ConversationReport>>> {
-    let is_it = |it: &&Arc<ConversationReport>| {
-        Some(&it.id) == bill.id.as_ref()
-            && *it.during.start() == bill.started
-            && it.affiliation.user == bill.affiliation.user
-            && it.affiliation.team == bill.affiliation.team
-    };
-    if let Some(kept) = snapshot.contents.latest.iter().find(is_it) {
-        return Ok(Some(kept.clone()));
-    }
-    let selection = Selection {
-        period: Some(bill.started..Timestamp(bill.ended.0 + 1)),
-        conversation: bill.id.clone(),
-        ..snapshot.outlook.selection.clone()
-    };
-    let account = Account::read(
-        &mut Ledger::open(ledger)?,
-        bill.book,
-        &snapshot.whole.tokenizer,
-        &selection,
-    )?;
-    Ok(account.listed().iter().find(is_it).cloned())
+    with(sums.share(), facts)
 }
 
 fn turn_views(turns: &[Turn]) -> Vec<TurnView<'_>> {
@@ -250,7 +186,7 @@ fn causes(turns: &[Turn], carrying: Carrying) -> Vec<Cause> {
     let lost = turn.cache_loss.iter().map(|loss| Cause {
         turns: 1,
         usd: loss.usd,
-        ..carried(format!("A lost cache: {}", LossKind::of(loss)), loss.tokens)
+        ..carried(format!("A lost cache: {}", loss.kind), loss.tokens)
     });
     let mut all: Vec<_> =
         lost.chain([list]).chain(calls).filter(|cause| cause.tokens > 0).collect();

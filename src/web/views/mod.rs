@@ -4,24 +4,31 @@ mod conversation;
 mod overview;
 mod tools;
 
+use anyhow::Result;
 use serde_json::{Value, json};
+
+use super::keeper::Visit;
+use super::question::Question;
+use crate::ledger::store::Ledger;
+use crate::query::Share;
+use crate::trial::Trials;
 
 pub(super) use conversation::conversation;
 pub(super) use overview::overview;
-pub(super) use tools::tools;
-
-use super::question::Question;
-use super::snapshot::Snapshot;
-use crate::account::Share;
-use crate::trial::{self, Results};
+pub(super) use tools::{tools, vitals};
 
 /// The latest, unless the question names another.
-pub(super) fn trial(snapshot: &Snapshot, question: &Question) -> Value {
-    let (report, arms) =
-        (snapshot.report(question.team.as_deref()), snapshot.trial_arms(question.team.as_deref()));
-    let names = trial::names(&arms);
-    let name = question.get("trial").or(names.first().copied());
-    json!({"results": name.and_then(|name| Results::of(name, &arms, &report)), "names": names})
+pub(super) fn trial(visit: &mut Visit, question: &Question) -> Result<Value> {
+    let (recorded, team) = (visit.fact(Ledger::trial_arms)?, question.team.as_deref());
+    visit.totals(team, |totals| {
+        let trials = Trials::read(recorded.clone(), team, totals)?;
+        let names = trials.names();
+        let results = question
+            .get("trial")
+            .or(names.first().copied())
+            .map(|name| trials.results(name, totals));
+        Ok(json!({"results": results.transpose()?.flatten(), "names": names}))
+    })
 }
 
 fn with(share: Share, mut facts: Value) -> Value {

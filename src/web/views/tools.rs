@@ -1,6 +1,12 @@
 //! Each server and tool, over all time.
 
+use crate::ledger::store::Ledger;
+use crate::plumbing::time::Timestamp;
+use crate::web::keeper::Visit;
+use crate::web::question::Question;
+use anyhow::Result;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -8,13 +14,35 @@ use crate::ledger::metrics::series;
 use crate::ledger::store::Vitals;
 use crate::query::Report;
 
-pub fn tools(report: &Report, vitals: &Vitals) -> Value {
+/// A proxy repeats what it knows of a server. Silence means that the proxy has gone.
+const DOWN_BELIEVED: Duration = Duration::from_secs(120);
+const UP_BELIEVED: Duration = Duration::from_secs(30 * 60);
+
+pub fn vitals(visit: &mut Visit) -> Result<Vitals> {
+    let mut vitals = visit.fact(Ledger::vitals)?;
+    vitals.servers.retain(|_, health| {
+        health.at.plus(if health.is_up { UP_BELIEVED } else { DOWN_BELIEVED }) > Timestamp::now()
+    });
+    Ok(vitals)
+}
+
+pub fn tools(visit: &mut Visit, question: &Question) -> Result<Value> {
+    // A server's health is not known by team, and would name other teams' servers.
+    let vitals = if question.team.is_some() { Vitals::default() } else { vitals(visit)? };
+    let selection = visit.selection(question.team.as_deref());
+    let report =
+        visit.totals(question.team.as_deref(), |totals| Report::outline(totals, &selection))?;
+    Ok(described(&Report { tokenizer: visit.tokenizer()?, ..report }, &vitals))
+}
+
+fn described(report: &Report, vitals: &Vitals) -> Value {
+    let latencies = report.causes.latency();
     let health = |server: &str| {
         vitals.servers.get(server).map_or("unknown", |it| if it.is_up { "up" } else { "down" })
     };
     let blank = |server: &str, name: &str| json!({"server": server, "name": name, "health": health(server), "state": "", "size": 0, "calls": 0, "errors": 0, "raw": 0, "delivered": 0, "cumulative": 0, "usd": report.cost.usd.map(|_| 0)});
     let mut tools = BTreeMap::new();
-    for tool in report.totals.offers.current_tools() {
+    for tool in report.causes.offers.current_tools() {
         let row =
             tools.entry((&tool.server, &tool.name)).or_insert(blank(&tool.server, &tool.name));
         let state = if !tool.enabled {
@@ -57,11 +85,8 @@ pub fn tools(report: &Report, vitals: &Vitals) -> Value {
             .tallies
             .iter()
             .find(|it| it.name == series::SERVER_FAILURES.name && it.subject == **server);
-        let latency = report
-            .totals
-            .causes
-            .latency
-            .get(*server)
+        let latency = latencies
+            .get(server.as_str())
             .map(|it| it.sum as f64 / 1000.0 / it.counts.iter().sum::<u64>().max(1) as f64);
         if let Some(share) = report.by_server.iter().find(|it| it.name == **server) {
             (row["cumulative"], row["usd"]) = (json!(share.cumulative), json!(share.usd));

@@ -1,5 +1,8 @@
 //! What a parcel must keep to. Every ledger's rows do, so a refusal never holds up a real one.
 
+use crate::account::{ReplyFacts, SeenPart};
+use crate::ledger::store::observed::from_json;
+use bytes::Bytes;
 use std::collections::HashSet;
 
 use anyhow::{Context, Result, ensure};
@@ -47,6 +50,9 @@ impl Parcel {
         self.unread.iter().try_for_each(|it| times([it.latest]))?;
         for source in &self.sources {
             counts([source.turn_gap_ms, source.conversation_idle_ms], []).context("a source")?;
+        }
+        for row in &self.fixed_parts {
+            check_parts(&row.parts).context("a list of fixed parts")?;
         }
         for row in &self.served {
             refers_well(row.source, row.surface).and(times([row.at])).context("a tool list")?;
@@ -99,8 +105,22 @@ fn check_turn(it: &ObservedRow) -> Result<()> {
     {
         counts([carried.calls, carried.arguments, carried.results], [])?;
     }
+    check_parts(&it.texts)?;
+    let reply: ReplyFacts =
+        from_json("reply", &it.reply).ok().context("`reply` is not as ctxtax writes it")?;
+    counts([reply.searches], [])?;
+    from_json::<Vec<Option<String>>>("programs", &it.programs)
+        .ok()
+        .context("`programs` is no list of names")?;
     let calls = StoredCall::all_in(&it.calls).ok().context("`calls` is no list of counts")?;
     calls.iter().try_for_each(|call| counts([call.arguments, call.result], []))
+}
+
+fn check_parts(column: &Option<Bytes>) -> Result<()> {
+    let parts: Vec<SeenPart> = from_json("parts", column)
+        .ok()
+        .context("it has no list of parts; upgrade the dashboard")?;
+    parts.iter().try_for_each(|part| counts([part.tokens], []))
 }
 
 fn counts<const N: usize, const M: usize>(always: [u64; N], maybe: [Option<u64>; M]) -> Result<()> {

@@ -4,6 +4,7 @@
 //! sender's book, so they cannot be another's. Those of tools and surfaces, which all users share,
 //! are made anew from what they name.
 
+use crate::ledger::store::rows::FixedPartsRow;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::{FORMAT_VERSION, Parcel, Receipt, Unread, WholeSurface, receipts};
@@ -17,7 +18,7 @@ use crate::ledger::store::rows::{
     SurfaceServerRow, SurfaceToolRow, TallyRow, TargetRow,
 };
 use crate::ledger::store::tables::Rows;
-use crate::ledger::store::{Book, Ledger, UnreadLogs, summaries};
+use crate::ledger::store::{Book, Ledger, UnreadLogs, marks, prune, upgrade};
 use crate::plumbing::time::Timestamp;
 use crate::settings::config::Affiliation;
 
@@ -44,6 +45,9 @@ impl Ledger {
     /// All of it or none. A parcel that comes twice changes nothing the second time.
     pub fn receive(&mut self, mut parcel: Parcel, sender: &Sender) -> Result<Receipt> {
         let (book, now) = (Book::of(sender.user), Timestamp::now());
+        parcel.calls.iter_mut().for_each(upgrade::call);
+        parcel.surfaces.iter_mut().for_each(|it| upgrade::surface(&mut it.surface));
+        upgrade::turns(&mut parcel.turns)?;
         self.database.transaction(Access::Append, |database| {
             database.prefer_indexes()?;
             // This row's lock also keeps two pushes of one user apart.
@@ -53,33 +57,36 @@ impl Ledger {
             let (id, machine) = (Key::random(), parcel.machine.clone());
             let receipt = ReceiptRow { id, book: book.0, machine: machine.clone(), follows: parcel.follows };
             let continuity = receipts::issue(receipt, database)?;
-            // The team's proxy books this user's calls directly. They belong with the pushed turns that made them.
-            let adopt = "UPDATE sources SET book = $1 WHERE book = 0 AND user_name = $2";
-            let adopted = database.execute(adopt, values![book.0, sender.user])?;
-
-            let before_prune = parcel.drop_pruned(database, book)?;
+                        adopt_direct_calls(book, sender.user, database)?;
+let before_prune = parcel.drop_pruned(database, book)?;
             parcel.drop_booked(None, database)?;
             let of_machine = machine.as_deref().map(|it| receipts::books_of(it, database)).transpose()?;
             for other in of_machine.into_iter().flatten().filter(|it| *it != book.0) {
                 parcel.drop_booked(Some(other), database)?;
             }
-            let turns_end = summaries::first_end(parcel.turns.iter().map(|it| (it.conversation, it.ended)));
-            let first_change = parcel.served.iter().map(|it| it.at).fold(turns_end, Ord::min);
             let teams = teams_of(book, database)?;
             let (rows, sources, targets, surfaces) = Default::default();
             let mut unpacking = Unpacking { sender, book, machine, teams, rows, sources, targets, surfaces };
-            let relabelled = unpacking.relabel(&parcel.sources, database)?;
+            unpacking.relabel(&parcel.sources, database)?;
             unpacking.add(parcel, database)?;
-            let first_change = if relabelled > 0 { Timestamp::default() } else { first_change };
             let new_events = unpacking.rows.write(database)?;
-            if new_events + adopted + relabelled > 0 {
-                summaries::forget_checkpoints(database, book, first_change)?;
-                database.execute("UPDATE pushers SET last_change = $1 WHERE book = $2", values![now, book.0])?;
-            }
-            let (user, team) = (sender.user.to_owned(), sender.team.to_owned());
+let (user, team) = (sender.user.to_owned(), sender.team.to_owned());
             Ok(Receipt { version: FORMAT_VERSION, user, team, new_events, before_prune, id: Some(id), continuity, takes_corrections: true })
         })
     }
+}
+
+/// The team's proxy books this user's calls directly. They belong with the pushed turns that made them.
+fn adopt_direct_calls(book: Book, user: &str, database: &mut Database) -> Result<()> {
+    record!(Direct { id: Key });
+    for Direct { id } in
+        database.all("sources WHERE book = 0 AND user_name = $1", &values![user])?
+    {
+        marks::mark_sources("id = $1", values![id], database)?;
+        database.execute("UPDATE sources SET book = $1 WHERE id = $2", values![book.0, id])?;
+        marks::mark_sources("id = $1", values![id], database)?;
+    }
+    Ok(())
 }
 
 fn teams_of(book: Book, database: &mut Database) -> Result<Vec<String>> {
@@ -92,8 +99,7 @@ impl Parcel {
     /// Gives the number of turns and calls that pruned totals may hold already. Those of the direct book
     /// may too, if the machine wrote to this ledger before it began to push.
     fn drop_pruned(&mut self, database: &mut Database, book: Book) -> Result<u64> {
-        let latest = "SELECT max(cut) FROM pruned WHERE book IN (0, $1)";
-        let cut = Timestamp(database.integer(latest, &values![book.0])?);
+        let cut = prune::pruned_until(Some(book), database)?;
         let before = self.events();
         self.turns.retain(|turn| turn.ended >= cut);
         self.calls.retain(|call| call.ended >= cut);
@@ -123,6 +129,16 @@ impl Unpacking<'_> {
         parcel.sources.into_iter().try_for_each(|row| self.add_source(row, database))?;
         parcel.targets.into_iter().for_each(|row| self.add_target(row));
         parcel.surfaces.into_iter().try_for_each(|it| self.add_surface(it, database))?;
+        let mut fixed = HashMap::new();
+        for FixedPartsRow { id: sent_as, parts } in parcel.fixed_parts {
+            let id = Key::of_bytes(parts.as_deref().unwrap_or_default());
+            fixed.insert(sent_as, id);
+            self.rows.add(FixedPartsRow { id, parts });
+        }
+        parcel
+            .turns
+            .iter_mut()
+            .for_each(|turn| turn.fixed = turn.fixed.and_then(|it| fixed.get(&it).copied()));
         for ConversationRow { id, name } in parcel.conversations {
             self.rows.add(ConversationRow { id: self.own(id), name });
         }
@@ -139,6 +155,7 @@ impl Unpacking<'_> {
         let arrivals = logged.map(|row| Arrival {
             writer: self.own(row.writer),
             sequence: &mut row.sequence,
+            source: self.sources[&row.source],
             conversation: self.own(row.conversation),
             ended: row.ended,
             input: row.input,
@@ -190,13 +207,18 @@ impl Unpacking<'_> {
     }
 
     /// A project's name is withheld, or given again, also for what its source sent earlier, in any team.
-    fn relabel(&self, sources: &[SourceRow], database: &mut Database) -> Result<u64> {
-        let labels = self.teams.iter().flat_map(|team| {
-            sources.iter().map(|it| values![it.project.as_deref(), self.id_of(it, team)])
-        });
+    fn relabel(&self, sources: &[SourceRow], database: &mut Database) -> Result<()> {
         let relabel =
             "UPDATE sources SET project = $1 WHERE id = $2 AND project IS DISTINCT FROM $1";
-        database.execute_each(relabel, &Vec::from_iter(labels))
+        for (team, source) in
+            self.teams.iter().flat_map(|team| sources.iter().map(move |it| (team, it)))
+        {
+            let id = self.id_of(source, team);
+            if database.execute(relabel, values![source.project.as_deref(), id])? > 0 {
+                marks::mark_sources("id = $1", values![id], database)?;
+            }
+        }
+        Ok(())
     }
 
     fn add_source(&mut self, row: SourceRow, database: &mut Database) -> Result<()> {

@@ -5,6 +5,7 @@ mod incoming;
 mod outgoing;
 mod receipts;
 
+use super::rows::FixedPartsRow;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
@@ -40,6 +41,7 @@ pub struct Parcel {
     conversations: Vec<ConversationRow>,
     /// A base comes before those that differ from it.
     surfaces: Vec<WholeSurface>,
+    fixed_parts: Vec<FixedPartsRow>,
     served: Vec<ServedRow>,
     turns: Vec<ObservedRow>,
     calls: Vec<CallRow>,

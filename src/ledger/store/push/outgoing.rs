@@ -8,7 +8,7 @@ use super::{FORMAT_VERSION, Parcel, Receipt, Unread, WholeSurface, receipts};
 use crate::account::Key;
 use crate::ledger::sql::{Access, Database, Result, values};
 use crate::ledger::store::observed::{StoredCall, StoredCarried};
-use crate::ledger::store::rows::{CallRow, ObservedCarriedRow, ObservedRow, ServedRow, SurfaceRow};
+use crate::ledger::store::rows::{CallRow, ObservedRow, ServedRow, SurfaceRow};
 use crate::ledger::store::tables::{EVENTS, Stored};
 use crate::ledger::store::{Ledger, sealed};
 use crate::mcp::protocol::Json;
@@ -97,9 +97,6 @@ impl Ledger {
             parcel.served = cursor.next(snapshot, "at", cursor.served, most)?;
             parcel.turns = cursor.next(snapshot, "ended", cursor.turns, most - parcel.events())?;
             parcel.calls = cursor.next(snapshot, "ended", cursor.calls, most - parcel.events())?;
-            for turn in parcel.turns.iter_mut().filter(|turn| turn.carried.is_none()) {
-                turn.carried = StoredCarried::column(carried_of_old_row(turn, snapshot)?);
-            }
             parcel.add_what_it_refers_to(snapshot)?;
             Ok(parcel)
         })
@@ -183,24 +180,17 @@ impl Ledger {
 }
 
 impl Parcel {
-    /// What goes over the wire. Earlier versions stored plain digests of arguments, and a tool list's id
-    /// is one of definitions, which may repeat a server's arguments.
-    pub fn to_sealed_json(&self) -> Result<Json> {
+    /// What goes over the wire. A tool list's id is a digest of definitions, which may repeat a server's arguments.
+    pub fn to_sealed_json(&self) -> Json {
         let (mut parcel, seal) = (self.clone(), |key: &mut Key| *key = sealed(*key));
-        parcel.calls.iter_mut().flat_map(|call| &mut call.arguments_digest).for_each(seal);
         for served in &mut parcel.served {
             served.surface.iter_mut().chain([&mut served.server_set]).for_each(seal);
         }
-        for turn in &mut parcel.turns {
-            seal(&mut turn.surface);
-            let mut calls = StoredCall::all_in(&turn.calls)?;
-            calls.iter_mut().flat_map(|call| &mut call.arguments_digest).for_each(seal);
-            turn.calls = turn.calls.as_ref().and(StoredCall::column(calls));
-        }
+        parcel.turns.iter_mut().for_each(|turn| seal(&mut turn.surface));
         for WholeSurface { surface, .. } in &mut parcel.surfaces {
             surface.base.iter_mut().chain([&mut surface.id]).for_each(seal);
         }
-        Ok(Json::of(&parcel))
+        Json::of(&parcel)
     }
 
     fn add_what_it_refers_to(&mut self, snapshot: &mut Database) -> Result<()> {
@@ -224,6 +214,7 @@ impl Parcel {
             conversations.extend(row.conversation);
         }
         self.sources = by_id(&sources, snapshot)?;
+        self.fixed_parts = by_id(&self.turns.iter().filter_map(|it| it.fixed).collect(), snapshot)?;
         self.targets = by_id(&targets, snapshot)?;
         self.conversations = by_id(&conversations, snapshot)?;
         let used: Vec<SurfaceRow> = by_id(&surfaces, snapshot)?;
@@ -250,16 +241,4 @@ fn by_id<R: Stored>(ids: &BTreeSet<Key>, snapshot: &mut Database) -> Result<Vec<
     let (mut rows, from) = (Vec::new(), format!("{} WHERE id = $1", R::TABLE.name));
     ids.iter().try_for_each(|id| snapshot.each(&from, &values![*id], |row| rows.push(row)))?;
     Ok(rows)
-}
-
-/// Formats 3 and 4 kept this in a table of its own.
-fn carried_of_old_row(turn: &ObservedRow, snapshot: &mut Database) -> Result<Vec<StoredCarried>> {
-    let from = "observed_carried WHERE writer = $1 AND sequence = $2 ORDER BY target";
-    let stored = |ObservedCarriedRow { target, calls, arguments, results, .. }| StoredCarried {
-        target,
-        calls,
-        arguments,
-        results,
-    };
-    Ok(snapshot.all(from, &values![turn.writer, turn.sequence])?.into_iter().map(stored).collect())
 }

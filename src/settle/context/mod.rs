@@ -1,0 +1,145 @@
+//! A conversation's context, turn by turn: which parts it holds, how large each is, and where it stands.
+//!
+//! The evidence gives only estimates, summed by name. A sum that has grown is a part that has entered, and one that
+//! has shrunk is a part that was dropped. The growth of the provider's input bounds what entered, so the parts of
+//! every turn add up to that input.
+
+mod fit;
+mod lists;
+mod names;
+mod pieces;
+
+use super::contents::Contents;
+use crate::account::{Billed, PartKind, PartName, SeenBy, Target};
+use crate::ledger::store::settled::ItemSums;
+use fit::{Arrival, Circumstances};
+use lists::Lists;
+pub(super) use names::Names;
+use pieces::Pieces;
+
+#[derive(Clone, Default)]
+pub(super) struct Context {
+    pieces: Pieces,
+    lists: Lists,
+    /// By name, the sum that the evidence last gave, in the tokens that it was counted in.
+    counted: Vec<u64>,
+    /// How many turns have been taken.
+    turns: u32,
+}
+
+/// One name's sum in the evidence of a turn.
+#[derive(Clone, Copy)]
+struct Sum {
+    counted: u64,
+    /// The model's tokens to each of those.
+    ratio: f64,
+}
+
+impl Context {
+    /// Takes in one more turn. Gives what each name had of it, by its place in `names`.
+    pub(super) fn take(
+        &mut self,
+        contents: &Contents,
+        billed: Billed,
+        is_modelled: bool,
+        names: &mut Names,
+    ) -> Vec<ItemSums> {
+        let mut sums = Sums::default();
+        self.lists.follow(contents, names, &mut self.pieces, &mut self.counted);
+        self.lists.add_to(&mut sums, contents);
+        sums.add_history(contents, names);
+        let arrivals = self.follow(&sums.0, contents, names);
+        let seen = contents.seen;
+        let shows_prompt = seen.is_some_and(|it| {
+            it.fixed.has(PartKind::System)
+                && (it.seen_by == SeenBy::Tap || it.fixed.has(PartKind::Definition))
+        });
+        let circumstances = Circumstances {
+            input: billed.input(),
+            lacks_prompt: is_modelled || (self.turns == 0 && !shows_prompt),
+            is_modelled,
+            is_compacted: seen.is_some_and(|it| it.request.compacted),
+            turn: self.turns,
+        };
+        fit::fit(&mut self.pieces, arrivals, circumstances, names);
+        let mut shares = self.pieces.charged(billed, self.turns, names.len());
+        shares
+            .iter_mut()
+            .zip(&self.counted)
+            .for_each(|(share, counted)| share.counted = *counted as f64);
+        self.turns += 1;
+        shares
+    }
+
+    /// Drops what the evidence no longer has, and gives what it has gained.
+    fn follow(
+        &mut self,
+        sums: &[Option<Sum>],
+        contents: &Contents,
+        names: &mut Names,
+    ) -> Vec<Arrival> {
+        self.counted.resize(names.len(), 0);
+        let (mut arrivals, mut dropped) = (Vec::new(), Vec::new());
+        for (name, before) in self.counted.iter_mut().enumerate() {
+            let Sum { counted, ratio } =
+                sums.get(name).copied().flatten().unwrap_or(Sum { counted: 0, ratio: 1.0 });
+            let before = std::mem::replace(before, counted);
+            if counted < before {
+                dropped.push((name, (before - counted) as f64 / before as f64));
+            }
+            let mut gained = counted.saturating_sub(before);
+            for (detailed, size) in (gained > 0)
+                .then(|| names.by_program(name, &contents.entering))
+                .into_iter()
+                .flatten()
+            {
+                let size = size.min(gained);
+                arrivals.push(Arrival {
+                    stock: name,
+                    name: detailed,
+                    estimate: size as f64 * ratio,
+                });
+                gained -= size;
+            }
+            arrivals.extend((gained > 0).then_some(Arrival {
+                stock: name,
+                name,
+                estimate: gained as f64 * ratio,
+            }));
+        }
+        self.pieces.drop_oldest(&dropped);
+        arrivals.sort_by_key(|arrival| (names[arrival.name].kind, names[arrival.name].is_tax));
+        arrivals
+    }
+}
+
+/// By the place of each name.
+#[derive(Default)]
+struct Sums(Vec<Option<Sum>>);
+
+impl Sums {
+    fn add(&mut self, name: usize, counted: u64, ratio: f64) {
+        self.0.resize(self.0.len().max(name + 1), None);
+        self.0[name].get_or_insert(Sum { counted: 0, ratio }).counted += counted;
+    }
+
+    fn add_history(&mut self, contents: &Contents, names: &mut Names) {
+        let ratio_of = |target: &Target| {
+            if target.is_hosts_own() { contents.scale.host_calls } else { contents.scale.tax.texts }
+        };
+        for calls in contents.carried.iter() {
+            let [arguments, results] = names.of_calls(&calls.target);
+            self.add(arguments, calls.arguments, ratio_of(&calls.target));
+            self.add(results, calls.results, ratio_of(&calls.target));
+        }
+        for part in contents.seen.iter().flat_map(|seen| &seen.texts) {
+            let name = part.part_name();
+            if part.kind == PartKind::Image {
+                let results = names.of(&PartName::new(PartKind::Result, name.of.clone()));
+                let of_results = self.0.get_mut(results).into_iter().flatten();
+                of_results.for_each(|sum| sum.counted = sum.counted.saturating_sub(part.tokens));
+            }
+            self.add(names.of(&name), part.tokens, 1.0);
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! The pieces of a request in their order, and what each is billed for its place.
+
+use crate::account::Billed;
+use crate::ledger::store::settled::ItemSums;
+use crate::plumbing::sums::Rounding;
+
+#[derive(Clone, Copy)]
+pub(super) struct Piece {
+    /// The name under which the evidence sums it, and its own. They differ by a detail at most.
+    pub stock: usize,
+    pub name: usize,
+    /// A whole number of the model's, and never 0.
+    pub tokens: f64,
+    /// The turn that first sent it.
+    pub entered: u32,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Pieces {
+    all: Vec<Piece>,
+    /// The tokens of each name, so that a turn need not look at every piece.
+    held: Vec<f64>,
+}
+
+/// Tokens by billing class, in the order in which the classes stand in a request.
+type Classes = [f64; 4];
+
+impl Pieces {
+    pub(super) fn tokens(&self, is_wanted: impl Fn(usize) -> bool) -> f64 {
+        self.held
+            .iter()
+            .enumerate()
+            .filter(|(name, _)| is_wanted(*name))
+            .map(|(_, tokens)| tokens)
+            .sum()
+    }
+
+    pub(super) fn push(&mut self, piece: Piece) {
+        if piece.tokens > 0.0 {
+            self.held.resize(self.held.len().max(piece.name + 1), 0.0);
+            self.held[piece.name] += piece.tokens;
+            self.all.push(piece);
+        }
+    }
+
+    fn change(&mut self, mut change: impl FnMut(&mut Piece)) {
+        self.held.fill(0.0);
+        for mut piece in std::mem::take(&mut self.all) {
+            change(&mut piece);
+            self.push(piece);
+        }
+    }
+
+    /// Each is a stock, and the share of its tokens that goes.
+    pub(super) fn drop_oldest(&mut self, shares: &[(usize, f64)]) {
+        let Some(last) = shares.iter().map(|(stock, _)| *stock).max() else { return };
+        let (mut of_stocks, mut due) = (vec![0.0; last + 1], vec![0.0; last + 1]);
+        self.all
+            .iter()
+            .filter(|piece| piece.stock <= last)
+            .for_each(|piece| of_stocks[piece.stock] += piece.tokens);
+        shares.iter().for_each(|&(stock, share)| due[stock] = (of_stocks[stock] * share).round());
+        self.change(|piece| {
+            if let Some(due) = due.get_mut(piece.stock) {
+                let dropped = piece.tokens.min(*due);
+                piece.tokens -= dropped;
+                *due -= dropped;
+            }
+        });
+    }
+
+    /// Takes up to so many tokens from the pieces with these names, from each in proportion. Gives how many it took.
+    pub(super) fn shrink(&mut self, tokens: f64, is_wanted: impl Fn(usize) -> bool) -> f64 {
+        let held = self.tokens(&is_wanted);
+        let taken = tokens.ceil().clamp(0.0, held);
+        if taken > 0.0 {
+            let mut rounding = Rounding::default();
+            self.change(|piece| {
+                if is_wanted(piece.name) {
+                    piece.tokens -= rounding.next(piece.tokens * taken / held).min(piece.tokens);
+                }
+            });
+        }
+        held - self.tokens(&is_wanted)
+    }
+
+    /// The pieces with the `old` names become one, in the place of the first. `into` is its name and its share of them.
+    pub(super) fn merge(&mut self, old: &[usize], into: Option<(usize, f64)>) {
+        let tokens = self.tokens(|name| old.contains(&name));
+        let mut merged = into.map(|(name, share)| (name, (tokens * share).round()));
+        self.change(|piece| {
+            if old.contains(&piece.name) {
+                (piece.name, piece.tokens) = merged.take().unwrap_or_default();
+                piece.stock = piece.name;
+            }
+        });
+    }
+
+    /// What each name has of a request's input. A cache is a prefix, so a token's class follows from its place.
+    pub(super) fn charged(&self, billed: Billed, turn: u32, names: usize) -> Vec<ItemSums> {
+        let sizes: Classes = [billed.read, billed.written_long, billed.written, billed.plain];
+        let starts: Classes = std::array::from_fn(|class| sizes[..class].iter().sum());
+        // Nearly all pieces are old ones in the largest class, so only those at both ends are looked at.
+        let usual = (0..sizes.len())
+            .max_by(|one, other| sizes[*one].total_cmp(&sizes[*other]))
+            .unwrap_or(0);
+        let (mut all, mut new) = (vec![Classes::default(); names], vec![Classes::default(); names]);
+        all.iter_mut().zip(&self.held).for_each(|(classes, held)| classes[usual] = *held);
+        let mut place = |piece: &Piece, start: f64| {
+            all[piece.name][usual] -= piece.tokens;
+            for class in 0..sizes.len() {
+                let overlap = ((start + piece.tokens).min(starts[class] + sizes[class])
+                    - start.max(starts[class]))
+                .max(0.0);
+                all[piece.name][class] += overlap;
+                new[piece.name][class] += if piece.entered == turn { overlap } else { 0.0 };
+            }
+        };
+        let (mut rest, mut start, mut end) = (&self.all[..], 0.0, billed.input());
+        while let Some(piece) = rest.first().filter(|_| start < starts[usual]) {
+            place(piece, start);
+            start += piece.tokens;
+            rest = &rest[1..];
+        }
+        for piece in rest.iter().rev() {
+            if piece.entered < turn && end <= starts[usual] + sizes[usual] {
+                break;
+            }
+            end -= piece.tokens;
+            place(piece, end);
+        }
+        let of = |[read, written_long, written, plain]: Classes| Billed {
+            read,
+            written_long,
+            written,
+            plain,
+            ..Billed::default()
+        };
+        let share = |(all, new): (Classes, Classes)| ItemSums {
+            bill: of(all),
+            lost: Billed { read: 0.0, ..of(std::array::from_fn(|class| all[class] - new[class])) },
+            ..ItemSums::default()
+        };
+        all.into_iter().zip(new).map(share).collect()
+    }
+}

@@ -1,0 +1,391 @@
+//! Settling one conversation: its turns, the parts of each, and its rows.
+
+use std::ops::{Range, RangeInclusive};
+use std::time::Duration;
+
+use super::arms::Starts;
+use super::contents::Contents;
+use super::context::{Context, Names};
+use super::found::Found;
+use super::proxied::{self, Carrying};
+use super::tally::Tally;
+use crate::account::{
+    Billed, CacheLoss, Conversation, ConversationKind, Key, PartKind, PartName, Plan, SeenBy,
+    SkillShares, Source, SurfaceCost, Tariff, TokenCounts, Turn, TurnSource, price,
+};
+use crate::ledger::store::History;
+use crate::ledger::store::settled::{
+    Entry, ItemSums, LabelsRow, Replacement, SettledRow, SightingRow,
+};
+use crate::model::counting::Ratios;
+use crate::plumbing::calendar::Zone;
+use crate::plumbing::time::Timestamp;
+use crate::settings::config::Affiliation;
+
+/// A proxy and a tap write within this time of each other.
+const TIME_TO_WRITE: Duration = Duration::from_secs(2);
+/// From a call to the end of the request that shows it, or from a conversation's start to its first call.
+const TIME_TO_JOIN: Duration = Duration::from_secs(60);
+
+/// All that settling depends on beside the evidence.
+#[derive(Clone)]
+pub struct Terms<'a> {
+    pub tariff: &'a Tariff,
+    pub zone: Zone,
+    /// In the place of each proxy's own.
+    pub turn_gap: Option<Duration>,
+    /// Only its turns are summed.
+    pub period: Range<Timestamp>,
+    /// The rows are to outlive their evidence.
+    pub pruned_before: Option<Timestamp>,
+}
+
+pub struct Settled {
+    pub id: String,
+    pub host: String,
+    pub affiliation: Affiliation,
+    pub kind: ConversationKind,
+    pub turn_source: TurnSource,
+    pub mode: String,
+    pub during: RangeInclusive<Timestamp>,
+    /// Its turns have no dollars yet.
+    pub booked: Conversation,
+    /// The turns that it would have had without ctxtax.
+    pub direct: Vec<Turn>,
+    pub entry: Entry,
+    pub sightings: Vec<SightingRow>,
+}
+
+/// Settles any of the conversations that were found in one history.
+pub struct Settler<'a> {
+    history: &'a History,
+    terms: &'a Terms<'a>,
+    starts: Option<Starts<'a>>,
+    /// When the latest turn that a tap saw ended.
+    last_tapped: Option<Timestamp>,
+    has_open_proxy: bool,
+}
+
+impl<'a> Terms<'a> {
+    pub fn new(tariff: &'a Tariff, zone: Zone) -> Self {
+        Self { tariff, zone, turn_gap: None, period: Timestamp::ALL_TIME, pruned_before: None }
+    }
+}
+
+impl<'a> Settler<'a> {
+    /// `found` are all the history's conversations.
+    pub fn new(history: &'a History, found: &[Found], terms: &'a Terms) -> Self {
+        let tapped = history.observed.iter().filter(|turn| turn.seen_by == SeenBy::Tap);
+        Self {
+            history,
+            terms,
+            starts: Starts::new(history, found),
+            last_tapped: tapped.map(|turn| turn.ended).max(),
+            has_open_proxy: history.sources.keys().any(|source| is_open(history, *source)),
+        }
+    }
+
+    pub fn settle(&self, found: &Found) -> Settled {
+        let Self { history, terms, .. } = *self;
+        let source = found.source(history);
+        let (kind, turn_source, turns) = match found {
+            Found::Tapped(group) => {
+                (group.opening().kind, group.turn_source(), group.turns(history))
+            }
+            Found::Proxied(group) => {
+                let (turn_source, turns) = group.turns(history, terms.turn_gap);
+                (ConversationKind::Main, turn_source, turns)
+            }
+        };
+        let mut booked = Conversation::new(
+            turns,
+            terms.tariff.assumptions(&source.host, source.model.as_deref()),
+        );
+        let mut tally = Tally::new(&booked.turns, &source.host, turn_source, terms);
+        match found {
+            Found::Tapped(group) => {
+                let mut contents = group.contents(history);
+                divide(&mut booked.turns, |_| contents.next(), &mut tally);
+                tally.add_uses(group.uses(history));
+            }
+            Found::Proxied(_) => {
+                let mut carrying = Carrying::default();
+                divide(&mut booked.turns, |turn| Some(carrying.contents(turn)), &mut tally);
+                tally.add_uses(proxied::uses(&booked.turns));
+            }
+        }
+        CacheLoss::find_all(&mut booked.turns, &terms.tariff.prices);
+        let direct = price(&booked, &Plan::direct());
+        for turn in &direct {
+            turn.booked_as.into_iter().for_each(|place| booked.turns[place].always_on = turn.tax);
+        }
+        tally.add_turns(&booked.turns, &direct);
+        self.starts.iter().for_each(|starts| {
+            tally.add_trial(&booked.turns, starts.of_turns(found, &booked.turns))
+        });
+
+        let (affiliation, mode) = (found.affiliation(history), mode_of(&booked.turns).to_owned());
+        let labels = LabelsRow::new(&affiliation, Some(&source.host));
+        let conversation = self.row(found, kind, turn_source, &mode, &labels);
+        let sighting = |surface: &SurfaceCost| SightingRow {
+            owner: conversation.id,
+            surface: surface.key,
+            labels: labels.id,
+            is_served: false,
+            began: found.started(),
+            ended: found.ended(),
+            listed_at: found.started(),
+        };
+        // A request without tools, such as for a title, says nothing of the host's servers.
+        let sightings = booked
+            .surfaces()
+            .iter()
+            .filter(|it| !it.tools.is_empty())
+            .map(|it| sighting(it))
+            .collect();
+        let entry = Entry {
+            conversation,
+            labels: vec![labels.without_user(), labels],
+            ..tally.into_entry()
+        }
+        .finished(1.0);
+        let (id, host, during) =
+            (found.id().to_owned(), source.host.clone(), found.started()..=found.ended());
+        Settled {
+            id,
+            host,
+            affiliation,
+            kind,
+            turn_source,
+            mode,
+            during,
+            booked,
+            direct,
+            entry,
+            sightings,
+        }
+    }
+
+    fn row(
+        &self,
+        found: &Found,
+        kind: ConversationKind,
+        turn_source: TurnSource,
+        mode: &str,
+        labels: &LabelsRow,
+    ) -> SettledRow {
+        let (book, pruned_before) = (self.history.book, self.terms.pruned_before);
+        let name = Some(found.id()).filter(|_| pruned_before.is_none());
+        let parent =
+            name.filter(|_| kind != ConversationKind::Main).and_then(|it| it.rsplit_once('/'));
+        SettledRow {
+            // A pruned conversation may be taken up again, and is then a new one.
+            id: pruned_before
+                .map_or(found.key(book), |_| Key::of(&(found.key(book), found.span()))),
+            book: book.0,
+            name: name.map(str::to_owned),
+            parent: parent.map(|(parent, _)| parent.to_owned()),
+            kind: kind.name().to_owned(),
+            mode: mode.to_owned(),
+            turn_source: turn_source.name().to_owned(),
+            labels: labels.id,
+            team_labels: labels.without_user().id,
+            started: found.started(),
+            ended: found.ended(),
+            firm_at: self.firm_at(found).filter(|at| *at > Timestamp::now() && name.is_some()),
+            pruned_before,
+            digest: Key::default(),
+        }
+    }
+
+    /// A tap and a proxy each see half of a conversation before anything shows that the halves are one.
+    fn firm_at(&self, found: &Found) -> Option<Timestamp> {
+        match found {
+            Found::Proxied(_)
+                if self.last_tapped.is_some_and(|last| found.ended() < last.plus(TIME_TO_JOIN)) =>
+            {
+                Some(found.ended().plus(TIME_TO_JOIN))
+            }
+            Found::Proxied(group) => {
+                is_open(self.history, group.source.key).then(|| found.started().plus(TIME_TO_WRITE))
+            }
+            Found::Tapped(group) => {
+                let may_join = self.has_open_proxy
+                    && group.calls.is_empty()
+                    && group.turn_source() == TurnSource::Observed;
+                may_join.then(|| found.started().plus(TIME_TO_JOIN))
+            }
+        }
+    }
+
+    /// The rows of these conversations, and the sightings of the connections that `is_wanted`.
+    pub fn replacement(
+        &self,
+        chosen: &[&Found],
+        is_wanted: impl Fn(&Source) -> bool,
+    ) -> Replacement {
+        let mut replacement = Replacement::default();
+        let rows = |found: &&Found| {
+            let Settled { entry, sightings, .. } = self.settle(found);
+            (entry, sightings)
+        };
+        for (entry, sightings) in crate::plumbing::cores::map(chosen, rows) {
+            replacement
+                .labels
+                .extend(entry.labels.iter().filter(|_| !sightings.is_empty()).cloned());
+            replacement.entries.extend(Some(entry).filter(|entry| !entry.turns.is_empty()));
+            replacement.sightings.extend(sightings);
+        }
+        for source in self.history.sources.values().filter(|source| is_wanted(source)) {
+            self.add_connection(source, &mut replacement);
+        }
+        replacement
+    }
+
+    fn add_connection(&self, source: &Source, replacement: &mut Replacement) -> Option<()> {
+        let served = self.history.timeline.of_source(source.key);
+        let listed_at = served.iter().rfind(|it| it.surface.is_some())?.at;
+        let (began, last) = (served.first()?.at, served.last()?);
+        // A connection whose end is not booked may still be open.
+        let ended = last.at.plus(if last.surface.is_some() {
+            source.conversation_idle
+        } else {
+            Duration::ZERO
+        });
+        let labels =
+            replacement.labels.push_mut(LabelsRow::new(&source.affiliation, Some(&source.host))).id;
+        for surface in self
+            .history
+            .timeline
+            .surfaces_at(&[source.key], began, last.at)
+            .iter()
+            .filter(|it| !it.tools.is_empty())
+        {
+            let sighting = SightingRow {
+                owner: source.key,
+                surface: surface.key,
+                labels,
+                is_served: true,
+                began,
+                ended,
+                listed_at,
+            };
+            replacement.sightings.push(sighting);
+        }
+        Some(())
+    }
+}
+
+fn is_open(history: &History, source: Key) -> bool {
+    history.timeline.of_source(source).last().is_some_and(|last| last.surface.is_some())
+}
+
+fn mode_of(turns: &[Turn]) -> &str {
+    let modes = turns.iter().flat_map(|turn| &turn.surfaces).map(|surface| surface.mode.as_str());
+    let mut modes = std::collections::BTreeSet::from_iter(modes);
+    // A proxy may have started after the first observed turn.
+    if modes.len() > 1 {
+        modes.remove(SurfaceCost::OBSERVED);
+    }
+    modes.first().filter(|_| modes.len() == 1).unwrap_or(&"mixed")
+}
+
+/// Divides each turn among its parts.
+fn divide<'a>(
+    turns: &mut [Turn],
+    mut contents_of: impl FnMut(&Turn) -> Option<Contents<'a>>,
+    tally: &mut Tally,
+) {
+    let mut context = Context::default();
+    let has_reported = turns.iter().any(|turn| !turn.is_modelled());
+    for (place, turn) in turns.iter_mut().enumerate() {
+        let Some(contents) = contents_of(turn) else { return };
+        let billed = turn.billed();
+        // A request that failed says nothing of how large the context is.
+        let mut aside = ((has_reported && turn.is_modelled()) || billed.input() == 0.0)
+            .then(|| context.clone());
+        let mut shares = aside.as_mut().unwrap_or(&mut context).take(
+            &contents,
+            billed,
+            turn.is_modelled(),
+            &mut tally.names,
+        );
+        add_reply(&mut shares, billed, &mut tally.names);
+        give_figures(turn, &mut shares, tally.token_counts(place), &tally.names);
+        tally.add_shares(place, &shares);
+    }
+}
+
+fn add_reply(shares: &mut Vec<ItemSums>, billed: Billed, names: &mut Names) {
+    let mut add = |kind, name, bill: Billed| {
+        if bill != Billed::default() {
+            let place = names.of(&PartName::of_host(kind, name));
+            shares.resize(names.len(), ItemSums::default());
+            shares[place].bill += bill;
+        }
+    };
+    add(PartKind::Output, "", Billed { output: billed.output, ..Billed::default() });
+    add(PartKind::Fee, "web search", Billed { searches: billed.searches, ..Billed::default() });
+}
+
+/// Where our tokenizer is not the model's, the turn's figures become those of its parts.
+fn give_figures(
+    turn: &mut Turn,
+    shares: &mut [ItemSums],
+    token_counts: TokenCounts,
+    names: &Names,
+) {
+    let (mut fitted, mut taxed, mut host_tools) = (Turn::default(), Billed::default(), 0);
+    for (place, share) in shares.iter_mut().enumerate() {
+        let (named, tokens) = (&names[place], share.bill.input() as u64);
+        turn.sent_again += share.lost;
+        share.counted =
+            if token_counts == TokenCounts::Scaled { tokens as f64 } else { share.counted };
+        if !named.is_tax {
+            host_tools += if named.kind == PartKind::Definition { tokens } else { 0 };
+            continue;
+        }
+        taxed += share.bill;
+        let SkillShares { definitions, arguments, results } = &mut fitted.skills_in;
+        let (figure, of_skills) = match named.kind {
+            PartKind::Definition => (&mut fitted.definitions, Some(definitions)),
+            PartKind::Instructions => (&mut fitted.instructions, None),
+            PartKind::Arguments => (&mut fitted.arguments, Some(arguments)),
+            _ => (&mut fitted.results, Some(results)),
+        };
+        *figure += tokens;
+        of_skills.filter(|_| named.is_skill).into_iter().for_each(|figure| *figure += tokens);
+    }
+    turn.taxed = Some(taxed);
+    if turn.is_modelled() {
+        return;
+    }
+    let texts = |turn: &Turn| turn.instructions + turn.arguments + turn.results;
+    let ratio = |fitted: u64, counted: u64, expected: f64| {
+        if counted == 0 { expected } else { fitted as f64 / counted as f64 }
+    };
+    let ratios = Ratios {
+        definitions: ratio(fitted.definitions, turn.definitions, turn.request.ratios.definitions),
+        texts: ratio(texts(&fitted), texts(turn), turn.request.ratios.texts),
+    };
+    turn.request.ratios = ratios;
+    if token_counts == TokenCounts::Scaled {
+        turn.scale = Some(ratios);
+        turn.request.ratios = Ratios::SAME;
+        turn.discovery = (turn.discovery as f64 * ratios.texts) as u64;
+        (turn.definitions, turn.instructions, turn.arguments, turn.results) =
+            (fitted.definitions, fitted.instructions, fitted.arguments, fitted.results);
+        turn.tax = fitted.definitions + texts(&fitted);
+        turn.skills_in = fitted.skills_in;
+        turn.skills = fitted.skills_in.total();
+    }
+    let Some(facts) = &mut turn.observed else { return };
+    facts.host_tools = if turn.scale.is_some() { host_tools } else { facts.host_tools };
+    // Whatever the provider billed and we could not count is not MCP's.
+    let left = turn.request.usage.input.saturating_sub(turn.tax + facts.host_tools);
+    facts.rest = match (turn.scale, facts.counted, facts.unread_parts) {
+        (Some(_), ..) | (_, None, _) => left,
+        (.., Some(1..)) => left.max(facts.rest),
+        _ => facts.rest,
+    };
+}
