@@ -59,6 +59,17 @@ impl Billed {
             + self.charged / PICOS_A_DOLLAR
     }
 
+    /// Without what a gateway charged.
+    #[must_use]
+    pub fn tokens(self) -> Self {
+        Self { charged: 0.0, ..self }
+    }
+
+    /// Its tokens as so many of plain input, at the usual rates.
+    pub fn weight(self) -> f64 {
+        self.tokens().at(Rates::USUAL)
+    }
+
     /// The dollars that its input cost above reading it all from the cache.
     pub fn above_read_at(self, rates: Rates) -> f64 {
         self.at(rates) - self.input() * rates.cache_read

@@ -1,5 +1,6 @@
 //! Why a turn read less from the cache than it could have, and what that cost.
 
+use super::Billed;
 use super::LossKind;
 use std::time::Duration;
 
@@ -58,16 +59,19 @@ impl Cache {
         let usage = facts.usage?;
         let readable = self.held_after(facts_before)?.min(usage.input);
         let tokens = readable.checked_sub(usage.cache_read).filter(|lost| *lost > BLOCK)?;
-        let life = if usage.cache_read + BLOCK < self.kept_long { LONG_LIFE } else { SHORT_LIFE };
+        let life = life_of(&facts.model, usage.cache_read + BLOCK < self.kept_long);
         let is_late = before.at.zip(turn.at).is_some_and(|(then, now)| then.plus(life) < now);
         // An explicit cache that has expired is gone whatever else changed. Another may last longer.
+        let told = facts.reply.cache_miss;
         let causes = [
             (is_late && self.is_explicit, CacheCause::Expired),
             (facts.model != facts_before.model, CacheCause::Model),
+            (told.is_some_and(|it| it != CacheCause::History), told.unwrap_or(CacheCause::Unknown)),
             (facts.cache_voided, CacheCause::ToolList),
             (facts.system_changed, CacheCause::SystemPrompt),
             (facts.compacted, CacheCause::Compaction),
             (is_late, CacheCause::Expired),
+            (told.is_some() && tokens >= SMALLEST_CACHED, CacheCause::History),
             (
                 tokens >= SMALLEST_CACHED
                     && (self.is_explicit
@@ -78,11 +82,16 @@ impl Cache {
         let (_, cause) = causes.into_iter().find(|(applies, _)| *applies)?;
         // Only what an earlier turn had sent can be lost, and that stands first.
         let billed = turn.sent_again.first(tokens as f64);
+        let charged =
+            (turn.sent_again.charged * billed.input() / turn.sent_again.input().max(1.0)).round();
+        let billed = Billed { charged, ..billed };
         let server = facts.changed_servers.clone().filter(|_| cause == CacheCause::ToolList);
         (billed.input() > BLOCK as f64).then(|| CacheLoss {
             kind: LossKind { cause, server },
             tokens: billed.input() as u64,
-            usd: prices.rates_of(turn).map(|rates| billed.above_read_at(rates)),
+            usd: prices
+                .rates_of(turn)
+                .map(|rates| super::cost::to_the_pico(billed.above_read_at(rates))),
             billed,
         })
     }
@@ -98,5 +107,17 @@ impl Cache {
             SMALLEST_CACHED.. if !self.is_explicit && caches_by_itself() => usage.input,
             _ => usage.cache_read + usage.cache_write,
         })
+    }
+}
+
+/// From GPT-5.6 on, OpenAI keeps a cache for half an hour, or for 12 hours on request.
+fn life_of(model: &str, is_kept_long: bool) -> Duration {
+    let version =
+        model.split_once("gpt-").and_then(|(_, rest)| rest.split('-').next()?.parse::<f64>().ok());
+    match (version.is_some_and(|it| (5.6..20.0).contains(&it)), is_kept_long) {
+        (true, true) => LONG_LIFE * 12,
+        (true, false) => LONG_LIFE / 2,
+        (false, true) => LONG_LIFE,
+        (false, false) => SHORT_LIFE,
     }
 }

@@ -1,10 +1,11 @@
 //! What turns cost in money, and what caching does to that.
 
 use super::Billed;
+use super::PICOS_A_DOLLAR;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::Turn;
 use crate::model::prices::{Prices, Rates};
@@ -85,19 +86,33 @@ impl Prices {
                 None => cost.unpriced_turns += 1,
             }
         }
-        Cost { weighted: tax.round() as u64, weighted_bill: bill.round() as u64, ..cost }
+        Cost {
+            usd: cost.usd.map(to_the_pico),
+            total_usd: cost.total_usd.map(to_the_pico),
+            weighted: tax.round() as u64,
+            weighted_bill: bill.round() as u64,
+            ..cost
+        }
     }
 
     pub fn unpriced_models(&self, turns: &[Turn]) -> BTreeSet<String> {
         let unpriced = turns.iter().filter(|turn| self.rates_of(turn).is_none());
-        let models: BTreeSet<_> =
-            unpriced.filter_map(|turn| turn.request.model.as_deref()).collect();
-        models.into_iter().filter(|model| !model.is_empty()).map(str::to_owned).collect()
+        let models =
+            BTreeSet::from_iter(unpriced.filter_map(Turn::priced).map(|it| (it.model, it.variant)));
+        models
+            .into_iter()
+            .filter(|(model, _)| !model.is_empty())
+            .map(|(model, variant)| self.label(model, variant))
+            .collect()
     }
 
+    /// No rate applies to a turn whose gateway has said what it charged.
     pub(super) fn rates_of(&self, turn: &Turn) -> Option<Rates> {
-        let alias = turn.observed.as_ref().and_then(|facts| facts.alias.as_deref());
-        self.rates(turn.request.model.as_deref()?, alias, turn.at, turn.request.usage.input)
+        if turn.reply().is_some_and(|reply| reply.charged.is_some()) {
+            Some(Rates::default())
+        } else {
+            self.rates(turn.priced()?)
+        }
     }
 
     fn charges<'a>(&'a self, turns: &'a [Turn]) -> impl Iterator<Item = Charge> {
@@ -113,11 +128,20 @@ impl Charge {
         let weights = rates.filter(|rates| rates.input > 0.0).unwrap_or(Rates::USUAL);
         Self {
             // The tax is weighed in the tokens that it is shown in.
-            tax: taxed.at(weights) / weights.input * turn.tax as f64 / taxed.input().max(1.0),
-            bill: billed.at(weights) / weights.input,
-            money: rates.map(|rates| Money { tax: taxed.at(rates), bill: billed.at(rates) }),
+            tax: taxed.tokens().at(weights) / weights.input * turn.tax as f64
+                / taxed.input().max(1.0),
+            bill: billed.tokens().at(weights) / weights.input,
+            money: rates.map(|rates| Money {
+                tax: to_the_pico(taxed.at(rates)),
+                bill: to_the_pico(billed.at(rates)),
+            }),
         }
     }
+}
+
+/// As the ledger's own sums are, so that both give the same figure.
+pub(super) fn to_the_pico(usd: f64) -> f64 {
+    (usd * PICOS_A_DOLLAR).round() / PICOS_A_DOLLAR
 }
 
 /// A priced turn has no parts. Its tax is taken to be cached as far as the turn before had it.
@@ -126,7 +150,8 @@ fn tax_of_priced(turn: &Turn, before: Option<&Turn>) -> Billed {
     let billed = turn.billed();
     let read = before.map_or(0.0, tax_of).min(tax_of(turn)).min(billed.read);
     let new = Billed { read: 0.0, ..billed }.first(tax_of(turn) - read);
-    Billed { read: tax_of(turn).min(billed.input()) - new.input(), ..new }
+    let taxed = Billed { read: tax_of(turn).min(billed.input()) - new.input(), ..new };
+    Billed { charged: billed.charged * taxed.weight() / billed.weight().max(1.0), ..taxed }
 }
 
 impl Cost {
@@ -157,7 +182,7 @@ impl Cost {
 impl std::ops::AddAssign for Cost {
     fn add_assign(&mut self, more: Self) {
         let add = |first: Option<f64>, second: Option<f64>| {
-            first.into_iter().chain(second).reduce(|sum, more| sum + more)
+            first.into_iter().chain(second).reduce(|sum, more| to_the_pico(sum + more))
         };
         self.weighted += more.weighted;
         self.weighted_bill += more.weighted_bill;

@@ -13,6 +13,8 @@ pub enum CacheCause {
     Model,
     Expired,
     Compaction,
+    /// Any other change to what was sent before, such as thinking that is no longer sent.
+    History,
     Unknown,
 }
 
@@ -44,12 +46,13 @@ impl std::fmt::Display for LossKind {
 }
 
 impl CacheCause {
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 7] = [
         Self::ToolList,
         Self::SystemPrompt,
         Self::Model,
         Self::Expired,
         Self::Compaction,
+        Self::History,
         Self::Unknown,
     ];
 
@@ -60,6 +63,7 @@ impl CacheCause {
             Self::Model => "model",
             Self::Expired => "expired",
             Self::Compaction => "compaction",
+            Self::History => "history",
             Self::Unknown => "unknown",
         }
     }
@@ -75,6 +79,7 @@ impl CacheCause {
             Self::Model => "the model changed",
             Self::Expired => "the cache expired",
             Self::Compaction => "the history was compacted",
+            Self::History => "an earlier message changed",
             Self::Unknown => "the cause is unknown",
         }
     }

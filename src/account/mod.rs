@@ -20,6 +20,7 @@ mod observed;
 mod part;
 mod plan;
 mod price;
+mod reply;
 mod request;
 mod sizes;
 mod surface;
@@ -40,11 +41,12 @@ pub use key::Key;
 pub use loss::{CacheCause, CacheLoss, LossKind};
 pub use observed::{
     CarriedCalls, ConversationKind, DefinitionsFrom, MadeIn, Observed, PLAUSIBLE_RATIO, Prediction,
-    ReplyFacts, RequestFacts, SeenBy, SeenCall,
+    RequestFacts, SeenBy, SeenCall,
 };
 pub use part::{FixedParts, PartKind, PartName, SeenPart};
 pub use plan::{Plan, ToolSet};
 pub use price::{auto, price};
+pub use reply::ReplyFacts;
 pub use sizes::Sizes;
 pub use surface::{Holding, ServerCost, Serving, SurfaceCost, ToolCost, ToolFacts};
 pub use tariff::{Tariff, Total};

@@ -1,6 +1,7 @@
 //! A turn as the tap saw it or a host logged it: counts and names, and the provider's own totals.
 
-use super::{FixedParts, SeenPart};
+use super::{FixedParts, ReplyFacts, SeenPart};
+use super::{PartKind, PartName};
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -122,18 +123,6 @@ pub struct RequestFacts {
     pub reply: ReplyFacts,
 }
 
-/// What a reply tells of its bill beside its tokens. Ledgers and pushes hold this as JSON.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct ReplyFacts {
-    #[serde(skip_serializing_if = "is_default")]
-    pub searches: u64,
-}
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
-
 /// Parts of a request in its model's tokens, by the counting model.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Prediction {
@@ -220,6 +209,13 @@ impl CarriedCalls {
 impl Observed {
     /// No turn takes longer, so a report of a period need not read what ended much later.
     pub const LONGEST: std::time::Duration = std::time::Duration::from_secs(24 * 3600);
+
+    pub fn has_system_prompt(&self) -> bool {
+        self.fixed
+            .parts
+            .iter()
+            .any(|part| part.kind == PartKind::System && part.name != PartName::TOOL_USE)
+    }
 
     pub fn carried_of_mcp(&self) -> impl Iterator<Item = &CarriedCalls> + Clone {
         self.carried.iter().filter(|calls| !calls.target.is_hosts_own())

@@ -113,12 +113,24 @@ impl PartKind {
         }
     }
 
+    /// Whether most requests of a host repeat the parts of this kind.
+    pub fn is_listed(self) -> bool {
+        matches!(self, Self::Definition | Self::System | Self::Memory | Self::Skill | Self::Agent)
+    }
+
     pub fn parse(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|kind| kind.name() == name)
     }
 }
 
 impl PartName {
+    /// The detail of a part whose size no source gave.
+    pub const ESTIMATED: &str = "estimated";
+    /// The name of what a provider adds to the system prompt of a request with tools.
+    pub const TOOL_USE: &str = "tool use";
+    /// The name of what only a host's own total shows.
+    pub const UNLOGGED: &str = "unlogged requests";
+
     pub fn new(kind: PartKind, of: Target) -> Self {
         Self { kind, of, detail: None }
     }

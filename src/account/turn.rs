@@ -2,7 +2,9 @@
 
 use super::Billed;
 use super::CarriedCalls;
+use super::ReplyFacts;
 use crate::model::counting::Family;
+use crate::model::prices::Priced;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -198,9 +200,25 @@ impl Turn {
         self.request.basis != Basis::Provider
     }
 
+    pub fn reply(&self) -> Option<&ReplyFacts> {
+        self.observed.as_ref().map(|facts| &facts.reply)
+    }
+
     pub fn billed(&self) -> Billed {
-        let searches = self.observed.as_ref().map_or(0, |facts| facts.reply.searches);
-        Billed { searches: searches as f64, ..Billed::of(self.request.usage) }
+        let searches = self.reply().map_or(0, |reply| reply.searches) as f64;
+        let charged = self.reply().and_then(|reply| reply.charged).unwrap_or(0) as f64;
+        Billed { searches, charged, ..Billed::of(self.request.usage) }
+    }
+
+    /// `None` if its model is not known.
+    pub fn priced(&self) -> Option<Priced<'_>> {
+        Some(Priced {
+            model: self.request.model.as_deref()?,
+            alias: self.observed.as_ref().and_then(|facts| facts.alias.as_deref()),
+            variant: self.reply().map_or("", |reply| &reply.variant),
+            at: self.at,
+            input: self.request.usage.input,
+        })
     }
 
     /// Whether the provider has said how large its request was.

@@ -25,6 +25,7 @@ use crate::query::{Report, Selection};
 use crate::sources::logs::{FoundLogs, HOSTS, Import, Summary};
 
 const USUAL_DAYS: u32 = 30;
+const DEAREST_CONVERSATIONS: usize = 3;
 
 #[derive(Args, Default)]
 pub(super) struct ImportArguments {
@@ -75,6 +76,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Exit> {
     let selection = Selection {
         period: Some(since..until),
         is_only_billed: true,
+        most_explained: DEAREST_CONVERSATIONS,
         tokenizer,
         tariff: arguments.prices.tariff()?,
         zone,
@@ -82,7 +84,8 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Exit> {
     };
     let (summary, mut ledger) = arguments.import.import(shared, std::io::stdin().is_terminal())?;
     let report = Report::read(ledger.as_mut(), &selection).context("cannot read the ledger")?;
-    let audit = Audit::new(&report, since..until, &selection.zone, &selection.tariff.prices);
+    let logged = ledger.as_mut().map(Ledger::observed_span).transpose()?.flatten();
+    let audit = Audit::new(&report, &selection, logged);
     if let Some(path) = &arguments.html {
         std::fs::write(path, audit.html())
             .with_context(|| format!("cannot write {}", path.display()))?;

@@ -9,8 +9,6 @@ use super::{Exit, Shared, output};
 use crate::advice::audit::Audit;
 use crate::eval::demo;
 use crate::hosts::files::Environment;
-use crate::model::prices::Prices;
-use crate::plumbing::calendar::Zone;
 use crate::plumbing::table::{Cell, Table, bar};
 use crate::plumbing::text::{counted, percent, printable};
 use crate::query::{ConversationReport, Report};
@@ -76,9 +74,9 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Exit> {
     let run = |mode| demo::run(mode, tokenizer);
     let mut reports = [run(Mode::AlwaysOn)?, run(Mode::Deferred)?, run(Mode::Search)?];
     reports[0].has_real_modes = true;
-    let (logged, span) = demo::imported(tokenizer)?;
+    let (logged, selection) = demo::imported(tokenizer)?;
     let demo = Demo {
-        audit: Audit::new(&logged, span, &Zone::default(), &Prices::default()),
+        audit: Audit::new(&logged, &selection, None),
         synthetic: true,
         skill: demo::three_stages(tokenizer)?,
         filter: demo::query_held_result(tokenizer)?,

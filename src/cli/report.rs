@@ -111,9 +111,12 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
                 .for_each(|line| eprintln!("{}", printable(&line)));
             output::csv(&report.standalone_table(view))
         }
-        Some(view) if report.turns > 0 => {
-            output::text(format_args!("{}\n{}", report.headline(), report.table(view)))
-        }
+        Some(view) if report.turns > 0 => output::text(format_args!(
+            "{}\n{}\n{}",
+            report.answer(),
+            report.table(view),
+            report.caveats()
+        )),
         _ => output::text(&report),
     }?;
     Ok(if report.budgets.iter().any(|it| it.exceeded) { Exit::CheckFailed } else { Exit::Done })

@@ -3,3 +3,4 @@
 pub mod files;
 pub mod mentions;
 pub mod profiles;
+pub mod sections;

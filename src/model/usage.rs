@@ -1,5 +1,6 @@
 //! [`ProviderUsage`]: the tokens that a provider bills a turn for.
 
+use crate::mcp::protocol::Json;
 use serde::Serialize;
 
 use crate::mcp::protocol::Members;
@@ -19,6 +20,13 @@ pub struct ProviderUsage {
     #[serde(skip)]
     pub cache_write_1h: u64,
     pub output: u64,
+}
+
+pub struct AdvisorUsage {
+    /// Among the steps of its reply.
+    pub place: usize,
+    pub model: String,
+    pub usage: ProviderUsage,
 }
 
 impl ProviderUsage {
@@ -55,6 +63,38 @@ impl ProviderUsage {
             steps.iter().filter(|it| it.string("type").as_deref() == Some("compaction"));
         compactions.take(100).for_each(|step| usage += of_one(&step.members()));
         usage
+    }
+
+    /// OpenAI's figure, which stands in an object of the input's details.
+    pub fn written_for_12_hours(figures: &Members) -> u64 {
+        let details = ["input_tokens_details", "prompt_tokens_details"]
+            .iter()
+            .filter_map(|key| figures.get(key));
+        let objects = details.flat_map(|it| {
+            [it.clone()]
+                .into_iter()
+                .chain(Vec::from_iter(it.members().iter().map(|(_, it)| it.clone())))
+        });
+        objects.map(|it| Self::figure(&it.members(), &["ttl_12h_tokens"])).max().unwrap_or(0)
+    }
+
+    /// Anthropic's advisor is another model, whose usage is not in the reply's own figures.
+    pub fn of_advisors(figures: &Members) -> Vec<AdvisorUsage> {
+        let steps = figures
+            .get("iterations")
+            .map(|steps| steps.elements())
+            .unwrap_or_default()
+            .into_iter()
+            .enumerate();
+        let steps = steps.filter(|(_, step)| {
+            step.string("type").is_some_and(|kind| kind.starts_with("advisor"))
+        });
+        let advice = |(place, step): (usize, Json)| AdvisorUsage {
+            place,
+            model: step.string("model").unwrap_or_default(),
+            usage: Self::of_anthropic(&step.members()),
+        };
+        steps.take(100).map(advice).collect()
     }
 
     pub fn is_possible(self) -> bool {

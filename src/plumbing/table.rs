@@ -112,6 +112,13 @@ impl Table {
         self
     }
 
+    /// Without the rows after so many.
+    #[must_use]
+    pub fn first(mut self, most: usize) -> Self {
+        self.rows.truncate(most);
+        self
+    }
+
     pub fn write_csv(&self, out: impl Write) -> csv::Result<()> {
         let mut writer = csv::Writer::from_writer(out);
         writer.write_record(self.header.iter().map(|name| name.replace(' ', "_")))?;

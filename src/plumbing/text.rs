@@ -61,5 +61,10 @@ pub fn dollars(amount: f64) -> String {
 }
 
 pub fn percent(part: u64, whole: u64) -> String {
-    format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
+    share(part as f64, whole.max(1) as f64)
+}
+
+/// As a percentage, which is 0 of nothing.
+pub fn share(part: f64, whole: f64) -> String {
+    format!("{:.1}%", if whole > 0.0 { 100.0 * part / whole } else { 0.0 })
 }

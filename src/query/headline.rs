@@ -1,5 +1,6 @@
 //! A report's totals, with all that qualifies them.
 
+use crate::account::PartName;
 use std::collections::BTreeSet;
 
 use super::conversation::Comparison;
@@ -7,16 +8,21 @@ use super::report::{self, PrunedPart, Report};
 use crate::account::{Conversation, Cost, DefinitionsFrom, TokenCounts, TurnSource};
 use crate::model::prices::Prices;
 use crate::model::usage::ProviderUsage;
-use crate::plumbing::text::{counted, dollars, grouped, percent, printable};
+use crate::plumbing::text::{counted, dollars, grouped, percent, printable, share};
 
 /// `--json` has them all.
 const MODELS_SHOWN: usize = 3;
 const USERS_SHOWN: usize = 5;
 
 impl Report {
+    /// The answer, and then its caveats.
     pub fn headline(&self) -> String {
+        self.answer() + &self.caveats()
+    }
+
+    pub fn answer(&self) -> String {
         let conversations = counted(self.conversation_count(), "conversation");
-        let opening = [
+        let of_tax = [
             format!("{} tools enabled, counted with {}", self.tools, self.tokenizer),
             format!(
                 "Cumulative tax: {} tokens over {} in {conversations}",
@@ -24,15 +30,35 @@ impl Report {
                 counted(self.turns, "turn")
             ),
         ];
-        let lines = opening
-            .into_iter()
-            .chain(self.of_provider())
-            .chain(self.of_money())
+        let lines = (self.of_bill().into_iter().chain(of_tax))
             .chain(self.of_savings())
-            .chain(self.of_lean_modes().into_iter().filter(|_| !self.has_real_modes))
-            .chain(self.of_quality())
             .chain(self.of_fleet());
         lines.map(|line| printable(&line) + "\n").collect()
+    }
+
+    /// How the figures were got, and what they lack.
+    pub fn caveats(&self) -> String {
+        let lines = (self.of_provider().into_iter().chain(self.of_money()))
+            .chain(self.of_lean_modes().into_iter().filter(|_| !self.has_real_modes))
+            .chain(self.of_quality());
+        lines.map(|line| printable(&line) + "\n").collect()
+    }
+
+    fn of_bill(&self) -> Option<String> {
+        let Cost { usd, total_usd, unpriced_turns, modelled_turns, .. } = self.cost;
+        let (usd, total_usd) = usd.zip(total_usd)?;
+        let basis = match modelled_turns {
+            0 => "",
+            _ if modelled_turns + unpriced_turns == self.turns => " (modelled)",
+            _ => " (partly modelled)",
+        };
+        Some(format!(
+            "The bill is {}{}{basis}, of which MCP's tax is {} ({}).",
+            if unpriced_turns > 0 { "at least " } else { "" },
+            dollars(total_usd),
+            dollars(usd),
+            share(usd, total_usd)
+        ))
     }
 
     fn of_provider(&self) -> Vec<String> {
@@ -225,6 +251,25 @@ impl Report {
         })
     }
 
+    /// Of the dollars that no reply's own figures are behind.
+    pub fn of_estimates(&self) -> Vec<String> {
+        let outputs = (self.estimated_outputs > 0).then(|| {
+            format!(
+                "The output of {} is estimated from its text, as the provider's last figure is missing.",
+                counted(self.estimated_outputs, "turn")
+            )
+        });
+        let unlogged = self.by_part.iter().filter(|it| it.label.name == PartName::UNLOGGED);
+        let unlogged =
+            unlogged.filter_map(|it| it.total_usd).reduce(|sum, more| sum + more).map(|usd| {
+                format!(
+                    "The bill has {} for requests that only the host's own total shows.",
+                    dollars(usd)
+                )
+            });
+        outputs.into_iter().chain(unlogged).collect()
+    }
+
     fn of_unread_logs(&self) -> Option<String> {
         let logs =
             Some(self.gaps.unread_logs.iter().map(|it| it.logs).sum()).filter(|logs| *logs > 0)?;
@@ -312,6 +357,7 @@ impl Report {
     /// What the figures lack.
     pub fn of_omissions(&self) -> Vec<String> {
         let mut lines = Vec::from_iter(self.of_unread_logs());
+        lines.extend(self.of_estimates());
         lines.extend(self.of_implausible_turns());
         lines.extend(self.of_pruned());
         let pruned = || {

@@ -192,13 +192,20 @@ fn report_of(works: &[Work]) -> Report {
         work.book(key, &mut history);
     }
     let mut calls = std::mem::take(&mut history.calls);
-let selection =
+    let selection =
         Selection { tariff: Tariff::default().or_usual_model(), ..Selection::default() };
     let (found, terms) = (settle::find(&history, &mut calls), selection.terms());
-    let (settler, mut scratch) = (Settler::new(&history, &found, &terms), settled::scratch().unwrap());
-    settled::replace(settler.replacement(&Vec::from_iter(&found), |_| false), &mut scratch).unwrap();
-    let report = open::look(&mut scratch, Evidence::None, &selection, |totals| Report::outline(totals, &selection)?.with_breakdowns(totals, &selection));
-    let conversations = found.iter().map(|it| Arc::new(ConversationReport::new(settler.settle(it), &selection))).collect();
+    let (settler, mut scratch) =
+        (Settler::new(&history, &found, &terms), settled::scratch().unwrap());
+    settled::replace(settler.replacement(&Vec::from_iter(&found), |_| false), &mut scratch)
+        .unwrap();
+    let report = open::look(&mut scratch, Evidence::None, &selection, |totals| {
+        Report::outline(totals, &selection)?.with_breakdowns(totals, &selection)
+    });
+    let conversations = found
+        .iter()
+        .map(|it| Arc::new(ConversationReport::new(settler.settle(it), &selection)))
+        .collect();
     Report { conversations, ..report.unwrap() }
 }
 

@@ -1,5 +1,6 @@
 //! Today's prices as a table of SQL, so that a query applies them last.
 
+use crate::model::prices::Priced;
 use std::collections::HashMap;
 
 use crate::account::{Key, PICOS_A_DOLLAR, Tariff};
@@ -33,7 +34,13 @@ fn rates_of(slot: &SlotRow, tariff: &Tariff) -> Option<Rates> {
         it if it == Pricing::Never.name() => None,
         _ => {
             let model = slot.model.as_ref().or(tariff.other_model.as_ref())?;
-            tariff.prices.rates(model, slot.alias.as_deref(), Some(slot.at), slot.tier)
+            tariff.prices.rates(Priced {
+                model,
+                alias: slot.alias.as_deref(),
+                variant: &slot.variant,
+                at: Some(slot.at),
+                input: slot.tier,
+            })
         }
     }
 }

@@ -1,8 +1,10 @@
 //! A report's overview, as text.
 
 use super::filter::Dimension;
+use super::parts::Outlay;
 use super::report::Breakdowns;
 use std::fmt::{Display, Formatter, Result};
+use std::sync::Arc;
 
 use super::{Breakdown, ConversationReport, Report, View};
 use crate::account::{ConversationKind, Turn};
@@ -10,8 +12,9 @@ use crate::plumbing::table::{Cell, Table, bar};
 use crate::plumbing::text::{counted, dollars, grouped, percent, printable};
 
 /// What the overview shows before it points to `--by`.
-const CONVERSATIONS_SHOWN: usize = 3;
 const ROWS_SHOWN: usize = 8;
+const TURNS_IN_OVERVIEW: usize = 12;
+/// Of a conversation that was asked for.
 const TURNS_SHOWN: usize = 200;
 
 impl Report {
@@ -35,44 +38,63 @@ impl Report {
             more => writeln!(out, " and {more} more"),
         }
     }
+
+    fn write_tax(&self, out: &mut Formatter) -> Result {
+        let is_asked_for = self.is_of_one_conversation;
+        let taxed = |it: &&Arc<ConversationReport>| {
+            is_asked_for || (it.kind != ConversationKind::Side && it.cumulative > 0)
+        };
+        if let Some(latest) = self.conversations.iter().rfind(taxed) {
+            if self.conversation_count() > 1 {
+                writeln!(
+                    out,
+                    "\nThe latest conversation with a tax follows. --by conversation lists all, and --conversation ID shows one."
+                )?;
+            }
+            latest.write(if is_asked_for { TURNS_SHOWN } else { TURNS_IN_OVERVIEW }, out)?;
+        }
+        if self.by_server.is_empty() {
+            return Ok(());
+        }
+        write!(out, "\nBy server\n{}", self.table(View::One(Breakdown::Server)).first(ROWS_SHOWN))?;
+        write!(
+            out,
+            "\nHeaviest tools\n{}",
+            self.table(View::One(Breakdown::Tool)).first(ROWS_SHOWN)
+        )?;
+        if self.by_kind.len() > 1 {
+            write!(out, "\nBy kind\n{}", self.table(View::One(Breakdown::Kind)))?;
+        }
+        if self.never_called.is_empty() { Ok(()) } else { self.write_never_called(out) }
+    }
 }
 
 impl Display for Report {
     fn fmt(&self, out: &mut Formatter) -> Result {
-        write!(out, "{}", self.headline())?;
         if self.turns == 0 {
+            write!(out, "{}", self.headline())?;
             return out.write_str(if self.is_whole {
                 "No calls are recorded. `ctxtax import` reads the hosts' own logs. Or put `ctxtax proxy` between a host and its servers, then look again.\n"
             } else {
                 "No calls are recorded for this selection. Check its dates and names, or leave them out to see all.\n"
             });
         }
-        let with_tools: Vec<_> =
-            self.conversations.iter().filter(|it| it.kind != ConversationKind::Side).collect();
-        let hidden = with_tools.len().saturating_sub(CONVERSATIONS_SHOWN);
-        if hidden > 0 {
-            writeln!(
+        write!(out, "{}", self.answer())?;
+        if self.turn_sources().iter().any(|source| source.has_usage()) {
+            write!(
                 out,
-                "\nThe latest {CONVERSATIONS_SHOWN} follow. --by conversation lists all, and --conversation ID shows one."
+                "\nLargest parts (--by part lists all)\n{}",
+                Outlay::table(&self.by_part, ROWS_SHOWN)
             )?;
         }
-        with_tools[hidden..].iter().try_for_each(|conversation| write!(out, "\n{conversation}"))?;
-        writeln!(
-            out,
-            " █ definitions and instructions   ░ arguments and results of earlier turns"
-        )?;
-        write!(out, "\nBy server\n{}", self.table(View::One(Breakdown::Server)))?;
-        write!(
-            out,
-            "\nHeaviest tools\n{}",
-            self.tools_table(&self.by_tool[..self.by_tool.len().min(ROWS_SHOWN)])
-        )?;
-        if self.by_kind.len() > 1 {
-            write!(out, "\nBy kind\n{}", self.table(View::One(Breakdown::Kind)))?;
-        }
         if !self.cache_losses.is_empty() {
-            write!(out, "\nLost caches\n{}", self.table(View::One(Breakdown::Cache)))?;
+            write!(
+                out,
+                "\nLost caches\n{}",
+                self.table(View::One(Breakdown::Cache)).first(ROWS_SHOWN)
+            )?;
         }
+        self.write_tax(out)?;
         let Breakdowns { by_host, by_team, .. } = &self.breakdowns;
         if by_host.len() > 1 {
             write!(
@@ -88,7 +110,7 @@ impl Display for Report {
                 self.named_table(Dimension::Team, by_team.iter().map(|it| &it.named))
             )?;
         }
-        if self.never_called.is_empty() { Ok(()) } else { self.write_never_called(out) }
+        write!(out, "\n{}", self.caveats())
     }
 }
 
@@ -100,20 +122,19 @@ impl ConversationReport {
             Some((number, turn, *sum))
         })
     }
-}
 
-impl Display for ConversationReport {
-    fn fmt(&self, out: &mut Formatter) -> Result {
+    /// With about so many rows of turns. What happened in them is left out if that would be as long.
+    fn write(&self, most: usize, out: &mut Formatter) -> Result {
         let (id, host) = (printable(&self.id), printable(&self.host));
         writeln!(
             out,
-            "Conversation {id} ({host}, {}, {}, turns {})",
+            "\nConversation {id} ({host}, {}, {}, turns {})",
             self.started,
             printable(&self.mode),
             self.turn_source.name()
         )?;
         let highest = self.booked.turns.iter().map(|turn| turn.tax).max().unwrap_or(0);
-        let step = self.booked.turns.len().div_ceil(TURNS_SHOWN).max(1) as u64;
+        let step = self.booked.turns.len().div_ceil(most).max(1) as u64;
         if step > 1 {
             writeln!(out, "One turn in {step} is shown; --by turn lists all.")?;
         }
@@ -134,23 +155,29 @@ impl Display for ConversationReport {
             ]
         });
         Table::new(["turn", "definitions", "carried", "tax", "cumulative", ""], rows).fmt(out)?;
-        for (number, turn, _) in self.running() {
-            let Some(facts) = &turn.observed else { continue };
-            let events = [
-                (facts.compacted, "the history was shortened"),
-                (facts.cache_voided, "the tool list changed, which voids the cache"),
-            ];
-            events
-                .iter()
-                .filter(|(happened, _)| *happened)
-                .try_for_each(|(_, what)| writeln!(out, " Before turn {number}, {what}."))?;
-            if let Some(loss) = &turn.cache_loss {
-                let (tokens, cause) = (grouped(loss.tokens), printable(&loss.kind.to_string()));
-                let cost =
-                    loss.usd.map(|usd| format!(", for {}", dollars(usd))).unwrap_or_default();
-                writeln!(out, " Turn {number} lost {tokens} cached tokens{cost}; {cause}.")?;
-            }
+        writeln!(
+            out,
+            " █ definitions and instructions   ░ arguments and results of earlier turns"
+        )?;
+        let events =
+            Vec::from_iter(self.running().flat_map(|(number, turn, _)| events_of(number, turn)));
+        if step > 1 && events.len() > most / 2 {
+            return Ok(());
         }
-        Ok(())
+        events.iter().try_for_each(|event| writeln!(out, " {}", printable(event)))
     }
+}
+
+fn events_of(number: u64, turn: &Turn) -> Vec<String> {
+    let Some(facts) = &turn.observed else { return Vec::new() };
+    let changes = [
+        (facts.compacted, "the history was shortened"),
+        (facts.cache_voided, "the tool list changed, which voids the cache"),
+    ];
+    let changes = changes.into_iter().filter(|(happened, _)| *happened);
+    let loss = turn.cache_loss.as_ref().map(|loss| {
+        let cost = loss.usd.map(|usd| format!(", for {}", dollars(usd))).unwrap_or_default();
+        format!("Turn {number} lost {} cached tokens{cost}; {}.", grouped(loss.tokens), loss.kind)
+    });
+    changes.map(|(_, what)| format!("Before turn {number}, {what}.")).chain(loss).collect()
 }

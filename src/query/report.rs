@@ -1,5 +1,7 @@
 //! [`Report`]: all the figures of a selection.
 
+use super::dearest::DearConversation;
+use super::parts::PartShare;
 use crate::plumbing::time::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -50,10 +52,14 @@ pub struct Report {
     pub estimated_calls: u64,
     #[serde(flatten)]
     pub gaps: Gaps,
+    /// Turns whose output was estimated from its text, as the provider's last figure is missing.
+    pub estimated_outputs: u64,
     /// Logged turns whose definitions are unknown, and so left out of the tax.
     pub turns_without_definitions: u64,
     /// Oldest first.
     pub conversations: Vec<Arc<ConversationReport>>,
+    /// The whole bill.
+    pub by_part: Vec<PartShare>,
     pub by_server: Vec<ServerShare>,
     pub by_tool: Vec<ToolShare>,
     /// The hosts' own tools, as far as the tap or their logs show them. They are no part of the tax.
@@ -70,6 +76,9 @@ pub struct Report {
     pub never_called: Vec<ToolShare>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pruned: Option<PrunedPart>,
+    /// See [`Selection::most_explained`].
+    #[serde(skip)]
+    pub dearest: Vec<DearConversation>,
     /// The rows of [`Selection::by`].
     #[serde(skip)]
     pub rows: Vec<Row>,
@@ -86,6 +95,8 @@ pub struct Report {
     /// Whether the selection leaves out nothing of the ledger.
     #[serde(skip)]
     pub is_whole: bool,
+    #[serde(skip)]
+    pub is_of_one_conversation: bool,
     /// The lean modes were really run, so the headline need not model them.
     #[serde(skip)]
     pub has_real_modes: bool,
@@ -199,15 +210,21 @@ impl Report {
             saving_usd: without_ctxtax.saving_usd(),
             assumed: selection.tariff.habits,
             prices_date: selection.tariff.prices.date(),
-            unpriced_models: unpriced.filter_map(|group| group.key.model.clone()).collect(),
+            unpriced_models: unpriced
+                .filter_map(|it| {
+                    Some(selection.tariff.prices.label(it.key.model.as_ref()?, &it.key.variant))
+                })
+                .collect(),
             cache_losses: causes.lost_caches(),
             drift: Drift::all(&groups),
             estimated_calls: sums.turns.estimated_calls as u64,
+            estimated_outputs: sums.turns.estimated_outputs as u64,
             gaps: Gaps::default(),
             turns_without_definitions: turns_by_host(&groups, DefinitionsFrom::Unknown)
                 .into_values()
                 .sum(),
             conversations: Vec::new(),
+            by_part: causes.by_part(),
             by_server: causes.by_server(cost.usd.is_some()),
             by_host_tool: causes.by_host_tool(),
             by_kind: shares::by_kind(&by_tool),
@@ -222,6 +239,7 @@ impl Report {
                 totals.left_out_turns(&query)?,
                 totals.pruned_before()?,
             ),
+            dearest: Vec::new(),
             rows: Vec::new(),
             unbilled: if selection.is_only_billed {
                 totals.total(&unbilled)?.conversations
@@ -229,6 +247,7 @@ impl Report {
                 0
             },
             is_whole: selection.is_whole() && selection.team.is_none(),
+            is_of_one_conversation: selection.conversation.is_some(),
             has_real_modes: false,
             groups,
             sums,
@@ -236,7 +255,11 @@ impl Report {
         })
     }
 
-    pub(super) fn with_breakdowns(self, totals: &mut Totals, selection: &Selection) -> Result<Self> {
+    pub(super) fn with_breakdowns(
+        self,
+        totals: &mut Totals,
+        selection: &Selection,
+    ) -> Result<Self> {
         let query = totals.query.clone();
         let rows = if selection.by.is_empty() {
             Vec::new()
@@ -270,7 +293,11 @@ impl Report {
             by_project: by(Dimension::Project)?,
             by_model: by(Dimension::Model)?,
         };
-        Ok(Self { breakdowns, rows, ..self })
+        let dearest = match selection.most_explained {
+            0 => Vec::new(),
+            most => totals.dearest_conversations(&query, most)?,
+        };
+        Ok(Self { breakdowns, dearest, rows, ..self })
     }
 
     /// The conversations to list, or `None` for all.

@@ -32,6 +32,8 @@ pub struct Selection {
     pub tap: Option<Vec<Key>>,
     /// How many of each host's latest conversations to list. The totals are of all.
     pub most_listed: Option<usize>,
+    /// How many of the dearest conversations to explain.
+    pub most_explained: usize,
     /// The labels that the report is to have rows by.
     pub by: Vec<Dimension>,
     pub tariff: Tariff,

@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::amount::{Amount, Share, Weights};
 use super::filter::{Clauses, Dimension, Lines, Query, UNLABELLED};
-use super::rates::{picos, weight};
+use super::rates::{input, picos, weight};
 use crate::account::Key;
 use crate::ledger::sql::{Database, Line, Record, Result, record};
 use crate::ledger::store::settled::TurnSums;
@@ -49,6 +49,7 @@ record!(
         host: Option<String>,
         team: Option<String>,
         model: Option<String>,
+        variant: String,
         is_modelled: bool,
         mode: String,
         turn_source: String,
@@ -59,6 +60,11 @@ record!(
         pruned_before: Option<Timestamp>,
     }
 );
+
+const OF_GROUP: &str = "host, team, model, variant, is_modelled, slots.mode, slots.turn_source, definitions_from, token_counts, profile, zone, slots.pruned_before";
+
+record!(KindKey { host: Option<String>, team: Option<String>, kind: String });
+summed!(KindSums { tokens: f64, picos: f64, lost_picos: f64 });
 
 summed!(GroupSums { amount: Amount, weights: Weights, turns: TurnSums });
 
@@ -167,8 +173,7 @@ impl Totals<'_> {
         let sums =
             Vec::from_iter(TurnSums::names().iter().map(|name| format!("sum({name})"))).join(", ");
         let columns = format!(
-            "{}, {}, {}, {sums}",
-            GroupKey::COLUMNS,
+            "{OF_GROUP}, {}, {}, {sums}",
             Amount::sql(&query.conversations(&[])),
             Weights::sql()
         );
@@ -176,14 +181,26 @@ impl Totals<'_> {
             &columns,
             query,
             Lines::Turns,
-            &format!("GROUP BY {0} ORDER BY {0}", GroupKey::COLUMNS),
+            &format!("GROUP BY {OF_GROUP} ORDER BY {OF_GROUP}"),
         )
+    }
+
+    /// For each host and team, the tokens and the dollars of each kind of part.
+    pub fn kinds(&mut self, query: &Query) -> Result<Vec<Line<KindKey, KindSums>>> {
+        let Clauses { text, parameters } = query.clauses(Lines::Items);
+        let sql = format!(
+            "{}, by_item AS (SELECT host, team, item, sum({} + bill_output) AS tokens, sum({}) AS picos, sum({} - {} * rates.read) AS lost {text} GROUP BY host, team, item)
+             SELECT host, team, kind, sum(tokens), sum(picos), sum(lost) FROM by_item JOIN items ON id = item AND place = 0
+             WHERE kind IS NOT NULL GROUP BY host, team, kind",
+            self.rates, input("bill"), picos("bill"), picos("lost"), input("lost")
+        );
+        self.database.lines(&sql, &parameters)
     }
 
     /// For each host, mode and team, the turns by the bucket of their tax, and the sum of that tax.
     pub fn turn_taxes(&mut self, query: &Query) -> Result<Vec<Line<BucketKey, Bucket>>> {
-        let key = "host, mode, team, (SELECT name FROM items WHERE id = item AND place = 0)";
-        let ending = "AND item IN (SELECT id FROM items WHERE role = 'turn-tax') GROUP BY host, mode, team, item";
+        let key = "host, slots.mode, team, (SELECT name FROM items WHERE id = item AND place = 0)";
+        let ending = "AND item IN (SELECT id FROM items WHERE role = 'turn-tax') GROUP BY host, slots.mode, team, item";
         self.select(&format!("{key}, sum(times), sum(added)"), query, Lines::Items, ending)
     }
 

@@ -9,11 +9,10 @@ use serde_json::{Value, json};
 use super::amount::Share;
 use super::filter::Dimension;
 use super::report::Report;
-use super::shares::ToolShare;
 use super::totals::Row;
 use crate::plumbing::calendar::Period;
 use crate::plumbing::table::{Cell, Table};
-use crate::plumbing::text::percent;
+use crate::plumbing::text::{percent, share};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Breakdown {
@@ -28,6 +27,8 @@ pub enum Breakdown {
     Host,
     Turn,
     Conversation,
+    /// The whole bill, by what the context held
+    Part,
     Server,
     Tool,
     Kind,
@@ -54,6 +55,7 @@ impl Breakdown {
             Self::Host => Dimension::Host,
             Self::Turn
             | Self::Conversation
+            | Self::Part
             | Self::Server
             | Self::Tool
             | Self::Kind
@@ -103,8 +105,9 @@ impl Report {
             }
             View::One(Breakdown::Turn) => self.turns_table(),
             View::One(Breakdown::Conversation) => self.conversations_table(),
+            View::One(Breakdown::Part) => self.parts_table(),
             View::One(Breakdown::Server) => self.servers_table(),
-            View::One(Breakdown::Tool) => self.tools_table(&self.by_tool),
+            View::One(Breakdown::Tool) => self.tools_table(),
             View::One(Breakdown::Kind) => self.kinds_table(),
             View::One(_) => self.caches_table(),
         }
@@ -112,8 +115,13 @@ impl Report {
 
     /// One view for a file, which has no headline. A cause has no bill of its own, so each row gets the report's.
     pub fn standalone_table(&self, view: View) -> Table {
-        let View::One(Breakdown::Server | Breakdown::Tool | Breakdown::Kind | Breakdown::Cache) =
-            view
+        let View::One(
+            Breakdown::Part
+            | Breakdown::Server
+            | Breakdown::Tool
+            | Breakdown::Kind
+            | Breakdown::Cache,
+        ) = view
         else {
             return self.table(view);
         };
@@ -295,6 +303,26 @@ impl Report {
         Table::new(header, rows)
     }
 
+    fn parts_table(&self) -> Table {
+        let text = |name: &Option<String>| Cell::from(name.as_deref().unwrap_or_default());
+        let rows = self.by_part.iter().map(|it| {
+            [
+                it.label.kind.name().into(),
+                Cell::from(&it.label.name),
+                text(&it.label.server),
+                text(&it.label.detail),
+                it.tokens.into(),
+                money(it.total_usd),
+                Cell::Figure(share(it.usd(), self.cost.total_usd.unwrap_or(0.0))),
+                money(it.lost_usd),
+            ]
+        });
+        Table::new(
+            ["kind", "name", "server", "detail", "tokens", "total usd", "share", "lost usd"],
+            rows,
+        )
+    }
+
     fn servers_table(&self) -> Table {
         let rows = self.by_server.iter().map(|it| {
             [
@@ -323,8 +351,8 @@ impl Report {
         )
     }
 
-    pub(super) fn tools_table(&self, tools: &[ToolShare]) -> Table {
-        let rows = tools.iter().map(|it| {
+    fn tools_table(&self) -> Table {
+        let rows = self.by_tool.iter().map(|it| {
             [
                 Cell::from(&it.server),
                 Cell::from(&it.name),

@@ -14,6 +14,8 @@ pub(super) struct Contents<'a> {
     pub entering: Vec<SeenCall>,
     /// `None` if only a proxy saw it.
     pub seen: Option<&'a Observed>,
+    /// The turn before it.
+    pub before: Option<&'a Observed>,
     pub scale: Scale,
 }
 

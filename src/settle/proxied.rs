@@ -85,6 +85,7 @@ impl Carrying {
             carried,
             entering: Vec::new(),
             seen: None,
+            before: None,
             scale,
         }
     }

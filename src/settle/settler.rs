@@ -1,5 +1,8 @@
 //! Settling one conversation: its turns, the parts of each, and its rows.
 
+use crate::account::CacheCause;
+use crate::model::prices::Rates;
+use crate::plumbing::sums::Rounding;
 use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
@@ -304,28 +307,58 @@ fn divide<'a>(
         // A request that failed says nothing of how large the context is.
         let mut aside = ((has_reported && turn.is_modelled()) || billed.input() == 0.0)
             .then(|| context.clone());
-        let mut shares = aside.as_mut().unwrap_or(&mut context).take(
+        // Side requests have no history in common.
+        if contents.seen.is_some_and(|it| it.kind == ConversationKind::Side) {
+            aside = Some(Context::default());
+        }
+        let taken = aside.as_mut().unwrap_or(&mut context).take(
             &contents,
             billed,
             turn.is_modelled(),
             &mut tally.names,
         );
-        add_reply(&mut shares, billed, &mut tally.names);
+        let mut shares = taken.shares;
+        if let Some(facts) = turn.observed.as_mut().filter(|_| taken.has_dropped_thinking) {
+            facts.reply.cache_miss.get_or_insert(CacheCause::History);
+        }
+        add_reply(&mut shares, turn, &mut tally.names);
         give_figures(turn, &mut shares, tally.token_counts(place), &tally.names);
         tally.add_shares(place, &shares);
     }
 }
 
-fn add_reply(shares: &mut Vec<ItemSums>, billed: Billed, names: &mut Names) {
+/// Adds the output and the fees, and shares out what a gateway has charged.
+fn add_reply(shares: &mut Vec<ItemSums>, turn: &Turn, names: &mut Names) {
+    let (billed, reply) = (turn.billed(), turn.reply().cloned().unwrap_or_default());
     let mut add = |kind, name, bill: Billed| {
         if bill != Billed::default() {
-            let place = names.of(&PartName::of_host(kind, name));
+            let detail = (kind == PartKind::Output && reply.is_output_estimated)
+                .then(|| PartName::ESTIMATED.to_owned());
+            let place = names.of(&PartName { detail, ..PartName::of_host(kind, name) });
             shares.resize(names.len(), ItemSums::default());
             shares[place].bill += bill;
         }
     };
-    add(PartKind::Output, "", Billed { output: billed.output, ..Billed::default() });
+    let thinking = billed.output.min(reply.thinking as f64);
+    add(
+        PartKind::Output,
+        if reply.is_unlogged { PartName::UNLOGGED } else { "" },
+        Billed { output: billed.output - thinking, ..Billed::default() },
+    );
+    add(PartKind::Output, "thinking", Billed { output: thinking, ..Billed::default() });
     add(PartKind::Fee, "web search", Billed { searches: billed.searches, ..Billed::default() });
+    if billed.weight() == 0.0 {
+        return add(
+            PartKind::Fee,
+            "gateway",
+            Billed { charged: billed.charged, ..Billed::default() },
+        );
+    }
+    let (mut rounding, a_token) = (Rounding::default(), billed.charged / billed.weight());
+    for ItemSums { bill, lost, .. } in shares.iter_mut().filter(|_| billed.charged > 0.0) {
+        bill.charged = rounding.next(bill.weight() * a_token);
+        lost.charged = (lost.above_read_at(Rates::USUAL) * a_token).round();
+    }
 }
 
 /// Where our tokenizer is not the model's, the turn's figures become those of its parts.

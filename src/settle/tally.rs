@@ -43,7 +43,9 @@ pub(super) struct Tally<'a> {
 struct Slot {
     model: Option<Arc<str>>,
     alias: Option<Arc<str>>,
+    variant: String,
     tier: u64,
+    is_charged: bool,
     is_modelled: bool,
     day: Date,
     at: Timestamp,
@@ -98,6 +100,8 @@ impl<'a> Tally<'a> {
         let is_steady =
             model.as_deref().is_none_or(|model| Prices::are_steady(model, [usual, started]));
         Slot {
+            variant: turn.reply().map(|reply| reply.variant.clone()).unwrap_or_default(),
+            is_charged: turn.reply().is_some_and(|reply| reply.charged.is_some()),
             tier: self.tier_of(turn),
             is_modelled: turn.is_modelled(),
             at: if is_steady { usual } else { started.floor(HALF_HOUR) },
@@ -247,13 +251,18 @@ impl<'a> Tally<'a> {
 
     fn row_of(&self, slot: &Slot) -> SlotRow {
         // `--model` can still name the model of turns that only a proxy saw.
-        let is_nameless = slot.model.is_none() && self.turn_source.has_usage();
+        let pricing = match slot.model {
+            _ if slot.is_charged => Pricing::Charged,
+            None if self.turn_source.has_usage() => Pricing::Never,
+            _ => Pricing::ByRates,
+        };
         let row = SlotRow {
             model: slot.model.as_deref().map(str::to_owned),
             alias: slot.alias.as_deref().map(str::to_owned),
+            variant: slot.variant.clone(),
             tier: slot.tier,
             is_modelled: slot.is_modelled,
-            pricing: if is_nameless { Pricing::Never } else { Pricing::ByRates }.name().to_owned(),
+            pricing: pricing.name().to_owned(),
             at: slot.at,
             mode: slot.mode.clone(),
             turn_source: self.turn_source.name().to_owned(),
@@ -299,6 +308,7 @@ impl Cell {
             always_on: turn.always_on as f64,
             cache_voided: facts.is_some_and(|facts| facts.cache_voided).into(),
             estimated_calls: estimated.count() as f64,
+            estimated_outputs: turn.reply().is_some_and(|reply| reply.is_output_estimated).into(),
             implausible: facts
                 .and_then(|facts| facts.usage)
                 .is_some_and(|usage| !usage.is_plausible())

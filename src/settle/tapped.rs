@@ -141,6 +141,7 @@ impl<'a> Tapped<'a> {
                 carried,
                 entering,
                 seen: Some(seen.best),
+                before: self.turns[..place].last().map(|it| it.best),
             }
         })
     }

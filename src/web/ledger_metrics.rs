@@ -1,6 +1,8 @@
 //! The whole ledger as Prometheus series.
 
+use crate::ledger::sql::Line;
 use crate::model::usage::ProviderUsage;
+use crate::plumbing::sums::Summed;
 use anyhow::Result;
 use indexmap::IndexMap;
 
@@ -51,6 +53,7 @@ pub(super) fn update(out: &mut Exposition, visit: &mut Visit) -> Result<()> {
         of_turns(out, &report.groups, totals)?;
         of_tools(out, &report);
         of_dollars(out, &report);
+        of_parts(out, totals)?;
         of_periods(out, &outlook.budgets(None, totals, &(today..=today))?, totals, today)?;
         of_pushers(out, &outlook.attendance(&pushers, totals)?);
         of_vitals(out, &vitals);
@@ -165,6 +168,24 @@ fn of_dollars(out: &mut Exposition, report: &Report) {
         .filter(|it| it.cumulative > 0)
         .map(|it| (it.name.as_str(), it.usd.unwrap_or(0.0)));
     by_name(out, series::SERVER_TAX_USD, "server", MOST_SERVERS, servers);
+}
+
+fn of_parts(out: &mut Exposition, totals: &mut Totals) -> Result<()> {
+    let lines = totals.kinds(&totals.query.clone())?;
+    let mut kinds = IndexMap::new();
+    add_all(
+        &mut kinds,
+        lines.iter().map(|Line { key, sums }| {
+            let [host, team] = host_and_team(&key.host, &key.team);
+            ([host, ("kind", key.kind.as_str()), team], *sums)
+        }),
+    );
+    for (labels, sums) in kinds.into_iter().filter(|(_, sums)| !sums.is_zero()) {
+        out.exact_counter(series::PART_TOKENS, &labels, sums.tokens);
+        out.exact_counter(series::PART_USD, &labels, sums.picos / PICOS_A_DOLLAR);
+        out.exact_counter(series::PART_LOST_USD, &labels, sums.lost_picos / PICOS_A_DOLLAR);
+    }
+    Ok(())
 }
 
 /// The first `most` names that are seen keep their own label.

@@ -155,6 +155,10 @@ impl<'a> Priced<'a> {
             }
         };
         self.last_base = Some(place);
+        // A gateway would have charged in proportion.
+        let growth = turn.billed().weight() / booked.billed().weight().max(1.0);
+        let charged = turn.observed.iter_mut().flat_map(|facts| &mut facts.reply.charged);
+        charged.for_each(|picos| *picos = (*picos as f64 * growth).round() as u64);
         turn.taxed = booked
             .taxed
             .filter(|_| turn.tax == booked.tax && turn.request.usage == booked.request.usage);

@@ -1,20 +1,19 @@
-//! `ctxtax audit`: what was spent, MCP's share of it, and what to do.
+//! `ctxtax audit`: what was spent, where it went, and what to do.
 
 mod actions;
 mod render;
 
 use crate::account::PartKind;
 use std::collections::BTreeMap;
-use std::ops::{Range, RangeInclusive};
+use std::ops::RangeInclusive;
 
 use serde::Serialize;
 
 use crate::account::{CallKind, Target};
-use crate::model::prices::Prices;
 use crate::model::usage::ProviderUsage;
-use crate::plumbing::calendar::{Date, Zone};
+use crate::plumbing::calendar::Date;
 use crate::plumbing::time::Timestamp;
-use crate::query::{GroupSums, LostCache, Report};
+use crate::query::{DearConversation, GroupSums, LostCache, PartShare, Report, Selection};
 use actions::Action;
 
 /// Every amount is in US dollars, and leaves out the turns without a price.
@@ -25,6 +24,9 @@ pub struct Audit<'a> {
     timezone: &'a str,
     #[serde(skip)]
     days: RangeInclusive<Date>,
+    /// The first and the last day of all that the ledger has, whatever the period.
+    #[serde(skip)]
+    logged_days: Option<RangeInclusive<Date>>,
     conversations: u64,
     turns: u64,
     /// The whole bill, and the tax's share of it. `None` if there are turns and none has a price.
@@ -32,6 +34,7 @@ pub struct Audit<'a> {
     usd: Option<f64>,
     unpriced_turns: u64,
     unpriced_models: Vec<&'a str>,
+    estimated_outputs: u64,
     turns_without_definitions: u64,
     /// Those that only a proxy saw. They are left out, since their bill is not known.
     conversations_without_bill: u64,
@@ -40,6 +43,8 @@ pub struct Audit<'a> {
     prices_date: Option<&'a str>,
     /// These lists have the dearest first.
     by_host_and_model: Vec<Spending<'a>>,
+    by_part: &'a [PartShare],
+    dearest_conversations: &'a [DearConversation],
     parts: Parts,
     servers: Vec<ServerSpending<'a>>,
     tools: Vec<ToolSpending<'a>>,
@@ -94,8 +99,13 @@ struct ToolSpending<'a> {
 }
 
 impl<'a> Audit<'a> {
-    /// `report` has the turns of `span` that have the provider's figures.
-    pub fn new(report: &'a Report, span: Range<Timestamp>, zone: &Zone, prices: &Prices) -> Self {
+    /// `report` has the selection's turns that have the provider's figures. `logged` is the time of all such turns.
+    pub fn new(
+        report: &'a Report,
+        selection: &Selection,
+        logged: Option<RangeInclusive<Timestamp>>,
+    ) -> Self {
+        let (span, zone) = (selection.span(), &selection.zone);
         let or_nothing = |usd: Option<f64>| usd.or((report.turns == 0).then_some(0.0));
         let servers = servers(report);
         Self {
@@ -103,17 +113,21 @@ impl<'a> Audit<'a> {
             until: span.end.to_rfc3339(),
             timezone: &report.timezone,
             days: span.start.day_in(zone)..=Timestamp(span.end.0 - 1).day_in(zone),
+            logged_days: logged.map(|it| it.start().day_in(zone)..=it.end().day_in(zone)),
             conversations: report.conversation_count(),
             turns: report.turns,
             total_usd: or_nothing(report.cost.total_usd),
             usd: or_nothing(report.cost.usd),
             unpriced_turns: report.cost.unpriced_turns,
             unpriced_models: report.unpriced_models.iter().map(String::as_str).collect(),
+            estimated_outputs: report.estimated_outputs,
             turns_without_definitions: report.turns_without_definitions,
             conversations_without_bill: report.unbilled,
             pruned_before: report.pruned.as_ref().map(|it| it.before.as_str()),
             prices_date: report.prices_date.as_deref(),
             by_host_and_model: by_host_and_model(report),
+            by_part: &report.by_part,
+            dearest_conversations: &report.dearest,
             parts: Parts::of(report),
             tools: tools(report),
             cache_losses: &report.cache_losses,
@@ -125,7 +139,7 @@ impl<'a> Audit<'a> {
                 .cloned()
                 .collect(),
             servers,
-            actions: actions::best(report, prices),
+            actions: actions::best(report, &selection.tariff.prices),
             report,
         }
     }

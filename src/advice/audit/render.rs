@@ -2,14 +2,26 @@
 
 use std::fmt::{Display, Formatter, Result};
 
-use super::{Audit, Parts};
+use super::{Audit, Parts, ServerSpending, sum};
 use crate::plumbing::page;
-use crate::plumbing::table::{Cell, Table, bar};
-use crate::plumbing::text::{counted, dollars, html, printable};
+use crate::plumbing::table::{Cell, Table};
+use crate::plumbing::text::{counted, dollars, grouped, html, printable, share};
+use crate::query::Outlay;
 
 /// Of each list. `--json` has them all.
-const MODELS_SHOWN: usize = 6;
+const PARTS_SHOWN: usize = 8;
+const MODELS_SHOWN: usize = 4;
 const DEAREST_SHOWN: usize = 3;
+const CAUSES_SHOWN: usize = 2;
+/// A remainder below this share is left unsaid.
+const LEAST_SHARE_SHOWN: f64 = 0.01;
+/// From this share of a conversation's bill, its lost caches are among what made it dear.
+const TELLING_LOSS: f64 = 0.1;
+
+struct Entry {
+    name: String,
+    usd: f64,
+}
 
 enum Block {
     Line(String),
@@ -30,7 +42,7 @@ impl Audit<'_> {
         };
         page::standalone(
             "ctxtax audit",
-            "What MCP cost",
+            "Where the money went",
             &String::from_iter(self.blocks().into_iter().map(element)),
         )
     }
@@ -38,9 +50,8 @@ impl Audit<'_> {
     fn blocks(&self) -> Vec<Block> {
         let days = format!("from {} to {} ({})", self.days.start(), self.days.end(), self.timezone);
         if self.turns == 0 {
-            let lines =
-                self.left_out().chain(["--since and --until choose other days.".to_owned()]);
             let heading = Block::Heading(format!("No turn is logged {days}."));
+            let lines = [self.other_days()].into_iter().chain(self.left_out());
             return [heading].into_iter().chain(lines.map(Block::Line)).collect();
         }
         let work = format!(
@@ -48,31 +59,36 @@ impl Audit<'_> {
             counted(self.turns, "turn"),
             counted(self.conversations, "conversation")
         );
+        let verb = if self.report.cost.modelled_turns > 0 { "spent or modelled" } else { "spent" };
         let spent = self
             .total_usd
-            .map_or("No price is known".to_owned(), |usd| format!("{} spent", dollars(usd)));
-        let mut blocks =
-            vec![Block::Heading(format!("{spent} {days}: {work}")), Block::Table(self.spending())];
+            .map_or("No price is known".to_owned(), |usd| format!("{} {verb}", dollars(usd)));
+        let mut blocks = vec![
+            Block::Heading(format!("{spent} {days}: {work}")),
+            Block::Table(Outlay::table(self.by_part, PARTS_SHOWN)),
+            Block::Line("Each part is paid for again on every turn that carries it.".to_owned()),
+        ];
         if let Some((usd, total_usd)) = self.usd.zip(self.total_usd) {
-            let date = self.prices_date.unwrap_or_default();
-            blocks.push(Block::Line(format!(
-                "These are list prices (of {date}), even if a subscription paid for the work."
-            )));
-            let least = if self.turns_without_definitions > 0 { "at least " } else { "" };
-            blocks.push(Block::Heading(format!(
-                "MCP's share is {least}{} ({})",
-                dollars(usd),
-                share(usd, total_usd)
-            )));
-            let is_divided = (self.report.sums.turns.undivided as u64) < self.turns;
-            blocks.extend(is_divided.then(|| Block::Table(self.parts_table(total_usd))));
-            blocks.extend(self.dearest());
+            blocks.extend(self.lost_caches(total_usd));
+            blocks.extend(self.mcp(usd, total_usd));
+            blocks.extend(self.dearest_conversations());
             blocks.extend(self.advice());
         }
-        let remarks = self.remarks();
-        blocks.extend((!remarks.is_empty()).then(|| Block::Heading("Limits".to_owned())));
-        blocks.extend(remarks.into_iter().map(Block::Line));
+        blocks.extend([Block::Heading("By model".to_owned()), Block::Table(self.spending())]);
+        blocks.push(Block::Heading("Limits".to_owned()));
+        blocks.extend(self.remarks().into_iter().map(Block::Line));
         blocks
+    }
+
+    fn other_days(&self) -> String {
+        match &self.logged_days {
+            Some(days) => format!(
+                "The logs are from {first} to {}. `ctxtax audit --since {first}` shows them.",
+                days.end(),
+                first = days.start()
+            ),
+            None => "--since and --until choose other days.".to_owned(),
+        }
     }
 
     fn spending(&self) -> Table {
@@ -99,65 +115,83 @@ impl Audit<'_> {
         Table::new(["host", "model", "turns", "bill", "MCP"], rows.chain(others))
     }
 
-    fn parts_table(&self, total_usd: f64) -> Table {
-        let Parts { definitions, results, lookups, host_tools, rest, undivided } = self.parts;
-        let is_unknown = self.turns_without_definitions == self.turns && definitions == 0.0;
-        let parts = [
-            ("MCP definitions", Some(definitions).filter(|_| !is_unknown), '█'),
-            ("MCP results", Some(results), '█'),
-            ("MCP lookups", Some(lookups), '█'),
-            ("the host's own tools", Some(host_tools), '░'),
-            ("prompts, messages, output", Some(rest), '░'),
-        ];
-        let millionths = |usd: f64| (usd * 1e6) as u64;
-        let row = |(name, usd, shade): (&str, Option<f64>, char)| {
-            [
-                name.into(),
-                Cell::Figure(usd.map_or("unknown".to_owned(), dollars)),
-                Cell::Figure(usd.map(|usd| share(usd, total_usd)).unwrap_or_default()),
-                bar(&[(shade, millionths(usd.unwrap_or(0.0)))], millionths(total_usd)),
-            ]
-        };
-        let pruned = (undivided > 0.0).then_some(("pruned, and not divided", Some(undivided), '░'));
-        Table::new(["part", "cost", "share", ""], parts.into_iter().chain(pruned).map(row))
+    fn lost_caches(&self, total_usd: f64) -> Vec<Block> {
+        let lost = sum(self.by_part.iter().filter_map(|part| part.lost_usd));
+        if lost <= 0.0 {
+            return Vec::new();
+        }
+        let mut causes = Vec::from_iter(
+            self.cache_losses
+                .iter()
+                .filter_map(|it| Some(Entry { name: it.kind.to_string(), usd: it.usd? })),
+        );
+        let others = lost - sum(causes.iter().map(|cause| cause.usd));
+        if others > lost * LEAST_SHARE_SHOWN {
+            causes.push(Entry { name: "small misses, or no cache".to_owned(), usd: others });
+            causes.sort_by(|one, other| other.usd.total_cmp(&one.usd));
+        }
+        let heading = format!(
+            "Of that, {} ({}) went on sending again what a cache could have held",
+            dollars(lost),
+            share(lost, total_usd)
+        );
+        [Block::Heading(heading)].into_iter().chain(listed("Why", &causes)).collect()
     }
 
-    fn dearest(&self) -> Vec<Block> {
-        let line = |title: &str, entries: Vec<(String, f64)>| {
-            let more = entries.len().checked_sub(DEAREST_SHOWN).filter(|more| *more > 0);
-            let shown = entries
-                .iter()
-                .take(DEAREST_SHOWN)
-                .map(|(name, usd)| format!("{name} {}", dollars(*usd)));
-            let all: Vec<_> = shown.chain(more.map(|more| format!("{more} more"))).collect();
-            (!all.is_empty()).then(|| Block::Line(format!("{title}: {}", all.join("; "))))
+    fn mcp(&self, usd: f64, total_usd: f64) -> Vec<Block> {
+        let least = if self.turns_without_definitions > 0 { "at least " } else { "" };
+        let heading = format!("MCP's share is {least}{} ({})", dollars(usd), share(usd, total_usd));
+        let Parts { definitions, results, lookups, .. } = self.parts;
+        let entries = |all: Vec<(String, f64)>| {
+            Vec::from_iter(
+                all.into_iter()
+                    .filter(|(_, usd)| *usd > 0.0)
+                    .map(|(name, usd)| Entry { name, usd }),
+            )
         };
-        let servers = |all: &[super::ServerSpending]| {
-            all.iter().map(|it| (it.name.to_owned(), it.usd)).collect()
+        let kinds =
+            [("definitions", definitions), ("calls and results", results), ("lookups", lookups)];
+        let servers = |all: &[ServerSpending]| {
+            entries(all.iter().map(|it| (it.name.to_owned(), it.usd)).collect())
         };
+        let tools = self.tools.iter().map(|it| (format!("{}/{}", it.server, it.name), it.usd));
         let lines = [
-            line("Servers", servers(&self.servers)),
-            line(
-                "Tools",
-                self.tools
-                    .iter()
-                    .map(|it| (format!("{}/{}", it.server, it.name), it.usd))
-                    .collect(),
-            ),
-            line(
-                "Lost caches",
-                self.cache_losses
-                    .iter()
-                    .filter_map(|it| Some((it.kind.to_string(), it.usd?)))
-                    .collect(),
-            ),
-            line("Paid for and never called", servers(&self.never_called)),
+            listed("Parts", &entries(kinds.map(|(name, usd)| (name.to_owned(), usd)).into())),
+            listed("Servers", &servers(&self.servers)),
+            listed("Tools", &entries(tools.collect())),
+            listed("Paid for and never called", &servers(&self.never_called)),
         ];
-        let lines: Vec<_> = lines.into_iter().flatten().collect();
-        (!lines.is_empty())
-            .then(|| Block::Heading("The dearest".to_owned()))
+        [Block::Heading(heading)].into_iter().chain(lines.into_iter().flatten()).collect()
+    }
+
+    fn dearest_conversations(&self) -> Vec<Block> {
+        if self.conversations < 2 || self.dearest_conversations.is_empty() {
+            return Vec::new();
+        }
+        let lines = self.dearest_conversations.iter().flat_map(|it| {
+            let largest = Outlay::all(&it.parts).into_iter().take(CAUSES_SHOWN);
+            let mut causes = Vec::from_iter(
+                largest.map(|part| format!("{} {}", part.title, share(part.share, 1.0))),
+            );
+            if it.lost_usd > it.total_usd * TELLING_LOSS {
+                causes.push(format!("lost caches {}", share(it.lost_usd, it.total_usd)));
+            }
+            [
+                format!(
+                    "{} for {} of {} tokens on average: {} {}, {}",
+                    dollars(it.total_usd),
+                    counted(it.turns, "turn"),
+                    grouped(it.mean_context),
+                    it.host,
+                    it.id,
+                    it.first_day
+                ),
+                format!("  {}", causes.join("; ")),
+            ]
+        });
+        [Block::Heading("The dearest conversations".to_owned())]
             .into_iter()
-            .chain(lines)
+            .chain(lines.map(Block::Line))
             .collect()
     }
 
@@ -207,7 +241,11 @@ impl Audit<'_> {
                 counted(self.unpriced_turns, "turn")
             )
         });
-        (self.report.of_definitions().into_iter().chain(self.left_out()))
+        let prices = self.prices_date.filter(|_| self.total_usd.is_some()).map(|date| {
+            format!("These are list prices (of {date}). If a subscription paid for the work, go by the shares.")
+        });
+        (prices.into_iter().chain(self.report.of_definitions()).chain(self.left_out()))
+            .chain(self.report.of_estimates())
             .chain(self.report.of_implausible_turns())
             .chain(unpriced)
             .chain(self.report.of_unpriced_models())
@@ -215,8 +253,13 @@ impl Audit<'_> {
     }
 }
 
-fn share(part: f64, whole: f64) -> String {
-    format!("{:.1}%", if whole > 0.0 { 100.0 * part / whole } else { 0.0 })
+/// The first few in one line, or `None` if there are none.
+fn listed(title: &str, entries: &[Entry]) -> Option<Block> {
+    let more = entries.len().checked_sub(DEAREST_SHOWN).filter(|more| *more > 0);
+    let shown =
+        entries.iter().take(DEAREST_SHOWN).map(|it| format!("{} {}", it.name, dollars(it.usd)));
+    let all = Vec::from_iter(shown.chain(more.map(|more| format!("{more} more"))));
+    (!all.is_empty()).then(|| Block::Line(format!("{title}: {}", all.join("; "))))
 }
 
 impl Display for Audit<'_> {

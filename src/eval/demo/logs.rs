@@ -20,8 +20,8 @@ const MINUTE: Duration = Duration::from_secs(60);
 /// Before this turn the user is away for longer than the cache lasts.
 const TURN_AFTER_PAUSE: u32 = 6;
 
-/// Imports the log, and gives its turns with the time that they span.
-pub fn imported(tokenizer: Tokenizer) -> Result<(Report, std::ops::Range<Timestamp>)> {
+/// Imports the log, and gives its turns with what selected them.
+pub fn imported(tokenizer: Tokenizer) -> Result<(Report, Selection)> {
     let (folder, now) = (tempfile::tempdir()?, Timestamp::now());
     let (log, since) = (folder.path().join("late-deliveries.jsonl"), now.minus(MINUTE * 60));
     write(&log, since)?;
@@ -29,7 +29,7 @@ pub fn imported(tokenizer: Tokenizer) -> Result<(Report, std::ops::Range<Timesta
     Import::new(tokenizer, &Environment::default()).run(&FoundLogs::named(&[log])?, &mut ledger)?;
     let selection =
         Selection { period: Some(since..now), tokenizer: Some(tokenizer), ..Selection::default() };
-    Ok((Report::read(Some(&mut ledger), &selection)?, since..now))
+    Ok((Report::read(Some(&mut ledger), &selection)?, selection))
 }
 
 fn write(path: &Path, mut time: Timestamp) -> Result<()> {

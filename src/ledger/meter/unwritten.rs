@@ -56,8 +56,8 @@ mod tests {
     fn turn(surface: i64, tools: usize) -> NumberedEvent {
         let tools = vec![ToolCost::default(); tools].into();
         let turn = Observed {
-fixed: Arc::default(),
-texts: Vec::new(),
+            fixed: Arc::default(),
+            texts: Vec::new(),
             source: Key(0),
             conversation: Key(0),
             is_named: false,

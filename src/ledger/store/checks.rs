@@ -4,6 +4,7 @@ use super::Ledger;
 use crate::ledger::metrics::series;
 use crate::ledger::sql::{Access, Result, record, values};
 use crate::plumbing::time::Timestamp;
+use std::ops::RangeInclusive;
 
 impl Ledger {
     /// Fails as a proxy's write would, and changes nothing.
@@ -17,6 +18,13 @@ impl Ledger {
         record!(Last { ended: Option<Timestamp> });
         let both = "(SELECT max(ended) AS ended FROM calls UNION ALL SELECT max(ended) FROM observed) AS last";
         Ok(self.database.all::<Last>(both, &[])?.into_iter().filter_map(|it| it.ended).max())
+    }
+
+    /// From the first turn that has the provider's figures to the last.
+    pub fn observed_span(&mut self) -> Result<Option<RangeInclusive<Timestamp>>> {
+        let first = self.database.integer("SELECT min(ended) FROM observed", &[])?;
+        let last = self.database.integer("SELECT max(ended) FROM observed", &[])?;
+        Ok((last > 0).then_some(Timestamp(first)..=Timestamp(last)))
     }
 
     pub fn models_since(&mut self, since: Timestamp) -> Result<Vec<String>> {

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::Ledger;
-use super::observed::StoredCall;
+use super::columns::StoredCall;
 use super::rows::TargetRow;
 use crate::account::auto::Favourite;
 use crate::account::{CallKind, Key, Target};

@@ -3,6 +3,7 @@
 mod booked;
 mod books;
 mod checks;
+mod columns;
 mod copy;
 mod favourites;
 mod filter;

@@ -1,13 +1,10 @@
 //! The ledger's observed turns.
 
+use super::columns::{StoredCall, StoredCarried, from_json, to_json};
 use crate::account::FixedParts;
-use serde::Serialize;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
-
-use bytes::Bytes;
-use serde::Deserialize;
 
 use super::Ledger;
 use super::filter::Filter;
@@ -18,7 +15,7 @@ use crate::account::{
     CallIdentity, CarriedCalls, ConversationKind, DefinitionsFrom, Key, MadeIn, Observed,
     PLAUSIBLE_RATIO, Prediction, RequestFacts, SeenBy, SeenCall, Target, TurnSource,
 };
-use crate::ledger::sql::{Access, Database, Result, StoreError, record, values};
+use crate::ledger::sql::{Access, Database, Result, record, values};
 use crate::mcp::protocol::Json;
 use crate::model::usage::ProviderUsage;
 
@@ -35,62 +32,6 @@ pub struct Ratio {
     /// The host that used it last.
     #[serde(skip)]
     pub host: String,
-}
-
-/// These two are stored as arrays of their fields, in this order.
-#[derive(Deserialize)]
-pub(super) struct StoredCarried {
-    pub target: Key,
-    pub calls: u64,
-    pub arguments: u64,
-    pub results: u64,
-}
-
-#[derive(Clone, Default, Deserialize)]
-pub(super) struct StoredCall {
-    pub target: Key,
-    is_own: bool,
-    pub arguments: u64,
-    pub result: u64,
-    failed: bool,
-    use_id: Option<Key>,
-    pub arguments_digest: Option<Key>,
-}
-
-impl StoredCarried {
-    pub(super) fn all_in(column: &Option<Bytes>) -> Result<Vec<Self>> {
-        from_json("carried", column)
-    }
-
-    pub(super) fn column(all: impl IntoIterator<Item = Self>) -> Option<Bytes> {
-        let array = |it: Self| (it.target, it.calls, it.arguments, it.results);
-        Some(Json::of(&Vec::from_iter(all.into_iter().map(array))).into_bytes())
-    }
-}
-
-impl StoredCall {
-    pub(super) fn before_turn(target: Key, arguments: u64, result: u64) -> Self {
-        Self { target, arguments, result, ..Self::default() }
-    }
-
-    pub(super) fn all_in(column: &Option<Bytes>) -> Result<Vec<Self>> {
-        from_json("calls", column)
-    }
-
-    pub(super) fn column(all: impl IntoIterator<Item = Self>) -> Option<Bytes> {
-        let array = |it: Self| {
-            (
-                it.target,
-                it.is_own,
-                it.arguments,
-                it.result,
-                it.failed,
-                it.use_id,
-                it.arguments_digest,
-            )
-        };
-        Some(Json::of(&Vec::from_iter(all.into_iter().map(array))).into_bytes())
-    }
 }
 
 impl<'a> Batch<'a> {
@@ -229,20 +170,6 @@ fn fixed_parts(key: Option<Key>, snapshot: &mut Database) -> Result<Arc<FixedPar
         .pop()
         .unwrap_or_default();
     Ok(Arc::new(FixedParts { key: row.id, parts: from_json("parts", &row.parts)? }))
-}
-
-fn to_json<T: Serialize + Default + PartialEq>(value: &T) -> Option<Bytes> {
-    (*value != T::default()).then(|| Json::of(value).into_bytes())
-}
-
-pub(super) fn from_json<T: serde::de::DeserializeOwned + Default>(
-    name: &str,
-    column: &Option<Bytes>,
-) -> Result<T> {
-    column
-        .as_deref()
-        .map_or(Ok(T::default()), serde_json::from_slice)
-        .map_err(|_| StoreError::Damaged(name.to_owned()))
 }
 
 /// Without its surface and its fixed parts.

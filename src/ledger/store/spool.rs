@@ -11,7 +11,8 @@ use crate::ledger::sql::{Access, Database, Place, Result, StoreError};
 use crate::plumbing::{files, ids};
 use crate::settings::config::Size;
 
-const BYTES_IN_USE: &str = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
+/// Less the page that each empty table and index has.
+const BYTES_IN_USE: &str = "SELECT (page_count - freelist_count - (SELECT count(*) FROM sqlite_schema)) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
 /// From each table of events, so that neither database is locked for long.
 const MOVED_AT_ONCE: usize = 5000;
 

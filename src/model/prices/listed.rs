@@ -47,7 +47,8 @@ pub(super) fn price(model: &str, at: Timestamp) -> Option<Arc<Price>> {
         }
         let known = match NEWER.of(&as_in_newer(model)) {
             Some(price) => Known::Always(price.clone()),
-            None if Listing::of(model, at).is_none() => Known::Never,
+            None if is_free(model) => Known::Always(Arc::default()),
+            None if has_tag(model) || Listing::of(model, at).is_none() => Known::Never,
             None => Known::Dated { by_period: HashMap::new(), by_cost: HashMap::new() },
         };
         all.insert(model.to_owned(), known);
@@ -72,6 +73,22 @@ pub(super) fn price(model: &str, at: Timestamp) -> Option<Arc<Price>> {
             Some(price)
         }
     }
+}
+
+/// OpenRouter's free models, and those that Ollama runs on the user's own machine.
+fn is_free(model: &str) -> bool {
+    static FREE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"^ollama(_chat)?/|:free$|:[\d.]+b(-[\w-]+)?$").expect("the pattern is valid")
+    });
+    FREE.is_match(model) && !model.ends_with("cloud")
+}
+
+/// The list would take `name:tag` for `name`. Bedrock's versions and OpenAI's tuned models have colons too.
+fn has_tag(model: &str) -> bool {
+    !model.starts_with("ft:")
+        && model.rsplit_once(':').is_some_and(|(_, tag)| {
+            !tag.starts_with(|it: char| it.is_ascii_digit()) && !tag.contains('/')
+        })
 }
 
 /// Bedrock puts a region and a maker before a name. Only its global price is the maker's own.
@@ -155,6 +172,7 @@ impl<'a> Listing<'a> {
                 .rate(least, &[UsageKey::CACHE_WRITE_TOKENS, UsageKey::CACHE_WRITE_1H_TOKENS]),
             long_above: has_next_tier.then_some(last),
             long: has_next_tier.then(|| self.price_from(beyond).map(Box::new)).flatten(),
+            ..Price::default()
         })
     }
 }

@@ -2,6 +2,9 @@
 
 mod discount;
 mod listed;
+mod variants;
+
+pub use variants::plain_name;
 
 use std::collections::BTreeMap;
 use std::collections::BTreeSet;
@@ -18,6 +21,8 @@ const NEWER_TEXT: &str = include_str!("newer.toml");
 static NEWER: LazyLock<OwnPrices> =
     LazyLock::new(|| toml::from_str(NEWER_TEXT).expect("the built-in file is valid"));
 
+/// Dollars for a thousand searches of the web, at Anthropic and at OpenAI.
+const USUAL_SEARCHES: f64 = 10.0;
 /// Where most prices for long prompts begin. Daily totals are kept apart at these for every model, so that a
 /// later price can have them.
 const USUAL_TIERS: [u64; 2] = [200_000, 272_000];
@@ -43,7 +48,7 @@ pub struct OwnPrices {
 }
 
 /// US dollars a million tokens. A cache price that is not given is the input price.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Price {
     input: Dollars,
@@ -54,9 +59,28 @@ struct Price {
     /// `long` applies to a prompt of more tokens than this.
     long_above: Option<u64>,
     long: Option<Box<Price>>,
+    /// Dollars for a thousand searches of the web.
+    searches: Option<Dollars>,
+    /// By variant, the factor on all of the price.
+    #[serde(default)]
+    variants: BTreeMap<String, Dollars>,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+/// A model as one request used it.
+#[derive(Clone, Copy, Default)]
+pub struct Priced<'a> {
+    pub model: &'a str,
+    /// The user's file may know the model by this name.
+    pub alias: Option<&'a str>,
+    /// Names with spaces between, such as `fast us`.
+    pub variant: &'a str,
+    /// `None` stands for now.
+    pub at: Option<Timestamp>,
+    /// The size of the prompt.
+    pub input: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(try_from = "f64")]
 struct Dollars(f64);
 
@@ -148,38 +172,59 @@ impl Prices {
     }
 
     pub fn knows(&self, model: &str) -> bool {
-        self.rates(model, None, None, 0).is_some()
+        self.rates(Priced { model, ..Priced::default() }).is_some()
     }
 
     pub fn of_plain_input(&self, model: &str, tokens: u64) -> Option<f64> {
-        Some(self.rates(model, None, None, tokens)?.input * tokens as f64)
+        Some(
+            self.rates(Priced { model, input: tokens, ..Priced::default() })?.input * tokens as f64,
+        )
     }
 
-    /// For a prompt of `input` tokens. The user's file may know the model by its `alias`.
-    pub fn rates(
-        &self,
-        model: &str,
-        alias: Option<&str>,
-        at: Option<Timestamp>,
-        input: u64,
-    ) -> Option<Rates> {
-        let own = self.own.as_ref();
-        if let Some(price) =
-            own.and_then(|own| alias.and_then(|it| own.of(it)).or_else(|| own.of(model)))
-        {
-            return Some(price.rates(input, 1.0));
-        }
-        let share_paid = own.map_or(1.0, |own| 1.0 - own.discount.of(model));
+    /// `None` if the model, or one of its variants, has no price.
+    pub fn rates(&self, Priced { model, alias, variant, at, input }: Priced) -> Option<Rates> {
+        let file = self.own.as_ref();
+        let own = file.and_then(|own| alias.and_then(|it| own.of(it)).or_else(|| own.of(model)));
         let listed =
-            self.has_list.then(|| listed::price(model, at.unwrap_or_else(Timestamp::now)))?;
-        Some(listed?.rates(input, share_paid))
+            || self.has_list.then(|| listed::price(model, at.unwrap_or_else(Timestamp::now)))?;
+        let price = own.cloned().or_else(listed)?;
+        let share_paid =
+            file.filter(|_| own.is_none()).map_or(1.0, |own| 1.0 - own.discount.of(model));
+        let factor = |name| match price.variants.get(name) {
+            Some(own) => Some(own.0),
+            None if price.input.0 == 0.0 || (name == "web-search" && price.searches.is_some()) => {
+                Some(1.0)
+            }
+            None => variants::factor(name, model),
+        };
+        let factor: f64 = variant.split_whitespace().map(factor).product::<Option<_>>()?;
+        let search = price.searches.map_or(USUAL_SEARCHES, |it| it.0) * share_paid / 1e3;
+        Some(Rates { search, ..price.rates(input, share_paid * factor) })
     }
 
-    /// What to put into a price file for a model that has no price.
-    pub fn lines_for(model: &str) -> [String; 5] {
-        let table = format!("[models.{}]", serde_json::json!(model));
-        let line = |key| format!("{key} = PRICE");
-        [table, line("input"), line("output"), line("cache_read"), line("cache_write")]
+    /// What to put into a price file for a model that has no price. `label` may have its variant in brackets.
+    pub fn lines_for(label: &str) -> Vec<String> {
+        let (model, variant) =
+            label.strip_suffix(')').and_then(|it| it.rsplit_once(" (")).unwrap_or((label, ""));
+        let mut lines = vec![format!("[models.{}]", serde_json::json!(model))];
+        lines.extend(
+            ["input", "output", "cache_read", "cache_write"].map(|key| format!("{key} = PRICE")),
+        );
+        lines.extend(
+            variant
+                .split_whitespace()
+                .map(|name| format!("variants.{} = FACTOR", serde_json::json!(name))),
+        );
+        lines
+    }
+
+    /// How a report names a model that has no price.
+    pub fn label(&self, model: &str, variant: &str) -> String {
+        if variant.is_empty() || !self.knows(model) {
+            model.to_owned()
+        } else {
+            format!("{model} ({variant})")
+        }
     }
 }
 

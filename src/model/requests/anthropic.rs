@@ -1,11 +1,12 @@
 //! Anthropic Messages.
 
+use super::Author;
 use super::{Item, Presence, Prompt, objects, plain_content, texts};
 use crate::mcp::protocol::{Json, Members};
 
 pub(super) fn read(body: &Members, prompt: &mut Prompt) -> Option<()> {
     let messages = body.get("messages").filter(|messages| messages.is_array())?;
-    prompt.system.extend(texts(plain_content(body.get("system"), false)));
+    prompt.system.extend(texts(plain_content(body.get("system"), Author::User)));
     objects(body.get("tools")).for_each(|tool| prompt.define(None, &tool, Presence::UpFront));
     let user =
         body.get("metadata").and_then(|metadata| Json::parse(metadata.string("user_id")?).ok());
@@ -19,19 +20,19 @@ pub(super) fn read(body: &Members, prompt: &mut Prompt) -> Option<()> {
     prompt.has_provider_tools |= objects(body.get("mcp_servers")).next().is_some();
     for message in objects(Some(messages)) {
         prompt.messages += 1;
-        let (content, is_from_model) =
-            (message.get("content"), message.string("role").as_deref() == Some("assistant"));
+        let (content, by) =
+            (message.get("content"), Author::of_role(&message.string("role").unwrap_or_default()));
         match content.filter(|content| content.is_array()) {
             Some(blocks) => {
-                blocks.elements().iter().for_each(|block| read_block(block, is_from_model, prompt))
+                blocks.elements().iter().for_each(|block| read_block(block, by, prompt))
             }
-            None => prompt.items.extend(plain_content(content, is_from_model)),
+            None => prompt.items.extend(plain_content(content, by)),
         }
     }
     Some(())
 }
 
-pub(super) fn read_block(json: &Json, is_from_model: bool, prompt: &mut Prompt) {
+pub(super) fn read_block(json: &Json, by: Author, prompt: &mut Prompt) {
     let block = json.members();
     let (kind, string) =
         (block.string("type").unwrap_or_default(), |key| block.string(key).unwrap_or_default());
@@ -53,7 +54,7 @@ pub(super) fn read_block(json: &Json, is_from_model: bool, prompt: &mut Prompt) 
         let parts = match content.filter(|content| content.is_object()) {
             // The result of one of the provider's own tools.
             Some(_) => vec![Item::Unread],
-            None => plain_content(content, false),
+            None => plain_content(content, Author::User),
         };
         prompt.items.push(Item::Result { id: string("tool_use_id"), parts, failed });
     } else if kind == "tool_addition" {
@@ -61,13 +62,15 @@ pub(super) fn read_block(json: &Json, is_from_model: bool, prompt: &mut Prompt) 
     } else if kind == "compaction" {
         // The provider drops all that comes before a summary. One that failed has no text.
         if let Some(text) = block.string("content") {
-            (prompt.items, prompt.messages) = (vec![Item::Text { text, is_from_model }], 1);
+            (prompt.items, prompt.messages) = (vec![Item::Text { text, by: Author::Summary }], 1);
         }
-    } else if kind == "thinking" {
+    } else if kind.ends_with("thinking") {
         // The text is at most a summary. What is billed is sealed in the signature.
-        prompt.items.extend([Item::Text { text: string("thinking"), is_from_model }, Item::Unread]);
+        prompt
+            .items
+            .extend([Item::Text { text: string("thinking"), by: Author::Thinking }, Item::Unread]);
     } else if kind == "text" {
-        prompt.items.push(Item::Text { text: string("text"), is_from_model });
+        prompt.items.push(Item::Text { text: string("text"), by });
     } else {
         let text = block
             .get("source")
@@ -75,7 +78,7 @@ pub(super) fn read_block(json: &Json, is_from_model: bool, prompt: &mut Prompt) 
             .and_then(|it| it.string("data"));
         match text {
             Some(text) => prompt.items.push(Item::text(text)),
-            None => prompt.items.extend(plain_content(Some(&Json::array([json])), is_from_model)),
+            None => prompt.items.extend(plain_content(Some(&Json::array([json])), by)),
         }
     }
 }

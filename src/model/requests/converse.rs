@@ -1,5 +1,6 @@
 //! Amazon Bedrock's Converse.
 
+use super::Author;
 use super::{Item, Presence, Prompt, objects};
 use crate::mcp::protocol::{Json, Members};
 
@@ -24,17 +25,17 @@ pub(super) fn read(body: &Members, prompt: &mut Prompt) -> Option<()> {
         prompt.messages += 1;
         prompt
             .items
-            .extend(blocks(&message, message.string("role").as_deref() == Some("assistant")));
+            .extend(blocks(&message, Author::of_role(&message.string("role").unwrap_or_default())));
     }
     Some(())
 }
 
-fn blocks(holder: &Members, is_from_model: bool) -> impl Iterator<Item = Item> + use<> {
+fn blocks(holder: &Members, by: Author) -> impl Iterator<Item = Item> + use<> {
     let billed = objects(holder.get("content")).filter(|block| block.get("cachePoint").is_none());
-    billed.map(move |block| read_block(&block, is_from_model).unwrap_or(Item::Unread))
+    billed.map(move |block| read_block(&block, by).unwrap_or(Item::Unread))
 }
 
-fn read_block(block: &Members, is_from_model: bool) -> Option<Item> {
+fn read_block(block: &Members, by: Author) -> Option<Item> {
     if let Some(call) = block.get("toolUse") {
         let arguments = call.get("input").map(|it| it.compact()).unwrap_or_default();
         return Some(Item::Call {
@@ -46,14 +47,15 @@ fn read_block(block: &Members, is_from_model: bool) -> Option<Item> {
     if let Some(result) = block.get("toolResult").map(Json::members) {
         let failed = result.string("status").as_deref() == Some("error");
         let parts = objects(result.get("content"));
-        let parts = parts.map(|part| read_part(&part, false).unwrap_or(Item::Unread)).collect();
+        let parts =
+            parts.map(|part| read_part(&part, Author::User).unwrap_or(Item::Unread)).collect();
         return Some(Item::Result { id: result.string("toolUseId")?, parts, failed });
     }
-    read_part(block, is_from_model)
+    read_part(block, by)
 }
 
-fn read_part(part: &Members, is_from_model: bool) -> Option<Item> {
+fn read_part(part: &Members, by: Author) -> Option<Item> {
     let text = part.string("text").or_else(|| Some(part.get("json")?.compact()));
     let image = || part.get("image")?.at(&["source", "bytes"])?.as_string();
-    text.map(|text| Item::Text { text, is_from_model }).or_else(|| image().map(Item::Image))
+    text.map(|text| Item::Text { text, by }).or_else(|| image().map(Item::Image))
 }

@@ -1,5 +1,6 @@
 //! Gemini's `generateContent`. Its keys may be written in either of two cases.
 
+use super::Author;
 use super::{Item, Presence, Prompt, objects};
 use crate::mcp::protocol::{Json, Members};
 
@@ -25,9 +26,9 @@ pub(super) fn read(body: &Members, prompt: &mut Prompt) -> Option<()> {
     }
     for content in objects(Some(contents)) {
         prompt.messages += 1;
-        let is_from_model = content.string("role").as_deref() == Some("model");
+        let by = Author::of_role(&content.string("role").unwrap_or_default());
         for part in objects(content.get("parts")) {
-            prompt.items.push(read_part(&part, is_from_model).unwrap_or(Item::Unread));
+            prompt.items.push(read_part(&part, by).unwrap_or(Item::Unread));
             let thinking = either(&part, ["thoughtSignature", "thought_signature"]);
             prompt.items.extend(thinking.map(|_| Item::Unread));
         }
@@ -37,7 +38,7 @@ pub(super) fn read(body: &Members, prompt: &mut Prompt) -> Option<()> {
 }
 
 /// Ids are optional, and a result names its tool, so the name serves as the id.
-pub(super) fn read_part(part: &Members, is_from_model: bool) -> Option<Item> {
+pub(super) fn read_part(part: &Members, by: Author) -> Option<Item> {
     if let Some(call) = either(part, ["functionCall", "function_call"]) {
         let name = call.string("name")?;
         return Some(Item::Call {
@@ -63,7 +64,7 @@ pub(super) fn read_part(part: &Members, is_from_model: bool) -> Option<Item> {
         let failed = members.present("error").is_some();
         return Some(Item::Result { id: result.string("name")?, parts, failed });
     }
-    part.string("text").map(|text| Item::Text { text, is_from_model }).or_else(|| image(part))
+    part.string("text").map(|text| Item::Text { text, by }).or_else(|| image(part))
 }
 
 fn image(part: &Members) -> Option<Item> {

@@ -5,7 +5,7 @@ mod converse;
 mod gemini;
 mod openai;
 
-pub use openai::output_items;
+pub use openai::{is_web_search, output_items};
 
 use super::api::Api;
 use crate::mcp::protocol::{Json, Members};
@@ -66,10 +66,22 @@ pub enum Presence {
     Loaded,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Author {
+    User,
+    /// A system or developer message.
+    Host,
+    Model,
+    /// The model's thinking, as far as the request shows it.
+    Thinking,
+    /// The provider's summary of an earlier history.
+    Summary,
+}
+
 pub enum Item {
     Text {
         text: String,
-        is_from_model: bool,
+        by: Author,
     },
     /// In Base64.
     Image(String),
@@ -111,26 +123,26 @@ impl Prompt {
         for item in output.iter().filter(is_mcp) {
             match api {
                 Api::Responses => openai::read_item(&item.members(), &mut prompt),
-                _ => anthropic::read_block(item, true, &mut prompt),
+                _ => anthropic::read_block(item, Author::Model, &mut prompt),
             }
         }
         prompt
     }
 
     /// The content of one of Anthropic's messages.
-    pub fn of_blocks(content: &Json) -> Self {
+    pub fn of_blocks(content: &Json, by: Author) -> Self {
         let mut prompt = Self::default();
-        content
-            .elements()
-            .iter()
-            .for_each(|block| anthropic::read_block(block, false, &mut prompt));
+        prompt.items.extend(content.as_string().map(|text| Item::Text { text, by }));
+        content.elements().iter().for_each(|block| anthropic::read_block(block, by, &mut prompt));
         prompt
     }
 
     /// Anthropic's `system` and `tools`, where a deferred tool is only sent once it has been loaded.
     pub fn of_loaded_tools(system: Option<&Json>, tools: Option<&Json>) -> Self {
-        let mut prompt =
-            Self { system: texts(plain_content(system, false)).collect(), ..Self::default() };
+        let mut prompt = Self {
+            system: texts(plain_content(system, Author::User)).collect(),
+            ..Self::default()
+        };
         for tool in objects(tools) {
             let is_loaded = tool.get("defer_loading").is_some_and(Json::is_true);
             prompt.define(
@@ -175,6 +187,20 @@ impl Prompt {
     }
 }
 
+impl Author {
+    pub fn of_role(role: &str) -> Self {
+        match role {
+            "assistant" | "model" => Self::Model,
+            "system" | "developer" => Self::Host,
+            _ => Self::User,
+        }
+    }
+
+    pub fn is_model(self) -> bool {
+        !matches!(self, Self::User | Self::Host)
+    }
+}
+
 impl Form {
     pub fn text(&self) -> &str {
         let (Self::Function(text) | Self::Text(text) | Self::OfProvider(text)) = self;
@@ -185,16 +211,16 @@ impl Form {
 impl Item {
     /// A call and its result have their tool's name for an id.
     pub fn of_gemini_part(part: &Members) -> Option<Self> {
-        gemini::read_part(part, false)
+        gemini::read_part(part, Author::User)
     }
 
     /// Content that is a string, or blocks of text and images.
     pub fn of_content(content: &Json) -> Vec<Self> {
-        plain_content(Some(content), false)
+        plain_content(Some(content), Author::User)
     }
 
     pub fn text(text: String) -> Self {
-        Self::Text { text, is_from_model: false }
+        Self::Text { text, by: Author::User }
     }
 }
 
@@ -211,8 +237,8 @@ fn objects(array: Option<&Json>) -> impl Iterator<Item = Members> + use<> {
 }
 
 /// Content that is a string, or blocks of text and images.
-fn plain_content(content: Option<&Json>, is_from_model: bool) -> Vec<Item> {
-    let text = |text| Item::Text { text, is_from_model };
+fn plain_content(content: Option<&Json>, by: Author) -> Vec<Item> {
+    let text = |text| Item::Text { text, by };
     let block = |block: Members| {
         let url =
             || block.get("image_url").and_then(|url| url.as_string().or_else(|| url.string("url")));

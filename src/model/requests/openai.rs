@@ -1,5 +1,6 @@
 //! OpenAI Responses and Chat Completions.
 
+use super::Author;
 use super::{
     Definition, Form, HeldHistory, Item, Namespace, Presence, Prompt, objects, plain_content,
     qualified, texts,
@@ -29,6 +30,13 @@ pub(super) fn read_responses(body: &Members, prompt: &mut Prompt) -> Option<()> 
     prompt.items.extend(input.as_string().map(Item::text));
     objects(Some(input)).for_each(|item| read_item(&item, prompt));
     Some(())
+}
+
+/// OpenAI charges for a search, but not for opening a page.
+pub fn is_web_search(item: &Members) -> bool {
+    let action = item.get("action").and_then(|action| action.string("type"));
+    item.string("type").as_deref() == Some("web_search_call")
+        && action.is_none_or(|it| it == "search")
 }
 
 fn forces_tool(body: &Members) -> bool {
@@ -87,11 +95,15 @@ pub(super) fn read_item(item: &Members, prompt: &mut Prompt) {
         "mcp_call" => read_provider_call(item, prompt),
         "compaction" => {
             // It stands for all that came before, except what the user wrote.
-            prompt.items.retain(|it| matches!(it, Item::Text { is_from_model: false, .. }));
-            prompt.items.push(Item::Unread);
+            prompt
+                .items
+                .retain(|it| matches!(it, Item::Text { by: Author::User | Author::Host, .. }));
+            prompt
+                .items
+                .extend([Item::Text { text: String::new(), by: Author::Summary }, Item::Unread]);
         }
         _ if kind.ends_with("_call_output") => {
-            let parts = plain_content(item.get("output"), false);
+            let parts = plain_content(item.get("output"), Author::User);
             prompt.items.push(Item::Result { id, parts, failed: false });
         }
         _ if kind.ends_with("_call") => {
@@ -104,7 +116,10 @@ pub(super) fn read_item(item: &Members, prompt: &mut Prompt) {
         }
         // Reasoning and references stand for more than they show.
         _ => {
-            prompt.items.extend(plain_content(item.get("summary"), true));
+            let shown = texts(plain_content(item.get("summary"), Author::Thinking)).collect();
+            prompt.items.extend(
+                (kind == "reasoning").then_some(Item::Text { text: shown, by: Author::Thinking }),
+            );
             prompt.items.push(Item::Unread);
         }
     }
@@ -138,7 +153,7 @@ fn arguments(given: Option<&Json>) -> String {
 
 fn read_message(message: &Members, prompt: &mut Prompt) {
     let role = message.string("role").unwrap_or_default();
-    let content = plain_content(message.get("content"), role == "assistant");
+    let content = plain_content(message.get("content"), Author::of_role(&role));
     if matches!(role.as_str(), "system" | "developer")
         && prompt.items.is_empty()
         && prompt.continues.is_none()
@@ -161,7 +176,7 @@ pub(super) fn read_chat(body: &Members, prompt: &mut Prompt) -> Option<()> {
     for message in objects(Some(messages)) {
         match message.string("tool_call_id") {
             Some(id) => {
-                let parts = plain_content(message.get("content"), false);
+                let parts = plain_content(message.get("content"), Author::User);
                 prompt.items.push(Item::Result { id, parts, failed: false });
             }
             None => read_message(&message, prompt),

@@ -2,12 +2,19 @@
 
 use super::names::Names;
 use super::pieces::{Piece, Pieces};
+use crate::account::RequestFacts;
 use crate::account::{PartKind, PartName};
 use crate::plumbing::sums::Rounding;
+use std::ops::RangeInclusive;
 
 /// An estimate may be too low by this share, and by a message's framing. What is left beyond that is unexplained.
-const ERROR: f64 = 0.25;
-const FRAMING: f64 = 20.0;
+const ERROR: f64 = 0.3;
+const FRAMING: f64 = 30.0;
+/// The most that a part is taken to have whose text no source shows, such as an encrypted summary.
+const LARGEST_HIDDEN: f64 = 16_000.0;
+/// What a conversation's estimates have been off by so far may lie within this, and counts from so many tokens on.
+const PLAUSIBLE_BIAS: RangeInclusive<f64> = 0.5..=2.0;
+const TELLING_TOKENS: f64 = 2000.0;
 
 pub(super) struct Arrival {
     pub stock: usize,
@@ -16,49 +23,104 @@ pub(super) struct Arrival {
     pub estimate: f64,
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Circumstances {
+pub(super) struct Circumstances<'a> {
     pub turn: u32,
     pub input: f64,
-    /// What the evidence does not explain is taken to be the fixed prompt.
-    pub lacks_prompt: bool,
-    /// The input was worked out from the same estimates, so they differ from it only by rounding.
-    pub is_modelled: bool,
+    /// The name of what the evidence does not explain.
+    pub remainder: PartName,
     pub is_compacted: bool,
+    /// A search for tools may have loaded definitions that the evidence does not have.
+    pub lacks_definitions: bool,
+    pub before: Option<&'a RequestFacts>,
 }
 
-pub(super) fn fit(
-    pieces: &mut Pieces,
-    mut arrivals: Vec<Arrival>,
-    circumstances: Circumstances,
-    names: &mut Names,
-) {
-    let Circumstances { turn, input, lacks_prompt, is_modelled, .. } = circumstances;
-    make_room(pieces, &mut arrivals, circumstances, names);
-    let (room, wanted) = (input - pieces.tokens(|_| true), sum(&arrivals));
-    let most = match lacks_prompt {
-        true => wanted + f64::from(is_modelled),
-        false => wanted * (1.0 + ERROR) + FRAMING * arrivals.len() as f64,
+/// Learns by how much the estimates of one conversation are off.
+#[derive(Clone, Default)]
+pub(super) struct Fitter {
+    estimated: f64,
+    grown: f64,
+}
+
+impl Fitter {
+    fn bias(&self) -> f64 {
+        (self.grown + TELLING_TOKENS) / (self.estimated + TELLING_TOKENS)
+    }
+
+    /// Adds the arrivals to `pieces`, which then add up to the input. True if earlier thinking was dropped.
+    pub(super) fn fit(
+        &mut self,
+        pieces: &mut Pieces,
+        mut arrivals: Vec<Arrival>,
+        circumstances: &Circumstances,
+        names: &mut Names,
+    ) -> bool {
+        let bias = self.bias();
+        arrivals.iter_mut().for_each(|arrival| arrival.estimate *= bias);
+        let hidden = size_hidden_parts(&mut arrivals, circumstances, names);
+        let has_dropped_thinking = make_room(pieces, &mut arrivals, circumstances, names);
+        let room = circumstances.input - pieces.tokens(|_| true);
+        let unclaimed = room - sum(&arrivals);
+        let hidden = arrivals
+            .iter_mut()
+            .find(|it| Some(it.name) == hidden && (0.0..LARGEST_HIDDEN).contains(&unclaimed));
+        let has_hidden = hidden.map(|arrival| arrival.estimate += unclaimed).is_some();
+
+        let (wanted, is_prompt) = (sum(&arrivals), circumstances.remainder.kind == PartKind::Fixed);
+        let is_within_error = !is_prompt
+            && wanted > 0.0
+            && room <= wanted * (1.0 + ERROR) + FRAMING * arrivals.len() as f64;
+        let explained = if is_within_error { room } else { room.min(wanted.round()) };
+        if !is_prompt
+            && !has_hidden
+            && !has_dropped_thinking
+            && PLAUSIBLE_BIAS.contains(&(room * bias / wanted))
+        {
+            self.estimated += wanted / bias;
+            self.grown += room;
+        }
+        let entered = circumstances.turn;
+        let left = (room > explained).then(|| names.of(&circumstances.remainder));
+        let left = left.map(|name| Piece { stock: name, name, tokens: room - explained, entered });
+        let mut rounding = Rounding::default();
+        let arrived =
+            arrivals.iter().filter(|_| wanted > 0.0).map(|&Arrival { stock, name, estimate }| {
+                Piece { stock, name, tokens: rounding.next(estimate * explained / wanted), entered }
+            });
+        let all = left
+            .filter(|_| is_prompt)
+            .into_iter()
+            .chain(arrived)
+            .chain(left.filter(|_| !is_prompt));
+        all.for_each(|piece| pieces.push(piece));
+        has_dropped_thinking
+    }
+}
+
+/// Thinking is shown at most as a summary, so the reply's own figures size it. Gives the name of an arrival
+/// that nothing tells the size of.
+fn size_hidden_parts(
+    arrivals: &mut [Arrival],
+    circumstances: &Circumstances,
+    names: &Names,
+) -> Option<usize> {
+    let of_kinds =
+        |kinds: &[PartKind]| sum(arrivals.iter().filter(|it| kinds.contains(&names[it.name].kind)));
+    let visible = of_kinds(&[PartKind::Assistant, PartKind::Arguments]);
+    let is_hidden = |it: &&Arrival| match names[it.name].kind {
+        PartKind::Summary => it.estimate < FRAMING,
+        _ => circumstances.lacks_definitions && names[it.name].is_answer_of_lookup(),
     };
-    let explained = if wanted > 0.0 { room.min(most.floor()) } else { 0.0 };
-    let kind = if lacks_prompt { PartKind::Fixed } else { PartKind::Unexplained };
-    let left = (room > explained).then(|| names.of(&PartName::of_host(kind, "")));
-    let left =
-        left.map(|name| Piece { stock: name, name, tokens: room - explained, entered: turn });
-    let mut rounding = Rounding::default();
-    let arrived =
-        arrivals.iter().filter(|_| wanted > 0.0).map(|&Arrival { stock, name, estimate }| Piece {
-            stock,
-            name,
-            tokens: rounding.next(estimate * explained / wanted),
-            entered: turn,
-        });
-    let all = left
-        .filter(|_| lacks_prompt)
-        .into_iter()
-        .chain(arrived)
-        .chain(left.filter(|_| !lacks_prompt));
-    all.for_each(|piece| pieces.push(piece));
+    let hidden = arrivals.iter().find(is_hidden).map(|it| it.name);
+    let thinking = arrivals.iter_mut().find(|it| names[it.name].kind == PartKind::Thinking);
+    let Some((thinking, before)) = thinking.zip(circumstances.before) else { return hidden };
+    match before.usage {
+        _ if before.reply.thinking > 0 => thinking.estimate = before.reply.thinking as f64,
+        Some(usage) if !before.reply.is_output_estimated => {
+            thinking.estimate = thinking.estimate.max(usage.output as f64 - visible)
+        }
+        _ => return hidden.or(Some(thinking.name)),
+    }
+    hidden
 }
 
 fn sum<'a>(arrivals: impl IntoIterator<Item = &'a Arrival>) -> f64 {
@@ -66,25 +128,31 @@ fn sum<'a>(arrivals: impl IntoIterator<Item = &'a Arrival>) -> f64 {
 }
 
 /// Hosts and providers also drop parts without a word. Afterwards the pieces are no larger than the input.
+/// True if earlier thinking was among them.
 fn make_room(
     pieces: &mut Pieces,
     arrivals: &mut Vec<Arrival>,
-    circumstances: Circumstances,
+    circumstances: &Circumstances,
     names: &Names,
-) {
+) -> bool {
     let is = |kinds: &'static [PartKind]| move |name: usize| kinds.contains(&names[name].kind);
     let is_thinking = is(&[PartKind::Thinking]);
     if circumstances.is_compacted {
         pieces.shrink(f64::MAX, is(&[PartKind::Unexplained]));
     }
     let mut room = circumstances.input - pieces.tokens(|_| true);
-    // Most models are not sent their thinking again once the user has spoken.
-    let thinking =
-        pieces.tokens(is_thinking) + sum(arrivals.iter().filter(|it| is_thinking(it.name)));
-    if arrivals.iter().any(|it| names[it.name].kind == PartKind::User)
-        && sum(&*arrivals) - room > thinking / 2.0
-    {
+    // Most models are not sent their thinking again once the user has spoken, and some never are.
+    let (old, new) =
+        (pieces.tokens(is_thinking), sum(arrivals.iter().filter(|it| is_thinking(it.name))));
+    let (excess, is_prompted) =
+        (sum(&*arrivals) - room, arrivals.iter().any(|it| names[it.name].kind == PartKind::User));
+    let drops_old = old > 0.0
+        && (is_prompted || circumstances.is_compacted || room < 0.0)
+        && excess > new + old / 2.0;
+    if drops_old {
         room += pieces.shrink(f64::MAX, is_thinking);
+    }
+    if drops_old || (excess > new * (1.0 - ERROR) && new > sum(&*arrivals) * ERROR) {
         arrivals.retain(|it| !is_thinking(it.name));
     }
     let wanted = sum(&*arrivals);
@@ -102,4 +170,5 @@ fn make_room(
         room += pieces.shrink(-room, is(&[PartKind::Fixed]));
         pieces.shrink(-room, |_| true);
     }
+    drops_old
 }

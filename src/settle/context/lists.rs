@@ -21,6 +21,8 @@ struct Sort {
     kind: PartKind,
     is_tax: bool,
     is_skill: bool,
+    /// These stand apart, so that the list of all the tools is the same in every conversation.
+    is_loaded: bool,
 }
 
 type Members = BTreeMap<PartName, u64>;
@@ -105,22 +107,24 @@ fn names_host_tools(contents: &Contents) -> bool {
 
 fn members_of(contents: &Contents) -> BTreeMap<Sort, Members> {
     let mut all = BTreeMap::<Sort, Members>::new();
-    let mut add = |part: PartName, size: u64| {
+    let mut add_as = |part: PartName, size: u64, is_loaded: bool| {
         let sort = Sort {
             kind: part.kind,
             is_tax: part.is_tax(),
             is_skill: part.of.kind == CallKind::Skill,
+            is_loaded,
         };
         *all.entry(sort).or_default().entry(part).or_default() += size;
     };
     for surface in &contents.surfaces {
-        let tools =
-            surface.tools.iter().map(|tool| (tool, tool.tokens)).chain(surface.loaded_tools());
+        let loaded = surface.loaded_tools().map(|(tool, size)| (tool, size, true));
+        let tools = surface.tools.iter().map(|tool| (tool, tool.tokens, false)).chain(loaded);
         let (mut definitions, mut instructions) = (surface.definitions, surface.instructions);
-        for (tool, size) in tools.filter(|(_, size)| *size > 0) {
-            add(PartName::new(PartKind::Definition, tool.target()), size);
+        for (tool, size, is_loaded) in tools.filter(|(_, size, _)| *size > 0) {
+            add_as(PartName::new(PartKind::Definition, tool.target()), size, is_loaded);
             definitions = definitions.saturating_sub(size);
         }
+        let mut add = |part, size| add_as(part, size, false);
         for server in surface.servers.iter() {
             add(
                 PartName::new(PartKind::Instructions, Target::server(&server.name)),
@@ -139,6 +143,7 @@ fn members_of(contents: &Contents) -> BTreeMap<Sort, Members> {
         add(PartName::new(PartKind::Instructions, Target::server(Target::PROXY)), instructions);
     }
     if let Some(seen) = contents.seen {
+        let mut add = |part, size| add_as(part, size, false);
         seen.fixed.parts.iter().for_each(|part| add(part.part_name(), part.tokens));
         if !names_host_tools(contents) {
             add(PartName::of_host(PartKind::Definition, ""), seen.request.host_tools);

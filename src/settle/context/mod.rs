@@ -11,8 +11,9 @@ mod pieces;
 
 use super::contents::Contents;
 use crate::account::{Billed, PartKind, PartName, SeenBy, Target};
+use crate::account::{ConversationKind, DefinitionsFrom};
 use crate::ledger::store::settled::ItemSums;
-use fit::{Arrival, Circumstances};
+use fit::{Arrival, Circumstances, Fitter};
 use lists::Lists;
 pub(super) use names::Names;
 use pieces::Pieces;
@@ -21,10 +22,17 @@ use pieces::Pieces;
 pub(super) struct Context {
     pieces: Pieces,
     lists: Lists,
+    fitter: Fitter,
     /// By name, the sum that the evidence last gave, in the tokens that it was counted in.
     counted: Vec<u64>,
     /// How many turns have been taken.
     turns: u32,
+}
+
+pub(super) struct Taken {
+    /// What each name had of the turn, by its place in [`Names`].
+    pub shares: Vec<ItemSums>,
+    pub has_dropped_thinking: bool,
 }
 
 /// One name's sum in the evidence of a turn.
@@ -36,39 +44,56 @@ struct Sum {
 }
 
 impl Context {
-    /// Takes in one more turn. Gives what each name had of it, by its place in `names`.
+    /// Takes in one more turn.
     pub(super) fn take(
         &mut self,
         contents: &Contents,
         billed: Billed,
         is_modelled: bool,
         names: &mut Names,
-    ) -> Vec<ItemSums> {
+    ) -> Taken {
         let mut sums = Sums::default();
         self.lists.follow(contents, names, &mut self.pieces, &mut self.counted);
         self.lists.add_to(&mut sums, contents);
         sums.add_history(contents, names);
         let arrivals = self.follow(&sums.0, contents, names);
         let seen = contents.seen;
-        let shows_prompt = seen.is_some_and(|it| {
-            it.fixed.has(PartKind::System)
-                && (it.seen_by == SeenBy::Tap || it.fixed.has(PartKind::Definition))
+        let shows_prompt = seen.is_some_and(|it| match it.seen_by {
+            SeenBy::Tap => it.has_system_prompt() || !it.texts.is_empty(),
+            _ => it.has_system_prompt() && it.request.host_tools > 0,
         });
-        let circumstances = Circumstances {
-            input: billed.input(),
-            lacks_prompt: is_modelled || (self.turns == 0 && !shows_prompt),
-            is_modelled,
-            is_compacted: seen.is_some_and(|it| it.request.compacted),
-            turn: self.turns,
+        let is_side = seen.is_some_and(|it| it.kind == ConversationKind::Side && !shows_prompt);
+        let remainder = match seen {
+            Some(seen) if seen.request.reply.is_unlogged => {
+                PartName::of_host(PartKind::Unexplained, PartName::UNLOGGED)
+            }
+            Some(_) if is_side => PartName::of_host(PartKind::Unexplained, "side requests"),
+            _ if is_modelled => PartName {
+                detail: Some(PartName::ESTIMATED.to_owned()),
+                ..PartName::of_host(PartKind::Fixed, "")
+            },
+            _ if self.turns == 0 && !shows_prompt => PartName::of_host(PartKind::Fixed, ""),
+            _ => PartName::of_host(PartKind::Unexplained, ""),
         };
-        fit::fit(&mut self.pieces, arrivals, circumstances, names);
+        let circumstances = Circumstances {
+            turn: self.turns,
+            input: billed.input(),
+            remainder,
+            is_compacted: seen.is_some_and(|it| it.request.compacted),
+            lacks_definitions: seen.is_some_and(|it| {
+                it.request.definitions_from != DefinitionsFrom::Request || !shows_prompt
+            }),
+            before: contents.before.map(|it| &it.request),
+        };
+        let has_dropped_thinking =
+            self.fitter.fit(&mut self.pieces, arrivals, &circumstances, names);
         let mut shares = self.pieces.charged(billed, self.turns, names.len());
         shares
             .iter_mut()
             .zip(&self.counted)
             .for_each(|(share, counted)| share.counted = *counted as f64);
         self.turns += 1;
-        shares
+        Taken { shares, has_dropped_thinking }
     }
 
     /// Drops what the evidence no longer has, and gives what it has gained.

@@ -36,6 +36,10 @@ impl Named {
         }
     }
 
+    pub(super) fn is_answer_of_lookup(&self) -> bool {
+        self.kind == PartKind::Result && self.part.as_ref().is_some_and(|part| part.of.is_lookup())
+    }
+
     pub(super) fn is_list(&self) -> bool {
         self.part.is_none()
     }

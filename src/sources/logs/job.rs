@@ -89,7 +89,7 @@ impl Job<'_> {
                 Line::Row(row) => state.read(&row, self.path, session),
                 Line::Unreadable => state.unreadable_lines += 1,
             }
-            if session.turns.len() >= TURNS_A_PIECE {
+            if session.turns.len() >= TURNS_A_PIECE && lines.is_between_lines() {
                 state.position = lines.position();
                 state.has_impossible_usage |= session.has_impossible_usage;
                 ensure!(

@@ -18,6 +18,8 @@ const LONGEST_LINE: usize = 64 << 20;
 const READ_AT_ONCE: usize = 120 << 10;
 /// So many bytes before a position are checked, to see that the log has only grown.
 const CHECKED_BYTES: u64 = 1024;
+/// In a damaged line, a row is looked for at so many places.
+const MOST_OPENINGS: usize = 200;
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -36,6 +38,8 @@ pub(super) struct Lines {
     pub offset: u64,
     /// The lines that were passed over just before that one, or before the end.
     pub unwanted: u64,
+    /// Whole rows of the last line, which was damaged. The last comes first.
+    salvaged: Vec<Members>,
 }
 
 pub(super) enum Line {
@@ -53,6 +57,7 @@ impl Lines {
                 file: None,
                 offset: 0,
                 unwanted: 0,
+                salvaged: Vec::new(),
             },
             false => Self {
                 reader: Box::new(file),
@@ -60,6 +65,7 @@ impl Lines {
                 file: Some(File::open(path)?),
                 offset: 0,
                 unwanted: 0,
+                salvaged: Vec::new(),
             },
         })
     }
@@ -73,6 +79,10 @@ impl Lines {
         (lines.position()?.check == position.check).then_some(lines)
     }
 
+    pub(super) fn is_between_lines(&self) -> bool {
+        self.salvaged.is_empty()
+    }
+
     pub(super) fn position(&self) -> Option<Position> {
         let (mut file, length) = (self.file.as_ref()?, self.offset.min(CHECKED_BYTES));
         let mut last = vec![0; length as usize];
@@ -84,6 +94,9 @@ impl Lines {
 
     /// `None` at the end, and at a last line that the host has not finished.
     pub(super) fn next(&mut self) -> io::Result<Option<Line>> {
+        if let Some(row) = self.salvaged.pop() {
+            return Ok(Some(Line::Row(row)));
+        }
         let mut skipped = 0;
         self.unwanted = 0;
         loop {
@@ -97,12 +110,17 @@ impl Lines {
             let line = &self.rest[..end.unwrap_or(self.rest.len())];
             let (length, text) =
                 (line.len(), line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii());
-            let is_wanted = !text.is_empty() && !is_unwanted(text);
+            // A row that a crash cut off has the next one on its line.
+            let is_wanted =
+                !text.is_empty() && (!is_unwanted(text) || ROW_OPENING.is_match_at(text, 1));
             let row = (is_wanted && skipped == 0)
                 .then(|| Members::parse(&self.rest.slice_ref(text)))
                 .flatten();
             if end.is_none() && row.is_none() {
                 return Ok(None);
+            }
+            if is_wanted && row.is_none() && skipped == 0 {
+                self.salvaged = whole_rows(&self.rest.slice_ref(text));
             }
             self.rest.advance(length);
             self.offset += (skipped + length) as u64;
@@ -124,15 +142,51 @@ impl Lines {
     }
 }
 
+/// How only a whole row of Claude Code's or Codex's begins.
+static ROW_OPENING: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"\{"(parentUuid":|timestamp":"[^"]{20,30}",("ordinal":\d+,)?"type":)"#)
+        .expect("the pattern is valid")
+});
+
+/// Those of a line that holds the pieces of several, the last first.
+fn whole_rows(line: &Bytes) -> Vec<Members> {
+    let openings = memchr::memmem::find_iter(line, b"{\"").take(MOST_OPENINGS);
+    let (mut rows, mut end) = (Vec::new(), 0);
+    for start in openings {
+        let is_row = |row: &Members| {
+            row.get("type").is_some()
+                && ["uuid", "payload", "sessionId", "timestamp"]
+                    .iter()
+                    .any(|it| row.get(it).is_some())
+        };
+        let may_open = start >= end
+            && (start == end
+                || !b":[,".contains(&line[start - 1])
+                || ROW_OPENING.find_at(line, start).is_some_and(|it| it.start() == start));
+        let mut values = serde_json::Deserializer::from_slice(&line[start..])
+            .into_iter::<serde::de::IgnoredAny>();
+        if may_open
+            && values.next().is_some_and(|value| value.is_ok())
+            && let Some((row, _)) = Members::parse(&line.slice(start..start + values.byte_offset()))
+                .filter(|(row, _)| is_row(row))
+        {
+            end = start + values.byte_offset();
+            rows.push(row);
+        }
+    }
+    rows.reverse();
+    rows
+}
+
 /// Whether a row is of a bulky kind that only repeats others or has no bearing, and need not be parsed.
 pub(super) fn is_unwanted(line: &[u8]) -> bool {
     static KINDS: LazyLock<Regex> = LazyLock::new(|| {
         let kinds = [
             // Claude Code's.
-            "api-request-blob|api-request-route|call-started|cost-state|last-prompt|tools-used",
-            "prompt_snapshot|skill_listing|agent_listing_delta|environment|file-history-snapshot",
+            "api-request-blob|api-request-route|call-started|last-prompt|tools-used",
+            "prompt_snapshot|file-history-snapshot|hook_progress|bash_progress",
             // Codex's.
-            "world_state|thread_settings_applied|task_complete|exec_command_end|reasoning",
+            "world_state|task_complete|exec_command_end",
             "CommandExecution|Reasoning|AgentMessage|UserMessage",
         ];
         Regex::new(&format!(r#""type":"({})""#, kinds.join("|"))).expect("the pattern is valid")

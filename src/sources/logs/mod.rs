@@ -17,4 +17,4 @@ pub use import::{Import, Summary};
 
 /// Raise it when a reader is mended or learns to read more. Every log is then read again, and what it
 /// gives replaces the turns that an earlier version booked.
-const READERS_VERSION: u32 = 2;
+const READERS_VERSION: u32 = 3;

@@ -1,5 +1,6 @@
 //! [`Session`]: what one thread of an import counts with, and the turns that it has found.
 
+use crate::account::{PartKind, SeenPart};
 use std::collections::HashMap;
 use std::hash::BuildHasher;
 use std::path::PathBuf;
@@ -83,6 +84,27 @@ impl<'a> Session<'a> {
         counter.item(item, &reading)
     }
 
+    pub(super) fn of_result(&mut self, parts: &[Item], model: &str) -> Tokens {
+        let (counter, reading) = self.reading(model);
+        parts.iter().map(|part| counter.of_result(part, &reading).tokens).sum()
+    }
+
+    /// The parts of the texts and images among `items`. See [`PromptCounter::sections`] for `plain`.
+    pub(super) fn sections(
+        &mut self,
+        items: &[Item],
+        plain: Option<(PartKind, &str)>,
+        model: &str,
+    ) -> Vec<SeenPart> {
+        let (counter, reading) = self.reading(model);
+        let of_item = |item: &Item| match item {
+            Item::Text { text, by } => counter.sections(text, *by, plain, &reading),
+            Item::Image(_) => counter.item(item, &reading).parts,
+            _ => Vec::new(),
+        };
+        items.iter().flat_map(of_item).collect()
+    }
+
     /// Of the prompt that `read` makes of `written`. Every session of a host logs the same lists again.
     pub(super) fn preamble(
         &mut self,
@@ -110,7 +132,7 @@ impl<'a> Session<'a> {
         if let Some(known) = self.results.get(&key) {
             return *known;
         }
-        let tokens = read().iter().map(|part| self.count(part, model).tokens).sum();
+        let tokens = self.of_result(&read(), model);
         remember(&mut self.results, key, tokens, REMEMBERED_RESULTS)
     }
 

@@ -2,13 +2,14 @@
 //!
 //! It holds counts, names and digests, so it can be stored and taken up when the log has grown.
 
+use crate::account::{FixedParts, PartKind, ReplyFacts, SeenPart};
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::context::{Call, Context};
+use super::context::{Call, Context, Place, Text};
 use super::session::Session;
 use crate::account::{
     CallIdentity, CarriedCalls, ConversationKind, DefinitionsFrom, Key, Observed, Prediction,
@@ -43,7 +44,9 @@ pub(super) struct Transcript {
     context: Context,
     /// Calls that no turn has been found for yet.
     pending: IndexMap<Key, Call>,
-    calls_made: u64,
+    pending_texts: IndexMap<Key, Text>,
+    /// How many calls and texts it has had.
+    length: u64,
     is_shortened: bool,
     /// The latest turn, whose calls and results may still come, and the ids of all the others.
     open: Option<OpenTurn>,
@@ -53,7 +56,7 @@ pub(super) struct Transcript {
 }
 
 /// What a log says of a request itself.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct LoggedTurn {
     /// Every log that has the turn gives it this id.
     pub id: Key,
@@ -61,6 +64,9 @@ pub(super) struct LoggedTurn {
     pub seen_by: SeenBy,
     #[serde(with = "StoredUsage")]
     pub usage: ProviderUsage,
+    pub reply: ReplyFacts,
+    /// The log has only the output figure with which the stream opened.
+    pub is_unfinished: bool,
     pub ended: Timestamp,
 }
 
@@ -98,10 +104,29 @@ struct OpenTurn {
     definitions_from: DefinitionsFrom,
     carried: Vec<CarriedCalls>,
     parts: Prediction,
+    #[serde(with = "stored_parts")]
+    fixed: Arc<FixedParts>,
+    texts: Vec<SeenPart>,
+    /// The model's tokens in what the log shows of its reply.
+    written: f64,
     is_shortened: bool,
     /// Its own, and those of the turn before, where the log has both.
     digests: Option<[Digests; 2]>,
     calls: IndexMap<Key, SeenCall>,
+}
+
+mod stored_parts {
+    use serde::{Deserializer, Serializer};
+
+    use super::*;
+
+    pub fn serialize<S: Serializer>(fixed: &Arc<FixedParts>, out: S) -> Result<S::Ok, S::Error> {
+        fixed.parts.serialize(out)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Arc<FixedParts>, D::Error> {
+        Vec::deserialize(input).map(FixedParts::new)
+    }
 }
 
 impl LoggedTurn {
@@ -111,6 +136,8 @@ impl LoggedTurn {
             reply_id: None,
             seen_by: SeenBy::Log,
             usage: usage.made_whole(),
+            reply: ReplyFacts::default(),
+            is_unfinished: false,
             ended,
         }
     }
@@ -172,7 +199,12 @@ impl Transcript {
             let size = |usage: ProviderUsage| usage.input + usage.output;
             if size(logged.usage) > size(open.logged.usage) {
                 open.logged.usage = logged.usage;
+                open.logged.reply = ReplyFacts {
+                    cache_miss: logged.reply.cache_miss.or(open.logged.reply.cache_miss),
+                    ..logged.reply
+                };
             }
+            open.logged.is_unfinished &= logged.is_unfinished;
             open.logged.ended = open.logged.ended.max(logged.ended);
             return;
         }
@@ -185,6 +217,7 @@ impl Transcript {
         if self.closed.contains_key(&logged.id) {
             return;
         }
+        self.context.sums().fixed.take_if(|_| self.sent.is_none());
         let sent = self.sent.get_or_insert_with(|| {
             let mut offered = self.listed.clone().unwrap_or_default();
             self.in_history.iter().for_each(|more| offered.add(more));
@@ -194,8 +227,18 @@ impl Transcript {
         let is_known =
             (self.listed.is_some() || self.in_history.is_some()) && !self.lacks_a_definition;
         let before = std::mem::replace(&mut self.digests_before, self.digests.clone());
+        let fixed = sums.fixed.get_or_insert_with(|| {
+            let mut all = sums.listed.clone();
+            all.extend(&offered.parts);
+            all.fixed()
+        });
+        let mut texts = sums.said.clone();
+        texts.extend(offered.parts.iter().filter(|part| !part.kind.is_listed()));
+        sums.images.iter().for_each(|(tool, tokens)| texts.add_images(tool, *tokens));
         self.open = Some(OpenTurn {
-            logged,
+            fixed: fixed.clone(),
+            texts: texts.texts(),
+            written: 0.0,
             // A reply that comes days after its prompt is to a request that was made anew.
             started: started
                 .filter(|at| at.plus(Observed::LONGEST) > logged.ended)
@@ -218,6 +261,7 @@ impl Transcript {
             is_shortened: std::mem::take(&mut self.is_shortened),
             digests: self.digests.clone().zip(before).map(Into::into),
             calls: IndexMap::new(),
+            logged,
         });
     }
 
@@ -255,10 +299,12 @@ impl Transcript {
         for item in items {
             if let Item::Call { id, .. } = item
                 && self.call(Key::of(id)).is_none()
-                && let Counted { role: Role::Call { target, identity, .. }, tokens, .. } =
-                    session.count(item, &self.model)
+                && let Counted {
+                    role: Role::Call { target, identity, program, .. }, tokens, ..
+                } = session.count(item, &self.model)
             {
                 self.add_call(id, target, identity, tokens);
+                self.change(id, |call| call.seen.program = program);
             }
         }
     }
@@ -274,11 +320,39 @@ impl Transcript {
             seen: SeenCall { identity, ..SeenCall::new(target, arguments.ours, 0) },
             predicted_arguments: arguments.predicted,
             predicted_result: 0.0,
-            message: self.message,
-            number: self.calls_made,
+            images: 0,
+            place: self.next_place(),
         };
-        self.calls_made += 1;
         self.pending.insert(Key::of(id), call);
+    }
+
+    fn next_place(&mut self) -> Place {
+        self.length += 1;
+        Place { message: self.message, number: self.length - 1 }
+    }
+
+    /// Adds the texts and images among `items`. What is said again under one `id` counts once.
+    pub(super) fn say(
+        &mut self,
+        id: Option<Key>,
+        items: &[Item],
+        plain: Option<(PartKind, &str)>,
+        session: &mut Session,
+    ) {
+        let parts = session.sections(items, plain, &self.model);
+        if !parts.is_empty() {
+            let text = Text { parts, place: self.next_place() };
+            let id = id.unwrap_or(Key(text.place.number.cast_signed()));
+            // A reply's own words join the history with its calls.
+            match text
+                .parts
+                .iter()
+                .any(|part| matches!(part.kind, PartKind::Assistant | PartKind::Thinking))
+            {
+                true => drop(self.pending_texts.insert(id, text)),
+                false => self.context.put_text(id, text),
+            }
+        }
     }
 
     pub(super) fn call(&self, id: Key) -> Option<&Call> {
@@ -295,6 +369,7 @@ impl Transcript {
             self.context.get(Key::of(id)).is_some_and(|it| it.seen.result > result.ours);
         self.change(id, |call| {
             (call.seen.result, call.predicted_result) = (result.ours, result.predicted);
+            call.images = result.images;
         });
     }
 
@@ -318,23 +393,32 @@ impl Transcript {
     /// The pending calls join the history, as those of the latest turn if that is still open.
     pub(super) fn settle_calls(&mut self) {
         for (id, call) in std::mem::take(&mut self.pending) {
-            self.open.iter_mut().for_each(|open| _ = open.calls.insert(id, call.seen.clone()));
+            if let Some(open) = &mut self.open {
+                open.calls.insert(id, call.seen.clone());
+                open.written += call.predicted_arguments;
+            }
             self.context.put(id, call);
+        }
+        for (id, text) in std::mem::take(&mut self.pending_texts) {
+            let tokens: u64 = text.parts.iter().map(|part| part.tokens).sum();
+            let is_new = !self.context.has_text(id);
+            self.open.iter_mut().filter(|_| is_new).for_each(|open| open.written += tokens as f64);
+            self.context.put_text(id, text);
         }
     }
 
-    pub(super) fn calls_made(&self) -> u64 {
-        self.calls_made
+    pub(super) fn length(&self) -> u64 {
+        self.length
     }
 
-    /// The host has taken the other calls out of the history.
-    pub(super) fn keep_calls(&mut self, stays: impl Fn(&Call) -> bool) {
+    /// The host has taken all else out of the history.
+    pub(super) fn keep(&mut self, stays: impl Fn(Place) -> bool) {
         self.is_shortened |= self.context.retain(stays);
     }
 
-    /// A summary has taken the place of the history, except for the calls that stay.
-    pub(super) fn compact(&mut self, stays: impl Fn(&Call) -> bool) {
-        self.keep_calls(stays);
+    /// A summary has taken the place of the history, except for what stays.
+    pub(super) fn compact(&mut self, stays: impl Fn(Place) -> bool) {
+        self.keep(stays);
         self.in_history.iter_mut().for_each(|mentioned| *mentioned = Offered::default());
         (self.is_shortened, self.sent) = (true, None);
     }
@@ -357,7 +441,12 @@ impl Transcript {
             session.has_impossible_usage = true;
             return;
         }
-        let (offered, logged) = (&open.sent.offered, open.logged);
+        let (offered, logged) = (&open.sent.offered, &open.logged);
+        let output = if logged.is_unfinished {
+            logged.usage.output.max(open.written as u64)
+        } else {
+            logged.usage.output
+        };
         let changes = open.digests.as_ref().map(|[own, before]| own.changes_since(before));
         let turn = Observed {
             source: source.key,
@@ -371,14 +460,18 @@ impl Transcript {
             surface: open.sent.surface.get_or_init(|| session.surface(offered)).clone(),
             carried: open.carried.clone(),
             calls: open.calls.values().cloned().collect(),
-            fixed: Arc::default(),
-            texts: Vec::new(),
+            fixed: open.fixed.clone(),
+            texts: open.texts.clone(),
             request: RequestFacts {
                 model: open.model.as_str().into(),
                 host_tools: offered.host_tools.ours,
                 definitions_from: open.definitions_from,
                 parts: open.parts,
-                usage: Some(logged.usage),
+                usage: Some(ProviderUsage { output, ..logged.usage }),
+                reply: ReplyFacts {
+                    is_output_estimated: logged.is_unfinished,
+                    ..logged.reply.clone()
+                },
                 compacted: open.is_shortened,
                 ..changes.unwrap_or_default()
             },

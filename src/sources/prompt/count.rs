@@ -1,5 +1,11 @@
 //! From a prompt to counts. Past this point nothing holds content.
 
+use super::programs;
+use crate::account::PartName;
+use crate::account::{PartKind, SeenPart};
+use crate::hosts::files::HostKind;
+use crate::hosts::sections::{self, Section};
+use crate::model::requests::Author;
 use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
@@ -41,12 +47,14 @@ pub struct Counted {
     pub tokens: Tokens,
     pub unread_parts: u64,
     pub role: Role,
+    /// Of a text or an image.
+    pub parts: Vec<SeenPart>,
 }
 
 #[derive(Clone)]
 pub enum Role {
     Text { is_from_model: bool },
-    Call { id: u64, target: Arc<Target>, identity: CallIdentity },
+    Call { id: u64, target: Arc<Target>, identity: CallIdentity, program: Option<String> },
     Result { id: u64, failed: bool },
 }
 
@@ -56,6 +64,7 @@ pub struct PairedCall {
     pub call: SeenCall,
     /// Of its arguments and its result.
     pub predicted: f64,
+    pub images: u64,
 }
 
 /// What a request sends beside its history.
@@ -109,7 +118,7 @@ impl PromptCounter {
         let (size, stand_in) =
             (self.size(text, self.tokenizer), model.family.tokenizer(self.tokenizer));
         let by_stand_in = if stand_in == self.tokenizer { size } else { self.size(text, stand_in) };
-        Tokens { ours: size.tokens, predicted: model.written(Term::TextToken, by_stand_in) }
+        Tokens::of_text(size.tokens, model.written(Term::TextToken, by_stand_in))
     }
 
     fn call(&mut self, name: &str, arguments: &str, model: &CountingModel) -> Tokens {
@@ -117,7 +126,7 @@ impl PromptCounter {
         let rendered = self
             .remembered(arguments, (style, Term::Call), || style.arguments(arguments, stand_in));
         let predicted = model.call(self.size(name, stand_in), rendered);
-        Tokens { ours: self.size(arguments, self.tokenizer).tokens, predicted }
+        Tokens::of_text(self.size(arguments, self.tokenizer).tokens, predicted)
     }
 
     fn definition(&mut self, tool: &Definition, model: &CountingModel) -> Tokens {
@@ -130,25 +139,27 @@ impl PromptCounter {
                     || style.definition(&Json::parse(json.clone()).unwrap_or(Json::NULL), stand_in);
                 let predicted =
                     model.definition(self.remembered(json, (style, Term::Definition), render));
-                Tokens { ours: self.size(json, self.tokenizer).tokens, predicted }
+                Tokens::of_text(self.size(json, self.tokenizer).tokens, predicted)
             }
         }
     }
 
     pub fn item(&mut self, item: &Item, reading: &CountedFor) -> Counted {
-        let mut unread_parts = 0;
+        let (mut unread_parts, mut sections) = (0, Vec::new());
         let (digest, tokens, role) = match item {
             Item::Unread => {
                 unread_parts = 1;
                 (0, Tokens::default(), Role::Text { is_from_model: false })
             }
-            Item::Text { text, is_from_model } => {
-                let role = Role::Text { is_from_model: *is_from_model };
+            Item::Text { text, by } => {
+                let role = Role::Text { is_from_model: by.is_model() };
+                sections = self.sections(text, *by, None, reading);
                 (self.digest(text), self.text(text, reading.model), role)
             }
             Item::Image(data) => {
                 let ours = reading.model.family.images.cost(data);
-                let tokens = Tokens { ours, predicted: ours as f64 };
+                let tokens = Tokens { ours, predicted: ours as f64, images: ours };
+                sections.push(SeenPart::new(PartKind::Image, "", ours));
                 (self.digest(data), tokens, Role::Text { is_from_model: false })
             }
             Item::Call { id, name, arguments } => {
@@ -159,6 +170,7 @@ impl PromptCounter {
                     id: self.digest(id),
                     target,
                     identity: identity.unwrap_or_default(),
+                    program: programs::of_call(name, arguments),
                 };
                 (
                     self.digest((id, name, arguments)),
@@ -167,14 +179,75 @@ impl PromptCounter {
                 )
             }
             Item::Result { id, parts, failed } => {
-                let parts: Vec<_> = parts.iter().map(|part| self.item(part, reading)).collect();
+                let parts: Vec<_> =
+                    parts.iter().map(|part| self.of_result(part, reading)).collect();
                 unread_parts = parts.iter().map(|part| part.unread_parts).sum();
                 let digests: Vec<_> = parts.iter().map(|part| part.digest).collect();
                 let role = Role::Result { id: self.digest(id), failed: *failed };
                 (self.digest(digests), parts.iter().map(|part| part.tokens).sum(), role)
             }
         };
-        Counted { digest, tokens, unread_parts, role }
+        Counted { digest, tokens, unread_parts, role, parts: sections }
+    }
+
+    /// A result is one part, whatever its text looks like.
+    pub fn of_result(&mut self, item: &Item, reading: &CountedFor) -> Counted {
+        let Item::Text { text, .. } = item else { return self.item(item, reading) };
+        let (digest, tokens) = (self.digest(text), self.text(text, reading.model));
+        Counted {
+            digest,
+            tokens,
+            unread_parts: 0,
+            role: Role::Text { is_from_model: false },
+            parts: Vec::new(),
+        }
+    }
+
+    /// The parts of a text. `plain` is the kind and the name of what no marker claims, where its author does not tell that.
+    pub fn sections(
+        &mut self,
+        text: &str,
+        by: Author,
+        plain: Option<(PartKind, &str)>,
+        reading: &CountedFor,
+    ) -> Vec<SeenPart> {
+        let plain = plain.unwrap_or(match by {
+            Author::User => (PartKind::User, ""),
+            // Codex marks all else that it adds.
+            Author::Host if reading.naming.host == Some(HostKind::Codex) => (PartKind::Hook, ""),
+            Author::Host => (PartKind::Reminder, ""),
+            Author::Model => (PartKind::Assistant, ""),
+            Author::Thinking => (PartKind::Thinking, ""),
+            Author::Summary => (PartKind::Summary, ""),
+        });
+        let is_marked = !by.is_model() && reading.naming.host.is_some();
+        let all = if is_marked {
+            sections::divide(text, by == Author::Host)
+        } else {
+            vec![(Section::Plain, text)]
+        };
+        let part = |(section, text): (Section, &str)| {
+            let (kind, name) = match &section {
+                Section::Plain => plain,
+                Section::Reminder("") if plain.0 == PartKind::Reminder => plain,
+                Section::Reminder(name) => (PartKind::Reminder, *name),
+                Section::Memory(name) => (PartKind::Memory, &**name),
+                Section::Skill(name) => (PartKind::Skill, &**name),
+                Section::Agent(name) => (PartKind::Agent, &**name),
+                Section::Hook(name) => (PartKind::Hook, &**name),
+                Section::Deferred(name) => (PartKind::Definition, &**name),
+                Section::Summary => (PartKind::Summary, ""),
+                Section::Mention => return None,
+            };
+            // What is hidden still counts one token, so that settling sees it enter.
+            let least = u64::from(matches!(kind, PartKind::Thinking | PartKind::Summary));
+            Some(SeenPart::new(
+                kind,
+                name,
+                least.max(self.text(text, reading.model).predicted.round() as u64),
+            ))
+        };
+        all.into_iter().filter_map(part).collect()
     }
 
     /// The input total of a request that has all of its history.
@@ -193,6 +266,12 @@ impl PromptCounter {
         preamble.mentioned = self.add_mentions(prompt, reading, &mut preamble.offered);
         preamble.system += prompt.system.iter().map(|text| self.text(text, reading.model)).sum();
         preamble.system.predicted += self.framing(prompt, reading.model);
+        let system = (PartKind::System, reading.naming.host.map_or("", HostKind::name));
+        for text in
+            prompt.system.iter().filter(|text| !text.starts_with(super::digests::UNCACHED_OPENING))
+        {
+            preamble.offered.parts.extend(self.sections(text, Author::Host, Some(system), reading));
+        }
         Preamble { has_tools: !prompt.tools.is_empty(), ..preamble }
     }
 
@@ -207,14 +286,20 @@ impl PromptCounter {
                 preamble.digests.add_tool(server, tool.form.text());
             }
             offered.host_defers |= tool.presence != Presence::UpFront;
+            let tokens = self.definition(tool, model);
+            offered.parts.extend(target.is_none().then(|| of_host(&tool.name, tokens.predicted)));
             *target.map_or(&mut offered.host_tools, |it| offered.tools.entry(it).or_default()) +=
-                self.definition(tool, model);
+                tokens;
         }
         for namespace in &prompt.namespaces {
             let server = namespace.name.strip_prefix("mcp__").map(|server| text::clip(server, 200));
+            let tokens = self.text(&namespace.description, model);
+            offered
+                .parts
+                .extend(server.is_none().then(|| of_host(&namespace.name, tokens.predicted)));
             *server.map_or(&mut offered.host_tools, |it| {
                 offered.instructions.entry(it).or_default()
-            }) += self.text(&namespace.description, model);
+            }) += tokens;
         }
         let terms = [
             (Term::Tools, true),
@@ -229,7 +314,13 @@ impl PromptCounter {
             0 => &mut preamble.system.predicted,
             _ => &mut offered.host_tools.predicted,
         };
-        *payer += applying.map(|(term, _)| model.each(term)).sum::<f64>();
+        let framing = applying.map(|(term, _)| model.each(term)).sum::<f64>();
+        *payer += framing;
+        offered.parts.push(SeenPart::new(
+            PartKind::System,
+            PartName::TOOL_USE,
+            framing.round() as u64,
+        ));
     }
 
     /// Gives the sum of what it added.
@@ -241,7 +332,7 @@ impl PromptCounter {
     ) -> Tokens {
         let (CountedFor { naming, model }, mut mentioned) = (reading, Tokens::default());
         let written = prompt.items.iter().filter_map(|item| match item {
-            Item::Text { text, is_from_model: false } => Some(text),
+            Item::Text { text, by } if !by.is_model() => Some(text),
             _ => None,
         });
         let may_mention = naming.host.is_some() || naming.marks_mcp;
@@ -249,7 +340,7 @@ impl PromptCounter {
             for name in mentions::deferred_tools(text) {
                 let Some(target) = naming.of_definition(name) else { continue };
                 let mut line = self.text(name, model);
-                line += Tokens { ours: 1, predicted: model.each(Term::TextToken) };
+                line += Tokens::of_text(1, model.each(Term::TextToken));
                 offered.host_defers = true;
                 *offered.tools.entry(target).or_default() += line;
                 mentioned += line;
@@ -296,6 +387,10 @@ impl Preamble {
     }
 }
 
+fn of_host(tool: &str, tokens: f64) -> SeenPart {
+    SeenPart::new(PartKind::Definition, &text::clip(tool, 200), tokens.round() as u64)
+}
+
 /// Of a call that the model made with this id and these arguments.
 pub fn identity(id: &str, name: &str, arguments: &str) -> CallIdentity {
     // Gemini's calls have no ids, and are read with their name in its place.
@@ -316,20 +411,27 @@ pub fn calls_in(history: &[Counted], made_in: MadeIn) -> Vec<PairedCall> {
     let (mut calls, mut waiting) = (Vec::new(), HashMap::<u64, VecDeque<usize>>::new());
     for Counted { digest, tokens, role, .. } in history {
         match role {
-            Role::Call { id, target, identity } => {
+            Role::Call { id, target, identity, program } => {
                 waiting.entry(*id).or_default().push_back(calls.len());
                 let call = SeenCall {
                     identity: *identity,
+                    program: program.clone(),
                     made_in,
                     ..SeenCall::new(target.clone(), tokens.ours, 0)
                 };
-                calls.push(PairedCall { digest: *digest, call, predicted: tokens.predicted });
+                calls.push(PairedCall {
+                    digest: *digest,
+                    call,
+                    predicted: tokens.predicted,
+                    images: 0,
+                });
             }
             Role::Result { id, failed } => {
                 if let Some(place) = waiting.get_mut(id).and_then(VecDeque::pop_front) {
                     let paired = &mut calls[place];
                     (paired.call.result, paired.call.failed) = (tokens.ours, *failed);
                     paired.predicted += tokens.predicted;
+                    paired.images = tokens.images;
                 }
             }
             Role::Text { .. } => {}

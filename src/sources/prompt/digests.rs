@@ -9,7 +9,7 @@ use crate::account::RequestFacts;
 use crate::plumbing::text;
 
 /// Claude Code opens its system prompt with a line that differs each time, and that no cache sees.
-const UNCACHED_OPENING: &str = "x-anthropic-billing-header";
+pub(super) const UNCACHED_OPENING: &str = "x-anthropic-billing-header";
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Digests {

@@ -4,6 +4,8 @@ mod count;
 mod digests;
 mod names;
 mod offered;
+mod parts;
+mod programs;
 mod tokens;
 
 pub use count::{
@@ -12,4 +14,5 @@ pub use count::{
 pub use digests::Digests;
 pub use names::Naming;
 pub use offered::Offered;
+pub use parts::PartSums;
 pub use tokens::Tokens;

@@ -1,5 +1,6 @@
 //! [`Offered`]: what a request sends of each tool and server, beside its history.
 
+use crate::account::SeenPart;
 use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
@@ -18,6 +19,8 @@ pub struct Offered {
     pub instructions: BTreeMap<String, Tokens>,
     pub host_tools: Tokens,
     pub host_defers: bool,
+    /// The host's own definitions, and the sections of the system prompt.
+    pub parts: Vec<SeenPart>,
 }
 
 impl Offered {
@@ -37,6 +40,7 @@ impl Offered {
             *self.instructions.entry(server.clone()).or_default() += *tokens;
         }
         self.host_tools += more.host_tools;
+        self.parts.extend_from_slice(&more.parts);
         self.host_defers |= more.host_defers;
     }
 

@@ -8,6 +8,14 @@ pub struct Tokens {
     pub ours: u64,
     /// What the model's provider is expected to count.
     pub predicted: f64,
+    /// The part of either that is of images.
+    pub images: u64,
+}
+
+impl Tokens {
+    pub fn of_text(ours: u64, predicted: f64) -> Self {
+        Self { ours, predicted, images: 0 }
+    }
 }
 
 impl std::iter::Sum for Tokens {

@@ -1,5 +1,8 @@
 //! From one round trip to an observed turn.
 
+use crate::account::ConversationKind;
+use crate::model::usage::AdvisorUsage;
+use crate::sources::prompt::{Offered, PartSums};
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -39,13 +42,13 @@ impl Booking {
         Self { tokenizer, environment, affiliation, counter, threads, servers, run: Key::random() }
     }
 
-    /// Gives the source, the conversation's name and the turn.
+    /// Gives the source, and each turn with its conversation's name. The request's own comes first.
     pub(super) fn observe(
         &mut self,
         round_trip: &RoundTrip,
-    ) -> Result<(Source, String, Observed), String> {
+    ) -> Result<(Source, Vec<(String, Observed)>), String> {
         let reply = round_trip.reply.decoded().unwrap_or_default();
-        let Recording { mut prompt, reply, model_name, alias, model } =
+        let Recording { mut prompt, mut reply, model_name, alias, model } =
             Recording::read(&round_trip.path, &round_trip.request.decoded()?, &reply)?;
         let host = HostKind::calling_itself(&round_trip.user_agent);
         let source = self.source(host, &round_trip.user_agent);
@@ -94,6 +97,17 @@ impl Booking {
         let unread_parts = history.iter().map(|item: &Counted| item.unread_parts).sum::<u64>()
             + u64::from(prompt.has_provider_tools || is_history_unseen);
 
+        let mut parts = PartSums::default();
+        parts.extend(
+            preamble.offered.parts.iter().chain(history.iter().flat_map(|item| &item.parts)),
+        );
+        all_calls().for_each(|it| parts.add_images(&it.call.target, it.images));
+        if let Some((written, usage)) = reply.unfinished.take().zip(reply.usage.as_mut()) {
+            usage.output = usage
+                .output
+                .max(counter.of_result(&Item::text(written), &reading).tokens.predicted as u64);
+            reply.facts.is_output_estimated = true;
+        }
         let is_named = origin.conversation.is_some();
         let (thread, changes) = self.threads.place(origin, &preamble, history);
         let calls = thread.take_new_calls(&earlier_calls, &own_calls);
@@ -111,8 +125,8 @@ impl Booking {
             ended: round_trip.ended,
             carried: CarriedCalls::sums(all_calls().map(|it| &it.call)),
             calls,
-            fixed: Arc::default(),
-            texts: Vec::new(),
+            fixed: parts.fixed(),
+            texts: parts.texts(),
             request: RequestFacts {
                 model: text::clip(&model_name, 200).into(),
                 alias: alias.map(|alias| text::clip(&alias, 200).into()),
@@ -128,11 +142,18 @@ impl Booking {
                     host_calls: of_host.predicted.round() as u64,
                 },
                 usage: reply.usage,
+                reply: reply.facts,
                 ..changes
             },
             surface: Arc::new(surface),
         };
-        Ok((source, thread.name.clone(), turn))
+        let side = format!("{}/side", thread.name);
+        let advice = reply
+            .advisors
+            .into_iter()
+            .map(|advisor| (side.clone(), of_advisor(&turn, &side, advisor, self.tokenizer)));
+        let advice = Vec::from_iter(advice);
+        Ok((source, [(thread.name.clone(), turn)].into_iter().chain(advice).collect()))
     }
 
     fn source(&self, host: Option<HostKind>, user_agent: &str) -> Source {
@@ -146,10 +167,34 @@ impl Booking {
     }
 }
 
+/// An advisor is another model, which the provider asks during the reply.
+fn of_advisor(
+    turn: &Observed,
+    conversation: &str,
+    advisor: AdvisorUsage,
+    tokenizer: Tokenizer,
+) -> Observed {
+    Observed {
+        conversation: Key::of(&(conversation, tokenizer.name())),
+        kind: ConversationKind::Side,
+        reply_id: None,
+        surface: Arc::new(Offered::default().surface(tokenizer)),
+        carried: Vec::new(),
+        calls: Vec::new(),
+        fixed: Arc::default(),
+        texts: Vec::new(),
+        request: RequestFacts {
+            model: text::clip(&advisor.model, 200).into(),
+            usage: Some(advisor.usage),
+            ..RequestFacts::default()
+        },
+        ..turn.clone()
+    }
+}
+
 fn sum<'a>(calls: impl Iterator<Item = &'a PairedCall>) -> Tokens {
-    let tokens = |&PairedCall { call: SeenCall { arguments, result, .. }, predicted, .. }| Tokens {
-        ours: arguments + result,
-        predicted,
+    let tokens = |&PairedCall { call: SeenCall { arguments, result, .. }, predicted, .. }| {
+        Tokens::of_text(arguments + result, predicted)
     };
     calls.map(tokens).sum()
 }
@@ -216,7 +261,8 @@ mod tests {
             let mut booking = Booking::new(Tokenizer::default(), Environment::default(), Affiliation::default());
             booking.servers.extend(HostKind::calling_itself(host).map(|host| (host, vec!["s".to_owned()])));
             for (path, bodies) in round_trips {
-                if let Ok((_, _, turn)) = booking.observe(&RoundTrip::of(path, host, bodies)) {
+                if let Ok((_, turns)) = booking.observe(&RoundTrip::of(path, host, bodies)) {
+                    let turn = &turns[0].1;
                     let usage = turn.request.usage.unwrap_or_default();
                     prop_assert!(usage.cache_read + usage.cache_write <= usage.input, "{usage:?}");
                     prop_assert!(turn.surface.always_on <= turn.request.counted.unwrap());

@@ -59,13 +59,16 @@ impl Observer {
                 };
                 backlog.fetch_sub(round_trip.bytes(), Ordering::Relaxed);
                 match booking.observe(&round_trip) {
-                    Ok((source, conversation, turn)) => {
+                    Ok((source, turns)) => {
                         sources.insert(source.key);
-                        writer.append(Event::Observed {
-                            source: Arc::new(source),
-                            conversation,
-                            turn: Box::new(turn),
-                        });
+                        let source = Arc::new(source);
+                        for (conversation, turn) in turns {
+                            writer.append(Event::Observed {
+                                source: source.clone(),
+                                conversation,
+                                turn: Box::new(turn),
+                            });
+                        }
                     }
                     Err(reason) => tracing::warn!(
                         "a request was forwarded but not booked: {}",

@@ -1,5 +1,6 @@
 //! A request and its reply, read but not yet counted.
 
+use crate::model::prices::plain_name;
 use bytes::Bytes;
 
 use super::reply::ModelReply;
@@ -24,7 +25,7 @@ impl Recording {
         let api = Api::of_path(path).ok_or("it is no request to a model")?;
         let (body, _) = Members::parse(request).ok_or("its body is no JSON object")?;
         let prompt = Prompt::read(api, path, &body).ok_or("its body has no messages")?;
-        let reply = ModelReply::read(api, reply);
+        let mut reply = ModelReply::read(api, reply);
         if reply.is_refusal {
             return Err("the provider answered with an error");
         }
@@ -33,11 +34,21 @@ impl Recording {
         let is_azure =
             ["/openai/", "/anthropic/v1/", "/models/chat/"].iter().any(|it| path.contains(it));
         let asked = prompt.model.clone().unwrap_or_default();
-        let real = reply.model.clone().filter(|real| {
-            *real != asked
-                && (asked.is_empty() || (is_known(real) && (is_azure || !is_known(&asked))))
-        });
-        let alias = Some(asked.clone()).filter(|asked| real.is_some() && !asked.is_empty());
+        let is_alias = asked.is_empty() || is_azure || !is_known(&asked);
+        // A provider may also answer with another model than the one that was asked for.
+        let is_another = |real: &str| {
+            if is_alias { real != asked } else { plain_name(real) != plain_name(&asked) }
+        };
+        let real = reply
+            .model
+            .clone()
+            .filter(|real| is_another(real) && (asked.is_empty() || is_known(real)));
+        let alias =
+            Some(asked.clone()).filter(|asked| is_alias && real.is_some() && !asked.is_empty());
+        let region = path.split_once("/locations/").and_then(|(_, rest)| rest.split('/').next());
+        if api == Api::Anthropic && region.is_some_and(|it| it != "global") {
+            reply.facts.add_variant("regional");
+        }
         let model_name = real.unwrap_or(asked);
         let model = CountingModel::of(&model_name, api.endpoint(path));
         Ok(Self { prompt, reply, model_name, alias, model })

@@ -1,5 +1,8 @@
 //! What a model's reply tells: the provider's usage figures, and what it keeps or did itself.
 
+use crate::account::ReplyFacts;
+use crate::model::requests::is_web_search;
+use crate::model::usage::AdvisorUsage;
 use bytes::Bytes;
 
 use super::events;
@@ -10,6 +13,10 @@ use crate::model::usage::ProviderUsage;
 #[derive(Default)]
 pub(super) struct ModelReply {
     pub usage: Option<ProviderUsage>,
+    pub facts: ReplyFacts,
+    pub advisors: Vec<AdvisorUsage>,
+    /// What a stream had written when it broke off before its last figures.
+    pub unfinished: Option<String>,
     /// It opened well, but ended in an error and with nothing billed.
     pub is_refusal: bool,
     pub id: Option<String>,
@@ -27,6 +34,7 @@ impl ModelReply {
     pub(super) fn read(api: Api, body: &Bytes) -> Self {
         let (mut reply, mut figures) = (Self::default(), Json::EMPTY_OBJECT);
         let events = events::of(body);
+        let (mut tier, mut diagnostics) = (None, None);
         for event in events
             .iter()
             .filter(|event| event.mentions("usage") || event.mentions("output_item.done"))
@@ -40,6 +48,11 @@ impl ModelReply {
             };
             reply.id = text(["id", "responseId"]).or(reply.id);
             reply.model = text(["model", "modelVersion"]).or(reply.model);
+            tier = inner
+                .string("service_tier")
+                .or_else(|| inner.get("serviceTier")?.string("type"))
+                .or(tier);
+            diagnostics = inner.present("diagnostics").cloned().or(diagnostics);
             reply.output.extend(event.get("item"));
             let whole = inner.get(if api == Api::Responses { "output" } else { "content" });
             reply.output =
@@ -49,9 +62,33 @@ impl ModelReply {
             reply.output.extend(streamed_mcp_blocks(&events));
         }
         reply.usage = (figures != Json::EMPTY_OBJECT).then(|| usage(api, &figures.members()));
+        reply.facts = ReplyFacts::of_usage(&figures.members());
+        reply.advisors = ProviderUsage::of_advisors(&figures.members());
+        reply.facts.add_variant(&tier.unwrap_or_default());
+        diagnostics.iter().for_each(|it| reply.facts.note_diagnostics(it));
+        reply.facts.add_searches(
+            reply.output.iter().filter(|item| is_web_search(&item.members())).count() as u64,
+        );
+        reply.unfinished = unfinished(&events).filter(|_| api == Api::Anthropic);
         reply.is_refusal = reply.usage.is_none() && events.iter().any(is_error);
         reply
     }
+}
+
+/// Anthropic's stream opens with a placeholder for the output, and `message_delta` corrects it.
+fn unfinished(events: &[Json]) -> Option<String> {
+    let has = |kind: &str| {
+        events
+            .iter()
+            .any(|event| event.mentions(kind) && event.string("type").as_deref() == Some(kind))
+    };
+    let written = |event: &Json| {
+        ["text", "thinking", "partial_json"]
+            .iter()
+            .find_map(|key| event.at(&["delta", key])?.as_string())
+    };
+    (has("message_start") && !has("message_delta"))
+        .then(|| events.iter().filter_map(written).collect())
 }
 
 fn is_error(event: &Json) -> bool {
@@ -99,12 +136,19 @@ fn updated(figures: Json, later: &Json) -> Json {
 
 fn usage(api: Api, figures: &Members) -> ProviderUsage {
     let at = |path: &[&str]| ProviderUsage::figure(figures, path);
-    let of_openai = |input: &str, details: &str, output: &str| ProviderUsage {
-        input: at(&[input]),
-        cache_read: at(&[details, "cached_tokens"]),
-        cache_write: at(&[details, "cache_write_tokens"]),
-        cache_write_1h: 0,
-        output: at(&[output]),
+    let of_openai = |input: &str, details: &str, output: &str| {
+        let (input, written) = (at(&[input]), at(&[output]));
+        let reasoning = at(&[&format!("{output}_details"), "reasoning_tokens"]);
+        // xAI gives its reasoning beside the output, and the total has both.
+        let is_apart = reasoning > written || at(&["total_tokens"]) == input + written + reasoning;
+        let cache_write_1h = ProviderUsage::written_for_12_hours(figures);
+        ProviderUsage {
+            input,
+            cache_read: at(&[details, "cached_tokens"]),
+            cache_write: at(&[details, "cache_write_tokens"]).max(cache_write_1h),
+            cache_write_1h,
+            output: written + if is_apart { reasoning } else { 0 },
+        }
     };
     let usage = match api {
         // Bedrock's Invoke gives Amazon's own models the figures of Converse.

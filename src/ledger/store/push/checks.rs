@@ -1,7 +1,7 @@
 //! What a parcel must keep to. Every ledger's rows do, so a refusal never holds up a real one.
 
 use crate::account::{ReplyFacts, SeenPart};
-use crate::ledger::store::observed::from_json;
+use crate::ledger::store::columns::from_json;
 use bytes::Bytes;
 use std::collections::HashSet;
 
@@ -9,14 +9,14 @@ use anyhow::{Context, Result, ensure};
 
 use super::{Parcel, WholeSurface};
 use crate::account::{MAX_TURN, SurfaceCost};
-use crate::ledger::store::observed::{StoredCall, StoredCarried};
+use crate::ledger::store::columns::{StoredCall, StoredCarried};
 use crate::ledger::store::rows::ObservedRow;
 use crate::plumbing::time::Timestamp;
 use crate::settings::config::Mode;
 
 /// Far above any real count, and low enough that sums do not overflow.
 const MOST_TOKENS: u64 = 1 << 44;
-const LONGEST_MACHINE: usize = 256;
+const LONGEST_NAME: usize = 256;
 
 impl Parcel {
     pub(super) fn check(&self) -> Result<()> {
@@ -26,8 +26,8 @@ impl Parcel {
             Self::MOST_EVENTS
         );
         ensure!(
-            self.machine.as_ref().is_none_or(|it| it.len() <= LONGEST_MACHINE),
-            "its `machine` is longer than {LONGEST_MACHINE} bytes"
+            self.machine.as_ref().is_none_or(|it| it.len() <= LONGEST_NAME),
+            "its `machine` is longer than {LONGEST_NAME} bytes"
         );
         let sources: HashSet<_> = self.sources.iter().map(|it| it.id).collect();
         let mut surfaces = HashSet::new();
@@ -108,7 +108,8 @@ fn check_turn(it: &ObservedRow) -> Result<()> {
     check_parts(&it.texts)?;
     let reply: ReplyFacts =
         from_json("reply", &it.reply).ok().context("`reply` is not as ctxtax writes it")?;
-    counts([reply.searches], [])?;
+    counts([reply.searches, reply.thinking], [reply.charged.map(|picos| picos >> 16)])?;
+    ensure!(reply.variant.len() <= LONGEST_NAME, "its variant is longer than {LONGEST_NAME} bytes");
     from_json::<Vec<Option<String>>>("programs", &it.programs)
         .ok()
         .context("`programs` is no list of names")?;

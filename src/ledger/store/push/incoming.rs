@@ -12,7 +12,7 @@ use crate::account::{CallKind, Key, Target};
 use crate::ledger::metrics::series;
 use crate::ledger::sql::{Access, Database, Result, record, values};
 use crate::ledger::store::booked::{self, Arrival, EventId};
-use crate::ledger::store::observed::{StoredCall, StoredCarried};
+use crate::ledger::store::columns::{StoredCall, StoredCarried};
 use crate::ledger::store::rows::{
     CallRow, ConversationRow, ObservedRow, ReceiptRow, ServedRow, SourceRow, SurfaceFamilyRow,
     SurfaceServerRow, SurfaceToolRow, TallyRow, TargetRow,

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use super::{FORMAT_VERSION, Parcel, Receipt, Unread, WholeSurface, receipts};
 use crate::account::Key;
 use crate::ledger::sql::{Access, Database, Result, values};
-use crate::ledger::store::observed::{StoredCall, StoredCarried};
+use crate::ledger::store::columns::{StoredCall, StoredCarried};
 use crate::ledger::store::rows::{CallRow, ObservedRow, ServedRow, SurfaceRow};
 use crate::ledger::store::tables::{EVENTS, Stored};
 use crate::ledger::store::{Ledger, sealed};

@@ -7,7 +7,7 @@ mod pruned;
 
 use std::collections::HashMap;
 
-use super::observed::{StoredCall, StoredCarried};
+use super::columns::{StoredCall, StoredCarried};
 use super::rows::{CallRow, ObservedRow, SurfaceRow};
 use super::sealed;
 use crate::account::{Key, Route};

@@ -1,5 +1,8 @@
 //! Codex's logs. A turn's calls come first, then its usage, and then their outputs.
 
+use crate::account::{PartKind, ReplyFacts};
+use crate::hosts::files::HostKind;
+use crate::model::requests::is_web_search;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -34,8 +37,11 @@ pub(in crate::sources::logs) struct Reader {
     /// The script whose output has not come yet, and the bytes of the result of each call that it made.
     script: Option<String>,
     script_calls: IndexMap<String, u64>,
-    /// How many calls had been made before each of the user's turns.
+    /// How long the transcript was before each of the user's turns.
     user_turns: Vec<u64>,
+    /// The service tier that it asks for, and the searches of the reply in hand.
+    tier: String,
+    searches: u64,
     /// It is a fork, and the log that has its history is missing or ends too early.
     #[serde(skip)]
     pub lacks_history: bool,
@@ -50,7 +56,16 @@ impl Reader {
             self.forks_above > 0 || ordinal_of(row).is_some_and(|it| it < self.first_own_row);
         match (kind.as_str(), payload.string("type").unwrap_or_default().as_str()) {
             ("session_meta", _) => self.read_opening(&payload, session)?,
-            ("turn_context", _) => self.transcript.model = payload.string("model")?,
+            ("turn_context", _) => {
+                self.tier = payload
+                    .get("service_tier")
+                    .map_or(self.tier.clone(), |it| it.as_string().unwrap_or_default());
+                self.transcript.model = payload.string("model")?;
+            }
+            ("event_msg", "thread_settings_applied") => {
+                self.tier =
+                    payload.get("thread_settings")?.string("service_tier").unwrap_or_default()
+            }
             ("response_item", kind) => {
                 let is_reply = kind.ends_with("_call")
                     || payload.string("role").as_deref() == Some("assistant");
@@ -70,7 +85,11 @@ impl Reader {
                 self.transcript.model =
                     payload.string("model").unwrap_or(self.transcript.model.clone());
                 self.has_records = true;
-                return Some(self.book(LoggedTurn { reply_id: Some(turn.id), ..turn }, session));
+                return Some(self.book(
+                    LoggedTurn { reply_id: Some(turn.id), ..turn },
+                    payload.get("usage"),
+                    session,
+                ));
             }
             ("event_msg", "token_count") if !self.has_records => {
                 return self.read_count(row, &payload, session);
@@ -89,12 +108,12 @@ impl Reader {
                 });
                 self.read_mcp_call(&payload.string("call_id")?, &call, result, failed);
             }
-            ("event_msg", "task_started") => self.user_turns.push(self.transcript.calls_made()),
+            ("event_msg", "task_started") => self.user_turns.push(self.transcript.length()),
             ("event_msg", "thread_rolled_back") => {
                 let kept =
                     self.user_turns.len().saturating_sub(payload.get("num_turns")?.decode()?);
                 let made = *self.user_turns.split_off(kept).first()?;
-                self.transcript.keep_calls(|call| call.number < made);
+                self.transcript.keep(|it| it.number < made);
             }
             ("compacted", _) => {
                 self.transcript.close(session);
@@ -136,11 +155,19 @@ impl Reader {
             _ => self.transcript.rename(&id, ConversationKind::Main),
         }
         self.thread.clone_from(&id);
+        let instructions = opening.get("base_instructions").and_then(|it| it.string("text"));
+        self.say_system_prompt(Vec::from_iter(instructions.map(Item::text)).as_slice(), session);
         opening.string("cwd").iter().for_each(|folder| self.transcript.note_folder(folder));
         self.first_own_row =
             opening.get("subagent_history_start_ordinal").and_then(Json::decode).unwrap_or(0);
         self.ancestor = opening.string("forked_from_id").or(parent).unwrap_or(id);
         Some(())
+    }
+
+    /// Newer versions log it twice.
+    fn say_system_prompt(&mut self, text: &[Item], session: &mut Session) {
+        let system = (PartKind::System, HostKind::Codex.name());
+        self.transcript.say(Some(Key::of("system")), text, Some(system), session);
     }
 
     /// A fork copies nothing, but its requests carry the history in its parent's log.
@@ -168,7 +195,15 @@ impl Reader {
         (!parent.lacks_history && next_ordinal.saturating_add(lines.unwanted) >= end).then_some(())
     }
 
-    fn book(&mut self, turn: LoggedTurn, session: &mut Session) -> Read {
+    fn book(
+        &mut self,
+        mut turn: LoggedTurn,
+        figures: Option<&Json>,
+        session: &mut Session,
+    ) -> Read {
+        turn.reply = figures.map(|it| ReplyFacts::of_usage(&it.members())).unwrap_or_default();
+        turn.reply.add_variant(&self.tier);
+        turn.reply.add_searches(std::mem::take(&mut self.searches));
         self.transcript.turn(turn, session);
         self.transcript.settle_calls();
         Read::Usage
@@ -203,12 +238,11 @@ impl Reader {
             None => format!("{} {}", self.thread, row.string("timestamp")?),
         };
         let seen_by = if self.ancestor == self.thread { SeenBy::Log } else { SeenBy::CopyInLog };
-        Some(
-            self.book(
-                LoggedTurn { seen_by, ..LoggedTurn::new(&id, usage, time_of(row)?) },
-                session,
-            ),
-        )
+        Some(self.book(
+            LoggedTurn { seen_by, ..LoggedTurn::new(&id, usage, time_of(row)?) },
+            info.get("last_token_usage").as_ref(),
+            session,
+        ))
     }
 
     fn read_item(
@@ -227,10 +261,32 @@ impl Reader {
                 self.transcript.mention(&session.preamble(item.get("tools")?, model, read).offered)
             }
             "message" => {
-                let content =
-                    item.get("content").filter(|it| it.mentions("Deferred tool namespaces"))?;
-                self.transcript.mention(&session.preamble(content, model, read).offered);
+                if let Some(content) =
+                    item.get("content").filter(|it| it.mentions("Deferred tool namespaces"))
+                {
+                    self.transcript.mention(&session.preamble(content, model, read).offered);
+                }
+                let labels = item
+                    .get("internal_chat_message_metadata_passthrough")
+                    .and_then(|it| it.at(&["content_item_kinds"])?.decode::<Vec<String>>());
+                for (place, text) in read().items.chunks(1).skip(1).enumerate() {
+                    match labels.as_ref().and_then(|all| all.get(place)).map_or("", String::as_str)
+                    {
+                        "model.base_instructions" => self.say_system_prompt(text, session),
+                        "compaction.summary" => {
+                            self.transcript.say(None, text, Some((PartKind::Summary, "")), session)
+                        }
+                        "hooks.additional_context" => {
+                            self.transcript.say(None, text, Some((PartKind::Hook, "")), session)
+                        }
+                        _ if item.string("role").as_deref() == Some("developer") => {
+                            self.transcript.say(None, text, Some((PartKind::Reminder, "")), session)
+                        }
+                        _ => self.transcript.say(None, text, None, session),
+                    }
+                }
             }
+            "reasoning" | "compaction" => self.transcript.say(None, &read().items, None, session),
             kind if kind.ends_with("_call_output") => {
                 let (id, output) = (item.string("call_id")?, item.get("output")?);
                 // Early versions wrapped the text.
@@ -243,6 +299,7 @@ impl Reader {
             }
             kind if kind.ends_with("_call") => {
                 let items = read().items;
+                self.searches += u64::from(!is_inherited && is_web_search(item));
                 self.transcript.add_calls(&items, session);
                 if let Some(Item::Call { id, name, .. }) = items.last()
                     && name == SCRIPT

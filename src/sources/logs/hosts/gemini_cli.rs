@@ -1,5 +1,6 @@
 //! Gemini CLI's logs. A message is written again each time it grows, and later rows patch earlier ones.
 
+use crate::model::requests::Author;
 use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
@@ -22,7 +23,7 @@ pub(in crate::sources::logs) struct Reader {
     pub transcript: Transcript,
     /// A sub-agent's log lies in a folder named after its parent.
     parent: Option<String>,
-    /// How many calls had been made before each message.
+    /// How long the transcript was before each message.
     messages: IndexMap<Key, u64>,
 }
 
@@ -59,7 +60,7 @@ impl Reader {
         } else if let Some(id) = row.get("$rewindTo") {
             let place = self.messages.get_index_of(&Key::of(id)).unwrap_or(0);
             let made = *self.messages.split_off(place).first()?.1;
-            self.transcript.keep_calls(|call| call.number < made);
+            self.transcript.keep(|it| it.number < made);
         } else if let Some(settings) = row.get("$set") {
             let all = settings.get("messages")?;
             let kept: HashSet<_> = all
@@ -68,7 +69,7 @@ impl Reader {
                 .filter_map(|it| it.get("id"))
                 .map(|id| Key::of(&id))
                 .collect();
-            self.transcript.keep_calls(|call| kept.contains(&call.message));
+            self.transcript.keep(|it| kept.contains(&it.message));
             return self.read_all(&all, session);
         } else {
             return self.read_message(row, session);
@@ -91,10 +92,13 @@ impl Reader {
     fn read_message(&mut self, message: &Members, session: &mut Session) -> Option<Read> {
         let (id, kind) = (message.string("id")?, message.string("type")?);
         self.transcript.message = Key::of(&id);
-        self.messages.entry(Key::of(&id)).or_insert(self.transcript.calls_made());
+        self.messages.entry(Key::of(&id)).or_insert(self.transcript.length());
         if kind != "gemini" {
             self.transcript.prompted_at = time_of(message);
             self.read_results(message.get("content"), None, session);
+            if kind == "user" {
+                self.say(message, Author::User, session);
+            }
             // A newer version may have another name for a reply.
             return Some(message.present("tokens").map_or(Read::Understood, |_| Read::Reply));
         }
@@ -111,14 +115,28 @@ impl Reader {
         self.transcript.model = message.string("model").unwrap_or(self.transcript.model.clone());
         // A message without figures may be the second half of the reply before it.
         let turn = figures.and(time_of(message)).map(|time| LoggedTurn::new(&id, usage, time));
-        if let Some(turn) = turn {
+        if let Some(mut turn) = turn.clone() {
+            turn.reply.thinking = at("thoughts");
             self.transcript.turn(turn, session);
         }
         for call in message.get("toolCalls").iter().flat_map(|all| all.elements()) {
             self.read_call(&call.members(), session);
         }
+        self.say(message, Author::Model, session);
         self.transcript.settle_calls();
         Some(if turn.is_some() { Read::Usage } else { Read::Reply })
+    }
+
+    fn say(&mut self, message: &Members, by: Author, session: &mut Session) {
+        let content = message.get("content");
+        let texts = content
+            .and_then(Json::as_string)
+            .into_iter()
+            .chain(content.iter().flat_map(|it| it.elements()).filter_map(|it| it.string("text")));
+        let items = Vec::from_iter(
+            texts.filter(|text| !text.is_empty()).map(|text| Item::Text { text, by }),
+        );
+        self.transcript.say(Some(self.transcript.message), &items, None, session);
     }
 
     fn read_call(&mut self, call: &Members, session: &mut Session) -> Option<()> {
@@ -170,7 +188,7 @@ impl Reader {
         let removed: HashSet<_> =
             patch.get("removeIds").iter().flat_map(Json::elements).map(|id| Key::of(&id)).collect();
         if !removed.is_empty() {
-            self.transcript.keep_calls(|call| !removed.contains(&call.message));
+            self.transcript.keep(|it| !removed.contains(&it.message));
         }
     }
 }

@@ -2,6 +2,8 @@
 
 mod storage;
 
+use crate::account::{PartKind, ReplyFacts};
+use crate::model::requests::Author;
 use std::collections::HashSet;
 
 pub(in crate::sources::logs) use storage::{Storage, StoredSession};
@@ -70,6 +72,8 @@ impl Reader {
                 .iter()
                 .find_map(|part| part.data.string("tail_start_id"))
                 .or(self.first_kept.take());
+            self.transcript.message = Key::of(&message.id);
+            parts.iter().for_each(|part| self.say(part, Author::User, session));
             return Some(());
         }
         let started = time(&message.data, &["time", "created"])?;
@@ -80,12 +84,12 @@ impl Reader {
         self.transcript.prompted_at = Some(started);
         while let Some((_, id)) = self.cleared.pop_if(|(time, _)| *time <= started) {
             self.transcript.close(session);
-            self.transcript.answer(
-                &id,
-                Tokens { ours: PLACEHOLDER_TOKENS, predicted: PLACEHOLDER_TOKENS as f64 },
-            );
+            self.transcript
+                .answer(&id, Tokens::of_text(PLACEHOLDER_TOKENS, PLACEHOLDER_TOKENS as f64));
         }
         let mut has_step = false;
+        let is_summary =
+            data.get("summary").is_some_and(Json::is_true) && data.present("error").is_none();
         for part in parts {
             let members = part.data.members();
             match members.string("type").as_deref() {
@@ -95,21 +99,38 @@ impl Reader {
                         .book(&part.id, members.get("tokens"), started..ended, session)
                         .is_some()
                 }
-                _ => {}
+                _ if is_summary => {}
+                _ => self.say(part, Author::Model, session),
             }
         }
         if !has_step {
             self.book(&message.id, data.get("tokens"), started..ended, session);
         }
         self.transcript.settle_calls();
-        if data.get("summary").is_some_and(Json::is_true) && data.present("error").is_none() {
+        if is_summary {
             let first =
                 self.first_kept.take().and_then(|id| self.messages.iter().position(|it| *it == id));
             let kept: HashSet<_> =
                 self.messages[first.unwrap_or(self.messages.len())..].iter().map(Key::of).collect();
-            self.transcript.compact(|call| kept.contains(&call.message));
+            self.transcript.compact(|it| kept.contains(&it.message));
+            parts.iter().for_each(|part| self.say(part, Author::Summary, session));
         }
         Some(())
+    }
+
+    fn say(&mut self, part: &Stored, by: Author, session: &mut Session) {
+        let by = match part.data.string("type").as_deref() {
+            Some("text") if part.data.get("ignored").is_none_or(|it| !it.is_true()) => by,
+            Some("reasoning") if by == Author::Model => Author::Thinking,
+            _ => return,
+        };
+        let plain = part
+            .data
+            .get("synthetic")
+            .filter(|it| it.is_true() && by == Author::User)
+            .map(|_| (PartKind::Reminder, ""));
+        let text = Item::Text { text: part.data.string("text").unwrap_or_default(), by };
+        self.transcript.say(Some(Key::of(&part.id)), &[text], plain, session);
     }
 
     fn book(
@@ -122,25 +143,37 @@ impl Reader {
         let figures = figures.filter(|it| it.get("input").is_some_and(|it| it.is_number()))?;
         let at = |path: &[&str]| ProviderUsage::figure(&figures.members(), path);
         let (cache_read, cache_write) = (at(&["cache", "read"]), at(&["cache", "write"]));
+        let input = at(&["input"]) + cache_read + cache_write;
+        // Where the total has no room for the reasoning, the output has it already.
+        let is_reasoning_apart = at(&["total"]) != input + at(&["output"]);
         let usage = ProviderUsage {
-            input: at(&["input"]) + cache_read + cache_write,
+            input,
             cache_read,
             cache_write,
             cache_write_1h: 0,
-            output: at(&["output"]) + at(&["reasoning"]),
+            output: at(&["output"]) + if is_reasoning_apart { at(&["reasoning"]) } else { 0 },
         };
         self.turns += 1;
         // A fork's copies have new ids, so a turn goes by its time and usage. Sub-agents can have the
         // same, as they start together, but they are not forked.
         let id = match self.transcript.kind {
-            ConversationKind::Main => {
-                &format!("{} {} {}", during.start.0, usage.input, usage.output)
-            }
+            ConversationKind::Main => &format!(
+                "{} {} {}",
+                during.start.0,
+                usage.input,
+                at(&["output"]) + at(&["reasoning"])
+            ),
             _ => id,
         };
         let seen_by = if during.start < self.created { SeenBy::CopyInLog } else { SeenBy::Log };
-        self.transcript
-            .turn(LoggedTurn { seen_by, ..LoggedTurn::new(id, usage, during.end) }, session);
+        self.transcript.turn(
+            LoggedTurn {
+                seen_by,
+                reply: ReplyFacts { thinking: at(&["reasoning"]), ..ReplyFacts::default() },
+                ..LoggedTurn::new(id, usage, during.end)
+            },
+            session,
+        );
         self.transcript.settle_calls();
         Some(())
     }
@@ -159,7 +192,7 @@ impl Reader {
             ))
         });
         let parts = text.map(Item::text).into_iter().chain(images);
-        let result = parts.map(|part| session.count(&part, &self.transcript.model).tokens).sum();
+        let result = session.of_result(&Vec::from_iter(parts), &self.transcript.model);
         self.transcript.add_calls(&[Item::Call { id: id.to_owned(), name, arguments }], session);
         self.transcript.answer(id, result);
         if members.string("status").as_deref() == Some("error") {

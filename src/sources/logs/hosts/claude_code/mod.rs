@@ -1,49 +1,59 @@
 //! Claude Code's logs. A reply has a row for each of its blocks, and each repeats the usage.
 
+mod attachments;
+mod model_calls;
+mod unlogged;
+
+use crate::account::{PartKind, ReplyFacts};
+use crate::model::requests::Author;
+use crate::plumbing::text;
+use crate::sources::prompt::Naming;
+use model_calls::{ModelCall, ModelCalls, compaction_before};
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
+use unlogged::Spent;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Read, time_of};
 use crate::account::{ConversationKind, Key, SeenBy};
 use crate::mcp::protocol::{Json, Members};
 use crate::model::requests::{Item, Prompt};
 use crate::model::usage::ProviderUsage;
 use crate::plumbing::time::Timestamp;
-use crate::sources::logs::lines::{Line, Lines};
+use crate::sources::logs::hosts::{Read, time_of};
 use crate::sources::logs::session::Session;
 use crate::sources::logs::transcript::{LoggedTurn, Transcript};
 use crate::sources::prompt::{Offered, Preamble, Tokens};
 
 /// A request refers to a shape, and a reply to a request, soon after it was logged.
 const REMEMBERED: usize = 16;
-/// Below a session's folder. It has the requests that are no turn of a conversation, compactions among them.
-const MODEL_CALLS: &str = "subagents/model-calls/calls.jsonl.record";
-/// From a compaction's reply to the row that marks it.
-const TIME_TO_BOUNDARY: std::time::Duration = std::time::Duration::from_secs(60);
+/// So many sub-agents are followed at once in their parent's log.
+const MOST_AGENTS: usize = 64;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(in crate::sources::logs) struct Reader {
     transcript: Transcript,
-    /// Early versions wrote their sub-agents' rows into the parent's log.
-    inline_agent: Option<Transcript>,
+    /// Earlier versions wrote their sub-agents' rows into the parent's log, some as rows of progress.
+    agents: IndexMap<String, Transcript>,
     /// A shape is the tools and the system prompt of a request.
     shapes: IndexMap<Key, Arc<Preamble>>,
     requests: IndexMap<Key, Request>,
     /// The one that the transcript has.
     shape: Option<Key>,
-    /// For each row that a prompt followed, how many calls had been made. A second prompt after the
+    /// For each row that a prompt followed, that prompt and how long the transcript was. A second prompt after the
     /// same row means that the user went back.
-    branches: HashMap<Key, u64>,
+    branches: HashMap<Key, (Key, u64)>,
     /// The tools that a search has found, less those whose definitions have been logged since.
     found: HashSet<String>,
     defined: HashSet<String>,
     /// Those definitions, which stand in for the tool list until a shape is logged.
     loaded: Offered,
     model_calls: ModelCalls,
+    spent: Spent,
+    /// By the id of its call, the skill that is being loaded.
+    skills: IndexMap<Key, String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -52,19 +62,9 @@ struct Request {
     sent: Option<Timestamp>,
 }
 
-/// Pairs each answer in [`MODEL_CALLS`] with the model that an earlier row of the same purpose asked.
-#[derive(Default, Serialize, Deserialize)]
-struct ModelCalls(HashMap<String, String>);
-
-struct ModelCall {
-    purpose: String,
-    model: String,
-    turn: LoggedTurn,
-}
-
 impl Reader {
     pub(super) fn transcripts(&mut self) -> Vec<&mut Transcript> {
-        [&mut self.transcript].into_iter().chain(&mut self.inline_agent).collect()
+        [&mut self.transcript].into_iter().chain(self.agents.values_mut()).collect()
     }
 
     pub(super) fn read(
@@ -74,6 +74,16 @@ impl Reader {
         session: &mut Session,
     ) -> Option<Read> {
         let kind = row.string("type")?;
+        match kind.as_str() {
+            "progress" => return self.read_progress(row, path, session),
+            "cost-state" => {
+                return self
+                    .spent
+                    .book_gaps(row, path, &self.transcript, session)
+                    .map(|()| Read::Understood);
+            }
+            _ => {}
+        }
         if !matches!(
             kind.as_str(),
             "assistant" | "user" | "attachment" | "system" | "api-request" | "api-request-shape"
@@ -84,14 +94,49 @@ impl Reader {
         self.identify(row, path);
         let is_of_agent = row.get("isSidechain").is_some_and(Json::is_true);
         if is_of_agent && self.transcript.kind == ConversationKind::Main {
-            let mut agent = (self.inline_agent.take())
-                .unwrap_or_else(|| self.transcript.beside("agents", ConversationKind::SubAgent));
-            std::mem::swap(&mut self.transcript, &mut agent);
-            let read = self.read_kind(&kind, row, path, session);
-            self.inline_agent = Some(std::mem::replace(&mut self.transcript, agent));
-            return read;
+            return self.as_agent("agents", session, |reader, session| {
+                reader.read_kind(&kind, row, path, session)
+            });
         }
         self.read_kind(&kind, row, path, session)
+    }
+
+    fn as_agent<T>(
+        &mut self,
+        id: &str,
+        session: &mut Session,
+        read: impl FnOnce(&mut Self, &mut Session) -> T,
+    ) -> T {
+        let agent = self
+            .agents
+            .shift_remove(id)
+            .unwrap_or_else(|| self.transcript.beside(id, ConversationKind::SubAgent));
+        let main = std::mem::replace(&mut self.transcript, agent);
+        let outcome = read(self, session);
+        self.agents.insert(id.to_owned(), std::mem::replace(&mut self.transcript, main));
+        if self.agents.len() > MOST_AGENTS
+            && let Some((_, mut idlest)) = self.agents.shift_remove_index(0)
+        {
+            idlest.close(session);
+        }
+        outcome
+    }
+
+    /// Its turns give way to those in the sub-agent's own log, if there is one.
+    fn read_progress(&mut self, row: &Members, path: &Path, session: &mut Session) -> Option<Read> {
+        let progress = row.get("data")?.members();
+        progress.string("type").filter(|kind| kind == "agent_progress")?;
+        let inner = progress.get("message")?;
+        let inner = inner
+            .with("timestamp", &inner.get("timestamp").or(row.get("timestamp").cloned())?)
+            .members();
+        self.identify(row, path);
+        self.as_agent(&progress.string("agentId")?, session, |reader, session| {
+            match inner.string("type")?.as_str() {
+                "assistant" => reader.read_reply(&inner, SeenBy::CopyInLog, session),
+                _ => reader.read_user(&inner, session).map(|()| Read::Understood),
+            }
+        })
     }
 
     fn identify(&mut self, row: &Members, path: &Path) {
@@ -125,7 +170,9 @@ impl Reader {
         session: &mut Session,
     ) -> Option<Read> {
         match kind {
-            "assistant" => return Some(self.read_reply(row, session).unwrap_or(Read::Reply)),
+            "assistant" => {
+                return Some(self.read_reply(row, SeenBy::Log, session).unwrap_or(Read::Reply));
+            }
             "user" => self.read_user(row, session)?,
             "attachment" => self.read_attachment(row, session)?,
             "system" => self.read_system(row, path, session)?,
@@ -149,7 +196,12 @@ impl Reader {
         Some(Read::Understood)
     }
 
-    fn read_reply(&mut self, row: &Members, session: &mut Session) -> Option<Read> {
+    fn read_reply(
+        &mut self,
+        row: &Members,
+        seen_by: SeenBy,
+        session: &mut Session,
+    ) -> Option<Read> {
         let message = row.get("message")?.members();
         let model = message.string("model").unwrap_or_default();
         // The host makes up such a reply to show an error.
@@ -161,9 +213,21 @@ impl Reader {
         let id = message.string("id").filter(|id| !id.is_empty()).or_else(|| row.string("uuid"))?;
         let is_copy =
             row.get("requestSessionId").is_some_and(|origin| Some(origin) != row.get("sessionId"));
+        let mut reply = ReplyFacts::of_usage(figures);
+        message.get("diagnostics").iter().for_each(|it| reply.note_diagnostics(it));
+        if row
+            .string("requestedModel")
+            .or_else(|| message.string("requestedModel"))
+            .is_some_and(|it| is_regional(&it))
+            && !model.contains("anthropic.")
+        {
+            reply.add_variant("regional");
+        }
         let turn = LoggedTurn {
+            reply,
+            is_unfinished: message.get("stop_reason").is_some_and(Json::is_null),
             reply_id: Some(Key::of(&id)),
-            seen_by: if is_copy { SeenBy::CopyInLog } else { SeenBy::Log },
+            seen_by: if is_copy { SeenBy::CopyInLog } else { seen_by },
             ..LoggedTurn::new(&id, ProviderUsage::of_anthropic(figures), time_of(row)?)
         };
         if let Some(request) =
@@ -179,40 +243,36 @@ impl Reader {
         }
         self.transcript.lacks_a_definition = self.shape.is_none() && !self.found.is_empty();
         (self.transcript.model, self.transcript.message) = (model, message_of(row));
-        self.transcript.turn(turn, session);
-        if let Some(content) = message.get("content").filter(|content| content.mentions("tool_use"))
-        {
-            self.transcript.add_calls(&Prompt::of_blocks(content).items, session);
+        self.spent.add(&turn, &self.transcript.model);
+        self.transcript.turn(turn.clone(), session);
+        if let Some(content) = message.get("content") {
+            let items = Prompt::of_blocks(content, Author::Model).items;
+            self.transcript.say(Some(Key::of(&(&id, content))), &items, None, session);
+            self.transcript.add_calls(&items, session);
             self.transcript.settle_calls();
-        }
-        self.read_advice(figures, &id, turn, session);
-        Some(Read::Usage)
-    }
-
-    /// An advisor is another model, whose usage is not in the reply's own figures.
-    fn read_advice(
-        &self,
-        figures: &Members,
-        id: &str,
-        of_reply: LoggedTurn,
-        session: &mut Session,
-    ) {
-        let steps = figures.get("iterations").map(|steps| steps.elements()).unwrap_or_default();
-        for (place, step) in steps.iter().enumerate() {
-            if step.string("type").is_some_and(|kind| kind.starts_with("advisor")) {
-                let turn = LoggedTurn::new(
-                    &format!("{id}/{place}"),
-                    ProviderUsage::of_anthropic(&step.members()),
-                    of_reply.ended,
-                );
-                let model = step.string("model").unwrap_or_default();
-                self.transcript.side_turn(
-                    LoggedTurn { seen_by: of_reply.seen_by, ..turn },
-                    &model,
-                    session,
-                );
+            for item in &items {
+                if let Item::Call { id, name, arguments } = item
+                    && name == "Skill"
+                {
+                    let skill =
+                        Json::parse(arguments.clone()).ok().and_then(|it| it.string("skill"));
+                    remember(
+                        &mut self.skills,
+                        Key::of(id),
+                        text::clip(&skill.unwrap_or_default(), 80),
+                    );
+                }
             }
         }
+        for advisor in ProviderUsage::of_advisors(figures) {
+            let advice = LoggedTurn {
+                seen_by: turn.seen_by,
+                ..LoggedTurn::new(&format!("{id}/{}", advisor.place), advisor.usage, turn.ended)
+            };
+            self.spent.add(&advice, &advisor.model);
+            self.transcript.side_turn(advice, &advisor.model, session);
+        }
+        Some(Read::Usage)
     }
 
     /// `toolUseResult` is what the host kept, and `message` what the model was sent.
@@ -223,12 +283,33 @@ impl Reader {
         let results: Vec<_> =
             blocks.filter_map(|block| Some((block.string("tool_use_id")?, block))).collect();
         results.iter().for_each(|(id, block)| self.read_result(id, block, session));
-        if results.is_empty() && row.get("isMeta").is_none_or(|it| !it.is_true()) {
-            let parent = Key::of(&(&self.transcript.name, row.get("parentUuid")?));
-            let made = *self.branches.entry(parent).or_insert(self.transcript.calls_made());
-            if made < self.transcript.calls_made() {
-                self.transcript.keep_calls(|call| call.number < made);
+        let is_meta = row.get("isMeta").is_some_and(Json::is_true);
+        if let Some(parent) = row.get("parentUuid").filter(|_| results.is_empty() && !is_meta) {
+            let earlier = self
+                .branches
+                .entry(Key::of(&(&self.transcript.name, parent)))
+                .or_insert((self.transcript.message, self.transcript.length()));
+            // A row that is only repeated is no second prompt.
+            let (first_prompt, length) = *earlier;
+            if first_prompt != self.transcript.message && length < self.transcript.length() {
+                self.transcript.keep(|it| it.number < length);
             }
+        }
+        let skill = row.string("sourceToolUseID").and_then(|id| self.skills.get(&Key::of(&id)));
+        let plain = match skill {
+            _ if row.get("isCompactSummary").is_some_and(Json::is_true) => {
+                Some((PartKind::Summary, ""))
+            }
+            Some(skill) => Some((PartKind::Skill, skill.as_str())),
+            None => is_meta.then_some((PartKind::Reminder, "")),
+        };
+        if results.len() < content.elements().len() || content.is_string() {
+            self.transcript.say(
+                row.get("uuid").map(Key::of),
+                &Prompt::of_blocks(&content, Author::User).items,
+                plain,
+                session,
+            );
         }
         Some(())
     }
@@ -241,7 +322,16 @@ impl Reader {
         let tokens = session.result(content, &self.transcript.model, || Item::of_content(content));
         self.transcript.answer(id, tokens);
         if content.is_array() && content.mentions("\"tool_reference\"") {
-            let names = content.elements().into_iter().filter_map(|it| it.string("tool_name"));
+            let names = Vec::from_iter(
+                content.elements().into_iter().filter_map(|it| it.string("tool_name")),
+            );
+            // A search that loaded only the host's own tools has nothing to do with MCP.
+            if !names.iter().any(|name| name.starts_with("mcp__")) {
+                self.transcript.change(id, |call| {
+                    call.seen.target = Arc::new(Naming::of_hosts_own(&call.seen.target.name))
+                });
+            }
+            let names = names.into_iter();
             self.found
                 .extend(names.filter(|it| it.starts_with("mcp__") && !self.defined.contains(it)));
         }
@@ -261,7 +351,16 @@ impl Reader {
 
     fn read_attachment(&mut self, row: &Members, session: &mut Session) -> Option<()> {
         let attachment = row.get("attachment")?.members();
-        match attachment.string("type")?.as_str() {
+        let kind = attachment.string("type")?;
+        self.transcript.message = message_of(row);
+        let name = attachments::reminder_name(&kind);
+        self.transcript.say(
+            row.get("uuid").map(Key::of),
+            &attachments::texts(row, &kind),
+            Some((PartKind::Reminder, name)),
+            session,
+        );
+        match kind.as_str() {
             "model" => self.transcript.model = attachment.get("identity")?.string("modelId")?,
             "deferred_tools_delta" => self.mention(
                 "deferred tools are now available\n",
@@ -314,7 +413,7 @@ impl Reader {
                     .and_then(|it| it.at(&["preservedMessages", "uuids"]));
                 let kept: HashSet<_> =
                     kept.iter().flat_map(Json::elements).map(|id| Key::of(&id)).collect();
-                self.transcript.compact(|call| kept.contains(&call.message));
+                self.transcript.compact(|it| kept.contains(&it.message));
             }
             "microcompact_boundary" => {
                 let cleared = row
@@ -329,36 +428,9 @@ impl Reader {
     }
 }
 
-impl ModelCalls {
-    /// `None` for any row but an answer.
-    fn read(&mut self, row: &Members) -> Option<ModelCall> {
-        let call = row.get("attachment")?.members();
-        let purpose = call.string("source")?;
-        if let Some(model) = call.get("sent").and_then(|sent| sent.string("model")) {
-            self.0.insert(purpose.clone(), model);
-        }
-        let usage = ProviderUsage::of_anthropic(&call.get("came")?.get("usage")?.members());
-        let turn = LoggedTurn::new(&row.string("uuid")?, usage, time_of(row)?);
-        Some(ModelCall { model: self.0.get(&purpose).cloned().unwrap_or_default(), purpose, turn })
-    }
-}
-
-/// The request that wrote the summary of a compaction which the log at `path` marks at `boundary`.
-fn compaction_before(boundary: Timestamp, path: &Path) -> Option<ModelCall> {
-    let of_agent =
-        path.ancestors().find(|folder| folder.ends_with("subagents")).and_then(Path::parent);
-    let record = of_agent.map_or_else(|| path.with_extension(""), Path::to_owned).join(MODEL_CALLS);
-    let (mut lines, mut calls, mut latest) =
-        (Lines::open(&record).ok()?, ModelCalls::default(), None);
-    while let Ok(Some(line)) = lines.next() {
-        let Line::Row(row) = line else { continue };
-        let is_it = |call: &ModelCall| {
-            call.purpose.contains("compact")
-                && (boundary.minus(TIME_TO_BOUNDARY)..=boundary).contains(&call.turn.ended)
-        };
-        latest = calls.read(&row).filter(is_it).or(latest);
-    }
-    latest
+/// Of Bedrock's ids, only the global ones have the maker's own price.
+fn is_regional(model: &str) -> bool {
+    model.contains("anthropic.") && !model.contains("global.")
 }
 
 fn message_of(row: &Members) -> Key {

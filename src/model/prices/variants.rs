@@ -1,0 +1,46 @@
+//! What a request can ask for that changes its price: a speed, a service tier or a region.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde::Deserialize;
+
+#[derive(Deserialize)]
+struct File {
+    variants: Vec<Variant<String>>,
+}
+
+#[derive(Deserialize)]
+struct Variant<Models> {
+    name: String,
+    models: Models,
+    factor: f64,
+}
+
+static VARIANTS: LazyLock<Vec<Variant<Regex>>> = LazyLock::new(|| {
+    let file: File =
+        toml::from_str(include_str!("variants.toml")).expect("the built-in file is valid");
+    let compiled = |Variant::<String> { name, models, factor }| Variant {
+        name,
+        models: Regex::new(&models).expect("the built-in patterns are valid"),
+        factor,
+    };
+    file.variants.into_iter().map(compiled).collect()
+});
+
+/// A model's name without what providers and hosts put around it.
+pub fn plain_name(model: &str) -> String {
+    static AROUND: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"^(.*/)?(([a-z-]+\.)?(anthropic|openai)\.)?|(-latest|[-@]\d{4}-?\d\d-?\d\d)?(-v\d(:\d)?)?(\[1m])?$")
+            .expect("the pattern is valid")
+    });
+    AROUND.replace_all(&model.to_ascii_lowercase(), "").into_owned()
+}
+
+pub(super) fn factor(variant: &str, model: &str) -> Option<f64> {
+    let model = plain_name(model);
+    // OpenAI has two names for one tier.
+    let variant =
+        if variant == "fast" && !model.starts_with("claude") { "priority" } else { variant };
+    VARIANTS.iter().find(|it| it.name == variant && it.models.is_match(&model)).map(|it| it.factor)
+}
