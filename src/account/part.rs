@@ -54,6 +54,9 @@ pub struct SeenPart {
     pub server: Option<String>,
     /// In the model's tokens, as far as the counting model can tell.
     pub tokens: u64,
+    /// No source saw it. It is what the first request probably held, and only divides what is left of that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_guessed: bool,
 }
 
 /// The parts that most requests of a host repeat: its definitions, system prompt, memory files and lists.
@@ -144,6 +147,10 @@ impl PartName {
         !self.of.is_hosts_own()
     }
 
+    pub fn is_estimated(&self) -> bool {
+        self.detail.as_deref() == Some(Self::ESTIMATED)
+    }
+
     /// The kind that reports give it. The tax keeps arguments and results apart even where they are of a lookup.
     pub fn shown_kind(&self) -> PartKind {
         match self.kind {
@@ -157,12 +164,17 @@ impl PartName {
 
 impl SeenPart {
     pub fn new(kind: PartKind, name: &str, tokens: u64) -> Self {
-        Self { kind, name: name.to_owned(), server: None, tokens }
+        Self { kind, name: name.to_owned(), server: None, tokens, is_guessed: false }
     }
 
     pub fn part_name(&self) -> PartName {
         let server = self.server.as_deref().unwrap_or(Target::HOST);
-        PartName::new(self.kind, Target::new(server, CallKind::Tool, &self.name))
+        let of = Target::new(server, CallKind::Tool, &self.name);
+        PartName {
+            kind: self.kind,
+            of,
+            detail: self.is_guessed.then(|| PartName::ESTIMATED.to_owned()),
+        }
     }
 }
 

@@ -53,6 +53,7 @@ impl ReplyFacts {
             at(&["completion_tokens_details", "reasoning_tokens"]),
             at(&["reasoning_output_tokens"]),
             at(&["thoughtsTokenCount"]),
+            at(&["total_thought_tokens"]),
         ];
         let mut facts = Self {
             thinking: thinking.into_iter().max().unwrap_or(0),
@@ -74,6 +75,11 @@ impl ReplyFacts {
         }
         facts.add_searches(at(&["server_tool_use", "web_search_requests"]));
         facts
+    }
+
+    /// `None` for what no request can have cost.
+    pub fn picos_of(usd: f64) -> Option<u64> {
+        (0.0..MOST_USD).contains(&usd).then(|| (usd * PICOS_A_DOLLAR).round() as u64)
     }
 
     pub fn add_variant(&mut self, name: &str) {
@@ -117,6 +123,5 @@ fn charged(figures: &Members) -> Option<u64> {
         .and_then(|it| usd(it.get("upstream_inference_cost")));
     let cost = usd(figures.get("cost").cloned()).map(|cost| cost + upstream.unwrap_or(0.0));
     let cost = cost.or_else(|| Some(usd(figures.get("cost_in_usd_ticks").cloned())? / 1e10));
-    cost.filter(|usd| (0.0..MOST_USD).contains(usd))
-        .map(|usd| (usd * PICOS_A_DOLLAR).round() as u64)
+    cost.and_then(ReplyFacts::picos_of)
 }

@@ -146,7 +146,7 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
     let mut servers =
         if has_files { process::block_on(Threads::One, inputs.gather())? } else { Vec::new() };
     servers.iter().for_each(Gathered::warn_of_error);
-    profile = profile.map(|it| it.facing(Gathered::bytes_of(&servers)));
+    profile = profile.map(|it| it.facing(Gathered::size_of(&servers)));
     if has_files && servers.iter().all(|server| server.catalog.is_none()) {
         // A host that was only found may still have conversations in the ledger.
         ensure!(arguments.files.is_empty(), "no server could be measured");

@@ -9,7 +9,7 @@ use clap::Args;
 use super::process::Threads;
 use super::stand_in::StandIn;
 use super::tariff::PriceFlags;
-use super::when::When;
+use super::when::{USUAL_DAYS, When};
 use super::{Exit, Shared, found_hosts, output, process, when};
 use crate::advice::audit::Audit;
 use crate::advice::measure::kept;
@@ -24,7 +24,6 @@ use crate::proxy::gather::{Gathered, Inputs};
 use crate::query::{Report, Selection};
 use crate::sources::logs::{FoundLogs, HOSTS, Import, Summary};
 
-const USUAL_DAYS: u32 = 30;
 const DEAREST_CONVERSATIONS: usize = 3;
 
 #[derive(Args, Default)]

@@ -47,6 +47,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Exit> {
     let own = shared.ledger_place(None)?;
     let mut examination = Examination {
         starting: Starting {
+            finds_prompt: false,
             is_trusted: arguments.yes,
             shows_values: shared.show_values,
             timeout: arguments.timeout,

@@ -20,6 +20,8 @@ pub(super) struct Starting {
     pub timeout: Option<Span>,
     /// A server that is wrapped with a mode is listed by its proxy, as its host sees it.
     pub is_as_served: bool,
+    /// Memory files, skills and agents are looked for too.
+    pub finds_prompt: bool,
 }
 
 impl Starting {
@@ -48,12 +50,15 @@ pub(super) fn all(
             }
         }
         let mut inputs = inputs(&setup, servers, &policy, starting, environment);
+        inputs.prompt_files = starting.finds_prompt.then(|| setup.prompt_files()).flatten();
         inputs.unread.extend(setup.unread.into_iter().map(|it| it.why));
         inputs.passed_over = setup.passed_over;
         inputs
     };
-    let says_something =
-        |it: &Inputs| !(it.is_empty() && it.unread.is_empty() && it.passed_over.is_empty());
+    let says_something = |it: &Inputs| {
+        it.has_prompt_files()
+            || !(it.is_empty() && it.unread.is_empty() && it.passed_over.is_empty())
+    };
     present(only, environment).map(of_host).filter(says_something).collect()
 }
 

@@ -124,7 +124,7 @@ impl HostFlags {
         }
         let others = |host| {
             let is_other = |it: &&Gathered| config.servers.iter().all(|own| own.name != it.name);
-            Gathered::bytes_of(kept::load(host).iter().flatten().filter(is_other))
+            Gathered::size_of(kept::load(host).iter().flatten().filter(is_other))
         };
         let profile = |host| {
             let profile =

@@ -1,5 +1,12 @@
 //! `ctxtax measure`.
 
+use super::when::{self, USUAL_DAYS};
+use crate::advice::measure::{FixedPrompt, RecentWork};
+use crate::hosts::files::project_here;
+use crate::model::counting::Family;
+use crate::plumbing::calendar::Zone;
+use crate::plumbing::time::Timestamp;
+use crate::query::{self, Dimension, Selection};
 use std::mem::take;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -83,7 +90,7 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
     let (all, empty): (Vec<_>, Vec<_>) = arguments
         .inputs(shared, &environment)?
         .into_iter()
-        .partition(|it| !it.was_found || !it.is_empty());
+        .partition(|it| !it.was_found || !it.is_empty() || it.has_prompt_files());
     ensure!(
         all.len() == 1 || (arguments.save.is_none() && arguments.baseline.is_none()),
         "--save and --baseline take one host; choose it with --host"
@@ -95,7 +102,7 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
     // A host of which nothing could be read might have been the heaviest.
     empty.into_iter().for_each(|inputs| heaviest.leave_out(inputs.unread, inputs.passed_over));
     let heaviest = measurements.iter().max_by_key(|it| it.per_turn).expect("there is at least one");
-    match (shared.json, heaviest.files.is_empty()) {
+    match (shared.json, heaviest.files.is_empty() && heaviest.fixed_prompt.is_none()) {
         (true, true) => output::json(heaviest),
         (true, false) => output::json(
             &Json::of(heaviest)
@@ -149,13 +156,15 @@ impl Arguments {
             shows_values: shared.show_values,
             timeout: self.timeout,
             is_as_served: true,
+            // These compare catalogues, so a host without servers is nothing to them.
+            finds_prompt: self.save.is_none() && self.baseline.is_none(),
         };
         let server = self.server.resolve(environment)?;
         if server.is_none() && self.files.is_empty() && self.config.is_empty() {
             let found = found_hosts::all(self.host, starting, environment);
             let remarks = found.iter().flat_map(|it| it.unread.iter().chain(&it.passed_over));
             ensure!(
-                found.iter().any(|it| !it.is_empty()),
+                found.iter().any(|it| !it.is_empty() || it.has_prompt_files()),
                 "no host's config lists a server here; name what to measure: a config or catalogue FILE, --url URL, or -- COMMAND{}",
                 String::from_iter(remarks.map(|remark| format!("\n{remark}")))
             );
@@ -197,8 +206,9 @@ impl Arguments {
         let ratios = self.learned_ratios(options, shared);
         let model = self.model_of(&inputs, &ratios);
         let (unread, passed_over) = (take(&mut inputs.unread), take(&mut inputs.passed_over));
+        let prompt_files = inputs.prompt_files.take();
         let gathered = process::block_on(Threads::One, inputs.gather())?;
-        options.profile = options.profile.map(|it| it.facing(Gathered::bytes_of(&gathered)));
+        options.profile = options.profile.map(|it| it.facing(Gathered::size_of(&gathered)));
         let tariff = self.prices.tariff()?.or_usual_model();
         let priced = model.clone().filter(|it| self.model.is_some() || tariff.prices.knows(it));
         let tariff = Tariff { other_model: priced, ..tariff };
@@ -206,6 +216,21 @@ impl Arguments {
         if let Some(profile) = options.profile.filter(|_| !files.is_empty() && unread.is_empty()) {
             measure::kept::keep(profile.host, &gathered);
         }
+        measurement.fixed_prompt = options.profile.zip(prompt_files).map(|(profile, found)| {
+            let work = recent_work(profile.host, model.as_deref(), &tariff, shared).unwrap_or_else(
+                |error| {
+                    tracing::warn!("cannot say what the fixed prompt has cost: {error:#}");
+                    None
+                },
+            );
+            FixedPrompt::new(
+                profile.host,
+                found,
+                measurement.per_turn,
+                work.as_ref(),
+                options.tokenizer,
+            )
+        });
         measurement.files = files;
         measurement.leave_out(unread, passed_over);
         measurement.baseline = baseline.map(|baseline| Growth::between(&baseline, &measurement));
@@ -252,4 +277,37 @@ impl Arguments {
             .or(host.and_then(HostKind::default_model))
             .map(str::to_owned)
     }
+}
+
+/// `None` if the ledger has no turn of that host in this project.
+fn recent_work(
+    host: HostKind,
+    model: Option<&str>,
+    tariff: &Tariff,
+    shared: &Shared,
+) -> Result<Option<RecentWork>> {
+    let Some(mut ledger) = super::ledger::open(shared.ledger_named(None).as_deref())? else {
+        return Ok(None);
+    };
+    let zone = Zone::default();
+    let selection = Selection {
+        period: Some(when::start_of_days(USUAL_DAYS, Timestamp::now(), &zone)..Timestamp::LAST),
+        is_only_billed: true,
+        tariff: tariff.clone(),
+        ..Selection::default()
+    };
+    query::read(Some(&mut ledger), &selection, |totals| {
+        let here = totals
+            .query
+            .clone()
+            .with(Dimension::Host, Some(host.name()))
+            .with(Dimension::Project, project_here().as_deref());
+        let work = RecentWork {
+            days: USUAL_DAYS,
+            turns: totals.total(&here)?.turns,
+            parts: totals.causes(&here)?.by_part(),
+            ratio: Family::of(model.unwrap_or(host.name())).usual_text_ratio(),
+        };
+        Ok(Some(work).filter(|it| it.turns > 0))
+    })
 }

@@ -9,6 +9,9 @@ use jiff::civil::DateTime;
 use crate::plumbing::calendar::{Date, Period, Zone, day_after};
 use crate::plumbing::time::Timestamp;
 
+/// The days that a command looks back over, unless it is told.
+pub(super) const USUAL_DAYS: u32 = 30;
+
 const DAY: Duration = Duration::from_secs(24 * 3600);
 /// More than have passed since 1970, and few enough for microseconds to hold.
 const MOST_DAYS: u32 = 1_000_000;

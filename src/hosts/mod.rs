@@ -1,6 +1,7 @@
 //! The programs that talk to a model: their files, and what they make of a server's tools.
 
 pub mod files;
+pub mod front_matter;
 pub mod mentions;
 pub mod profiles;
 pub mod sections;

@@ -33,6 +33,15 @@ const TAGS: [&str; 21] = [
 const SUMMARIES: [&str; 3] =
     ["This session is being continued", "Another language model started", "<state_snapshot>"];
 
+/// How hosts ask for a summary of the history.
+const COMPACTIONS: [&str; 3] = [
+    "CRITICAL: Respond with TEXT ONLY",
+    "Your task is to create a detailed summary",
+    "You are performing a CONTEXT CHECKPOINT COMPACTION",
+];
+/// The name of that reminder.
+pub const COMPACTION: &str = "compaction";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Section {
     /// Whatever the message itself is.
@@ -56,6 +65,7 @@ enum List {
     Agents,
     Tools,
     Namespaces,
+    Instructions,
 }
 
 struct Reading {
@@ -71,7 +81,11 @@ struct Reading {
 pub fn divide(text: &str, is_hosts: bool) -> Vec<(Section, &str)> {
     let section = opening(text).unwrap_or(Section::Plain);
     if matches!(section, Section::Summary | Section::Skill(_)) {
-        return vec![(section, text)];
+        // Codex's tags give a skill's name and path before its body.
+        let tags = text.starts_with("<skill>").then(|| text.find("</path>\n")).flatten();
+        let (wrapper, body) = text.split_at(tags.map_or(0, |at| at + "</path>\n".len()));
+        let both = [(Section::Reminder("skill"), wrapper), (section, body)];
+        return both.into_iter().filter(|(_, text)| !text.is_empty()).collect();
     }
     let has_user_memory = text.contains("\n--- project-doc ---");
     let mut reading = Reading {
@@ -84,10 +98,14 @@ pub fn divide(text: &str, is_hosts: bool) -> Vec<(Section, &str)> {
     for line in text.split_inclusive('\n') {
         let (start, trimmed) = (end, line.trim_end());
         end += line.len();
+        let before = reading.section.clone();
         reading.read(trimmed);
-        match sections.last_mut().filter(|(last, _)| *last == reading.section) {
+        let is_memory = matches!(reading.section, Section::Memory(_));
+        let is_wrapper = is_memory && (reading.section != before || trimmed.starts_with("</"));
+        let section = if is_wrapper { &Section::Reminder("") } else { &reading.section };
+        match sections.last_mut().filter(|(last, _)| last == section) {
             Some((_, known)) => *known = &text[start - known.len()..end],
-            None => sections.push((reading.section.clone(), line)),
+            None => sections.push((section.clone(), line)),
         }
         if trimmed.ends_with("</system-reminder>") {
             reading = Reading { section: Section::Plain, list: None, is_hosts, has_user_memory };
@@ -102,6 +120,8 @@ fn opening(text: &str) -> Option<Section> {
     let tag = first.strip_prefix('<').and_then(|rest| Some(rest.split_once('>')?.0));
     if SUMMARIES.iter().any(|it| text.starts_with(it)) {
         Some(Section::Summary)
+    } else if COMPACTIONS.iter().any(|it| text.starts_with(it)) {
+        Some(Section::Reminder(COMPACTION))
     } else if let Some(folder) = first.strip_prefix("Base directory for this skill: ") {
         Some(Section::Skill(name_in(last_of(folder)).unwrap_or_default()))
     } else if let Some(rest) = text.strip_prefix("<skill>\n<name>") {
@@ -141,6 +161,10 @@ impl Reading {
             .strip_prefix("- ")
             .and_then(|rest| name_in(rest.split(' ').next()?.trim_end_matches(':')));
         let section = match list {
+            List::Instructions => {
+                self.list.take_if(|_| line.starts_with("## "))?;
+                return Some(Section::Mention);
+            }
             _ if has_begun && (line.is_empty() || line.starts_with("</")) => {
                 self.list = None;
                 return Some(Section::Reminder(""));
@@ -173,6 +197,7 @@ impl Reading {
             ("Available agent types", List::Agents),
             ("The following deferred tools are now available", List::Tools),
             ("Deferred tool namespaces:", List::Namespaces),
+            ("# MCP Server Instructions", List::Instructions),
         ];
         if let Some((_, list)) = lists.into_iter().find(|(heading, _)| line.starts_with(heading)) {
             self.list = Some((list, false));
@@ -184,7 +209,6 @@ impl Reading {
                 if self.has_user_memory { "user" } else { "project" }
             )),
             "--- project-doc ---" => Section::Memory("project/AGENTS.md".to_owned()),
-            "# MCP Server Instructions" => Section::Mention,
             _ if line.starts_with("--- End of Context") => Section::Plain,
             _ if let Some(name) = line.strip_prefix("### Skill: ") => {
                 Section::Skill(name_in(name)?)

@@ -14,6 +14,8 @@ pub enum Api {
     Responses,
     Chat,
     Gemini,
+    /// Gemini's other API, which can hold the history.
+    Interactions,
 }
 
 impl Api {
@@ -27,12 +29,13 @@ impl Api {
         let key = match self {
             Self::Anthropic | Self::Converse => "input_schema",
             Self::Gemini => "parametersJsonSchema",
-            Self::Responses | Self::Chat => "parameters",
+            Self::Responses | Self::Chat | Self::Interactions => "parameters",
         };
         sent[key] = schema;
         match self {
             Self::Chat => sent = json!({"type": "function", "function": sent}),
             Self::Responses => (sent["type"], sent["strict"]) = (json!("function"), json!(false)),
+            Self::Interactions => sent["type"] = json!("function"),
             Self::Anthropic | Self::Converse | Self::Gemini => {}
         }
         sent
@@ -51,12 +54,23 @@ impl Api {
             ("/responses", Self::Responses),
             ("/responses/compact", Self::Responses),
             ("/chat/completions", Self::Chat),
+            ("/interactions", Self::Interactions),
             (":generateContent", Self::Gemini),
             (":streamGenerateContent", Self::Gemini),
         ];
         let path = decoded(path.trim_end_matches('/'));
         let found = endings.into_iter().find(|(ending, _)| path.ends_with(ending));
         found.map(|(_, api)| api).filter(|_| !path.contains("/count-tokens:"))
+    }
+
+    /// Of a path that asks for a reply which was made in the background.
+    pub fn of_retrieval(path: &str) -> Option<Self> {
+        let api = Self::of_path(path.trim_end_matches('/').rsplit_once('/')?.0);
+        api.filter(|api| api.has_background())
+    }
+
+    pub fn has_background(self) -> bool {
+        matches!(self, Self::Responses | Self::Interactions)
     }
 
     pub fn endpoint(self, path: &str) -> Endpoint {

@@ -1,5 +1,7 @@
 //! Getting catalogues: from files, or from servers started for the purpose.
 
+use crate::hosts::files::PromptFiles;
+use crate::hosts::profiles::ListSize;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -45,8 +47,11 @@ impl Gathered {
     }
 
     /// Of all their enabled definitions.
-    pub fn bytes_of<'a>(servers: impl IntoIterator<Item = &'a Self>) -> usize {
-        servers.into_iter().flat_map(Self::enabled_tools).map(|tool| tool.raw.byte_len()).sum()
+    pub fn size_of<'a>(servers: impl IntoIterator<Item = &'a Self>) -> ListSize {
+        let sizes = Vec::from_iter(
+            servers.into_iter().flat_map(Self::enabled_tools).map(|it| it.raw.byte_len()),
+        );
+        ListSize { bytes: sizes.iter().sum(), tools: sizes.len() }
     }
 
     /// As a proxy would hold them, each under the ruleset that it is given.
@@ -88,6 +93,7 @@ pub struct Inputs {
     pub model: Option<String>,
     /// The files of a host that was found.
     pub found_in: Vec<PathBuf>,
+    pub prompt_files: Option<PromptFiles>,
     pub was_found: bool,
     /// As in [`Setup`].
     pub unread: Vec<String>,
@@ -113,6 +119,10 @@ impl Inputs {
 
     pub fn is_empty(&self) -> bool {
         self.inputs.is_empty()
+    }
+
+    pub fn has_prompt_files(&self) -> bool {
+        self.prompt_files.as_ref().is_some_and(|it| !it.found.is_empty())
     }
 
     /// A config, a saved catalogue, a folder of those or of skills, or an instruction file.

@@ -11,6 +11,7 @@ use crate::plumbing::text::{counted, dollars, share};
 
 /// The name of the tax of pruned turns that have no parts.
 const PRUNED: &str = "pruned";
+const HIDDEN_PROMPT: &str = "fixed prompt (not shown in the logs)";
 const PROGRAMS_NAMED: usize = 3;
 
 #[derive(Clone, Debug, Serialize)]
@@ -98,7 +99,9 @@ impl PartLabel {
         };
         match kind {
             PartKind::Fixed if detail.is_some() => "prompt and messages (modelled)".to_owned(),
-            PartKind::Fixed => "fixed prompt (not shown in the logs)".to_owned(),
+            PartKind::Memory if detail.is_some() => format!("memory file: {name} (estimated)"),
+            _ if detail.as_deref() == Some(PartName::ESTIMATED) => HIDDEN_PROMPT.to_owned(),
+            PartKind::Fixed => HIDDEN_PROMPT.to_owned(),
             PartKind::Definition => match server {
                 Some(server) => format!("tool definitions of {server}"),
                 None => "definitions of the host's own tools".to_owned(),

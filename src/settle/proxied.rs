@@ -79,7 +79,8 @@ impl Carrying {
             sum.arguments += record.arguments;
             sum.results += record.delivered;
         }
-        let scale = Scale { tax: turn.request.ratios, host_tools: 1.0, host_calls: 1.0 };
+        let scale =
+            Scale { tax: turn.request.ratios, host_tools: 1.0, host_calls: 1.0, is_exact: false };
         Contents {
             surfaces: turn.surfaces.clone(),
             carried,

@@ -11,6 +11,8 @@ pub(super) struct Scale {
     pub tax: Ratios,
     pub host_tools: f64,
     pub host_calls: f64,
+    /// Our tokenizer is the model's, so only what the provider renders itself can be off.
+    pub is_exact: bool,
 }
 
 /// Remembers the last model's family, which is slow to find.
@@ -56,6 +58,7 @@ impl Scaler {
         };
         Scale {
             tax,
+            is_exact: !family.has_other_tokenizer(),
             host_tools: ratio(host_tools, request.host_tools),
             host_calls: ratio(host_calls, carried(true)),
         }

@@ -4,6 +4,7 @@ mod baseline;
 pub mod kept;
 mod model;
 mod modes;
+mod prompt;
 mod render;
 mod texts;
 
@@ -17,6 +18,7 @@ use serde::Serialize;
 pub use baseline::Growth;
 pub use model::{CountApi, InModelTokens};
 use modes::{MeasuredMode, modes};
+pub use prompt::{FixedPrompt, RecentWork};
 pub use texts::Texts;
 
 use crate::account::{CallKind, Habits, Tariff};
@@ -55,6 +57,9 @@ pub struct Measurement {
     pub files: Vec<PathBuf>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<InModelTokens>,
+    /// Of a host that was found.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fixed_prompt: Option<FixedPrompt>,
     pub tools: ToolCount,
     /// Whether the figures are of compacted schemas.
     pub compact: bool,
@@ -203,6 +208,7 @@ impl Measurement {
             passed_over: Vec::new(),
             configured_mode: options.presentation.mode,
             model: None,
+            fixed_prompt: None,
             compact: options.presentation.compact,
             tools,
             definitions,

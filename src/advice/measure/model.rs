@@ -213,7 +213,7 @@ impl CountApi {
                 ("x-api-key", self.key.clone()),
                 json!({"model": model, "messages": [{"role": "user", "content": "."}], "tools": tools}),
             ),
-            Api::Gemini => {
+            Api::Gemini | Api::Interactions => {
                 let tools: Vec<_> = (!tools.is_empty())
                     .then(|| json!({"functionDeclarations": tools}))
                     .into_iter()

@@ -11,6 +11,16 @@ use crate::tools::catalog::ToolCount;
 impl Display for Measurement {
     fn fmt(&self, out: &mut Formatter) -> Result {
         let partial = if self.partial { " (partial)" } else { "" };
+        if let Some(prompt) = &self.fixed_prompt {
+            prompt.fmt(out)?;
+            if self.servers.is_empty() && !self.partial && self.passed_over.is_empty() {
+                return writeln!(
+                    out,
+                    "It has no MCP server here. The counts are {}'s.",
+                    self.tokenizer
+                );
+            }
+        }
         self.profile.iter().try_for_each(|profile| writeln!(out, "Host: {profile}"))?;
         self.files.iter().try_for_each(|file| {
             writeln!(out, "From {}", printable(&file.display().to_string()))
@@ -78,10 +88,11 @@ impl Display for Measurement {
             .filter(|tokens| *tokens > 0)
             .map(|tokens| format!(", {} of idle skills and instruction files", grouped(tokens)))
             .unwrap_or_default();
+        let scope = if self.fixed_prompt.is_some() { " for the servers" } else { "" };
         let (definitions, instructions) = (grouped(self.definitions), grouped(self.instructions));
         writeln!(
             out,
-            "Every turn pays {} tokens{partial}: {definitions} of definitions, {instructions} of instructions{texts}.",
+            "Every turn pays {} tokens{partial}{scope}: {definitions} of definitions, {instructions} of instructions{texts}.",
             grouped(self.per_turn)
         )?;
         let tools =
@@ -96,7 +107,10 @@ impl Display for Measurement {
         writeln!(
             out,
             "A turn takes {} of a {}-token context window.",
-            percent(self.per_turn, self.context_window),
+            percent(
+                self.fixed_prompt.as_ref().map_or(self.per_turn, |it| it.total),
+                self.context_window
+            ),
             grouped(self.context_window)
         )?;
         writeln!(

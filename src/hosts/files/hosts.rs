@@ -201,6 +201,8 @@ pub(super) struct Source {
     pub precedence: Precedence,
     /// The host that it belongs to, if this one only reads it too.
     pub owner: Option<HostKind>,
+    /// A file in the same folder that is read in its place.
+    pub unless: Option<String>,
 }
 
 /// Whose settings they are.

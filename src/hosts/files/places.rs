@@ -74,7 +74,7 @@ impl HostKind {
             || self.files(environment, &working_folder()).iter().any(|file| file.owner == self)
     }
 
-    fn of_source(
+    pub(super) fn of_source(
         self,
         source: &'static Source,
         environment: &Environment,
@@ -103,7 +103,13 @@ impl HostKind {
             let matches = folders.iter().flat_map(|it| matching(it, Path::new(&source.path[0])));
             (Scope::Project, matches.collect())
         };
-        paths.into_iter().filter(|it| files::may_exist(it)).map(|it| found(it, scope)).collect()
+        let gives_way =
+            |path: &Path| source.unless.iter().any(|it| path.with_file_name(it).is_file());
+        paths
+            .into_iter()
+            .filter(|it| files::may_exist(it) && !gives_way(it))
+            .map(|it| found(it, scope))
+            .collect()
     }
 
     /// Never empty if the template's variables are set, although the paths may not exist.

@@ -39,6 +39,8 @@ pub struct Layer {
     /// With its section for this project in the place of all projects' sections.
     pub settings: Value,
     pub(super) has_only_servers: bool,
+    /// The name of the plugin whose folder it stands for.
+    pub(super) plugin: Option<String>,
 }
 
 pub struct Unread {
@@ -52,7 +54,7 @@ pub struct Unread {
 impl Layer {
     pub(super) fn new(file: HostFile, scope: Scope) -> Self {
         let settings = file.json.without(&["projects"]).decode().unwrap_or_default();
-        Self { file, scope, lists_servers: true, settings, has_only_servers: false }
+        Self { file, scope, lists_servers: true, settings, has_only_servers: false, plugin: None }
     }
 
     pub(super) fn of_rules(file: HostFile, scope: Scope) -> Self {

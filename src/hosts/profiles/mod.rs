@@ -19,10 +19,37 @@ pub struct HostProfile {
     pub host: HostKind,
     /// It sends a definition only once its model has asked for it.
     pub defers: bool,
-    /// It defers only if the definitions take this many bytes together.
-    defers_from: Option<usize>,
+    /// It defers only if MCP's definitions reach this in both bytes and number.
+    defers_from: Option<ListSize>,
     dialect: Dialect,
 }
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct ListSize {
+    pub bytes: usize,
+    pub tools: usize,
+}
+
+/// Copilot CLI defers from about 30 tools, of which 17 are its own.
+const COPILOT_DEFERS_FROM: ListSize = ListSize { bytes: 0, tools: 13 };
+/// Kiro's default is 5% of a window of 200,000 tokens.
+const KIRO_DEFERS_FROM: ListSize = ListSize { bytes: 40_000, tools: 0 };
+/// How the names begin of the models that Codex knows. It defers for no other.
+const CODEX_MODELS: [&str; 13] = [
+    "gpt-5.5",
+    "gpt-5.6-luna",
+    "gpt-5.6-sol",
+    "gpt-5.6-terra",
+    "gpt-6-astra",
+    "gpt-6-luna",
+    "gpt-6-sol",
+    "gpt-6.1-sol",
+    "gpt-6.1-terra",
+    "gpt-6.2-astra",
+    "gpt-6.2-sol",
+    "gpt-6.3-astra",
+    "gpt-daybreak-",
+];
 
 /// What one tool adds to a turn.
 #[derive(Clone, Copy, Debug, Default)]
@@ -52,8 +79,16 @@ impl HostProfile {
         Self {
             host,
             dialect,
-            defers_from: None,
-            defers: matches!(host, HostKind::ClaudeCode | HostKind::Codex | HostKind::Cursor),
+            defers_from: (host == HostKind::CopilotCli).then_some(COPILOT_DEFERS_FROM),
+            // VS Code defers for Claude, and no file says which model is chosen.
+            defers: matches!(
+                host,
+                HostKind::ClaudeCode
+                    | HostKind::Codex
+                    | HostKind::Cursor
+                    | HostKind::VsCode
+                    | HostKind::CopilotCli
+            ),
         }
     }
 
@@ -67,12 +102,22 @@ impl HostProfile {
             (HostKind::ClaudeCode, _) => {
                 profile.defers = !is("ENABLE_TOOL_SEARCH", ["false", "0"])
                     && !is("CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS", ["true", "1"]);
-                profile.defers_from = threshold(setup).filter(|_| profile.defers);
+                profile.defers_from = threshold(setup)
+                    .filter(|_| profile.defers)
+                    .map(|bytes| ListSize { bytes, tools: 0 });
             }
-            // It defers only for models that it knows.
-            (HostKind::Codex, _) => {
-                profile.defers = model
-                    .is_none_or(|model| model.starts_with("gpt-") && !model.starts_with("gpt-oss"))
+            (HostKind::Codex, with_provider) => {
+                let name = with_provider.map(|(_, name)| name).or(model);
+                profile.defers =
+                    name.is_none_or(|name| CODEX_MODELS.iter().any(|it| name.starts_with(it)));
+            }
+            (HostKind::Kiro, _)
+                if setup.setting("/toolSearch.enabled").is_some_and(|it| *it == true) =>
+            {
+                let is_zero = |key| setup.setting(key).is_some_and(|it| *it == 0);
+                let is_forced = is_zero("/toolSearch.minPct") || is_zero("/toolSearch.minTokens");
+                (profile.defers, profile.defers_from) =
+                    (true, (!is_forced).then_some(KIRO_DEFERS_FROM));
             }
             (HostKind::OpenCode, Some(("openai", _))) => {
                 profile.dialect = Dialect::OpenCodeResponses
@@ -83,16 +128,24 @@ impl HostProfile {
         profile
     }
 
-    /// With definitions of so many bytes.
+    /// With so much of MCP's definitions.
     #[must_use]
-    pub fn facing(self, bytes: usize) -> Self {
-        Self { defers: self.defers_from.map_or(self.defers, |least| bytes >= least), ..self }
+    pub fn facing(self, size: ListSize) -> Self {
+        let reaches = |least: ListSize| size.bytes >= least.bytes && size.tools >= least.tools;
+        Self { defers: self.defers_from.map_or(self.defers, reaches), ..self }
     }
 
-    /// For a proxy that sees only some of the host's tools. `bytes` gives the size of the others.
+    /// For a proxy that sees only some of the host's tools.
     #[must_use]
-    pub fn beside(self, bytes: impl FnOnce() -> usize) -> Self {
-        Self { defers_from: self.defers_from.map(|least| least.saturating_sub(bytes())), ..self }
+    pub fn beside(self, others: impl FnOnce() -> ListSize) -> Self {
+        let less_others = |least: ListSize| {
+            let others = others();
+            ListSize {
+                bytes: least.bytes.saturating_sub(others.bytes),
+                tools: least.tools.saturating_sub(others.tools),
+            }
+        };
+        Self { defers_from: self.defers_from.map(less_others), ..self }
     }
 
     /// The revision that it tries first.

@@ -72,7 +72,8 @@ pub struct Family {
     models: Pattern,
     pub style: Style,
     #[serde(default)]
-    pub images: ImageFormula,
+    images: ImageFormula,
+    later_images: Option<LaterImages>,
     /// Its provider caches a prompt without being asked to.
     #[serde(default)]
     pub caches_by_itself: bool,
@@ -84,6 +85,14 @@ pub struct Family {
     pub fitted: Constants,
     #[serde(default, rename = "variant")]
     pub variants: Vec<Variant>,
+}
+
+/// The models of a family that count images in another way.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct LaterImages {
+    models: Pattern,
+    formula: ImageFormula,
 }
 
 /// What some models of a family add to its constants.
@@ -105,6 +114,7 @@ pub struct CountingModel {
     /// The places of the family's variants that apply.
     pub variants: Vec<usize>,
     pub constants: Constants,
+    pub images: ImageFormula,
 }
 
 /// A definition or a call's arguments, as a family writes them for its model.
@@ -203,7 +213,9 @@ impl CountingModel {
         let name = endpoint.name_of(model);
         let family = Family::matching(&name);
         let applies = |place: &usize| family.variants[*place].models.0.is_match(&name);
-        Self::new(family, (0..family.variants.len()).filter(applies).collect())
+        let model = Self::new(family, (0..family.variants.len()).filter(applies).collect());
+        let later = family.later_images.as_ref().filter(|it| it.models.0.is_match(&name));
+        Self { images: later.map_or(model.images, |it| it.formula), ..model }
     }
 
     fn new(family: &'static Family, variants: Vec<usize>) -> Self {
@@ -212,7 +224,7 @@ impl CountingModel {
         for (term, tokens) in family.fitted.iter().chain(of_variants) {
             *constants.entry(*term).or_default() += tokens;
         }
-        Self { family, variants, constants }
+        Self { family, variants, constants, images: family.images }
     }
 
     pub fn each(&self, term: Term) -> f64 {

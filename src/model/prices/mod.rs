@@ -21,8 +21,6 @@ const NEWER_TEXT: &str = include_str!("newer.toml");
 static NEWER: LazyLock<OwnPrices> =
     LazyLock::new(|| toml::from_str(NEWER_TEXT).expect("the built-in file is valid"));
 
-/// Dollars for a thousand searches of the web, at Anthropic and at OpenAI.
-const USUAL_SEARCHES: f64 = 10.0;
 /// Where most prices for long prompts begin. Daily totals are kept apart at these for every model, so that a
 /// later price can have them.
 const USUAL_TIERS: [u64; 2] = [200_000, 272_000];
@@ -198,7 +196,11 @@ impl Prices {
             None => variants::factor(name, model),
         };
         let factor: f64 = variant.split_whitespace().map(factor).product::<Option<_>>()?;
-        let search = price.searches.map_or(USUAL_SEARCHES, |it| it.0) * share_paid / 1e3;
+        let listed_searches =
+            || variant.contains("web-search").then(|| variants::searches(model))?;
+        let search = price.searches.map(|it| it.0).or_else(listed_searches).unwrap_or(0.0)
+            * share_paid
+            / 1e3;
         Some(Rates { search, ..price.rates(input, share_paid * factor) })
     }
 

@@ -15,15 +15,17 @@ struct Variant<Models> {
     name: String,
     models: Models,
     factor: f64,
+    searches: Option<f64>,
 }
 
 static VARIANTS: LazyLock<Vec<Variant<Regex>>> = LazyLock::new(|| {
     let file: File =
         toml::from_str(include_str!("variants.toml")).expect("the built-in file is valid");
-    let compiled = |Variant::<String> { name, models, factor }| Variant {
+    let compiled = |Variant::<String> { name, models, factor, searches }| Variant {
         name,
         models: Regex::new(&models).expect("the built-in patterns are valid"),
         factor,
+        searches,
     };
     file.variants.into_iter().map(compiled).collect()
 });
@@ -38,9 +40,18 @@ pub fn plain_name(model: &str) -> String {
 }
 
 pub(super) fn factor(variant: &str, model: &str) -> Option<f64> {
+    find(variant, model).map(|it| it.factor)
+}
+
+/// Dollars for a thousand searches of the web.
+pub(super) fn searches(model: &str) -> Option<f64> {
+    find("web-search", model)?.searches
+}
+
+fn find(variant: &str, model: &str) -> Option<&'static Variant<Regex>> {
     let model = plain_name(model);
     // OpenAI has two names for one tier.
     let variant =
         if variant == "fast" && !model.starts_with("claude") { "priority" } else { variant };
-    VARIANTS.iter().find(|it| it.name == variant && it.models.is_match(&model)).map(|it| it.factor)
+    VARIANTS.iter().find(|it| it.name == variant && it.models.is_match(&model))
 }

@@ -1,7 +1,7 @@
 //! Anthropic Messages.
 
 use super::Author;
-use super::{Item, Presence, Prompt, objects, plain_content, texts};
+use super::{Clearing, HeldHistory, Item, Presence, Prompt, objects, plain_content, texts};
 use crate::mcp::protocol::{Json, Members};
 
 pub(super) fn read(body: &Members, prompt: &mut Prompt) -> Option<()> {
@@ -18,6 +18,20 @@ pub(super) fn read(body: &Members, prompt: &mut Prompt) -> Option<()> {
     prompt.output_schema =
         format.as_ref().or(body.get("output_format")).and_then(|it| it.get("schema"));
     prompt.has_provider_tools |= objects(body.get("mcp_servers")).next().is_some();
+    prompt.is_held = body.present("thread").is_some();
+    prompt.continues = body
+        .get("thread")
+        .and_then(|it| it.string("previous_message_id"))
+        .map(HeldHistory::UntilReply);
+    let edits = body.get("context_management").and_then(|it| it.get("edits"));
+    for edit in objects(edits.as_ref())
+        .filter(|it| it.string("type").is_some_and(|it| it.starts_with("clear_tool_uses")))
+    {
+        prompt.clearing = Clearing {
+            spared_tools: edit.get("exclude_tools").and_then(Json::decode).unwrap_or_default(),
+            clears_arguments: edit.get("clear_tool_inputs").is_some_and(Json::is_true),
+        };
+    }
     for message in objects(Some(messages)) {
         prompt.messages += 1;
         let (content, by) =
@@ -58,7 +72,10 @@ pub(super) fn read_block(json: &Json, by: Author, prompt: &mut Prompt) {
         };
         prompt.items.push(Item::Result { id: string("tool_use_id"), parts, failed });
     } else if kind == "tool_addition" {
-        load(block.get("tool").and_then(|tool| tool.string("name")), prompt);
+        match block.get("tool").and_then(|tool| tool.get("definition")) {
+            Some(inline) => prompt.define(None, &inline.members(), Presence::Loaded),
+            None => load(block.get("tool").and_then(|tool| tool.string("name")), prompt),
+        }
     } else if kind == "compaction" {
         // The provider drops all that comes before a summary. One that failed has no text.
         if let Some(text) = block.string("content") {

@@ -3,12 +3,14 @@
 mod anthropic;
 mod converse;
 mod gemini;
+mod interactions;
 mod openai;
 
-pub use openai::{is_web_search, output_items};
+pub use openai::is_web_search;
 
 use super::api::Api;
 use crate::mcp::protocol::{Json, Members};
+use std::collections::HashSet;
 
 #[derive(Default)]
 pub struct Prompt {
@@ -26,8 +28,18 @@ pub struct Prompt {
     pub has_provider_tools: bool,
     /// The conversation's id, where the body has one.
     pub conversation: Option<String>,
+    /// The provider may hold this request and its reply for the next one.
+    pub is_held: bool,
+    /// What the provider clears of old calls, if it does.
+    pub clearing: Clearing,
     /// The provider holds the history before `items`.
     pub continues: Option<HeldHistory>,
+}
+
+#[derive(Default)]
+pub struct Clearing {
+    spared_tools: Vec<String>,
+    clears_arguments: bool,
 }
 
 pub enum HeldHistory {
@@ -41,6 +53,7 @@ pub struct Namespace {
     pub description: String,
 }
 
+#[derive(Clone)]
 pub struct Definition {
     /// With its namespace in front.
     pub name: String,
@@ -48,6 +61,7 @@ pub struct Definition {
     pub presence: Presence,
 }
 
+#[derive(Clone)]
 pub enum Form {
     /// The compact JSON `{name, description, inputSchema}`.
     Function(String),
@@ -111,22 +125,61 @@ impl Prompt {
             Api::Responses => openai::read_responses(body, &mut prompt),
             Api::Chat => openai::read_chat(body, &mut prompt),
             Api::Gemini => gemini::read(body, &mut prompt),
+            Api::Interactions => interactions::read(body, &mut prompt),
         }?;
         Some(prompt)
     }
 
-    /// What a provider did with the MCP servers that it calls itself, as far as its reply tells.
-    pub fn of_provider_mcp(api: Api, output: &[Json]) -> Self {
+    /// What a reply adds to a history that the provider holds.
+    pub fn of_output<'a>(api: Api, output: impl IntoIterator<Item = &'a Json>) -> Self {
         let mut prompt = Self::default();
-        let is_mcp =
-            |item: &&Json| item.string("type").is_some_and(|kind| kind.starts_with("mcp_"));
-        for item in output.iter().filter(is_mcp) {
+        for item in output {
             match api {
                 Api::Responses => openai::read_item(&item.members(), &mut prompt),
+                Api::Interactions => interactions::read_step(item, &mut prompt),
                 _ => anthropic::read_block(item, Author::Model, &mut prompt),
             }
         }
         prompt
+    }
+
+    /// What a provider did itself during a reply: it may call MCP servers, and search for tools.
+    pub fn of_provider_work(api: Api, output: &[Json]) -> Self {
+        let is_its_own = |kind: String| kind.starts_with("mcp_") || kind == "tool_search_output";
+        Self::of_output(
+            api,
+            output.iter().filter(|item| item.string("type").is_some_and(is_its_own)),
+        )
+    }
+
+    /// Adds the definitions that it has not loaded already.
+    pub fn load(&mut self, definitions: impl IntoIterator<Item = Definition>) {
+        let mut known = HashSet::<_>::from_iter(self.loaded().map(|tool| tool.name.clone()));
+        self.tools.extend(definitions.into_iter().filter(|tool| known.insert(tool.name.clone())));
+    }
+
+    pub fn loaded(&self) -> impl Iterator<Item = &Definition> {
+        self.tools.iter().filter(|tool| tool.presence == Presence::Loaded)
+    }
+
+    /// The provider has emptied the results of so many of the oldest calls.
+    pub fn clear_calls(&mut self, count: usize) {
+        let Clearing { spared_tools, clears_arguments } = &self.clearing;
+        let mut cleared = HashSet::new();
+        for item in &mut self.items {
+            match item {
+                Item::Call { id, name, arguments }
+                    if cleared.len() < count && !spared_tools.contains(name) =>
+                {
+                    cleared.insert(id.clone());
+                    if *clears_arguments {
+                        arguments.clear();
+                    }
+                }
+                Item::Result { id, parts, .. } if cleared.contains(id) => parts.clear(),
+                _ => {}
+            }
+        }
     }
 
     /// The content of one of Anthropic's messages.
@@ -243,7 +296,9 @@ fn plain_content(content: Option<&Json>, by: Author) -> Vec<Item> {
         let url =
             || block.get("image_url").and_then(|url| url.as_string().or_else(|| url.string("url")));
         let kind = block.string("type").unwrap_or_default();
-        let image = || block.get("source").filter(|_| kind == "image")?.string("data");
+        let data =
+            || block.get("source").map_or_else(|| block.string("data"), |it| it.string("data"));
+        let image = || (kind == "image").then(data)?;
         let from_url = || Some(url()?.split_once("base64,")?.1.to_owned());
         let read =
             block.string("text").map(text).or_else(|| image().or_else(from_url).map(Item::Image));

@@ -6,7 +6,6 @@ use super::{
     qualified, texts,
 };
 use crate::mcp::protocol::{Json, Members};
-use crate::model::api::Api;
 
 /// Opens an MCP tool's section in the description of Codex's `exec`, where it does not defer.
 const SECTION: &str = "\n### `mcp__";
@@ -20,6 +19,7 @@ pub(super) fn read_responses(body: &Members, prompt: &mut Prompt) -> Option<()> 
         Some(_) => Some(HeldHistory::OfConversation),
         None => body.string("previous_response_id").map(HeldHistory::UntilReply),
     };
+    prompt.is_held = true;
     prompt.conversation = held.or_else(|| body.string("prompt_cache_key"));
     prompt.forces_tool = forces_tool(body);
     prompt.output_schema = body.get("text").and_then(|text| text.at(&["format", "schema"]));
@@ -41,14 +41,6 @@ pub fn is_web_search(item: &Members) -> bool {
 
 fn forces_tool(body: &Members) -> bool {
     body.get("tool_choice").is_some_and(|it| it.is_object() || it.as_text() == "\"required\"")
-}
-
-/// What a reply adds to a history that the provider keeps.
-pub fn output_items(api: Api, output: &[Json]) -> Vec<Item> {
-    let (mut prompt, output) =
-        (Prompt::default(), if api == Api::Responses { output } else { &[] });
-    output.iter().for_each(|item| read_item(&item.members(), &mut prompt));
-    prompt.items
 }
 
 fn define_all(
@@ -73,6 +65,15 @@ fn define_all(
                 Definition { name: name.to_owned(), form: Form::Text(text.to_owned()), presence }
             }));
         } else {
+            // The model is still shown the name and the description of a deferred function outside a namespace.
+            if namespace.is_none()
+                && presence == Presence::UpFront
+                && !name.is_empty()
+                && tool.get("defer_loading").is_some_and(Json::is_true)
+            {
+                let form = Form::Text(format!("{name}: {description}"));
+                prompt.tools.push(Definition { name, form, presence });
+            }
             prompt.define(
                 namespace,
                 &tool.get("function").map_or_else(|| tool.clone(), Json::members),

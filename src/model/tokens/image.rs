@@ -19,6 +19,10 @@ pub enum ImageFormula {
     /// For high detail. OpenAI is the provider of the default vocabulary.
     #[default]
     OpenAi,
+    /// From GPT-5.4, at the image's own detail.
+    OpenAiPatches,
+    /// From Gemini 3, at the default resolution.
+    Gemini,
     /// Up to Claude 4.6.
     Claude,
     ClaudeHighResolution,
@@ -42,6 +46,11 @@ impl ImageFormula {
                 let tiles = |side: f64| ((side * scale).round().max(1.0) / TILE_SIDE).ceil() as u64;
                 BASE_TOKENS + TOKENS_PER_TILE * tiles(long) * tiles(short)
             }
+            Self::OpenAiPatches => {
+                let patches = (long / 32.0).ceil() * (short / 32.0).ceil();
+                (patches.min(10_000.0) * 1.2).round() as u64
+            }
+            Self::Gemini => 1120,
             Self::Claude => {
                 let scale = (1568.0 / long).min(1.0);
                 ((long * short * scale * scale / 750.0).ceil() as u64).min(1568)
@@ -63,6 +72,7 @@ mod tests {
         assert_eq!(ImageFormula::OpenAi.cost_of_size(1024.0, 1024.0), 765);
         assert_eq!(ImageFormula::OpenAi.cost_of_size(4096.0, 2048.0), 1105);
         assert_eq!(ImageFormula::OpenAi.cost_of_size(1.0, 1.0), 255);
+        assert_eq!(ImageFormula::OpenAiPatches.cost_of_size(1920.0, 1080.0), 2448);
         assert_eq!(ImageFormula::Claude.cost_of_size(1000.0, 1000.0), 1334);
         assert_eq!(ImageFormula::Claude.cost_of_size(4000.0, 3000.0), 1568);
         assert_eq!(ImageFormula::ClaudeHighResolution.cost_of_size(2356.0, 1530.0), 4675);

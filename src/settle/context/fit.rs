@@ -3,6 +3,7 @@
 use super::names::Names;
 use super::pieces::{Piece, Pieces};
 use crate::account::RequestFacts;
+use crate::account::SeenPart;
 use crate::account::{PartKind, PartName};
 use crate::plumbing::sums::Rounding;
 use std::ops::RangeInclusive;
@@ -28,7 +29,11 @@ pub(super) struct Circumstances<'a> {
     pub input: f64,
     /// The name of what the evidence does not explain.
     pub remainder: PartName,
+    /// What that probably is, if it is the fixed prompt.
+    pub guesses: Vec<&'a SeenPart>,
     pub is_compacted: bool,
+    /// The request is known whole, and its texts were counted with the model's own tokenizer.
+    pub has_exact_texts: bool,
     /// A search for tools may have loaded definitions that the evidence does not have.
     pub lacks_definitions: bool,
     pub before: Option<&'a RequestFacts>,
@@ -65,6 +70,9 @@ impl Fitter {
             .find(|it| Some(it.name) == hidden && (0.0..LARGEST_HIDDEN).contains(&unclaimed));
         let has_hidden = hidden.map(|arrival| arrival.estimate += unclaimed).is_some();
 
+        if circumstances.has_exact_texts {
+            blame_definitions(&mut arrivals, room, names);
+        }
         let (wanted, is_prompt) = (sum(&arrivals), circumstances.remainder.kind == PartKind::Fixed);
         let is_within_error = !is_prompt
             && wanted > 0.0
@@ -79,21 +87,38 @@ impl Fitter {
             self.grown += room;
         }
         let entered = circumstances.turn;
-        let left = (room > explained).then(|| names.of(&circumstances.remainder));
-        let left = left.map(|name| Piece { stock: name, name, tokens: room - explained, entered });
+        let left = divide_remainder(room - explained, circumstances, names);
         let mut rounding = Rounding::default();
         let arrived =
             arrivals.iter().filter(|_| wanted > 0.0).map(|&Arrival { stock, name, estimate }| {
                 Piece { stock, name, tokens: rounding.next(estimate * explained / wanted), entered }
             });
-        let all = left
-            .filter(|_| is_prompt)
-            .into_iter()
+        let (before, after): (&[_], &[_]) = if is_prompt { (&left, &[]) } else { (&[], &left) };
+        before
+            .iter()
+            .copied()
             .chain(arrived)
-            .chain(left.filter(|_| !is_prompt));
-        all.for_each(|piece| pieces.push(piece));
+            .chain(after.iter().copied())
+            .for_each(|piece| pieces.push(piece));
         has_dropped_thinking
     }
+}
+
+/// Guesses that would not fit are scaled down together.
+fn divide_remainder(tokens: f64, circumstances: &Circumstances, names: &mut Names) -> Vec<Piece> {
+    let Circumstances { remainder, guesses, turn: entered, .. } = circumstances;
+    let guesses = if remainder.kind == PartKind::Fixed { &guesses[..] } else { &[] };
+    let guessed: f64 = guesses.iter().map(|part| part.tokens as f64).sum();
+    let share = (tokens / guessed).min(1.0);
+    let mut parts = Vec::from_iter(
+        guesses.iter().map(|it| (it.part_name(), (it.tokens as f64 * share).floor())),
+    );
+    parts.push((remainder.clone(), tokens - parts.iter().map(|(_, tokens)| tokens).sum::<f64>()));
+    let piece = |(part, tokens): (PartName, f64)| {
+        let name = names.of(&part);
+        Piece { stock: name, name, tokens, entered: *entered }
+    };
+    parts.into_iter().filter(|(_, tokens)| *tokens > 0.0).map(piece).collect()
 }
 
 /// Thinking is shown at most as a summary, so the reply's own figures size it. Gives the name of an arrival
@@ -106,11 +131,11 @@ fn size_hidden_parts(
     let of_kinds =
         |kinds: &[PartKind]| sum(arrivals.iter().filter(|it| kinds.contains(&names[it.name].kind)));
     let visible = of_kinds(&[PartKind::Assistant, PartKind::Arguments]);
-    let is_hidden = |it: &&Arrival| match names[it.name].kind {
-        PartKind::Summary => it.estimate < FRAMING,
-        _ => circumstances.lacks_definitions && names[it.name].is_answer_of_lookup(),
+    let is_hidden = |it: &&Arrival| {
+        (names[it.name].is_of_compaction() && it.estimate < FRAMING)
+            || (circumstances.lacks_definitions && names[it.name].is_of_lookup())
     };
-    let hidden = arrivals.iter().find(is_hidden).map(|it| it.name);
+    let hidden = arrivals.iter().rfind(is_hidden).map(|it| it.name);
     let thinking = arrivals.iter_mut().find(|it| names[it.name].kind == PartKind::Thinking);
     let Some((thinking, before)) = thinking.zip(circumstances.before) else { return hidden };
     match before.usage {
@@ -121,6 +146,16 @@ fn size_hidden_parts(
         _ => return hidden.or(Some(thinking.name)),
     }
     hidden
+}
+
+/// Only the provider knows how it writes definitions, so a gap is theirs as far as their error reaches.
+fn blame_definitions(arrivals: &mut [Arrival], room: f64, names: &Names) {
+    let is_definition = |it: &Arrival| names[it.name].kind == PartKind::Definition;
+    let definitions = sum(arrivals.iter().filter(|it| is_definition(it)));
+    if definitions > 0.0 {
+        let factor = 1.0 + ((room - sum(&*arrivals)) / definitions).clamp(-ERROR, ERROR);
+        arrivals.iter_mut().filter(|it| is_definition(it)).for_each(|it| it.estimate *= factor);
+    }
 }
 
 fn sum<'a>(arrivals: impl IntoIterator<Item = &'a Arrival>) -> f64 {

@@ -79,7 +79,9 @@ impl Context {
             turn: self.turns,
             input: billed.input(),
             remainder,
+            guesses: seen.iter().flat_map(|it| &it.texts).filter(|it| it.is_guessed).collect(),
             is_compacted: seen.is_some_and(|it| it.request.compacted),
+            has_exact_texts: shows_prompt && contents.scale.is_exact,
             lacks_definitions: seen.is_some_and(|it| {
                 it.request.definitions_from != DefinitionsFrom::Request || !shows_prompt
             }),
@@ -157,7 +159,7 @@ impl Sums {
             self.add(arguments, calls.arguments, ratio_of(&calls.target));
             self.add(results, calls.results, ratio_of(&calls.target));
         }
-        for part in contents.seen.iter().flat_map(|seen| &seen.texts) {
+        for part in contents.seen.iter().flat_map(|seen| &seen.texts).filter(|it| !it.is_guessed) {
             let name = part.part_name();
             if part.kind == PartKind::Image {
                 let results = names.of(&PartName::new(PartKind::Result, name.of.clone()));

@@ -1,5 +1,6 @@
 //! The names of one conversation's parts, each with a place by which the others refer to it.
 
+use crate::hosts::sections;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -18,6 +19,7 @@ pub(in crate::settle) struct Names {
 /// A part, or a list of parts that are alike in all but their names and sizes.
 pub(in crate::settle) struct Named {
     pub rows: Arc<[ItemRow]>,
+    /// A guess at what the fixed prompt held behaves as the rest of that does.
     pub kind: PartKind,
     pub is_tax: bool,
     pub is_skill: bool,
@@ -29,15 +31,23 @@ impl Named {
     fn like(part: &PartName, rows: Arc<[ItemRow]>) -> Self {
         Self {
             rows,
-            kind: part.kind,
+            kind: if part.is_estimated() { PartKind::Fixed } else { part.kind },
             is_tax: part.is_tax(),
             is_skill: part.of.kind == CallKind::Skill,
             part: None,
         }
     }
 
-    pub(super) fn is_answer_of_lookup(&self) -> bool {
-        self.kind == PartKind::Result && self.part.as_ref().is_some_and(|part| part.of.is_lookup())
+    pub(super) fn is_of_lookup(&self) -> bool {
+        self.part.as_ref().is_some_and(|part| part.shown_kind() == PartKind::Lookup)
+    }
+
+    /// A source may know of these without their text.
+    pub(super) fn is_of_compaction(&self) -> bool {
+        self.kind == PartKind::Summary
+            || self.part.as_ref().is_some_and(|part| {
+                *part == PartName::of_host(PartKind::Reminder, sections::COMPACTION)
+            })
     }
 
     pub(super) fn is_list(&self) -> bool {

@@ -1,5 +1,6 @@
 //! Reading one log, and handing on its turns piece by piece.
 
+use super::HOSTS;
 use std::collections::HashMap;
 use std::path::Path;
 
@@ -40,7 +41,6 @@ pub(super) struct Job<'a> {
     /// What an earlier import left.
     pub state: Option<Bytes>,
     pub statuses: &'a HashMap<Key, LogStatus>,
-    /// The keys of the servers in the user's config for OpenCode.
     pub environment: &'a Environment,
 }
 
@@ -67,6 +67,9 @@ pub(super) type Deliver<'a> = &'a mut dyn FnMut(Piece) -> bool;
 impl Job<'_> {
     /// Gives what was wrong with the log, if anything.
     pub(super) fn run(&self, session: &mut Session, deliver: Deliver) -> Option<String> {
+        let mut folders = HOSTS.into_iter().map(|host| host.own_folder(self.environment));
+        let is_own = folders.any(|folder| folder.is_absolute() && self.path.starts_with(folder));
+        session.own_home = is_own.then(|| self.environment.clone());
         let outcome = match self.log.layout {
             Layout::Lines => self.read_lines(session, deliver),
             Layout::Document => self.read_document(session, deliver),

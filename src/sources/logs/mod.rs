@@ -5,6 +5,7 @@
 
 mod context;
 mod find;
+mod guessed;
 mod hosts;
 mod import;
 mod job;

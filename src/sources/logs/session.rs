@@ -1,6 +1,8 @@
 //! [`Session`]: what one thread of an import counts with, and the turns that it has found.
 
+use super::guessed;
 use crate::account::{PartKind, SeenPart};
+use crate::hosts::files::Environment;
 use std::collections::HashMap;
 use std::hash::BuildHasher;
 use std::path::PathBuf;
@@ -27,6 +29,9 @@ pub(super) struct Session<'a> {
     pub servers: Vec<String>,
     /// Codex's logs by thread, since a fork's history is in its parent's.
     pub threads: &'a HashMap<String, PathBuf>,
+    /// Set while the log in hand lies in one of this user's hosts' folders.
+    pub own_home: Option<Environment>,
+    guesses: HashMap<Key, Vec<SeenPart>>,
     importer: Key,
     affiliation: Affiliation,
     pub tokenizer: Tokenizer,
@@ -54,6 +59,8 @@ impl<'a> Session<'a> {
             host: HostKind::ClaudeCode,
             servers: Vec::new(),
             threads,
+            own_home: None,
+            guesses: HashMap::new(),
             importer,
             affiliation,
             tokenizer,
@@ -134,6 +141,20 @@ impl<'a> Session<'a> {
         }
         let tokens = self.of_result(&read(), model);
         remember(&mut self.results, key, tokens, REMEMBERED_RESULTS)
+    }
+
+    /// Of the fixed prompt of a conversation in `folder`, in the model's tokens.
+    pub(super) fn guesses(&mut self, folder: &str, model: &str) -> Vec<SeenPart> {
+        let ratio = self.reading(model).1.model.family.usual_text_ratio();
+        let parts = self.guesses.entry(Key::of(&(self.host, folder, self.own_home.is_some())));
+        let parts = parts.or_insert_with(|| {
+            guessed::parts(self.host, folder.as_ref(), self.own_home.as_ref(), self.tokenizer)
+        });
+        let scaled = |part: &SeenPart| SeenPart {
+            tokens: (part.tokens as f64 * ratio) as u64,
+            ..part.clone()
+        };
+        parts.iter().map(scaled).collect()
     }
 
     pub(super) fn surface(&mut self, offered: &Offered) -> Arc<SurfaceCost> {

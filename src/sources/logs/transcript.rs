@@ -3,6 +3,7 @@
 //! It holds counts, names and digests, so it can be stored and taken up when the log has grown.
 
 use crate::account::{FixedParts, PartKind, ReplyFacts, SeenPart};
+use crate::hosts::sections;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -26,6 +27,9 @@ pub(super) struct Transcript {
     pub name: String,
     pub kind: ConversationKind,
     project: Option<String>,
+    /// Its path, which is not stored.
+    #[serde(skip)]
+    folder: String,
     /// The model of the next turn.
     pub model: String,
     /// When the latest thing happened that a turn can follow from.
@@ -159,6 +163,7 @@ impl Transcript {
         if self.project.is_none() {
             let name = folder.rsplit(['/', '\\']).find(|part| !part.is_empty());
             (self.project, self.source) = (name.map(|name| text::clip(name, 200)), None);
+            folder.clone_into(&mut self.folder);
         }
     }
 
@@ -235,9 +240,21 @@ impl Transcript {
         let mut texts = sums.said.clone();
         texts.extend(offered.parts.iter().filter(|part| !part.kind.is_listed()));
         sums.images.iter().for_each(|(tool, tokens)| texts.add_images(tool, *tokens));
+        let mut texts = texts.texts();
+        if self.closed.is_empty()
+            && self.kind == ConversationKind::Main
+            && offered.host_tools.ours == 0
+        {
+            // A log that shows the system prompt also shows the files. Only the definitions are missing then.
+            let is_missing = |part: &SeenPart| {
+                part.kind == PartKind::Definition
+                    || !(fixed.has(part.kind) || fixed.has(PartKind::System))
+            };
+            texts.extend(session.guesses(&self.folder, &self.model).into_iter().filter(is_missing));
+        }
         self.open = Some(OpenTurn {
             fixed: fixed.clone(),
-            texts: texts.texts(),
+            texts,
             written: 0.0,
             // A reply that comes days after its prompt is to a request that was made anew.
             started: started
@@ -353,6 +370,13 @@ impl Transcript {
                 false => self.context.put_text(id, text),
             }
         }
+    }
+
+    /// The next turn is asked for a summary, in words that the log does not show.
+    pub(super) fn ask_for_summary(&mut self) {
+        let parts = vec![SeenPart::new(PartKind::Reminder, sections::COMPACTION, 1)];
+        let place = Place { message: Key::default(), ..self.next_place() };
+        self.context.put_text(Key::of(sections::COMPACTION), Text { parts, place });
     }
 
     pub(super) fn call(&self, id: Key) -> Option<&Call> {

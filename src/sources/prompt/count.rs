@@ -157,7 +157,7 @@ impl PromptCounter {
                 (self.digest(text), self.text(text, reading.model), role)
             }
             Item::Image(data) => {
-                let ours = reading.model.family.images.cost(data);
+                let ours = reading.model.images.cost(data);
                 let tokens = Tokens { ours, predicted: ours as f64, images: ours };
                 sections.push(SeenPart::new(PartKind::Image, "", ours));
                 (self.digest(data), tokens, Role::Text { is_from_model: false })

@@ -12,7 +12,7 @@ const MOST_NAMES: usize = 2000;
 pub struct PartSums(BTreeMap<(PartKind, String, Option<String>), u64>);
 
 impl PartSums {
-    pub fn add(&mut self, SeenPart { kind, name, server, tokens }: &SeenPart) {
+    pub fn add(&mut self, SeenPart { kind, name, server, tokens, .. }: &SeenPart) {
         let mut key = (*kind, name.clone(), server.clone());
         if self.0.len() >= MOST_NAMES && !self.0.contains_key(&key) {
             key.1.clear();

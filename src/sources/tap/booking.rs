@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::Recording;
 use super::round_trip::RoundTrip;
-use super::threads::{Origin, Threads};
+use super::threads::{Held, Origin, Threads};
 use crate::account::{
     CarriedCalls, Key, MadeIn, Observed, Prediction, RequestFacts, SeenBy, SeenCall, Source,
 };
@@ -50,6 +50,7 @@ impl Booking {
         let reply = round_trip.reply.decoded().unwrap_or_default();
         let Recording { mut prompt, mut reply, model_name, alias, model } =
             Recording::read(&round_trip.path, &round_trip.request.decoded()?, &reply)?;
+        reply.facts.charged = reply.facts.charged.or(round_trip.charged);
         let host = HostKind::calling_itself(&round_trip.user_agent);
         let source = self.source(host, &round_trip.user_agent);
         let named = prompt.conversation.as_ref().map(|id| text::clip(id, 200));
@@ -66,21 +67,24 @@ impl Booking {
             marks_mcp: prompt.tools.iter().any(|tool| tool.name.starts_with("mcp_")),
         };
         let (counter, reading) = (&mut self.counter, CountedFor { naming, model: &model });
-        let of_provider = Prompt::of_provider_mcp(round_trip.api, &reply.output);
+        let of_provider = Prompt::of_provider_work(round_trip.api, &reply.output);
         let mut count = |items: &[Item]| -> Vec<_> {
             items.iter().map(|it| counter.item(it, &reading)).collect()
         };
         let held = prompt.continues.as_ref().map(|held| self.threads.held_history(held, &origin));
         let is_history_unseen = matches!(held, Some(None));
-        let history = [held.flatten().unwrap_or_default(), count(&prompt.items)].concat();
-        let added = count(&crate::model::requests::output_items(round_trip.api, &reply.output));
+        let held = held.flatten().unwrap_or_default();
+        prompt.load(held.loaded);
+        let history = [held.history, count(&prompt.items)].concat();
+        let output = reply.output.iter().filter(|_| prompt.is_held);
+        let added = count(&Prompt::of_output(round_trip.api, output).items);
         let own_calls = prompt::calls_in(&count(&of_provider.items), MadeIn::ThisTurn);
         let mut preamble = counter.preamble(&prompt, &reading);
         let written: Tokens = history.iter().map(|item| item.tokens).sum();
         let predicted = preamble.predicted() + written.predicted;
         // The provider sent these definitions to the model, though the request did not have them.
         if !of_provider.tools.is_empty() {
-            prompt.tools.extend(of_provider.tools);
+            prompt.load(of_provider.tools);
             preamble = counter.preamble(&prompt, &reading);
         }
         tracing::debug!(
@@ -112,7 +116,8 @@ impl Booking {
         let (thread, changes) = self.threads.place(origin, &preamble, history);
         let calls = thread.take_new_calls(&earlier_calls, &own_calls);
         let reply_id = reply.id.as_deref().map(Key::of);
-        thread.set_reply(reply.id, added);
+        let loaded = prompt.loaded().filter(|_| prompt.is_held).cloned().collect();
+        thread.set_reply(reply.id, Held { history: added, loaded });
         let (offered, surface) = (&preamble.offered, preamble.offered.surface(self.tokenizer));
         let turn = Observed {
             source: source.key,

@@ -1,5 +1,6 @@
 //! A copy of one request and its reply, taken as they pass. Chunks are shared, not copied.
 
+use crate::account::ReplyFacts;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -48,7 +49,13 @@ impl Capture {
     ) -> Option<Arc<Self>> {
         let (path, headers) = (request.uri.path(), &request.headers);
         let round_trip = RoundTrip {
-            api: Api::of_path(path).filter(|_| request.method == Method::POST)?,
+            api: match request.method {
+                Method::POST => Api::of_path(path),
+                Method::GET => Api::of_retrieval(path),
+                _ => None,
+            }?,
+            is_retrieval: request.method == Method::GET,
+            charged: None,
             path: path.to_owned(),
             user_agent: first_of(headers, &[header::USER_AGENT.as_str()]).unwrap_or_default(),
             conversation: first_of(headers, &CONVERSATION_HEADERS),
@@ -69,6 +76,10 @@ impl Capture {
     pub(super) fn accepted(&self, reply_headers: &HeaderMap) {
         if let Some(round_trip) = &mut *self.round_trip.lock() {
             (round_trip.is_accepted, round_trip.reply) = (true, Copied::new(reply_headers));
+            // LiteLLM gives 0 where it knows no price, and before a stream has ended.
+            let usd = first_of(reply_headers, &["x-litellm-response-cost"])
+                .and_then(|it| it.parse().ok());
+            round_trip.charged = usd.and_then(ReplyFacts::picos_of).filter(|picos| *picos > 0);
         }
     }
 

@@ -3,6 +3,7 @@
 //! [`forward`] passes bytes on and keeps a copy. When a reply has ended, one thread counts the
 //! request, finds its conversation, and hands the counts to the ledger.
 
+mod background;
 mod booking;
 mod capture;
 mod events;

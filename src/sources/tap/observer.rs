@@ -1,5 +1,6 @@
 //! The thread that turns captured round trips into observed turns.
 
+use super::background::Background;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -49,31 +50,19 @@ impl Observer {
                 LedgerWriter::start(ledger, Limits::default().spool, Arc::default()),
                 indexmap::IndexSet::new(),
             );
+            let mut background = Background::default();
             for work in queue {
-                let round_trip = match work {
-                    ObserverWork::RoundTrip(round_trip) => round_trip,
-                    ObserverWork::Finish(done) => {
-                        writer.finish();
-                        return drop(done.send(sources.into_iter().collect()));
+                let (due, done) = match work {
+                    ObserverWork::RoundTrip(round_trip) => {
+                        backlog.fetch_sub(round_trip.bytes(), Ordering::Relaxed);
+                        (background.take_in(*round_trip), None)
                     }
+                    ObserverWork::Finish(done) => (background.give_up(), Some(done)),
                 };
-                backlog.fetch_sub(round_trip.bytes(), Ordering::Relaxed);
-                match booking.observe(&round_trip) {
-                    Ok((source, turns)) => {
-                        sources.insert(source.key);
-                        let source = Arc::new(source);
-                        for (conversation, turn) in turns {
-                            writer.append(Event::Observed {
-                                source: source.clone(),
-                                conversation,
-                                turn: Box::new(turn),
-                            });
-                        }
-                    }
-                    Err(reason) => tracing::warn!(
-                        "a request was forwarded but not booked: {}",
-                        text::printable(&reason)
-                    ),
+                sources.extend(due.iter().filter_map(|it| book(it, &mut booking, &mut writer)));
+                if let Some(done) = done {
+                    writer.finish();
+                    return drop(done.send(sources.into_iter().collect()));
                 }
             }
         });
@@ -98,6 +87,25 @@ impl Observer {
         self.work.send(ObserverWork::Finish(done)).ok();
         sources.await.unwrap_or_default()
     }
+}
+
+/// Gives the source that it was booked under.
+fn book(round_trip: &RoundTrip, booking: &mut Booking, writer: &mut LedgerWriter) -> Option<Key> {
+    let (source, turns) = booking
+        .observe(round_trip)
+        .inspect_err(|why| {
+            tracing::warn!("a request was forwarded but not booked: {}", text::printable(why))
+        })
+        .ok()?;
+    let source = Arc::new(source);
+    for (conversation, turn) in turns {
+        writer.append(Event::Observed {
+            source: source.clone(),
+            conversation,
+            turn: Box::new(turn),
+        });
+    }
+    Some(source.key)
 }
 
 impl RoundTrip {

@@ -24,10 +24,13 @@ impl Recording {
     pub fn read(path: &str, request: &Bytes, reply: &Bytes) -> Result<Self, &'static str> {
         let api = Api::of_path(path).ok_or("it is no request to a model")?;
         let (body, _) = Members::parse(request).ok_or("its body is no JSON object")?;
-        let prompt = Prompt::read(api, path, &body).ok_or("its body has no messages")?;
+        let mut prompt = Prompt::read(api, path, &body).ok_or("its body has no messages")?;
         let mut reply = ModelReply::read(api, reply);
         if reply.is_refusal {
             return Err("the provider answered with an error");
+        }
+        if prompt.continues.is_none() {
+            prompt.clear_calls(reply.cleared_calls);
         }
         // Azure's deployments and gateways' aliases are names of the user's own.
         let is_known = |model: &str| Family::of(model).is_known();

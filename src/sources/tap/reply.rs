@@ -19,10 +19,13 @@ pub(super) struct ModelReply {
     pub unfinished: Option<String>,
     /// It opened well, but ended in an error and with nothing billed.
     pub is_refusal: bool,
+    /// It is being made in the background, and has no usage yet.
+    pub is_pending: bool,
+    /// How many old calls the provider took the results of.
+    pub cleared_calls: usize,
     pub id: Option<String>,
     pub model: Option<String>,
-    /// The items of the Responses API, whose next request may only refer to them. Of Anthropic's
-    /// blocks, at least those of MCP servers that it called itself.
+    /// Its items, blocks or steps, where the API can hold them for the next request.
     pub output: Vec<Json>,
 }
 
@@ -34,12 +37,12 @@ impl ModelReply {
     pub(super) fn read(api: Api, body: &Bytes) -> Self {
         let (mut reply, mut figures) = (Self::default(), Json::EMPTY_OBJECT);
         let events = events::of(body);
-        let (mut tier, mut diagnostics) = (None, None);
-        for event in events
-            .iter()
-            .filter(|event| event.mentions("usage") || event.mentions("output_item.done"))
-        {
-            let inner = event.get("message").or_else(|| event.get("response"));
+        let (mut tier, mut diagnostics, mut status) = (None, None, None);
+        for event in events.iter().filter(|event| {
+            ["usage", "output_item.done", "\"status\""].iter().any(|it| event.mentions(it))
+        }) {
+            let inner =
+                ["message", "response", "interaction"].iter().find_map(|key| event.get(key));
             let inner = inner.filter(Json::is_object).unwrap_or(event.clone()).members();
             let usage = inner.get("usage").or(inner.get("usageMetadata"));
             figures = usage.into_iter().fold(figures, updated);
@@ -53,22 +56,35 @@ impl ModelReply {
                 .or_else(|| inner.get("serviceTier")?.string("type"))
                 .or(tier);
             diagnostics = inner.present("diagnostics").cloned().or(diagnostics);
-            reply.output.extend(event.get("item"));
-            let whole = inner.get(if api == Api::Responses { "output" } else { "content" });
+            status = inner.string("status").or(status);
+            let edits = inner.get("context_management").and_then(|it| it.get("applied_edits"));
+            let cleared = edits
+                .iter()
+                .flat_map(Json::elements)
+                .filter_map(|it| it.get("cleared_tool_uses")?.decode());
+            reply.cleared_calls = cleared.fold(reply.cleared_calls, usize::max);
+            reply.output.extend(event.get("item").filter(|_| event.mentions("output_item.done")));
+            let whole = inner.get(match api {
+                Api::Responses => "output",
+                Api::Interactions => "steps",
+                _ => "content",
+            });
             reply.output =
                 whole.map(Json::elements).filter(|all| !all.is_empty()).unwrap_or(reply.output);
         }
-        if api == Api::Anthropic {
-            reply.output.extend(streamed_mcp_blocks(&events));
+        if reply.output.is_empty() {
+            reply.output.extend(streamed_blocks(&events));
         }
         reply.usage = (figures != Json::EMPTY_OBJECT).then(|| usage(api, &figures.members()));
         reply.facts = ReplyFacts::of_usage(&figures.members());
         reply.advisors = ProviderUsage::of_advisors(&figures.members());
         reply.facts.add_variant(&tier.unwrap_or_default());
         diagnostics.iter().for_each(|it| reply.facts.note_diagnostics(it));
-        reply.facts.add_searches(
-            reply.output.iter().filter(|item| is_web_search(&item.members())).count() as u64,
-        );
+        let searches = reply.output.iter().filter(|item| is_web_search(&item.members())).count();
+        let model = reply.model.as_deref().unwrap_or_default();
+        reply.facts.add_searches(searches as u64 + searches_of_gemini(&events, &figures, model));
+        reply.is_pending = matches!(status.as_deref(), Some("queued" | "in_progress"))
+            && reply.usage.is_none_or(|usage| usage.input == 0);
         reply.unfinished = unfinished(&events).filter(|_| api == Api::Anthropic);
         reply.is_refusal = reply.usage.is_none() && events.iter().any(is_error);
         reply
@@ -99,17 +115,49 @@ fn is_error(event: &Json) -> bool {
         || event.get("message").is_some_and(Json::is_string)
 }
 
-/// A call's input comes in pieces after its block has opened.
-fn streamed_mcp_blocks(events: &[Json]) -> impl Iterator<Item = Json> {
-    let blocks = events.chunk_by(|_, next| !next.mentions("\"content_block_start\""));
-    blocks.filter(|events| events[0].mentions("mcp_tool_")).filter_map(|events| {
-        let block = events[0].get("content_block")?;
-        let pieces = events.iter().filter_map(|it| it.at(&["delta", "partial_json"])?.as_string());
-        Some(
-            Json::parse(pieces.collect::<String>())
-                .map_or(block.clone(), |input| block.with("input", &input)),
-        )
+/// Anthropic's blocks and Gemini's steps open empty, and are filled in pieces.
+fn streamed_blocks(events: &[Json]) -> impl Iterator<Item = Json> {
+    let opens = |event: &Json| {
+        event.mentions("\"content_block_start\"") || event.mentions("\"step.start\"")
+    };
+    events.chunk_by(move |_, next| !opens(next)).filter_map(|events| {
+        let mut block = events[0].get("content_block").or_else(|| events[0].get("step"))?;
+        for (piece, key) in [
+            ("partial_json", "input"),
+            ("arguments", "arguments"),
+            ("text", "text"),
+            ("thinking", "thinking"),
+        ] {
+            let pieces = events
+                .iter()
+                .filter(|it| it.mentions(piece))
+                .filter_map(|it| it.at(&["delta", piece])?.as_string());
+            block = match String::from_iter(pieces) {
+                whole if whole.is_empty() => block,
+                whole if matches!(key, "input" | "arguments") => {
+                    Json::parse(whole).map_or(block.clone(), |it| block.with(key, &it))
+                }
+                whole if events[0].get("step").is_some() => block.with_string("content", &whole),
+                whole => block.with_string(key, &whole),
+            };
+        }
+        Some(block)
     })
+}
+
+/// Gemini 3 charges for each query, and the models before it for a request that made any.
+fn searches_of_gemini(events: &[Json], figures: &Json, model: &str) -> u64 {
+    let queries = |event: &Json| {
+        let candidates = event.get("response").unwrap_or(event.clone()).get("candidates")?;
+        let queries =
+            candidates.elements().first()?.at(&["groundingMetadata", "webSearchQueries"])?;
+        Some(queries.elements().len() as u64)
+    };
+    let counts = figures.get("grounding_tool_count").map(|it| it.elements()).unwrap_or_default();
+    let counts = counts.iter().filter(|it| it.string("type").as_deref() == Some("google_search"));
+    let all = (events.iter().filter(|it| it.mentions("webSearchQueries")).filter_map(queries))
+        .chain(counts.filter_map(|it| it.get("count")?.decode::<u16>().map(u64::from)));
+    all.max().unwrap_or(0).min(if model.contains("gemini-2") { 1 } else { u64::MAX })
 }
 
 /// Later events give running totals, and may leave out what has not changed or send 0 for it.
@@ -170,6 +218,12 @@ fn usage(api: Api, figures: &Members) -> ProviderUsage {
         }
         Api::Responses => of_openai("input_tokens", "input_tokens_details", "output_tokens"),
         Api::Chat => of_openai("prompt_tokens", "prompt_tokens_details", "completion_tokens"),
+        Api::Interactions => ProviderUsage {
+            input: at(&["total_input_tokens"]) + at(&["total_tool_use_tokens"]),
+            cache_read: at(&["total_cached_tokens"]),
+            output: at(&["total_output_tokens"]) + at(&["total_thought_tokens"]),
+            ..ProviderUsage::default()
+        },
         Api::Gemini => ProviderUsage {
             input: at(&["promptTokenCount"]) + at(&["toolUsePromptTokenCount"]),
             cache_read: at(&["cachedContentTokenCount"]),

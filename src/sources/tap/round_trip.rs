@@ -25,6 +25,10 @@ pub(super) struct RoundTrip {
     pub request: Copied,
     pub reply: Copied,
     pub is_accepted: bool,
+    /// It only asks for a reply that an earlier request left to be made in the background.
+    pub is_retrieval: bool,
+    /// What a gateway's header says that it cost, in picodollars.
+    pub charged: Option<u64>,
 }
 
 #[derive(Default)]
@@ -99,6 +103,8 @@ impl RoundTrip {
             request,
             reply,
             is_accepted: true,
+            is_retrieval: false,
+            charged: None,
         }
     }
 }

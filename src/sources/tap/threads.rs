@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use crate::account::{ConversationKind, RequestFacts, SeenCall};
 use crate::hosts::files::HostKind;
-use crate::model::requests::HeldHistory;
+use crate::model::requests::{Definition, HeldHistory};
 use crate::plumbing::ids;
 use crate::sources::prompt::{Counted, Digests, PairedCall, Preamble, Role};
 
@@ -29,7 +29,15 @@ pub(super) struct Thread {
     known_calls: Option<HashMap<u64, usize>>,
     /// The id of the last reply, and what it added.
     reply_id: Option<String>,
-    reply: Vec<Counted>,
+    reply: Held,
+}
+
+/// What a provider holds for the next request.
+#[derive(Clone, Default)]
+pub(super) struct Held {
+    pub history: Vec<Counted>,
+    /// The definitions that searches have put into it.
+    pub loaded: Vec<Definition>,
 }
 
 /// The most recently used last.
@@ -38,12 +46,13 @@ pub(super) struct Threads(Vec<Thread>);
 
 impl Threads {
     /// The history that a provider holds. `None` if it did not pass through the tap.
-    pub(super) fn held_history(&self, held: &HeldHistory, origin: &Origin) -> Option<Vec<Counted>> {
+    pub(super) fn held_history(&self, held: &HeldHistory, origin: &Origin) -> Option<Held> {
         let thread = self.0.iter().rfind(|thread| match held {
             HeldHistory::UntilReply(id) => thread.reply_id.as_ref() == Some(id),
             HeldHistory::OfConversation => thread.origin == *origin,
         })?;
-        Some([&thread.history[..], &thread.reply].concat())
+        let history = [&thread.history[..], &thread.reply.history].concat();
+        Some(Held { history, loaded: thread.reply.loaded.clone() })
     }
 
     /// Of the facts, only those are set that say how the request differs from the one before it.
@@ -139,7 +148,7 @@ impl Threads {
             digests: Digests::default(),
             known_calls: None,
             reply_id: None,
-            reply: Vec::new(),
+            reply: Held::default(),
         }
     }
 }
@@ -191,7 +200,7 @@ impl Thread {
         new_calls
     }
 
-    pub(super) fn set_reply(&mut self, id: Option<String>, added: Vec<Counted>) {
+    pub(super) fn set_reply(&mut self, id: Option<String>, added: Held) {
         (self.reply_id, self.reply) = (id, added);
     }
 }

@@ -1,6 +1,5 @@
 //! Folders in the Agent Skills format: finding them, reading them, and running their programs.
 
-mod front_matter;
 mod program;
 
 use std::path::{Component, Path, PathBuf};
@@ -12,9 +11,9 @@ use walkdir::{DirEntry, WalkDir};
 
 pub use program::run_program;
 
+use crate::hosts::front_matter::{self, Manifest};
 use crate::plumbing::files;
 use crate::settings::config::SkillFolder;
-use front_matter::Manifest;
 
 const MANIFEST: &str = "SKILL.md";
 const MAX_DEPTH: usize = 6;

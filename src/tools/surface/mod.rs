@@ -17,6 +17,7 @@ mod script_names;
 mod tool;
 mod tool_rulings;
 
+use crate::hosts::profiles::ListSize;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, OnceLock};
 
@@ -210,7 +211,9 @@ impl Surface {
             .map(|tool| &tool.definition);
         let listed =
             Json::array(meta_tools.iter().map(|(_, definition)| definition).chain(in_full));
-        let profile = view.profile.map(|profile| profile.facing(listed.byte_len()));
+        let profile = view.profile.map(|profile| {
+            profile.facing(ListSize { bytes: listed.byte_len(), tools: listed.elements().len() })
+        });
         Self {
             offers,
             skills,

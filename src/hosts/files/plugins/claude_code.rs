@@ -91,7 +91,7 @@ fn of_folder(setup: &Setup, root: PathBuf, id: &str, offered: &Value) -> Result<
     let named = servers.into_iter().map(|(key, entry)| (format!("plugin:{name}:{key}"), entry));
     let servers = named.collect();
     let mut layers = hooks(setup, &root, &manifest["hooks"])?;
-    layers.push(layer(setup, root, servers));
+    layers.push(layer(setup, name, root, servers));
     Ok(layers)
 }
 

@@ -62,5 +62,5 @@ fn of_folder(setup: &Setup, id: &str, root: PathBuf) -> Result<Vec<Layer>> {
             setup.settings_at(&pointer).flat_map(members).collect();
         switches.into_iter().for_each(|(key, value)| entry[key] = value.clone());
     }
-    Ok(vec![layer(setup, root, servers)])
+    Ok(vec![layer(setup, id.split('@').next().unwrap_or(id), root, servers)])
 }

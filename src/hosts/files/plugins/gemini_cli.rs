@@ -21,8 +21,8 @@ fn of_folder(setup: &Setup, folder: &Path) -> Result<Vec<Layer>> {
     let root = linked.map_or_else(|| folder.to_owned(), PathBuf::from);
     let mut manifest = read(&root.join("gemini-extension.json"))?;
     let switches = read(&folder.with_file_name("extension-enablement.json"))?;
-    let name = manifest["name"].as_str().unwrap_or_default();
-    if !manifest.is_object() || !is_enabled(&switches[name]["overrides"], &setup.project) {
+    let name = manifest["name"].as_str().unwrap_or_default().to_owned();
+    if !manifest.is_object() || !is_enabled(&switches[&name]["overrides"], &setup.project) {
         return Ok(Vec::new());
     }
     let own = folder.join(".env");
@@ -47,7 +47,7 @@ fn of_folder(setup: &Setup, folder: &Path) -> Result<Vec<Layer>> {
         rules.push(HostFile::read(&path, setup.host)?);
     }
     let rules = rules.into_iter().map(|file| Layer::of_rules(file, Scope::Plugin));
-    Ok([layer(setup, root, servers)].into_iter().chain(rules).collect())
+    Ok([layer(setup, &name, root, servers)].into_iter().chain(rules).collect())
 }
 
 /// The last rule for this folder wins. `!` disables, and a `*` at the end takes in subfolders.

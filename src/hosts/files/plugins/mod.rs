@@ -115,6 +115,7 @@ fn export(entry: &mut Value, variables: &[(&str, String)]) {
     }
 }
 
-fn layer(setup: &Setup, root: PathBuf, servers: Servers) -> Layer {
-    Layer::new(HostFile::of_value(&root, setup.host, json!({"mcpServers": servers})), Scope::Plugin)
+fn layer(setup: &Setup, name: &str, root: PathBuf, servers: Servers) -> Layer {
+    let file = HostFile::of_value(&root, setup.host, json!({"mcpServers": servers}));
+    Layer { plugin: Some(name.to_owned()), ..Layer::new(file, Scope::Plugin) }
 }

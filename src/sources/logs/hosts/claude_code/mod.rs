@@ -406,6 +406,7 @@ impl Reader {
                 {
                     self.transcript.model = call.model;
                     self.transcript.prompted_at = Some(call.turn.ended);
+                    self.transcript.ask_for_summary();
                     self.transcript.turn(call.turn, session);
                 }
                 let kept = row

@@ -11,7 +11,7 @@ const LONGEST_NAME: usize = 64;
 /// The format allows 1,024 characters, and published skills go a little over.
 const LONGEST_DESCRIPTION: usize = 2000;
 
-pub(super) struct Manifest {
+pub struct Manifest {
     pub name: String,
     pub description: String,
     pub body: String,
@@ -19,7 +19,7 @@ pub(super) struct Manifest {
     pub is_hidden_from_model: bool,
 }
 
-pub(super) struct Mistake {
+pub struct Mistake {
     pub line: usize,
     pub what: String,
 }
@@ -30,7 +30,7 @@ struct Field {
 }
 
 /// Without a name it has its folder's, and without a description the first line of its body.
-pub(super) fn parse(text: &str, folder: &str) -> Result<Manifest, Mistake> {
+pub fn parse(text: &str, folder: &str) -> Result<Manifest, Mistake> {
     let is_fence = |line: &&str| line.trim_end() == "---";
     let lines: Vec<_> = text.split_inclusive('\n').collect();
     let opening = lines.iter().position(|line| !line.trim().is_empty());
