@@ -129,6 +129,8 @@ impl PartKind {
 impl PartName {
     /// The detail of a part whose size no source gave.
     pub const ESTIMATED: &str = "estimated";
+    /// The detail of what is unexplained in a first request that its source shows whole.
+    pub const FROM_THE_START: &str = "first request";
     /// The name of what a provider adds to the system prompt of a request with tools.
     pub const TOOL_USE: &str = "tool use";
     /// The name of what only a host's own total shows.
@@ -147,8 +149,9 @@ impl PartName {
         !self.of.is_hosts_own()
     }
 
-    pub fn is_estimated(&self) -> bool {
-        self.detail.as_deref() == Some(Self::ESTIMATED)
+    /// It is somewhere in the fixed prompt, where no source has seen it.
+    pub fn is_unseen_in_prompt(&self) -> bool {
+        matches!(self.detail.as_deref(), Some(Self::ESTIMATED | Self::FROM_THE_START))
     }
 
     /// The kind that reports give it. The tax keeps arguments and results apart even where they are of a lookup.

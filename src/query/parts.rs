@@ -100,6 +100,7 @@ impl PartLabel {
         match kind {
             PartKind::Fixed if detail.is_some() => "prompt and messages (modelled)".to_owned(),
             PartKind::Memory if detail.is_some() => format!("memory file: {name} (estimated)"),
+            PartKind::Output => "the model's output".to_owned(),
             _ if detail.as_deref() == Some(PartName::ESTIMATED) => HIDDEN_PROMPT.to_owned(),
             PartKind::Fixed => HIDDEN_PROMPT.to_owned(),
             PartKind::Definition => match server {
@@ -125,7 +126,6 @@ impl PartLabel {
             PartKind::Unexplained if name == PRUNED => "pruned, and not divided".to_owned(),
             PartKind::Unexplained if name.is_empty() => "unexplained".to_owned(),
             PartKind::Unexplained => name.clone(),
-            PartKind::Output => "the model's output".to_owned(),
             PartKind::Fee => named("fees"),
         }
     }

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use super::found::{self, Found};
 use super::names;
-use super::settler::{Settler, Terms};
+use super::settler::Settler;
+use super::terms::Terms;
 use crate::ledger::sql::Result;
 use crate::ledger::store::settled::Replacement;
 use crate::ledger::store::{Basis, Book, History, Ledger, Mark};

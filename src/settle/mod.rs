@@ -17,6 +17,7 @@ mod scale;
 mod settler;
 mod tally;
 mod tapped;
+mod terms;
 mod twins;
 
 pub use arms::{Reason, Standing, Start};
@@ -26,4 +27,5 @@ pub use found::Found;
 pub use found::find;
 pub use names::{List, Spellings};
 pub use prune::prune;
-pub use settler::{Settled, Settler, Terms};
+pub use settler::{Settled, Settler};
+pub use terms::Terms;

@@ -7,7 +7,8 @@ use serde::Serialize;
 
 use super::backlog::read_book;
 use super::found::Found;
-use super::settler::{Settler, Terms};
+use super::settler::Settler;
+use super::terms::Terms;
 use crate::account::Key;
 use crate::ledger::sql::Result;
 use crate::ledger::store::settled::Replacement;

@@ -1,9 +1,10 @@
 //! Settling one conversation: its turns, the parts of each, and its rows.
 
+use super::terms::Terms;
 use crate::account::CacheCause;
 use crate::model::prices::Rates;
 use crate::plumbing::sums::Rounding;
-use std::ops::{Range, RangeInclusive};
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::arms::Starts;
@@ -14,14 +15,13 @@ use super::proxied::{self, Carrying};
 use super::tally::Tally;
 use crate::account::{
     Billed, CacheLoss, Conversation, ConversationKind, Key, PartKind, PartName, Plan, SeenBy,
-    SkillShares, Source, SurfaceCost, Tariff, TokenCounts, Turn, TurnSource, price,
+    SkillShares, Source, SurfaceCost, TokenCounts, Turn, TurnSource, price,
 };
 use crate::ledger::store::History;
 use crate::ledger::store::settled::{
     Entry, ItemSums, LabelsRow, Replacement, SettledRow, SightingRow,
 };
 use crate::model::counting::Ratios;
-use crate::plumbing::calendar::Zone;
 use crate::plumbing::time::Timestamp;
 use crate::settings::config::Affiliation;
 
@@ -29,19 +29,6 @@ use crate::settings::config::Affiliation;
 const TIME_TO_WRITE: Duration = Duration::from_secs(2);
 /// From a call to the end of the request that shows it, or from a conversation's start to its first call.
 const TIME_TO_JOIN: Duration = Duration::from_secs(60);
-
-/// All that settling depends on beside the evidence.
-#[derive(Clone)]
-pub struct Terms<'a> {
-    pub tariff: &'a Tariff,
-    pub zone: Zone,
-    /// In the place of each proxy's own.
-    pub turn_gap: Option<Duration>,
-    /// Only its turns are summed.
-    pub period: Range<Timestamp>,
-    /// The rows are to outlive their evidence.
-    pub pruned_before: Option<Timestamp>,
-}
 
 pub struct Settled {
     pub id: String,
@@ -67,12 +54,6 @@ pub struct Settler<'a> {
     /// When the latest turn that a tap saw ended.
     last_tapped: Option<Timestamp>,
     has_open_proxy: bool,
-}
-
-impl<'a> Terms<'a> {
-    pub fn new(tariff: &'a Tariff, zone: Zone) -> Self {
-        Self { tariff, zone, turn_gap: None, period: Timestamp::ALL_TIME, pruned_before: None }
-    }
 }
 
 impl<'a> Settler<'a> {

@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use super::arms::Standing;
 use super::contents::Use;
 use super::context::Names;
-use super::settler::Terms;
+use super::terms::Terms;
 use crate::account::{
     CallKind, DefinitionsFrom, Delivery, Key, Target, TokenCounts, Turn, TurnSource,
 };

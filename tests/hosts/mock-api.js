@@ -7,15 +7,15 @@ const CACHED = 100;
 
 const dialects = {
   messages(step, id, input) {
-    const usage = { input_tokens: input - CACHED, cache_read_input_tokens: CACHED, cache_creation_input_tokens: 0, output_tokens: 1 };
+    const usage = { input_tokens: input - CACHED, cache_read_input_tokens: CACHED, cache_creation_input_tokens: 0, output_tokens: 1, ...step.usage };
     const block = step.text ? { type: "text", text: "" } : { type: "tool_use", id: `toolu_${id}`, name: step.name, input: {} };
     const delta = step.text ? { type: "text_delta", text: step.text } : { type: "input_json_delta", partial_json: JSON.stringify(step.input) };
     return [
-      { type: "message_start", message: { id: `msg_${id}`, type: "message", role: "assistant", model: "mock", content: [], usage } },
+      { type: "message_start", message: { id: `msg_${id}`, type: "message", role: "assistant", model: step.model ?? "mock", content: [], usage } },
       { type: "content_block_start", index: 0, content_block: block },
       { type: "content_block_delta", index: 0, delta },
       { type: "content_block_stop", index: 0 },
-      { type: "message_delta", delta: { stop_reason: step.text ? "end_turn" : "tool_use" }, usage: { output_tokens: 7 } },
+      { type: "message_delta", delta: { stop_reason: step.text ? "end_turn" : "tool_use" }, usage: { output_tokens: 7, ...step.usage } },
       { type: "message_stop" },
     ];
   },
@@ -52,8 +52,11 @@ const dialects = {
   },
 };
 
-/** A step is `{name, input}` or `{text}`, or a function from the request's text to one. */
-export async function mockApi(steps) {
+/**
+ * A step is `{name, input}` or `{text}`, or a function from the request's text to one. It may add to the `usage`, and name the `model`.
+ * `count` gives a request's input from its text.
+ */
+export async function mockApi(steps, count = (text) => CACHED + Math.ceil(text.length / 4)) {
   const [turns, sideRequests] = [[], []];
   const server = createServer(async (request, response) => {
     const text = Buffer.concat(await Array.fromAsync(request)).toString();
@@ -62,7 +65,7 @@ export async function mockApi(steps) {
     const body = JSON.parse(text);
     const hasTools = body.tools?.length > 0 || text.includes('"additional_tools"');
     const step = (hasTools && steps[turns.length]) || { text: "Done." };
-    const input = CACHED + Math.ceil(text.length / 4);
+    const input = count(text);
     (hasTools ? turns : sideRequests).push({ url: request.url, headers: request.headers, body, input });
     response.writeHead(200, { "content-type": "text/event-stream" });
     for (const event of dialect(typeof step === "function" ? step(text) : step, turns.length + sideRequests.length, input)) {

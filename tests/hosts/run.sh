@@ -22,4 +22,5 @@ env -i PATH="$PATH" CTXTAX_BIN="$CTXTAX_BIN" ${CTXTAX_CORPUS:+CTXTAX_CORPUS="$CT
     ip link set lo up
     SCRATCH_ETC=1 node settings.js "$@"
     node run.js "$@"
+    node bills.js "$@"
     node permissions.js "$@"' "$etc" "$@"

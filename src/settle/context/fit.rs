@@ -93,7 +93,8 @@ impl Fitter {
             arrivals.iter().filter(|_| wanted > 0.0).map(|&Arrival { stock, name, estimate }| {
                 Piece { stock, name, tokens: rounding.next(estimate * explained / wanted), entered }
             });
-        let (before, after): (&[_], &[_]) = if is_prompt { (&left, &[]) } else { (&[], &left) };
+        let (before, after): (&[_], &[_]) =
+            if is_prompt || entered == 0 { (&left, &[]) } else { (&[], &left) };
         before
             .iter()
             .copied()

@@ -73,7 +73,10 @@ impl Context {
                 ..PartName::of_host(PartKind::Fixed, "")
             },
             _ if self.turns == 0 && !shows_prompt => PartName::of_host(PartKind::Fixed, ""),
-            _ => PartName::of_host(PartKind::Unexplained, ""),
+            _ => PartName {
+                detail: (self.turns == 0).then(|| PartName::FROM_THE_START.to_owned()),
+                ..PartName::of_host(PartKind::Unexplained, "")
+            },
         };
         let circumstances = Circumstances {
             turn: self.turns,

@@ -19,7 +19,7 @@ pub(in crate::settle) struct Names {
 /// A part, or a list of parts that are alike in all but their names and sizes.
 pub(in crate::settle) struct Named {
     pub rows: Arc<[ItemRow]>,
-    /// A guess at what the fixed prompt held behaves as the rest of that does.
+    /// All that is unseen in the fixed prompt behaves alike, whatever its name.
     pub kind: PartKind,
     pub is_tax: bool,
     pub is_skill: bool,
@@ -31,7 +31,7 @@ impl Named {
     fn like(part: &PartName, rows: Arc<[ItemRow]>) -> Self {
         Self {
             rows,
-            kind: if part.is_estimated() { PartKind::Fixed } else { part.kind },
+            kind: if part.is_unseen_in_prompt() { PartKind::Fixed } else { part.kind },
             is_tax: part.is_tax(),
             is_skill: part.of.kind == CallKind::Skill,
             part: None,

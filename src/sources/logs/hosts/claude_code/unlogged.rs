@@ -1,5 +1,6 @@
 //! Requests that only the host's own total shows, such as those of its web search.
 
+use crate::account::SeenBy;
 use std::collections::HashMap;
 use std::path::Path;
 use std::time::Duration;
@@ -8,11 +9,10 @@ use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
 use super::model_calls::ModelCalls;
-use crate::account::{Billed, Key, ReplyFacts};
+use crate::account::{Key, ReplyFacts};
 use crate::mcp::protocol::Members;
 use crate::model::prices::plain_name;
 use crate::model::usage::ProviderUsage;
-use crate::plumbing::sums::Summed;
 use crate::plumbing::time::Timestamp;
 use crate::sources::logs::hosts::time_of;
 use crate::sources::logs::lines::{Line, Lines};
@@ -27,13 +27,19 @@ const TIME_TO_FIRST_TURN: Duration = Duration::from_secs(600);
 pub(super) struct Spent {
     requests: HashMap<Key, Request>,
     during: Option<(Timestamp, Timestamp)>,
+    /// The log opens with turns of another session, whose total it has taken over.
+    is_fork: bool,
+    /// By model, what its first total had from before this log. `None` until there has been a total.
+    inherited: Option<HashMap<String, Figures>>,
 }
+
+/// Plain input, reads, writes, output and searches.
+type Figures = [i64; 5];
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Request {
     model: String,
-    /// Plain input, reads, writes, output and searches.
-    figures: [u64; 5],
+    figures: Figures,
 }
 
 impl Spent {
@@ -45,7 +51,9 @@ impl Spent {
             cache_write,
             output,
             turn.reply.searches,
-        ];
+        ]
+        .map(u64::cast_signed);
+        self.is_fork |= self.requests.is_empty() && turn.seen_by == SeenBy::CopyInLog;
         let known = self
             .requests
             .entry(turn.id)
@@ -58,7 +66,7 @@ impl Spent {
 
     /// `total` is a row that has the session's usage so far, by model.
     pub(super) fn book_gaps(
-        &self,
+        &mut self,
         total: &Members,
         log: &Path,
         transcript: &Transcript,
@@ -69,26 +77,41 @@ impl Spent {
             .get("startTime")
             .and_then(|it| it.decode::<i64>())
             .map_or(first, |millis| Timestamp(millis.saturating_mul(1000)));
-        if began.plus(TIME_TO_FIRST_TURN) < first {
-            return None;
+        let gaps = self.gaps(&total.get("modelUsage")?.members(), log);
+        // What the host leaves out has a prompt of its own, so a gap that was read from a cache is another session's.
+        let is_continued = self.is_fork
+            || began.plus(TIME_TO_FIRST_TURN) < first
+            || gaps.values().any(|[_, read, ..]| *read > 0);
+        let inherited = self
+            .inherited
+            .get_or_insert_with(|| if is_continued { gaps.clone() } else { HashMap::new() });
+        for (model, gap) in gaps {
+            let before = inherited.get(&model).copied().unwrap_or_default();
+            let [plain, read, written, output, searches] =
+                std::array::from_fn(|place| gap[place] - before[place]);
+            // A total that has less than the log is of a part of it, and tells nothing.
+            if plain.min(read).min(written) < 0 || plain + read + written == 0 {
+                continue;
+            }
+            let [input, cache_read, cache_write, output, searches] =
+                [plain + read + written, read, written, output, searches]
+                    .map(|it| it.max(0).cast_unsigned());
+            let usage = ProviderUsage { input, cache_read, cache_write, cache_write_1h: 0, output };
+            let mut turn =
+                LoggedTurn::new(&format!("{} {model} unlogged", transcript.name), usage, last);
+            turn.reply.is_unlogged = true;
+            turn.reply.add_searches(searches);
+            transcript.side_turn(turn, &model, session);
         }
+        Some(())
+    }
+
+    /// By model, how much more the `totals` have than the logs.
+    fn gaps(&self, totals: &Members, log: &Path) -> HashMap<String, Figures> {
         let mut all = self.clone();
         all.add_logs_below(&log.with_extension(""));
-        let mut logged = HashMap::<&str, [u64; 5]>::new();
-        for Request { model, figures } in all.requests.values() {
-            logged
-                .entry(model)
-                .or_default()
-                .iter_mut()
-                .zip(figures)
-                .for_each(|(sum, more)| *sum += more);
-        }
-        let mut gaps = HashMap::<String, Billed>::new();
-        let billed = |figures: [u64; 5]| {
-            let [plain, read, written, output, searches] = figures.map(|it| it as f64);
-            Billed { plain, read, written, output, searches, ..Billed::default() }
-        };
-        for (model, figures) in total.get("modelUsage")?.members().iter() {
+        let mut gaps = HashMap::<_, Figures>::new();
+        for (model, figures) in totals.iter() {
             let keys = [
                 "inputTokens",
                 "cacheReadInputTokens",
@@ -96,27 +119,20 @@ impl Spent {
                 "outputTokens",
                 "webSearchRequests",
             ];
-            *gaps.entry(plain_name(model)).or_default() +=
-                billed(keys.map(|key| ProviderUsage::figure(&figures.members(), &[key])));
+            let more =
+                keys.map(|key| ProviderUsage::figure(&figures.members(), &[key]).cast_signed());
+            gaps.entry(plain_name(model))
+                .or_default()
+                .iter_mut()
+                .zip(more)
+                .for_each(|(gap, more)| *gap += more);
         }
-        for (model, figures) in logged {
-            gaps.entry(plain_name(model)).and_modify(|gap| *gap += billed(figures).negated());
+        let mut names = HashMap::new();
+        for Request { model, figures } in all.requests.values() {
+            let gap = gaps.get_mut(names.entry(model).or_insert_with(|| plain_name(model)));
+            gap.into_iter().flatten().zip(figures).for_each(|(gap, logged)| *gap -= logged);
         }
-        // A total that has less than the log is of a part of it, and tells nothing.
-        for (model, gap) in gaps
-            .into_iter()
-            .filter(|(_, gap)| gap.input() > 0.0 && gap.plain.min(gap.read).min(gap.written) >= 0.0)
-        {
-            let mut turn = LoggedTurn::new(
-                &format!("{} {model} unlogged", transcript.name),
-                gap.usage(),
-                last,
-            );
-            turn.reply.is_unlogged = true;
-            turn.reply.add_searches(gap.searches as u64);
-            transcript.side_turn(turn, &model, session);
-        }
-        Some(())
+        gaps
     }
 
     /// The total has the requests of sub-agents too.
