@@ -138,7 +138,16 @@ fn add_history(ledger: &str, days: u64) -> Result<()> {
             ),
         )?;
     }
-    sql(ledger, &format!("SET maintenance_work_mem = '512MB'; {indexes}"))?;
+    // The copies have no marks, so all is settled again, as after an upgrade.
+    sql(
+        ledger,
+        &format!("SET maintenance_work_mem = '512MB'; {indexes} UPDATE basis SET version = 0"),
+    )?;
+    vacuum(ledger)
+}
+
+/// PostgreSQL does this by itself, as a ledger grows over weeks.
+fn vacuum(ledger: &str) -> Result<()> {
     ensure!(
         Command::new("psql").args([ledger, "-qXc", "VACUUM ANALYZE"]).status()?.success(),
         "cannot vacuum"
@@ -161,16 +170,12 @@ fn start(home: &Path) -> Result<(Running, String)> {
 /// Until the page has so many turns.
 fn wait_for(address: &str, turns: u64) -> Result<Value> {
     loop {
-        match ask(address, &token(LAPTOPS), "GET /api/overview", "") {
-            Ok(text)
-                if let Some(page) =
-                    serde_json::from_str::<Value>(&text).ok().filter(|it| it["turns"] == turns) =>
-            {
-                return Ok(page);
-            }
-            Err(error) if !error.to_string().contains("still being read") => return Err(error),
-            _ => std::thread::sleep(Duration::from_secs(1)),
+        let page: Value =
+            serde_json::from_str(&ask(address, &token(LAPTOPS), "GET /api/overview", "")?)?;
+        if page["turns"] == turns {
+            return Ok(page);
         }
+        std::thread::sleep(Duration::from_secs(2));
     }
 }
 
@@ -213,15 +218,21 @@ fn main() -> Result<()> {
 
     add_history(&ledger, days)?;
     let turns = today * (days + 1);
-    println!(
-        "{turns} turns in {}",
-        sql(&ledger, "SELECT pg_size_pretty(pg_database_size('postgres'))")?
-    );
-    timed("the first read, which makes the checkpoints", || {
+    timed("settling it all, as after an upgrade", || {
         start(home).and_then(|(_running, address)| wait_for(&address, turns))
     })?;
-    let (dashboard, address) = start(home)?;
-    let page = timed("a later start", || wait_for(&address, turns))?;
+    vacuum(&ledger)?;
+    let bytes: u64 = sql(&ledger, "SELECT pg_database_size('postgres')")?.parse()?;
+    let evidence: u64 = sql(&ledger, "SELECT pg_total_relation_size('observed')")?.parse()?;
+    println!(
+        "{turns} turns take {} bytes each, of which {} are evidence",
+        bytes / turns,
+        evidence / turns
+    );
+    let (dashboard, address, page) = timed("a later start, until the first answer", || {
+        let (dashboard, address) = start(home)?;
+        wait_for(&address, turns).map(|page| (dashboard, address, page))
+    })?;
     let first_day = page["trend"]["bars"][0]["from"].as_str().context("no trend")?;
     let (week, old) = (
         format!("overview?from={first_day}&to={first_day}"),
@@ -256,14 +267,18 @@ fn main() -> Result<()> {
         "{}",
         status.lines().find(|line| line.starts_with("VmHWM")).context("no peak memory")?
     );
-    timed("report --by week,team", || {
-        ensure!(
-            command(home, &[CTXTAX, "report", "--by", "week,team", "--config", "fleet.toml"])
-                .output()?
-                .status
-                .success(),
-            "it failed"
-        );
-        Ok(())
-    })
+    std::fs::write(home.join("prices.toml"), "[models.claude-sonnet-4-6]\ninput = 1\noutput = 2")?;
+    for flags in [
+        &["--by", "week,team"][..],
+        &["--by", "part"],
+        &["--by", "week,team", "--prices", "prices.toml"],
+    ] {
+        let mut report =
+            command(home, &[&[CTXTAX, "report", "--config", "fleet.toml"], flags].concat());
+        timed(&format!("report {}", flags.join(" ")), || {
+            ensure!(report.output()?.status.success(), "it failed");
+            Ok(())
+        })?;
+    }
+    Ok(())
 }

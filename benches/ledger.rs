@@ -65,10 +65,10 @@ fn main() -> Result<()> {
     ensure!(calls == 1_000_000, "the ledger has {calls} calls");
     println!("{calls} calls in {} MB", folder.path().join("ledger").metadata()?.len() / 1_000_000);
 
-    time("report, without a checkpoint", 3, || {
-        run(&["report"]).and_then(|()| Ok(ledger.execute_batch("DELETE FROM checkpoints")?))
+    time("report, with all still to settle", 3, || {
+        ledger.execute_batch("UPDATE basis SET version = 0")?;
+        run(&["report"])
     })?;
-    run(&["report"])?;
     time("report", ROUNDS, || run(&["report"]))?;
     time("report --since 1d", ROUNDS, || run(&["report", "--since", "1d"]))?;
     time("report --json, with every turn", 1, || run(&["report", "--json"]))?;

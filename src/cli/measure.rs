@@ -206,7 +206,7 @@ impl Arguments {
         let ratios = self.learned_ratios(options, shared);
         let model = self.model_of(&inputs, &ratios);
         let (unread, passed_over) = (take(&mut inputs.unread), take(&mut inputs.passed_over));
-        let prompt_files = inputs.prompt_files.take();
+        let prompt_files = inputs.prompt_files.clone();
         let gathered = process::block_on(Threads::One, inputs.gather())?;
         options.profile = options.profile.map(|it| it.facing(Gathered::size_of(&gathered)));
         let tariff = self.prices.tariff()?.or_usual_model();

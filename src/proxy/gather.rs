@@ -210,7 +210,9 @@ impl Inputs {
     }
 
     pub async fn gather(self) -> Result<Vec<Gathered>> {
-        let has_texts = !self.skills.is_empty() || !self.instruction_files.is_empty();
+        let has_texts = !self.skills.is_empty()
+            || !self.instruction_files.is_empty()
+            || self.has_prompt_files();
         ensure!(
             !self.inputs.is_empty() || has_texts,
             "there is nothing to measure: no server is enabled"

@@ -171,7 +171,7 @@ test("a client certificate or a password file logs in", async (t) => {
 
 test("the tests of the ledger and of held results pass on PostgreSQL", async (t) => {
   const postgres = await startPostgres(t);
-  const modules = ["account", "report", "observed", "held", "filters", "dashboard", "callers", "replicas", "audit", "logs_of_real_hosts", "push", "periods", "settling", "pruning", "fleet_page", "trial"].map((name) => `${name}::`);
+  const modules = ["account", "report", "observed", "held", "filters", "dashboard", "callers", "replicas", "audit", "logs_of_real_hosts", "push", "periods", "settling", "pruning", "upgrades", "parts", "fleet_page", "trial"].map((name) => `${name}::`);
   const env = { ...process.env, CTXTAX_TEST_POSTGRES: postgres.origin };
   const { stdout } = await promisify(execFile)("cargo", ["test", "--locked", "--test", "integration", "--", ...modules], { env, cwd: here("../..") }).catch((failure) => failure);
   assert.match(stdout, /test result: ok/);

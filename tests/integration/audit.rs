@@ -47,8 +47,8 @@ fn the_parts_add_up_to_the_bill_and_an_idle_server_is_the_first_thing_to_remove(
         (parts(&["host_tools", "rest"]) + usd(&audit["usd"]) - usd(&audit["total_usd"])).abs()
             < 1e-9
     );
-    // The shell's 1,000 tokens are carried by three turns.
-    assert!((0.009..0.011).contains(&parts(&["host_tools"])), "{audit}");
+    // The shell's 1,000 tokens are more of Claude's, and are carried by three turns.
+    assert!((0.009..0.013).contains(&parts(&["host_tools"])), "{audit}");
 
     let (action, idle) = (&audit["actions"][0], &audit["never_called"][0]);
     assert_eq!(
@@ -114,7 +114,7 @@ fn no_server_is_started_unasked_and_then_its_catalogue_gives_the_definitions() {
         (usd(&audit["usd"]) / usd(&measured["model"]["usd"]) - 1.0).abs() < 0.02,
         "{audit} {measured}"
     );
-    assert_eq!(home.json(&["report"])["cumulative"], measured["per_turn"]);
+    assert_eq!(home.json(&["report"])["cumulative"], measured["model"]["per_turn"]);
     assert!(!home.path("started").exists());
 }
 

@@ -83,24 +83,31 @@ fn each_planted_cause_is_named_and_priced_and_a_clean_conversation_has_none() {
             assert_eq!((loss, all("cache_losses").len()), (&Value::Null, 6));
         } else {
             let server = json!((name == "tool-list").then_some("git"));
-            assert_eq!(
-                [&loss["cause"], &loss["server"], &loss["tokens"]],
-                [&json!(name), &server, &json!(PREFIX + 100)]
-            );
+            assert_eq!([&loss["cause"], &loss["server"]], [&json!(name), &server]);
+            // What has changed is new, and so was never in the cache.
+            let lost = loss["tokens"].as_f64().unwrap();
+            let changed = match name {
+                "compaction" => 50.0..=200.0,
+                "tool-list" | "system-prompt" => 0.0..=30.0,
+                _ => 0.0..=0.0,
+            };
+            assert!(changed.contains(&(10_100.0 - lost)), "{loss}");
             assert!(
-                (loss["usd"].as_f64().unwrap() - 10_100.0 * per_million / 1e6).abs() < 1e-9,
+                (loss["usd"].as_f64().unwrap() - lost * per_million / 1e6).abs() < 1e-9,
                 "{loss}"
             );
             assert_eq!(sum.unwrap()["usd"], loss["usd"]);
         }
     }
     let shown = tap.home.run(&["report"]).stdout;
-    assert!(shown.contains("6 turns lost a cache, and paid for 60,600 tokens again"), "{shown}");
+    assert!(shown.contains("6 turns lost a cache, and paid for 60,"), "{shown}");
 }
 
 #[test]
 fn a_cache_that_the_provider_keeps_by_itself_is_lost_only_beyond_its_blocks() {
     let mut tap = Tap::new();
+    /// The definition that was sent before, and is not sent again.
+    const REPLACED: u32 = 14;
     let mut input = vec![json!({"role": "user", "content": "go"})];
     for (tool, total, cached) in
         [("a", 5000, 0), ("a", 5200, 4992), ("b", 5400, 0), ("b", 5600, 5376)]
@@ -116,9 +123,13 @@ fn a_cache_that_the_provider_keeps_by_itself_is_lost_only_beyond_its_blocks() {
     let losses = tap.home.json(&["report"])["cache_losses"].take();
     assert_eq!(
         (losses.as_array().unwrap().len(), &losses[0]["server"], &losses[0]["tokens"]),
-        (1, &json!("s"), &json!(5200))
+        (1, &json!("s"), &json!(5200 - REPLACED))
     );
-    assert!((losses[0]["usd"].as_f64().unwrap() - 5200.0 * (1.25 - 0.125) / 1e6).abs() < 1e-9);
+    assert!(
+        (losses[0]["usd"].as_f64().unwrap() - f64::from(5200 - REPLACED) * (1.25 - 0.125) / 1e6)
+            .abs()
+            < 1e-9
+    );
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The dashboard's data and metrics, and large ledgers: checkpoints, pruning and copying.
+//! The dashboard's data and metrics, and large ledgers: late evidence, pruning and copying.
 
 use rusqlite::Connection;
 use serde_json::{Value, json};
@@ -44,17 +44,17 @@ fn large_ledger(home: &Home) -> Connection {
     ledger
 }
 
-/// The quick report, and the totals of the one that reads everything.
-fn both_reports(home: &Home) -> (String, String) {
-    let quick = home.run(&["report", "--by", "tool", "--csv"]).stdout
-        + &home.run(&["report", "--by", "host", "--csv"]).stdout;
-    let full = ["tool", "host"]
-        .map(|view| home.run(&["report", "--by", view, "--csv", "--since", "1971-01-01"]).stdout);
-    (quick, full.concat())
+/// By the ledger's own totals, and by settling all anew, as a period of hours needs.
+fn both_reports(home: &Home) -> [String; 2] {
+    [&[][..], &["--since", "1971-01-01T01:00:00Z"]].map(|period| {
+        ["tool", "host", "part"]
+            .map(|view| home.run(&[&["report", "--by", view, "--csv"], period].concat()).stdout)
+            .concat()
+    })
 }
 
 #[test]
-fn a_checkpoint_gives_the_totals_of_a_full_read_whatever_arrives_later() {
+fn the_settled_totals_are_those_of_a_full_read_whatever_arrives_later() {
     let home = Home::new();
     let ledger = large_ledger(&home);
     let changes = [
@@ -72,20 +72,13 @@ fn a_checkpoint_gives_the_totals_of_a_full_read_whatever_arrives_later() {
             ledger.execute_batch(&format!("INSERT INTO calls (writer, sequence, source, target, conversation, turn, started, ended, arguments, raw, delivered, failed, estimated, overhead, unfiltered, doubled) {change}")).unwrap();
         }
         home.json(&["ledger", "copy", "large"]);
-        let (quick, full) = both_reports(&home);
+        let [quick, full] = both_reports(&home);
         assert_eq!(quick, full, "{change}");
         seen.push(full);
     }
     seen.dedup();
     assert_eq!(seen.len(), 4);
 
-    home.run(&["report", "--ledger", "large"]);
-    assert_eq!(
-        ledger
-            .query_row("SELECT count(*) FROM checkpoints", [], |row| row.get::<_, i64>(0))
-            .unwrap(),
-        1
-    );
     let before = home.run(&["report", "--ledger", "large"]).stdout;
     ledger
         .execute_batch("UPDATE calls SET delivered = 99999 WHERE writer = 1 AND sequence = 150")
@@ -162,7 +155,9 @@ fn counters_stay_when_the_ledger_shrinks_or_breaks_and_labels_are_not_a_hosts_ow
     assert!(before.iter().any(|line| {
         line.starts_with("ctxtax_turns_total{host=\"other\",mode=\"always-on\",team=\"(none)\"}")
     }));
-    ledger.execute_batch("DELETE FROM calls WHERE writer = 1").unwrap();
+    ledger
+        .execute_batch("DELETE FROM calls WHERE writer = 1; UPDATE basis SET version = 0")
+        .unwrap();
     eventually("the smaller ledger", || {
         (data(&origin, "overview")["conversations"] == 1).then_some(())
     });

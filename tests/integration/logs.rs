@@ -5,10 +5,17 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::support::claude_log::{LOG, lines, reply, request, result, time};
+use crate::support::claude_log::{LOG, lines, request, result, time};
 use crate::support::*;
 
 const TOOL: Option<&str> = Some("mcp__db__ask");
+
+/// This model's tokens are ours, so the figures are exact.
+fn reply(number: u64, tool: Option<&str>) -> Value {
+    let mut row = claude_log::reply(number, tool);
+    row["message"]["model"] = json!("gpt-5");
+    row
+}
 
 /// One figure of every turn, by conversation.
 fn of_turns(home: &Home, pointer: &str) -> Value {
@@ -286,7 +293,7 @@ fn older_codex_logs_count_each_turn_once_under_the_real_names() {
 #[test]
 fn gemini_clis_patches_change_a_result_from_then_on() {
     let answer = |words| json!([{"functionResponse": {"id": "k", "name": "ask", "response": {"output": " word".repeat(words)}}}]);
-    let turn = |number: u64| json!({"id": format!("m{number}"), "type": "gemini", "timestamp": time(number), "model": "gemini-2.5-pro", "tokens": {"input": 9000, "output": 1, "thoughts": 2}});
+    let turn = |number: u64| json!({"id": format!("m{number}"), "type": "gemini", "timestamp": time(number), "model": "our-own", "tokens": {"input": 9000, "output": 1, "thoughts": 2}});
     let mut calling = turn(1);
     calling["toolCalls"] = json!([{"id": "k", "name": "ask", "displayName": "ask (my_db MCP Server)", "result": answer(500)}]);
     let header = json!({"sessionId": "g", "projectHash": "h"});

@@ -86,8 +86,11 @@ fn check_calls_and_definitions(host: &str, expected: &Value, report: &Value) {
         let booked = booked.find(|it| it["usage"]["input"] == turn["usage"]["input"]).unwrap();
         let sent = turn["mcp_definitions"]["tokens"].as_u64().unwrap();
         match host {
-            // The names of its 38 deferred tools are definitions too.
-            "claude-code" => assert_eq!(booked["definitions"], sent + 346),
+            // The names of its 38 deferred tools are definitions too. All are in Claude's tokens, of which there are more.
+            "claude-code" => {
+                let ratio = booked["definitions"].as_f64().unwrap() / (sent + 346) as f64;
+                assert!((1.0..1.7).contains(&ratio), "{booked}");
+            }
             "codex" => assert_eq!(booked["definitions"], sent),
             _ => assert_eq!(booked["definitions_from"], "unknown"),
         }

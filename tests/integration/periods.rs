@@ -231,8 +231,10 @@ fn a_budget_counts_the_turns_of_every_tokenizer_once() {
         let report = home.json(&[&["report", "--config", "budgets.toml"][..], &flags].concat());
         assert_near(usd(&report["budgets"][0]["total_usd"]), 0.24 + 2.0 * OUTPUT);
     }
-    let text = home.run(&["report", "--tokenizer", "o200k_base"]).stdout;
-    assert!(text.contains("for 1 turn. Budgets count it."), "{text}");
+    assert_eq!(
+        home.json(&["report"])["turns"],
+        home.json(&["report", "--tokenizer", "o200k_base"])["turns"]
+    );
 }
 
 #[test]

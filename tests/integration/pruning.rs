@@ -37,7 +37,13 @@ fn figures(report: &Value) -> Value {
     };
     let views =
         ["day", "week", "month", "project", "model", "host", "team", "user", "server"].map(view);
-    json!([report["turns"], report["cumulative"], micros(&report["cost"]["total_usd"]), views])
+    json!([
+        report["turns"],
+        report["cumulative"],
+        micros(&report["cost"]["total_usd"]),
+        views,
+        report["by_part"]
+    ])
 }
 
 proptest! {
@@ -75,9 +81,11 @@ fn a_report_says_which_pruned_turns_it_has_and_which_it_cannot_tell() {
     assert!(
         text("2026-05").contains("The totals have 3 turns") && !text("2026-05").contains("eft out")
     );
-    assert!(text("2026-06").contains("Only the tax and the dollars are known of 1 turn"));
+    assert!(
+        text("2026-06").contains("The totals have 1 turn")
+            && text("2026-06").contains("results of s/echo")
+    );
     assert!(text("2026-05-31T22:00:00Z").contains("Left out here: 2 turns"));
-    assert!(!text("2026-06").contains("weighs"));
     // In Berlin, June begins between the two turns of May 31 in UTC.
     let in_berlin =
         home.run(&["audit", "--since", "2026-06", "--timezone", "Europe/Berlin"]).stdout;
@@ -86,10 +94,7 @@ fn a_report_says_which_pruned_turns_it_has_and_which_it_cannot_tell() {
             && in_berlin.contains("Left out here: 2 turns"),
         "{in_berlin}"
     );
-    assert!(
-        in_berlin.contains("every turn was pruned") && !in_berlin.contains("MCP definitions"),
-        "{in_berlin}"
-    );
+    assert!(in_berlin.contains("every turn was pruned"), "{in_berlin}");
 }
 
 #[test]
@@ -123,12 +128,12 @@ fn a_log_that_only_a_later_version_can_read_stops_it() {
 }
 
 #[test]
-fn a_turn_without_a_price_stays_until_it_has_one() {
+fn a_pruned_turn_without_a_price_gets_one_later() {
     let home = Home::new();
     Logged { model: "our-own", ..Logged::new("c", &TIMES[..1]) }.write(&home);
     home.json(&["import"]);
-    assert!(home.run(&PRUNE).stdout.contains("Conversations with our-own were kept"));
-    home.write(".config/ctxtax/prices.toml", "[models.our-own]\ninput = 1\noutput = 0");
     assert_eq!(home.json(&PRUNE)["events"], 1);
+    assert_eq!(home.json(&["report"])["cost"]["unpriced_turns"], 1);
+    home.write(".config/ctxtax/prices.toml", "[models.our-own]\ninput = 1\noutput = 0");
     assert_near(usd(&home.json(&["report"])["cost"]["total_usd"]), 0.02);
 }

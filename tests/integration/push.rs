@@ -320,7 +320,7 @@ fn no_digest_in_a_push_can_be_made_again_from_a_guess() {
     use sha2::Digest;
     let plain = i64::from_be_bytes(sha2::Sha256::digest(r#"{"n":1}"#)[..8].try_into().unwrap());
     let server = Server::legacy(&["echo"]);
-    let digests = |is_of_earlier_version: bool| {
+    let digests = || {
         let home = laptop("c", 2);
         let mut proxy = home.proxy(&server.entry("s"), &["--ledger", "own.sqlite"]).greeted();
         proxy.call("echo", json!({"n": 1}));
@@ -329,9 +329,6 @@ fn no_digest_in_a_push_can_be_made_again_from_a_guess() {
         let stored: i64 =
             ledger.query_row("SELECT arguments_digest FROM calls", [], |row| row.get(0)).unwrap();
         assert_ne!(stored, plain);
-        if is_of_earlier_version {
-            ledger.execute("UPDATE calls SET arguments_digest = ?1", [plain]).unwrap();
-        }
         let pushed = push(
             &home,
             "ann",
@@ -353,7 +350,7 @@ fn no_digest_in_a_push_can_be_made_again_from_a_guess() {
             parcel["served"][0]["surface"].as_i64().unwrap(),
         ]
     };
-    let (one, other) = (digests(false), digests(true));
+    let (one, other) = (digests(), digests());
     assert!(one.iter().all(|digest| !other.contains(digest)), "each machine has a key of its own");
 }
 

@@ -400,3 +400,55 @@ proptest! {
         prop_assert_eq!([views(&home), views(&central.home)], [views(&at_once), views(&at_once)]);
     }
 }
+
+#[test]
+fn counters_never_overshoot_while_a_tap_and_a_proxy_book_the_same_conversations() {
+    const CONVERSATIONS: usize = 8;
+    let (mut tap, server) = (Tap::new(), Server::legacy(&["echo"]));
+    let dashboard = tap.home.start(&["dashboard", "--listen", "0"]);
+    tap.home.write(".config/ctxtax/policy.toml", "version = 1\nteam = 'red'");
+    let mut proxy = tap.home.proxy(&server.entry("s"), &[]).greeted();
+    let counted = |series: &str| -> f64 {
+        let metrics = dashboard.metrics();
+        metrics
+            .lines()
+            .filter(|it| it.starts_with(series))
+            .map(|it| it.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+            .sum()
+    };
+    let mut messages = vec![json!({"role": "user", "content": "Go."})];
+    for turn in 0..3 {
+        for id in (0..CONVERSATIONS).map(|number| format!("c{number}")) {
+            let reply = json!({"usage": {"prompt_tokens": 1000 + 100 * turn}}).to_string();
+            let tools = json!([{"function": {"name": "mcp__s__echo"}}]);
+            tap.post(
+                "/v1/chat/completions",
+                &[("ctxtax-conversation", &id)],
+                &json!({"model": "gpt-5", "tools": tools, "messages": messages, "reply": reply}),
+            );
+        }
+        // Every conversation makes the same call, and nothing in it tells whose it is.
+        (0..CONVERSATIONS)
+            .filter(|_| turn < 2)
+            .for_each(|_| drop(proxy.call("echo", json!({"text": "same"}))));
+        let call = json!({"id": format!("k{turn}"), "function": {"name": "mcp__s__echo", "arguments": r#"{"text":"same"}"#}});
+        messages.extend([
+            json!({"role": "assistant", "tool_calls": [call]}),
+            json!({"role": "tool", "tool_call_id": call["id"], "content": "same"}),
+        ]);
+        eventually("the turns in a report", || {
+            (tap.home.json(&["report"])["turns"].as_u64()? >= 8 * (turn + 1)).then_some(())
+        });
+        assert!(counted("ctxtax_conversations_total") <= 8.0);
+    }
+    proxy.finish();
+    tap.process.stop();
+    eventually("every turn", || (counted("ctxtax_turns_total") >= 24.0).then_some(()));
+    assert_eq!([counted("ctxtax_conversations_total"), counted("ctxtax_turns_total")], [8.0, 24.0]);
+    let report = tap.home.json(&["report"]);
+    assert!(
+        each(&report["conversations"]).all(|it| it["team"] == "red" && it["mode"] == "always-on"),
+        "{}",
+        report["by_team"]
+    );
+}

@@ -119,7 +119,7 @@ fn calls_that_are_made_during_a_prune_are_all_booked() {
         assert_eq!(pruning.join().unwrap()["events"], 50_000);
     });
     assert_eq!(report(&home)["by_server"][0]["calls"], 50_001 + made);
-    assert_eq!(number(&ledger, "SELECT count(*) FROM pruned"), 3);
+    assert_eq!(number(&ledger, "SELECT count(*) FROM calls"), 1 + made);
 }
 
 fn bytes_in(ledger: &std::path::Path) -> i64 {

@@ -185,7 +185,7 @@ impl Parts {
                     &mut parts.definitions
                 }
                 _ if part.is_tax() => &mut parts.results,
-                _ if is_of_tool => &mut parts.host_tools,
+                _ if is_of_tool && !part.is_unseen_in_prompt() => &mut parts.host_tools,
                 PartKind::Unexplained
                     if part.of.name == "pruned" && report.sums.turns.undivided > 0.0 =>
                 {

@@ -74,7 +74,7 @@ pub struct PromptFile {
     pub on_use: String,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct PromptFiles {
     pub found: Vec<PromptFile>,
     /// Each names a file, and why it is left out.

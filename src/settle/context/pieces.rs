@@ -144,3 +144,38 @@ impl Pieces {
         all.into_iter().zip(new).map(share).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::plumbing::fuzz::seeded())]
+
+        #[test]
+        fn each_token_has_the_class_of_its_place(
+            mut sizes in prop::collection::vec((0..3u32, 0..4usize, 1..30u8), 1..12),
+            mut ends in any::<[prop::sample::Index; 3]>().prop_map(Vec::from),
+        ) {
+            const TURN: u32 = 2;
+            sizes.sort_by_key(|(entered, ..)| *entered);
+            let mut pieces = Pieces::default();
+            sizes.iter().for_each(|&(entered, name, tokens)| pieces.push(Piece { stock: name, name, tokens: tokens.into(), entered }));
+            let tokens = Vec::from_iter(pieces.all.iter().flat_map(|piece| vec![*piece; piece.tokens as usize]));
+            ends.sort_by_key(|end| end.index(tokens.len() + 1));
+            let class_at = |place: usize| ends.iter().filter(|end| end.index(tokens.len() + 1) <= place).count();
+            let (mut billed, mut expected) = (Billed::default(), vec![ItemSums::default(); 4]);
+            for (place, token) in tokens.iter().enumerate() {
+                let [read, written_long, written, plain] = std::array::from_fn(|class| f64::from(class == class_at(place)));
+                let one = Billed { read, written_long, written, plain, ..Billed::default() };
+                billed += one;
+                expected[token.name].bill += one;
+                expected[token.name].lost += if token.entered < TURN && read == 0.0 { one } else { Billed::default() };
+            }
+            let figures = |all: Vec<ItemSums>| Vec::from_iter(all.into_iter().map(|it| (it.bill, it.lost)));
+            prop_assert_eq!(figures(pieces.charged(billed, TURN, 4)), figures(expected));
+        }
+    }
+}

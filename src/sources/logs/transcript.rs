@@ -241,10 +241,8 @@ impl Transcript {
         texts.extend(offered.parts.iter().filter(|part| !part.kind.is_listed()));
         sums.images.iter().for_each(|(tool, tokens)| texts.add_images(tool, *tokens));
         let mut texts = texts.texts();
-        if self.closed.is_empty()
-            && self.kind == ConversationKind::Main
-            && offered.host_tools.ours == 0
-        {
+        let shows_tools = self.digests.is_some() || offered.host_tools.ours > 0;
+        if self.closed.is_empty() && self.kind == ConversationKind::Main && !shows_tools {
             // A log that shows the system prompt also shows the files. Only the definitions are missing then.
             let is_missing = |part: &SeenPart| {
                 part.kind == PartKind::Definition

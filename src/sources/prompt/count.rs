@@ -310,17 +310,13 @@ impl PromptCounter {
         let applying =
             terms.into_iter().filter(|(_, applies)| *applies && !prompt.tools.is_empty());
         // It is paid once for all tools, so no server's share has it.
-        let payer = match offered.host_tools.ours {
-            0 => &mut preamble.system.predicted,
-            _ => &mut offered.host_tools.predicted,
+        let (payer, kind) = match offered.host_tools.ours {
+            0 => (&mut preamble.system.predicted, PartKind::System),
+            _ => (&mut offered.host_tools.predicted, PartKind::Definition),
         };
         let framing = applying.map(|(term, _)| model.each(term)).sum::<f64>();
         *payer += framing;
-        offered.parts.push(SeenPart::new(
-            PartKind::System,
-            PartName::TOOL_USE,
-            framing.round() as u64,
-        ));
+        offered.parts.push(SeenPart::new(kind, PartName::TOOL_USE, framing.round() as u64));
     }
 
     /// Gives the sum of what it added.

@@ -51,6 +51,22 @@ pub fn corpus(part: &str) -> Option<PathBuf> {
     folder
 }
 
+/// A home that has one set of the corpus's real logs, in a folder of its name.
+pub fn unpacked(real_logs: &std::path::Path, set: &str) -> Home {
+    let home = Home::new();
+    let archive = real_logs.join(format!("{set}.tar.gz"));
+    assert!(
+        Command::new("tar")
+            .arg("xf")
+            .arg(archive)
+            .current_dir(home.path(""))
+            .status()
+            .unwrap()
+            .success()
+    );
+    home
+}
+
 /// Written directly, since the harness hides what a passing test prints.
 pub fn skipped(why: &str) {
     let test = std::thread::current().name().unwrap_or_default().to_owned();
@@ -96,6 +112,17 @@ pub fn handle_of(response: &Value) -> &str {
     response["result"]["_meta"]["ctxtax/handle"]
         .as_str()
         .unwrap_or_else(|| panic!("no handle: {response:.500}"))
+}
+
+pub fn each(list: &Value) -> std::slice::Iter<'_, Value> {
+    list.as_array().unwrap_or_else(|| panic!("{list} is no list")).iter()
+}
+
+/// One figure of all the parts of these kinds.
+pub fn of_kinds(report: &Value, kinds: &[&str], figure: &str) -> f64 {
+    let parts =
+        each(&report["by_part"]).filter(|part| kinds.iter().any(|kind| part["kind"] == *kind));
+    parts.filter_map(|part| part[figure].as_f64()).sum()
 }
 
 /// The reference count.
@@ -162,6 +189,49 @@ impl Home {
         self.1
             .clone()
             .unwrap_or_else(|| self.path(".local/share/ctxtax/ledger.sqlite").display().to_string())
+    }
+
+    /// Runs statements on its ledger. Gives the rows of the last, with `|` between their values.
+    pub fn sql(&self, statements: &str) -> Vec<String> {
+        if self.has_postgres() {
+            let statements = statements.replace(", X'", ", '\\x");
+            self.write("statements.sql", format!("SET search_path = ctxtax; {statements}"));
+            let flags = [&self.ledger(), "-qXAt", "-v", "ON_ERROR_STOP=1", "-f"];
+            let outcome =
+                Outcome::of(Command::new("psql").args(flags).arg(self.path("statements.sql")));
+            assert_eq!(outcome.status, 0, "{}", outcome.stderr);
+            return outcome.stdout.lines().map(str::to_owned).collect();
+        }
+        std::fs::create_dir_all(self.path(".local/share/ctxtax")).unwrap();
+        let ledger = rusqlite::Connection::open(self.ledger()).unwrap();
+        if !statements.starts_with("SELECT") {
+            ledger.execute_batch(statements).unwrap();
+            return Vec::new();
+        }
+        let mut query = ledger.prepare(statements).unwrap();
+        let columns = query.column_count();
+        let text = |value| match value {
+            rusqlite::types::Value::Integer(number) => number.to_string(),
+            rusqlite::types::Value::Real(number) => number.to_string(),
+            rusqlite::types::Value::Text(text) => text,
+            _ => String::new(),
+        };
+        let line = |row: &rusqlite::Row| {
+            Ok(Vec::from_iter((0..columns).map(|it| text(row.get_unwrap(it)))).join("|"))
+        };
+        query.query_map([], line).unwrap().map(Result::unwrap).collect()
+    }
+
+    /// A copy of a home folder of the corpus.
+    pub fn like(folder: &std::path::Path) -> Self {
+        let home = Self::new();
+        for entry in walkdir::WalkDir::new(folder).into_iter().map(Result::unwrap) {
+            if entry.file_type().is_file() {
+                let name = entry.path().strip_prefix(folder).unwrap().to_str().unwrap();
+                home.write(name, std::fs::read(entry.path()).unwrap());
+            }
+        }
+        home
     }
 
     pub fn has_postgres(&self) -> bool {

@@ -291,7 +291,8 @@ impl Reader {
                 .or_insert((self.transcript.message, self.transcript.length()));
             // A row that is only repeated is no second prompt.
             let (first_prompt, length) = *earlier;
-            if first_prompt != self.transcript.message && length < self.transcript.length() {
+            let is_repeated = row.get("uuid").is_some() && first_prompt == self.transcript.message;
+            if !is_repeated && length < self.transcript.length() {
                 self.transcript.keep(|it| it.number < length);
             }
         }
