@@ -38,7 +38,7 @@ use crate::model::tokens::Tokenizer;
 use crate::plumbing::text;
 use crate::settings::config::SCHEMA;
 
-/// Measures what MCP tools cost in model context, turn by turn.
+/// Measures what fills a model's context, turn by turn, and cuts it.
 #[derive(Parser)]
 #[command(name = "ctxtax", version, after_help = "Start with: ctxtax audit, or ctxtax demo")]
 struct Cli {
@@ -83,7 +83,7 @@ struct Shared {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Say what the last 30 days cost, what MCP's share was, and what to do; from the hosts' own logs
+    /// Say what the last 30 days cost, where the money went, and what to do; from the hosts' own logs
     #[command(
         after_help = "Examples:\n  ctxtax audit\n  ctxtax audit --since 2026-11-01 --until 2026-11-30 --html november.html"
     )]
@@ -96,7 +96,7 @@ enum Command {
         after_help = "Examples:\n  ctxtax demo\n  ctxtax demo --serve\n  ctxtax demo --practice practice"
     )]
     Demo(demo::Arguments),
-    /// Count what servers add to every turn
+    /// Count what servers, memory files and skills add to every turn
     #[command(
         after_help = "Examples:\n  ctxtax measure\n  ctxtax measure .mcp.json --max-tokens 20000\n  ctxtax measure -- npx -y @playwright/mcp"
     )]
