@@ -21,6 +21,8 @@ const AT_ONCE: usize = 25;
 const CONVERSATIONS: u64 = 10;
 const TURNS: u64 = 30;
 const ROUNDS: usize = 9;
+/// Each laptop puts its own id in its place, since one machine's turns are booked only once.
+const ANY_MACHINE: &str = "any-machine";
 const DAY_MICROS: i64 = 86_400_000_000;
 
 fn token(laptop: usize) -> String {
@@ -83,6 +85,7 @@ fn parcel(home: &Path) -> Result<String> {
         served.push(json!({"writer": start, "sequence": 2, "at": last["ended"], "source": start, "server_set": 1}));
     }
     (parcel["sources"], parcel["served"]) = (json!(sources), json!(served));
+    parcel["machine"] = json!(ANY_MACHINE);
     Ok(parcel.to_string())
 }
 
@@ -205,9 +208,15 @@ fn main() -> Result<()> {
     timed(&format!("{LAPTOPS} pushes of {} kB", body.len() / 1000), || {
         std::thread::scope(|scope| {
             let push = |first| {
-                (first..LAPTOPS)
-                    .step_by(AT_ONCE)
-                    .try_for_each(|it| ask(&address, &token(it), "POST /push", &body).map(drop))
+                (first..LAPTOPS).step_by(AT_ONCE).try_for_each(|it| {
+                    ask(
+                        &address,
+                        &token(it),
+                        "POST /push",
+                        &body.replacen(ANY_MACHINE, &format!("laptop-{it}"), 1),
+                    )
+                    .map(drop)
+                })
             };
             let all: Vec<_> = (0..AT_ONCE).map(|first| scope.spawn(move || push(first))).collect();
             all.into_iter().try_for_each(|it| it.join().expect("it does not panic"))

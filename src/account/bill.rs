@@ -99,8 +99,12 @@ impl Caching {
     }
 
     pub(super) fn usage(self, input: u64, input_before: Option<u64>, output: u64) -> ProviderUsage {
-        let part = |share: f64, whole: u64| (share * whole as f64).round() as u64;
-        let cache_read = part(self.read, in_common(input, input_before)).min(input);
+        self.reading(input, part(self.read, in_common(input, input_before)), output)
+    }
+
+    /// A request that reads so much, and writes as this one did.
+    pub(super) fn reading(self, input: u64, read: u64, output: u64) -> ProviderUsage {
+        let cache_read = read.min(input);
         let cache_write = part(self.written, input - cache_read);
         let cache_write_1h = part(self.for_an_hour, cache_write);
         ProviderUsage { input, cache_read, cache_write, cache_write_1h, output }
@@ -110,4 +114,8 @@ impl Caching {
 /// A first request may share any of its prompt with an earlier conversation.
 fn in_common(input: u64, input_before: Option<u64>) -> u64 {
     input_before.filter(|before| *before > 0).map_or(input, |before| before.min(input))
+}
+
+fn part(share: f64, whole: u64) -> u64 {
+    (share * whole as f64).round() as u64
 }

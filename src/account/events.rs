@@ -28,6 +28,8 @@ pub struct Source {
     pub assignment: Option<Assignment>,
     /// A digest of the id of the conversation that the host started with, where it tells its servers.
     pub first_conversation: Option<Key>,
+    /// Set if a hook booked it, for `first_conversation` alone. The conversations of one start have the same.
+    pub drawn_start: Option<Key>,
     pub tokenizer: String,
     pub turn_gap: Duration,
     pub conversation_idle: Duration,
@@ -58,6 +60,7 @@ impl Source {
             affiliation: Affiliation::default(),
             assignment: None,
             first_conversation: None,
+            drawn_start: None,
             tokenizer: tokenizer.name().to_owned(),
             turn_gap: gap.0,
             conversation_idle: conversation_idle.0,

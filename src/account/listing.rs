@@ -58,20 +58,29 @@ impl ListChange {
             }
             return listing;
         }
+        let together = if plan.keeps_proxies_apart { 1 } else { surfaces.len().max(1) };
+        surfaces.chunks(together).for_each(|of_proxy| listing.add_proxy(of_proxy, plan));
+        listing
+    }
+
+    /// One proxy is to serve these, with one set of meta-tools.
+    fn add_proxy(&mut self, surfaces: &[Arc<SurfaceCost>], plan: &Plan) {
         let mut meta_tools = MetaTools::default();
         for surface in surfaces {
             meta_tools.add_settings(surface, plan);
-            for tools in surface.by_server() {
-                listing.add_server(surface, tools, plan, &mut meta_tools);
-            }
+            surface
+                .by_server()
+                .for_each(|tools| self.add_server(surface, tools, plan, &mut meta_tools));
         }
-        // A changed plan is taken to be served by one proxy, with one set of meta-tools.
         if meta_tools.is_changed {
             let served = surfaces.iter().map(|surface| served_meta_tools(surface)).sum();
-            let lines = meta_tools.lay_out(&mut listing.with_arguments);
-            listing.more_definitions += more(meta_tools.tokens() + lines, served);
+            let mut with_arguments = HashSet::new();
+            let lines = meta_tools.lay_out(&mut with_arguments);
+            self.with_arguments.extend(with_arguments);
+            self.more_definitions += more(meta_tools.tokens() + lines, served);
         }
-        Self { has_lookups: meta_tools.has_lookups, has_scripts: meta_tools.has_scripts, ..listing }
+        self.has_lookups |= meta_tools.has_lookups;
+        self.has_scripts |= meta_tools.has_scripts;
     }
 
     fn add_server(

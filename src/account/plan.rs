@@ -24,6 +24,8 @@ pub struct Plan {
     pub enabled: ToolSet,
     /// The host talks to its servers without ctxtax, so not even a tool's own filter applies.
     pub is_direct: bool,
+    /// Each proxy that served the conversation stays one, with meta-tools of its own. Otherwise one serves all.
+    pub keeps_proxies_apart: bool,
 }
 
 /// Tools by server.

@@ -3,6 +3,7 @@
 use super::Billed;
 use super::CarriedCalls;
 use super::ReplyFacts;
+use super::{FixedParts, SeenCall};
 use crate::model::counting::Family;
 use crate::model::prices::Priced;
 use std::ops::Range;
@@ -70,9 +71,21 @@ pub struct Turn {
     pub surfaces: Vec<Arc<SurfaceCost>>,
     #[serde(skip)]
     pub made: Vec<MadeCall>,
+    /// Only a booked turn that has the provider's figures has it.
+    #[serde(skip)]
+    pub of_host: Option<Box<HostsOwn>>,
     /// In a priced turn, the place of the booked one that it stands for. `None` if the plan added it.
     #[serde(skip)]
     pub booked_as: Option<usize>,
+}
+
+/// What a turn has beside MCP.
+#[derive(Clone, Debug)]
+pub struct HostsOwn {
+    pub fixed: Arc<FixedParts>,
+    pub calls: Vec<SeenCall>,
+    /// The model's tokens to each of those in the calls.
+    pub ratio: f64,
 }
 
 /// How a turn's figures relate to its model's own tokens.

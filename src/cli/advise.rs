@@ -1,11 +1,13 @@
 //! `ctxtax advise`.
 
 use crate::account::Tariff;
+use crate::advice::actions::{self, Actions, Whose};
+use serde::Serialize;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use serde_json::{Value, json};
 
@@ -49,7 +51,7 @@ pub(super) struct Arguments {
     /// Start the servers of a project's file that was found, without asking
     #[arg(long, short)]
     yes: bool,
-    /// Go by the turns since then, such as 7d or 2026-12-01 (UTC)
+    /// Go by the turns since then, such as 7d or 2026-12-01 (UTC) [default: the last 30 days, or all if they have no bill]
     #[arg(long, value_name = "WHEN", value_parser = when::parse_since)]
     since: Option<Range<Timestamp>>,
     /// Write the settings, with the servers, to a new file
@@ -81,17 +83,17 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
             path.display()
         );
     }
-    // This machine's own hosts say nothing of a fleet.
-    let has_pushers = || {
-        Some(
-            !super::ledger::open(shared.ledger_named(None).as_deref())
-                .ok()??
-                .pushers()
-                .ok()?
-                .is_empty(),
-        )
-    };
-    let is_of_fleet = has_pushers() == Some(true);
+    let has_output = outputs.iter().any(|(_, path)| path.is_some());
+    let mut usual = super::ledger::open(shared.ledger_named(None).as_deref()).ok().flatten();
+    let is_of_fleet = super::ledger::has_pushers(usual.as_mut());
+    let has_bills = usual.as_mut().map(Ledger::observed_span).transpose()?.flatten().is_some();
+    let period = arguments.since.clone().or(usual
+        .as_mut()
+        .map(actions::usual_period)
+        .transpose()?
+        .flatten());
+    // The actions need no server to be started.
+    let wants_details = has_output || !has_bills || !arguments.files.is_empty();
     let starting = Starting {
         is_trusted: arguments.yes,
         shows_values: shared.show_values,
@@ -101,7 +103,7 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
     let mut files = arguments.files.clone();
     let tariff = arguments.models.applied_to(arguments.prices.tariff()?)?.or_usual_model();
     match &arguments.files[..] {
-        [] if is_of_fleet || arguments.team.is_some() => {}
+        [] if is_of_fleet || arguments.team.is_some() || !(wants_details || shared.json) => {}
         [] => {
             let mut found = found_hosts::all(arguments.host, starting, &environment);
             found
@@ -112,11 +114,11 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
             let names: Vec<_> =
                 found.iter().filter_map(|it| Some(it.profile?.host.name())).collect();
             ensure!(
-                found.len() <= 1,
+                found.len() <= 1 || !has_output,
                 "several hosts have servers ({}); choose one with --host",
                 names.join(", ")
             );
-            inputs = found.pop().unwrap_or(inputs);
+            inputs = found.pop().filter(|_| found.is_empty()).unwrap_or(inputs);
             files.clone_from(&inputs.found_in);
         }
         [only] if Scenario::is_one(only) => {
@@ -153,7 +155,7 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
         servers.clear();
     }
     let selection = Selection {
-        period: arguments.since.clone(),
+        period: period.filter(|_| played.is_none()),
         team: arguments.team.clone(),
         tokenizer,
         most_listed: is_of_fleet.then_some(LATEST_OF_FLEET),
@@ -188,14 +190,36 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
     let tokenizer = report.tokenizer.parse().unwrap_or_default();
     let texts = &Texts::new(&skills, &instruction_files, tokenizer)?;
     let tariff = &selection.tariff;
-    let setting =
-        Setting { servers: &servers, texts, presentation, host, profile, tokenizer, tariff };
-    let advice = Advice::new(&setting, &report).with_context(|| {
-        let whose = host.map_or("no host", HostKind::name);
-        let lacks = if host.is_some() { "has no" } else { "has a" };
-        format!("{whose} {lacks} server in its config here or a conversation in the ledger; name a config or catalogue FILE, or another --ledger")
-    })?;
-    if shared.json { output::json(&advice) } else { output::text(&advice) }?;
+    let keeps_proxies_apart = arguments.write_policy.is_some() || arguments.write_trial.is_some();
+    let setting = Setting {
+        servers: &servers,
+        texts,
+        presentation,
+        host,
+        profile,
+        tokenizer,
+        tariff,
+        keeps_proxies_apart,
+    };
+    let advice = (wants_details || shared.json).then(|| Advice::new(&setting, &report)).flatten();
+    let whose = if is_of_fleet || arguments.team.is_some() {
+        Whose::Others
+    } else {
+        Whose::Own(&environment)
+    };
+    let actions = Actions::new(&report, &tariff.prices, whose, arguments.host);
+    if advice.is_none() && (has_output || report.turns == 0) {
+        let whose =
+            host.map_or("no host has a".to_owned(), |host| format!("{} has no", host.name()));
+        bail!(
+            "{whose} server in its config here or a conversation in the ledger; run `ctxtax audit`, or name a config or catalogue FILE, or another --ledger"
+        );
+    }
+    match shared.json {
+        true => output::json(&WholeAdvice { actions: &actions, details: advice.as_ref() }),
+        false => output::text(text(&actions, advice.as_ref().filter(|_| wants_details), whose)),
+    }?;
+    let Some(advice) = advice.filter(|_| wants_details) else { return Ok(Exit::Done) };
 
     if let Some(path) = &arguments.write {
         let (path, mut config) = (std::path::absolute(path)?, json!({"servers": {}}));
@@ -222,13 +246,32 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
             advise::trial_text(&advice.plan.settings, &name, host, policy)
         })?;
     }
-    let has_written = outputs.iter().any(|(_, path)| path.is_some());
-    if !(has_written || shared.json || advice.is_applied || advice.plan.changes_nothing) {
+    if !(has_output || shared.json || advice.is_applied || advice.plan.changes_nothing) {
         eprintln!(
             "\n--write saves the settings as ctxtax.toml, --write-policy as a policy, and --write-trial as a trial."
         );
     }
     Ok(Exit::Done)
+}
+
+#[derive(Serialize)]
+struct WholeAdvice<'a> {
+    #[serde(flatten)]
+    actions: &'a Actions,
+    #[serde(flatten)]
+    details: Option<&'a Advice>,
+}
+
+fn text(actions: &Actions, details: Option<&Advice>, whose: Whose) -> String {
+    let of_actions =
+        if matches!(whose, Whose::Others) { format!("{actions:#}") } else { actions.to_string() };
+    match details {
+        Some(details) if actions.actions.is_empty() => details.to_string(),
+        Some(details) => format!(
+            "{of_actions}\nThe servers in detail, for a config or a policy of your own\n{details}"
+        ),
+        None => of_actions,
+    }
 }
 
 /// `text` is given the present policy, since a new one without its `push` would silence every machine.

@@ -1,5 +1,6 @@
 //! `ctxtax import` and `ctxtax audit`.
 
+use crate::advice::actions::Whose;
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
@@ -9,8 +10,8 @@ use clap::Args;
 use super::process::Threads;
 use super::stand_in::StandIn;
 use super::tariff::PriceFlags;
-use super::when::{USUAL_DAYS, When};
-use super::{Exit, Shared, found_hosts, output, process, when};
+use super::when::When;
+use super::{Exit, Shared, found_hosts, output, process};
 use crate::advice::audit::Audit;
 use crate::advice::measure::kept;
 use crate::hosts::files::{Environment, HostKind, Setup, working_folder};
@@ -19,7 +20,7 @@ use crate::ledger::store::{Ledger, Supply};
 use crate::mcp::protocol::Json;
 use crate::plumbing::calendar::Zone;
 use crate::plumbing::text::{counted, printable};
-use crate::plumbing::time::Timestamp;
+use crate::plumbing::time::{Timestamp, USUAL_DAYS, start_of_days};
 use crate::proxy::gather::{Gathered, Inputs};
 use crate::query::{Report, Selection};
 use crate::sources::logs::{FoundLogs, HOSTS, Import, Summary};
@@ -68,7 +69,7 @@ pub(super) fn import(arguments: &ImportArguments, shared: &Shared) -> Result<Exi
 pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Exit> {
     let zone = arguments.timezone.clone().unwrap_or_default();
     let until = arguments.until.map_or_else(Timestamp::now, |it| it.end(&zone));
-    let usual = || when::start_of_days(USUAL_DAYS, Timestamp(until.0 - 1), &zone);
+    let usual = || start_of_days(USUAL_DAYS, Timestamp(until.0 - 1), &zone);
     let since = arguments.since.map_or_else(usual, |it| it.start(&zone));
     ensure!(since < until, "--since must come before --until, which is now unless you give it");
     let tokenizer = Some(shared.tokenizer.unwrap_or_default());
@@ -84,7 +85,14 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Exit> {
     let (summary, mut ledger) = arguments.import.import(shared, std::io::stdin().is_terminal())?;
     let report = Report::read(ledger.as_mut(), &selection).context("cannot read the ledger")?;
     let logged = ledger.as_mut().map(Ledger::observed_span).transpose()?.flatten();
-    let audit = Audit::new(&report, &selection, logged);
+    let environment = Environment::of_process();
+    let is_own = arguments.import.paths.is_empty() && !super::ledger::has_pushers(ledger.as_mut());
+    let audit = Audit::new(
+        &report,
+        &selection,
+        logged,
+        if is_own { Whose::Own(&environment) } else { Whose::Others },
+    );
     if let Some(path) = &arguments.html {
         std::fs::write(path, audit.html())
             .with_context(|| format!("cannot write {}", path.display()))?;

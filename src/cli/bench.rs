@@ -1,5 +1,8 @@
 //! `ctxtax bench`.
 
+use crate::advice::actions::{Actions, Whose};
+use crate::hosts::files::Environment;
+use serde::Serialize;
 use std::ops::Range;
 use std::path::PathBuf;
 
@@ -81,6 +84,14 @@ enum ModelApi {
     Anthropic,
 }
 
+#[derive(Serialize)]
+struct WithActions<'a> {
+    #[serde(flatten)]
+    results: &'a Results,
+    #[serde(flatten)]
+    actions: Option<&'a Actions>,
+}
+
 pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
     ensure!(!(arguments.markdown && shared.json), "choose one of --markdown and --json");
     let baseline = arguments.baseline.as_deref().map(Results::read).transpose()?;
@@ -89,6 +100,7 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
         arguments.from_ledger || tariff.host_models.is_empty(),
         "a scenario has no host, so --model HOST=NAME needs --from-ledger"
     );
+    let mut actions = None;
     let (tokenizer, scenarios) = if arguments.from_ledger {
         let selection = Selection {
             period: arguments.since.clone(),
@@ -97,6 +109,11 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
             ..Selection::default()
         };
         let report = super::ledger::report(shared.ledger_named(None).as_deref(), &selection)?;
+        let (environment, named) = (Environment::of_process(), shared.ledger_named(None));
+        let is_of_fleet =
+            super::ledger::has_pushers(super::ledger::open(named.as_deref())?.as_mut());
+        let whose = if is_of_fleet { Whose::Others } else { Whose::Own(&environment) };
+        actions = Some(Actions::new(&report, &tariff.prices, whose, None));
         (report.tokenizer.clone(), repriced(&report, &tariff)?)
     } else {
         (shared.tokenizer.unwrap_or_default().into(), arguments.run_scenarios(&tariff, shared)?)
@@ -109,9 +126,12 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
         scenarios,
     };
     match (shared.json, arguments.markdown) {
-        (true, _) => output::json(&results),
+        (true, _) => output::json(&WithActions { results: &results, actions: actions.as_ref() }),
         (_, true) => output::text(results.markdown()),
-        _ => output::text(&results),
+        _ => output::text(format_args!(
+            "{results}{}",
+            actions.iter().map(|it| format!("\n{it}")).collect::<String>()
+        )),
     }?;
     if let Some(path) = &arguments.html {
         std::fs::write(path, results.html())

@@ -89,7 +89,7 @@ pub(super) fn show(
     let dashboard = Dashboard::new(
         ledger,
         outlook(selection, &Config::default()),
-        given(files, None, tokenizer)?,
+        Given { environment: None, ..given(files, None, tokenizer)? },
         CONTEXT_WINDOW,
     );
     serve(dashboard, address, &Config::default(), process::open_browser)
@@ -126,8 +126,17 @@ fn given(files: &[PathBuf], host: Option<HostKind>, tokenizer: Tokenizer) -> Res
         process::block_on(Threads::One, inputs.gather())?
     };
     servers.iter().for_each(Gathered::warn_of_error);
-    Given { servers, config, presentation, profile, texts, skills, example_skill: None }
-        .with_some_skill()
+    Given {
+        servers,
+        config,
+        presentation,
+        profile,
+        texts,
+        skills,
+        environment: Some(environment),
+        example_skill: None,
+    }
+    .with_some_skill()
 }
 
 fn serve(

@@ -1,5 +1,6 @@
 //! `ctxtax demo`.
 
+use crate::advice::actions::Whose;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -76,7 +77,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Exit> {
     reports[0].has_real_modes = true;
     let (logged, selection) = demo::imported(tokenizer)?;
     let demo = Demo {
-        audit: Audit::new(&logged, &selection, None),
+        audit: Audit::new(&logged, &selection, None, Whose::Others),
         synthetic: true,
         skill: demo::three_stages(tokenizer)?,
         filter: demo::query_held_result(tokenizer)?,

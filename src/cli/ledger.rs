@@ -18,6 +18,12 @@ impl Shared {
         given.or_else(|| usable(Policy::in_force(&Environment::of_process())).ledger).or(in_config)
     }
 
+    /// The flag or its variable, for a command that a host is to start.
+    pub(super) fn ledger_as_argument(&self) -> Result<Option<String>> {
+        let named = self.ledger.as_deref().filter(|named| !named.is_empty());
+        named.map(|named| Ledger::locate(Some(named))?.as_argument()).transpose()
+    }
+
     pub(super) fn ledger_place(&self, in_config: Option<String>) -> Result<Place> {
         Ledger::locate(self.ledger_named(in_config).as_deref())
     }
@@ -81,4 +87,9 @@ pub(super) fn check_names(turns: u64, selection: &Selection) {
             );
         }
     }
+}
+
+/// Such a ledger is a fleet's, of which this machine's own hosts say nothing.
+pub(super) fn has_pushers(ledger: Option<&mut Ledger>) -> bool {
+    ledger.and_then(|it| it.pushers().ok()).is_some_and(|all| !all.is_empty())
 }

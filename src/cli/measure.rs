@@ -1,11 +1,11 @@
 //! `ctxtax measure`.
 
-use super::when::{self, USUAL_DAYS};
 use crate::advice::measure::{FixedPrompt, RecentWork};
 use crate::hosts::files::project_here;
 use crate::model::counting::Family;
 use crate::plumbing::calendar::Zone;
 use crate::plumbing::time::Timestamp;
+use crate::plumbing::time::{USUAL_DAYS, start_of_days};
 use crate::query::{self, Dimension, Selection};
 use std::mem::take;
 use std::path::PathBuf;
@@ -291,7 +291,7 @@ fn recent_work(
     };
     let zone = Zone::default();
     let selection = Selection {
-        period: Some(when::start_of_days(USUAL_DAYS, Timestamp::now(), &zone)..Timestamp::LAST),
+        period: Some(start_of_days(USUAL_DAYS, Timestamp::now(), &zone)..Timestamp::LAST),
         is_only_billed: true,
         tariff: tariff.clone(),
         ..Selection::default()

@@ -1,12 +1,14 @@
 //! Arguments, and the wiring behind each command.
 
 mod advise;
+mod apply;
 mod audit;
 mod bench;
 mod dashboard;
 mod demo;
 mod doctor;
 mod doctor_entries;
+mod edits;
 mod found_hosts;
 mod host_settings;
 mod ledger;
@@ -21,6 +23,7 @@ mod proxy_settings;
 mod push;
 mod report;
 mod stand_in;
+mod status;
 mod tap;
 mod tariff;
 mod trial;
@@ -88,6 +91,17 @@ enum Command {
         after_help = "Examples:\n  ctxtax audit\n  ctxtax audit --since 2026-11-01 --until 2026-11-30 --html november.html"
     )]
     Audit(audit::Arguments),
+    /// Make a change that `audit` or `advise` has given, in the host's own files
+    #[command(
+        after_help = "Examples:\n  ctxtax apply claude-code.compact-at.150000\n  ctxtax apply codex.compact-at.120000 --trial"
+    )]
+    Apply(apply::Arguments),
+    /// Take such a change back, or list those that are applied
+    #[command(after_help = "Examples:\n  ctxtax undo\n  ctxtax undo claude-code.compact-at.150000")]
+    Undo(apply::UndoArguments),
+    /// Print one line on a conversation's context and its next turn, for Claude Code's status bar or a terminal
+    #[command(after_help = "Example: ctxtax status")]
+    Status(status::Arguments),
     /// Read the logs of Claude Code, Codex, Gemini CLI and OpenCode into the ledger
     #[command(after_help = "Examples:\n  ctxtax import\n  ctxtax import backup/.claude/projects")]
     Import(audit::ImportArguments),
@@ -152,7 +166,7 @@ enum Command {
     Bench(bench::Arguments),
     /// Say what to change, ranked by what it would save on the bill
     #[command(
-        after_help = "Examples:\n  ctxtax advise .mcp.json\n  ctxtax advise --host gemini-cli --write"
+        after_help = "Examples:\n  ctxtax advise\n  ctxtax advise .mcp.json\n  ctxtax advise --host gemini-cli --write"
     )]
     Advise(advise::Arguments),
     /// Copy a ledger into another, or prune it
@@ -171,6 +185,8 @@ enum Command {
     /// Print the JSON Schema of ctxtax.toml, for an editor
     #[command(after_help = "Example: ctxtax schema > ctxtax.schema.json")]
     Schema,
+    #[command(hide = true, name = crate::install::drawing::HOOK_COMMAND)]
+    Draw { id: String },
     #[command(hide = true)]
     DemoServer { name: String },
     #[command(hide = true, name = crate::proxy::sandbox::WORKER_COMMAND)]
@@ -220,17 +236,25 @@ pub fn main() -> ExitCode {
     if logs.is_some() {
         crate::install::wrap::program::upgrade_copy();
     }
-    // A proxy sweeps the store that it uses, without keeping its host waiting.
+    // A proxy sweeps the store that it uses, and nothing that a host starts may keep it waiting.
     if logs.is_some()
         && !matches!(
             command,
-            Command::Proxy(_) | Command::DemoServer { .. } | Command::ReplayServer { .. }
+            Command::Proxy(_)
+                | Command::Status(_)
+                | Command::Draw { .. }
+                | Command::DemoServer { .. }
+                | Command::ReplayServer { .. }
         )
     {
         crate::proxy::held::HeldStore::sweep_users_own();
     }
     let outcome = match command {
         Command::Audit(arguments) => audit::run(&arguments, &shared),
+        Command::Apply(arguments) => apply::apply(&arguments, &shared),
+        Command::Undo(arguments) => apply::undo(&arguments, &shared),
+        Command::Draw { id } => Ok(apply::draw(&id, &shared)),
+        Command::Status(arguments) => status::run(&arguments, &shared),
         Command::Import(arguments) => audit::import(&arguments, &shared),
         Command::Demo(arguments) => demo::run(&arguments, &shared),
         Command::Dashboard(arguments) => dashboard::run(&arguments, &shared),

@@ -7,10 +7,7 @@ use std::time::{Duration, SystemTime};
 use jiff::civil::DateTime;
 
 use crate::plumbing::calendar::{Date, Period, Zone, day_after};
-use crate::plumbing::time::Timestamp;
-
-/// The days that a command looks back over, unless it is told.
-pub(super) const USUAL_DAYS: u32 = 30;
+use crate::plumbing::time::{Timestamp, start_of_days};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 /// More than have passed since 1970, and few enough for microseconds to hold.
@@ -83,14 +80,6 @@ impl When {
             moment => moment.start(zone),
         }
     }
-}
-
-/// Where so many whole days begin, if `last` is in the last of them.
-pub(super) fn start_of_days(days: u32, last: Timestamp, zone: &Zone) -> Timestamp {
-    let first = day_after(last.day_in(zone)).checked_sub(DAY * days).ok();
-    first
-        .filter(|day| day.year() >= 1970)
-        .map_or(Timestamp::default(), |day| Timestamp::of_clock(day.into(), zone))
 }
 
 /// From then on, for commands that have no time zone but UTC.

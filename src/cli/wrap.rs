@@ -1,16 +1,14 @@
 //! `ctxtax wrap` and `ctxtax unwrap`.
 
+use super::edits::{Consent, Edits};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use clap::Args;
-use serde::Serialize;
 
-use super::{Exit, Shared, found_hosts, output, process};
-use crate::hosts::files::{Environment, Holds, HostKind, Scope, Setup, working_folder};
-use crate::install::wrap::{self, FileEdit, Options, Plan, Target, Values};
-use crate::ledger::store::Ledger;
-use crate::plumbing::text::printable;
+use super::{Exit, Shared, found_hosts};
+use crate::hosts::files::{Environment, HostKind, Scope, Setup};
+use crate::install::wrap::{self, Options, Plan, Target};
 use crate::settings::config::Mode;
 
 #[derive(Args)]
@@ -24,12 +22,8 @@ pub(super) struct HostOrFile {
     /// The host that the file belongs to, where its path does not tell
     #[arg(long)]
     host: Option<HostKind>,
-    /// Do not ask
-    #[arg(long, short)]
-    yes: bool,
-    /// Show the change, and do not make it
-    #[arg(long)]
-    dry_run: bool,
+    #[command(flatten)]
+    consent: Consent,
 }
 
 #[derive(Args)]
@@ -50,25 +44,17 @@ pub(super) struct Arguments {
     remote: bool,
 }
 
-#[derive(Serialize)]
-struct EditSummary {
-    file: PathBuf,
-    diff: String,
-    remarks: Vec<String>,
-    changed: bool,
-    backup: Option<PathBuf>,
-}
-
 pub(super) fn wrap(arguments: Arguments, shared: &Shared) -> Result<Exit> {
     let Arguments { target, mode, filter, compact, remote } = arguments;
-    let named = shared.ledger.as_deref().filter(|named| !named.is_empty());
-    let ledger = named.map(|named| Ledger::locate(Some(named))?.as_argument()).transpose()?;
-    let (asked, environment) =
-        (Options { mode, filter, compact, remote, ledger }, Environment::of_process());
+    let ledger = shared.ledger_as_argument()?;
+    let (asked, environment) = (
+        Options { mode, is_in_place: false, filter, compact, remote, ledger },
+        Environment::of_process(),
+    );
     let files = target.files(&environment)?;
     let out_of_reach =
         target.hosts(&environment).into_iter().flat_map(|host| out_of_reach(host, &environment));
-    if !target.dry_run && !files.is_empty() {
+    if !target.consent.dry_run && !files.is_empty() {
         wrap::program::install_copy(&environment)?;
     }
     target.carry_out(Plan::wrap(&files, &asked, &environment), out_of_reach.collect(), shared)
@@ -128,13 +114,7 @@ impl HostOrFile {
     }
 
     fn files(&self, environment: &Environment) -> Result<Vec<Target>> {
-        let of_host = |host: HostKind| {
-            let files = host.files(environment, &working_folder()).into_iter();
-            let files = files.filter(|it| {
-                it.scope.is_editable() && matches!(it.holds, Holds::Servers | Holds::Profile)
-            });
-            files.map(|it| Target { path: it.path, host: Some(it.owner), scope: it.scope })
-        };
+        let of_host = |host| Target::all_of(host, environment);
         let hosts = self.hosts(environment);
         let Some(named) = self.target.as_ref().filter(|_| hosts.is_empty()) else {
             let mut seen = std::collections::HashSet::new();
@@ -156,81 +136,18 @@ impl HostOrFile {
 
     /// With `--all`, a file that fails does not stop the others.
     fn carry_out(&self, plan: Plan, mut remarks: Vec<String>, shared: &Shared) -> Result<Exit> {
-        let (plans, mut errors) = plan.finish();
-        if plans.is_empty() && errors.is_empty() {
+        if plan.is_empty() {
             remarks.push(match &self.target {
                 Some(host) => format!("{} has no config file for this user or in this folder, so there is nothing to change", host.display()),
                 None => "no host has a config file for this user or in this folder".to_owned(),
             });
         }
-        if !self.all && !errors.is_empty() {
-            bail!("{}", errors.join("\n"));
-        }
-        for plan in &plans {
-            errors
-                .extend(plan.failures.iter().map(|why| format!("{}: {why}", plan.path.display())));
-        }
-        let values = if shared.show_values { Values::Shown } else { Values::Hidden };
-        let describe = |plan: &FileEdit| EditSummary {
-            file: plan.path.clone(),
-            diff: plan.diff(values),
-            remarks: plan.remarks.clone(),
-            changed: false,
-            backup: None,
-        };
-        let mut outcomes: Vec<_> = plans.iter().map(describe).collect();
-        let say = |text: String| {
-            if !shared.json {
-                return output::text(text);
-            }
-            eprint!("{text}");
-            Ok(())
-        };
-        for EditSummary { file, diff, remarks, .. } in &outcomes {
-            let file = printable(&file.display().to_string());
-            say(if diff.is_empty() {
-                format!("{file}: nothing to change\n")
-            } else {
-                diff.clone()
-            })?;
-            remarks.iter().try_for_each(|remark| say(format!("{}\n", printable(remark))))?;
-        }
-        remarks.iter().try_for_each(|remark| say(format!("{}\n", printable(remark))))?;
-        let is_wanted = !self.dry_run && plans.iter().any(FileEdit::changes_anything);
-        let is_agreed = is_wanted
-            && (self.yes
-                || process::ask("Make this change?")
-                    .context("nothing was changed: there is no answer to read; pass --yes")?);
-        for (plan, outcome) in plans
-            .into_iter()
-            .zip(&mut outcomes)
-            .filter(|(plan, _)| is_agreed && plan.changes_anything())
-        {
-            match plan.apply() {
-                Ok(backup) => (outcome.backup, outcome.changed) = (backup, true),
-                Err(error) => {
-                    errors.push(format!("{error:#}"));
-                    continue;
-                }
-            }
-            let kept = outcome
-                .backup
-                .as_ref()
-                .map(|path| format!(" The original is kept in {}.", path.display()));
-            say(printable(&format!(
-                "Changed {}; restart the host.{}",
-                outcome.file.display(),
-                kept.unwrap_or_default()
-            )) + "\n")?;
-        }
-        if shared.json {
-            output::json(
-                &serde_json::json!({"files": outcomes, "remarks": remarks, "errors": errors}),
-            )?;
-        }
-        if !errors.is_empty() {
-            bail!("{}", errors.join("\n"));
-        }
-        Ok(if is_wanted && !is_agreed { Exit::CheckFailed } else { Exit::Done })
+        let mut edits = Edits::new(self.consent, shared);
+        edits.carry_out(
+            if self.all { plan } else { plan.without_errors()? },
+            remarks,
+            || Ok(()),
+        )?;
+        edits.finish()
     }
 }

@@ -137,7 +137,7 @@ fn last_of(path: &str) -> &str {
     path.trim().rsplit(['/', '\\']).next().unwrap_or_default()
 }
 
-fn name_in(text: &str) -> Option<String> {
+pub(super) fn name_in(text: &str) -> Option<String> {
     let is_name = (1..=80).contains(&text.len())
         && text.chars().all(|it| it.is_alphanumeric() || "_-.:@".contains(it));
     is_name.then(|| text.to_owned())

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::SystemTime;
 
 /// Linux names the running program by this, even after its file has been replaced or removed.
 const RUNNING: &str = "/proc/self/exe";
@@ -41,23 +42,61 @@ pub fn parent() -> Option<String> {
     cfg_select! {
         windows => { super::windows::parent().ok() }
         target_os = "macos" => {{
-            let (id, size) = (std::os::unix::process::parent_id(), size_of::<libc::proc_bsdinfo>() as i32);
-            // SAFETY: the struct is plain integers, so zeros are valid, and it has the size that is given.
-            let facts = unsafe {
-                let mut facts: libc::proc_bsdinfo = std::mem::zeroed();
-                libc::proc_pidinfo(id.cast_signed(), libc::PROC_PIDTBSDINFO, 0, (&raw mut facts).cast(), size);
-                facts
-            };
-            Some(format!("{id} {} {}", facts.pbi_start_tvsec, facts.pbi_start_tvusec))
+            let facts = parents_facts();
+            Some(format!("{} {} {}", std::os::unix::process::parent_id(), facts.pbi_start_tvsec, facts.pbi_start_tvusec))
         }}
         _ => {{
-            let id = std::os::unix::process::parent_id();
-            let read = |path: &str| std::fs::read_to_string(path).unwrap_or_default();
-            let status = read(&format!("/proc/{id}/stat"));
-            let started = status.rsplit(')').next().and_then(|fields| fields.split_whitespace().nth(19));
-            Some(format!("{id} {} {}", started.unwrap_or_default(), read("/proc/sys/kernel/random/boot_id")))
+            let (started, boot) = (parents_ticks().unwrap_or_default(), read("/proc/sys/kernel/random/boot_id"));
+            Some(format!("{} {started} {boot}", std::os::unix::process::parent_id()))
         }}
     }
+}
+
+/// Only Linux and macOS tell it.
+pub fn parent_started() -> Option<SystemTime> {
+    cfg_select! {
+        windows => { None }
+        target_os = "macos" => {{
+            let facts = parents_facts();
+            Some(SystemTime::UNIX_EPOCH + std::time::Duration::from_micros(facts.pbi_start_tvsec * 1_000_000 + facts.pbi_start_tvusec))
+        }}
+        _ => {{
+            // SAFETY: `sysconf` takes a plain integer.
+            let ticks_a_second = unsafe { libc::sysconf(libc::_SC_CLK_TCK) } as f64;
+            let uptime: f64 = read("/proc/uptime").split(' ').next()?.parse().ok()?;
+            let age = uptime - parents_ticks()?.parse::<f64>().ok()? / ticks_a_second;
+            SystemTime::now().checked_sub(std::time::Duration::try_from_secs_f64(age.max(0.0)).ok()?)
+        }}
+    }
+}
+
+#[cfg(target_os = "macos")]
+fn parents_facts() -> libc::proc_bsdinfo {
+    let (id, size) = (std::os::unix::process::parent_id(), size_of::<libc::proc_bsdinfo>() as i32);
+    // SAFETY: the struct is plain integers, so zeros are valid, and it has the size that is given.
+    unsafe {
+        let mut facts: libc::proc_bsdinfo = std::mem::zeroed();
+        libc::proc_pidinfo(
+            id.cast_signed(),
+            libc::PROC_PIDTBSDINFO,
+            0,
+            (&raw mut facts).cast(),
+            size,
+        );
+        facts
+    }
+}
+
+/// From the machine's start to the parent's.
+#[cfg(all(unix, not(target_os = "macos")))]
+fn parents_ticks() -> Option<String> {
+    let status = read(&format!("/proc/{}/stat", std::os::unix::process::parent_id()));
+    Some(status.rsplit(')').next()?.split_whitespace().nth(19)?.to_owned())
+}
+
+#[cfg(all(unix, not(target_os = "macos")))]
+fn read(path: &str) -> String {
+    std::fs::read_to_string(path).unwrap_or_default()
 }
 
 #[cfg(target_os = "macos")]

@@ -54,6 +54,14 @@ pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
 }
 
+/// `a`, `a and b`, `a, b and c`.
+pub fn listed(words: &[String]) -> String {
+    match words {
+        [earlier @ .., last] if !earlier.is_empty() => format!("{} and {last}", earlier.join(", ")),
+        _ => words.concat(),
+    }
+}
+
 /// With enough places to show a small amount.
 pub fn dollars(amount: f64) -> String {
     let (sign, amount) = (if amount < 0.0 { "-" } else { "" }, amount.abs());

@@ -5,7 +5,10 @@ use std::time::{Duration, SystemTime};
 
 use jiff::civil::DateTime;
 
-use crate::plumbing::calendar::{Date, Zone};
+use crate::plumbing::calendar::{Date, Zone, day_after};
+
+/// The days that a command looks back over, unless it is told.
+pub const USUAL_DAYS: u32 = 30;
 
 /// Microseconds since 1970.
 #[derive(
@@ -78,4 +81,12 @@ impl From<SystemTime> for Timestamp {
     fn from(time: SystemTime) -> Self {
         Self(0).plus(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
     }
+}
+
+/// Where so many whole days begin, if `last` is in the last of them.
+pub fn start_of_days(days: u32, last: Timestamp, zone: &Zone) -> Timestamp {
+    let first = day_after(last.day_in(zone)).checked_sub(Duration::from_hours(24) * days).ok();
+    first
+        .filter(|day| day.year() >= 1970)
+        .map_or(Timestamp::default(), |day| Timestamp::dawn(day, zone))
 }

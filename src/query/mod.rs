@@ -29,7 +29,7 @@ pub use conversation::{ConversationReport, list};
 pub use dearest::DearConversation;
 pub use filter::{Dimension, Query, UNLABELLED};
 pub use open::{read, read_as_settled};
-pub use parts::{Outlay, PartShare};
+pub use parts::{Outlay, PartLabel, PartShare};
 pub use rates::{WEIGHT_OF_PLAIN, publish};
 pub use report::{Gaps, Report};
 pub use selection::Selection;

@@ -79,7 +79,7 @@ impl PartShare {
 }
 
 impl PartLabel {
-    fn of(part: &PartName) -> Self {
+    pub fn of(part: &PartName) -> Self {
         let server = Some(part.of.server.clone()).filter(|server| server != Target::HOST);
         let name = match &server {
             Some(server) if part.kind == PartKind::Instructions => server.clone(),
@@ -87,6 +87,11 @@ impl PartLabel {
             _ => part.of.name.clone(),
         };
         Self { kind: part.shown_kind(), name, server, detail: part.detail.clone() }
+    }
+
+    /// Without its remark in brackets.
+    pub fn short_title(&self) -> String {
+        self.title().split(" (").next().unwrap_or_default().to_owned()
     }
 
     /// Parts with one title share a line.

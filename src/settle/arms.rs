@@ -2,6 +2,7 @@
 //!
 //! A conversation that called a tool is tied to its host by that call, and Claude Code names its first
 //! conversation to its servers. Any other goes to the one host that was running on its machine.
+//! In a trial of the host's own settings, a hook names each conversation as it begins or is taken up.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
@@ -17,6 +18,8 @@ use crate::settings::config::{Affiliation, Assignment};
 
 /// A host starts all its proxies within this time, and may ask its model before they are ready.
 const START_UP: Duration = Duration::from_secs(30);
+
+const HOOK_TIME: Duration = Duration::from_secs(10);
 
 /// The ledger holds it as JSON.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,12 +62,14 @@ pub struct Starts<'a> {
     served: HashMap<Option<&'a str>, BTreeMap<Timestamp, Vec<&'a Source>>>,
     /// By the digest of a main conversation's id, the sources in a trial that are known to have served it.
     known: HashMap<Key, BTreeSet<Key>>,
+    /// By the same, what a hook has booked of it.
+    drawn: HashMap<Key, Vec<&'a Source>>,
 }
 
 impl Reason {
     pub fn description(self) -> &'static str {
         match self {
-            Self::Outside => "no host with a proxy in the trial was running",
+            Self::Outside => "their host's start was in neither arm",
             Self::SeveralHosts => "they called no tool while several hosts were running",
             Self::BothArms => {
                 "their proxies were in both arms; start them with `wrap`, or with --host"
@@ -76,7 +81,10 @@ impl Reason {
 
 impl Start {
     fn of(source: &Source) -> Option<Self> {
-        Some(Self { key: source.key, assignment: source.assignment.clone()? })
+        Some(Self {
+            key: source.drawn_start.unwrap_or(source.key),
+            assignment: source.assignment.clone()?,
+        })
     }
 }
 
@@ -104,12 +112,23 @@ fn main_of(id: &str) -> Key {
 impl<'a> Starts<'a> {
     /// `None` if no host took part in a trial.
     pub fn new(history: &'a History, found: &[Found]) -> Option<Self> {
-        let in_trial = || history.sources.values().filter(|source| source.assignment.is_some());
-        in_trial().next()?;
-        let mut starts = Self { history, served: HashMap::new(), known: HashMap::new() };
+        history.sources.values().find(|source| source.assignment.is_some())?;
+        let mut starts =
+            Self { history, served: HashMap::new(), known: HashMap::new(), drawn: HashMap::new() };
+        let (drawn, proxies): (Vec<_>, Vec<_>) =
+            history.sources.values().partition(|it| it.drawn_start.is_some());
+        for source in drawn.into_iter().filter(|it| !history.timeline.of_source(it.key).is_empty())
+        {
+            starts
+                .drawn
+                .entry(source.first_conversation.unwrap_or_default())
+                .or_default()
+                .push(source);
+        }
+        let in_trial = || proxies.iter().filter(|source| source.assignment.is_some());
         // A proxy that hosts reach over HTTP has no project, and stands for no start of a host.
         let is_local = |it: &&Source| it.assignment.is_some() || it.affiliation.project.is_some();
-        for source in history.sources.values().filter(is_local) {
+        for source in proxies.iter().copied().filter(is_local) {
             let of_machine =
                 starts.served.entry(source.affiliation.machine.as_deref()).or_default();
             for served in history.timeline.of_source(source.key) {
@@ -132,6 +151,9 @@ impl<'a> Starts<'a> {
     /// One for each turn, or none if no host that was in a trial can have had the conversation.
     pub(super) fn of_turns(&self, found: &Found, turns: &[Turn]) -> Vec<Standing> {
         let standings = match found {
+            Found::Tapped(_) if let Some(drawn) = self.drawn.get(&main_of(found.id())) => {
+                turns.iter().map(|turn| self.drawn_owner(drawn, turn).standing()).collect()
+            }
             Found::Tapped(_) => self.standings(found, turns),
             Found::Proxied(group) if group.source.assignment.is_some() => {
                 vec![Standing::Unassigned(Reason::NoBill); turns.len()]
@@ -143,6 +165,15 @@ impl<'a> Starts<'a> {
         } else {
             standings
         }
+    }
+
+    /// A host may log a prompt a little before its hook has run.
+    fn drawn_owner(&self, drawn: &[&'a Source], turn: &Turn) -> Owner<'a> {
+        let at = turn.at.unwrap_or_default();
+        let lead = |it: &Source| if it.assignment.is_some() { HOOK_TIME } else { Duration::ZERO };
+        let begun = drawn.iter().filter(|it| self.began(it) <= at.plus(lead(it)));
+        let latest = begun.max_by_key(|it| (self.began(it) <= at, self.began(it)));
+        latest.map_or(Owner::Unknown(Reason::Outside), |it| Owner::Known(it))
     }
 
     /// One for each turn. A conversation that is taken up in a later start goes on in that one's arm.

@@ -79,8 +79,13 @@ impl Carrying {
             sum.arguments += record.arguments;
             sum.results += record.delivered;
         }
-        let scale =
-            Scale { tax: turn.request.ratios, host_tools: 1.0, host_calls: 1.0, is_exact: false };
+        let scale = Scale {
+            tax: turn.request.ratios,
+            host_tools: 1.0,
+            host_calls: 1.0,
+            of_results: 1.0,
+            is_exact: false,
+        };
         Contents {
             surfaces: turn.surfaces.clone(),
             carried,

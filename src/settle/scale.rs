@@ -11,6 +11,8 @@ pub(super) struct Scale {
     pub tax: Ratios,
     pub host_tools: f64,
     pub host_calls: f64,
+    /// For a large result, beside which the framing of its call is nothing.
+    pub of_results: f64,
     /// Our tokenizer is the model's, so only what the provider renders itself can be off.
     pub is_exact: bool,
 }
@@ -58,6 +60,7 @@ impl Scaler {
         };
         Scale {
             tax,
+            of_results: family.usual_text_ratio(),
             is_exact: !family.has_other_tokenizer(),
             host_tools: ratio(host_tools, request.host_tools),
             host_calls: ratio(host_calls, carried(true)),

@@ -25,6 +25,8 @@ use crate::model::counting::Ratios;
 use crate::plumbing::time::Timestamp;
 use crate::settings::config::Affiliation;
 
+/// A text has at most so many times the tokens that are usual for its model.
+const MOST_ABOVE_USUAL: f64 = 1.15;
 /// A proxy and a tap write within this time of each other.
 const TIME_TO_WRITE: Duration = Duration::from_secs(2);
 /// From a call to the end of the request that shows it, or from a conversation's start to its first call.
@@ -378,9 +380,11 @@ fn give_figures(
     let ratio = |fitted: u64, counted: u64, expected: f64| {
         if counted == 0 { expected } else { fitted as f64 / counted as f64 }
     };
+    let most_for_texts = turn.of_host.as_ref().map_or(f64::MAX, |it| it.ratio * MOST_ABOVE_USUAL);
     let ratios = Ratios {
         definitions: ratio(fitted.definitions, turn.definitions, turn.request.ratios.definitions),
-        texts: ratio(texts(&fitted), texts(turn), turn.request.ratios.texts),
+        // The framing of tiny calls says nothing of the text that a plan would add.
+        texts: ratio(texts(&fitted), texts(turn), turn.request.ratios.texts).min(most_for_texts),
     };
     turn.request.ratios = ratios;
     if token_counts == TokenCounts::Scaled {

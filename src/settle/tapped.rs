@@ -2,6 +2,7 @@
 
 use super::contents::{Contents, Use};
 use super::scale::Scaler;
+use crate::account::HostsOwn;
 use crate::account::{CarriedCalls, Route};
 use crate::plumbing::sums::add_all;
 use indexmap::IndexMap;
@@ -86,12 +87,20 @@ impl<'a> Tapped<'a> {
             let served = history.timeline.surfaces_at(&self.sources, seen.started, seen.ended);
             let (surfaces, definitions_from) = definitions_of(seen, &served);
             let mut turn = Turn::carrying(surfaces, seen.carried_of_mcp());
-            turn.request.ratios = scaler.of(seen, &turn.surfaces).tax;
+            let scale = scaler.of(seen, &turn.surfaces);
+            turn.request.ratios = scale.tax;
             turn.observed = Some(RequestFacts { definitions_from, ..seen.request.clone() });
             overhead = if seen.request.compacted { 0 } else { overhead };
             turn.discovery = overhead;
-            let mut made = self.made_in(place);
-            made.retain(|call| call.target.server != Target::HOST);
+            let (calls, made): (_, Vec<_>) = self
+                .made_in(place)
+                .into_iter()
+                .partition(|call| call.target.server == Target::HOST);
+            turn.of_host = Some(Box::new(HostsOwn {
+                fixed: seen.fixed.clone(),
+                calls,
+                ratio: scale.of_results,
+            }));
             turn.calls = made.len() as u64;
             turn.made = self.with_records(place, made, history);
             overhead += turn.made.iter().map(|call| call.record.overhead).sum::<u64>();

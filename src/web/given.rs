@@ -1,5 +1,6 @@
 //! The files that the dashboard was started with.
 
+use crate::hosts::files::Environment;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -25,6 +26,8 @@ pub struct Given {
     pub presentation: Presentation,
     pub profile: Option<HostProfile>,
     pub texts: Texts,
+    /// That of the user whose hosts the ledger is of, unless it is a fleet's or a demo's.
+    pub environment: Option<Environment>,
     pub skills: Arc<Library>,
     /// The folder of the example, where there is no skill of the user's.
     pub example_skill: Option<TempDir>,
@@ -51,6 +54,7 @@ impl Given {
             profile: self.profile,
             tokenizer: report.tokenizer.parse().unwrap_or_default(),
             tariff,
+            keeps_proxies_apart: false,
         }
     }
 }

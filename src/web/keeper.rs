@@ -1,5 +1,6 @@
 //! [`Keeper`]: the dashboard's hold on the ledger. It keeps the daily totals up with the evidence, and opens them for views.
 
+use crate::advice::actions;
 use crate::ledger::store::Pusher;
 use crate::plumbing::calendar::Date;
 use crate::query::{Attendance, BudgetUse};
@@ -24,7 +25,7 @@ const PAUSE: Duration = Duration::from_secs(2);
 const CLAIM_EVERY: Duration = Duration::from_secs(3600);
 /// A view waits for so many events to be settled. With more, it answers at once, and says so.
 const MOST_TO_WAIT_FOR: u64 = 100_000;
-/// For each host, so many conversations are read turn by turn, for the advice and the Meter.
+/// For each host of a fleet, so many conversations are read turn by turn, for the advice and the Meter.
 const LATEST: usize = 100;
 /// Those are reused for this many times as long as reading them took.
 const REST: u32 = 8;
@@ -223,14 +224,19 @@ impl Visit<'_> {
         })
     }
 
-    /// The report of all time, with each host's latest conversations.
+    /// The report of all time, with the conversations that `advise` goes by. Of a fleet, it has only each host's latest.
     pub(super) fn with_latest(&mut self, team: Option<&str>) -> Result<Arc<Report>> {
         let (started, key) = (Instant::now(), team.map(str::to_owned));
         self.keeper.latest.retain(|_, recent| recent.stands_until > started);
         if let Some(recent) = self.keeper.latest.get(&key) {
             return Ok(recent.report.clone());
         }
-        let selection = Selection { most_listed: Some(LATEST), ..self.selection(team) };
+        let most_listed = (!self.fact(Ledger::pushers)?.is_empty()).then_some(LATEST);
+        let selection = Selection {
+            most_listed,
+            period: self.fact(actions::usual_period)?,
+            ..self.selection(team)
+        };
         let (mut report, latest) = self.totals(team, |totals| {
             let report = Report::outline(totals, &selection)?;
             let latest = report.latest(totals, &selection)?;

@@ -10,6 +10,8 @@ mod receive;
 mod views;
 mod what_if;
 
+use crate::advice::actions::{Actions, Outcome, Whose};
+use crate::ledger::store::Ledger;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -104,7 +106,15 @@ impl Dashboard {
     fn advice(&self, visit: &mut Visit, question: &Question) -> Result<Value> {
         let report = visit.with_latest(question.team.as_deref())?;
         let advice = Advice::new(&self.given.setting(&report, &self.tariff), &report);
-        Ok(json!({"advice": advice, "knows_definitions": !self.given.servers.is_empty()}))
+        let is_own = question.team.is_none() && visit.fact(Ledger::pushers)?.is_empty();
+        let whose =
+            self.given.environment.as_ref().filter(|_| is_own).map_or(Whose::Others, Whose::Own);
+        let mut answer = json!(Actions::new(&report, &self.tariff.prices, whose, None));
+        answer["applied"] = json!(Outcome::all(&report, whose));
+        answer["is_own"] = json!(matches!(whose, Whose::Own(_)));
+        answer["advice"] = json!(advice);
+        answer["knows_definitions"] = json!(!self.given.servers.is_empty());
+        Ok(answer)
     }
 
     fn what_if(

@@ -2,19 +2,11 @@
 // Start it with run.sh.
 
 import assert from "node:assert/strict";
-import { execFile } from "node:child_process";
-import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
-import { createRequire } from "node:module";
-import { tmpdir } from "node:os";
-import { dirname, join } from "node:path";
-import { promisify } from "node:util";
 
-import { ctxtax } from "../e2e/support.js";
+import { inHome, tokens } from "./home.js";
 import { hosts } from "./hosts.js";
 import { mockApi } from "./mock-api.js";
 
-const encoding = createRequire(import.meta.resolve("../e2e/"))("js-tiktoken").getEncoding("o200k_base");
-const tokens = (text) => encoding.encode(text).length;
 const MODEL = "claude-opus-5";
 const USAGE = { input_tokens: 10_000, cache_read_input_tokens: 100_000, output_tokens: 2000 };
 const answer = (more) => ({ text: "Done.", model: MODEL, usage: { ...USAGE, ...more } });
@@ -37,34 +29,12 @@ const costs = {
   "a fork": { steps: [answer(), answer({ input_tokens: 11_000 })], starts: [[], ["--continue", "--fork-session"]] },
 };
 
-/** `work` gets a function that runs ctxtax in a new home with these files. */
-async function inHome(host, api, files, work) {
-  const home = mkdtempSync(join(tmpdir(), "ctxtax-bills-"));
-  for (const [name, text] of Object.entries({ ...host.files({}, api.url), ...files })) {
-    mkdirSync(dirname(join(home, name)), { recursive: true });
-    writeFileSync(join(home, name), text);
-  }
-  const env = { PATH: process.env.PATH, HOME: home, ...host.env, ...(host.baseUrl && { [host.baseUrl]: api.url }) };
-  const run = async (...args) => {
-    const running = promisify(execFile)(ctxtax, args, { env, cwd: join(home, "project"), timeout: 120_000 });
-    running.child.stdin.end();
-    return (await running).stdout;
-  };
-  try {
-    await work(run);
-  } finally {
-    api.close();
-    if (process.env.KEEP) writeFileSync(join(home, "requests.json"), JSON.stringify(api.turns));
-    else rmSync(home, { recursive: true, force: true });
-  }
-}
-
 const fromTap = async (run) => JSON.parse(await run("report", "--json"));
 const fromLogs = async (run) => JSON.parse(await run("audit", "--json", "--ledger", "logs-only.sqlite"));
 
 async function checkCost(name, { steps, starts = [[]] }) {
   const [host, api] = [hosts["claude-code"], await mockApi(steps)];
-  await inHome(host, api, { "project/README": "" }, async (run) => {
+  await inHome(host, api, { "project/README": "" }, async ({ run }) => {
     let own;
     for (const flags of starts) {
       const output = await run("run", "--", ...host.command, "--model", MODEL, "--allowedTools", "WebSearch", "--output-format", "json", ...flags);
@@ -111,7 +81,7 @@ const readers = {
 
 async function checkParts(id, { files, read, flags = [] }) {
   const [host, api] = [hosts[id], await mockApi([read, read, { text: "Done.", model: read.model }], (text) => received(JSON.parse(text)).all)];
-  await inHome(host, api, { ...files, "project/data.txt": DATA }, async (run) => {
+  await inHome(host, api, { ...files, "project/data.txt": DATA }, async ({ run }) => {
     await run("run", "--host", id, "--", ...host.command, ...flags);
     const views = [await fromTap(run), await fromLogs(run)];
     for (const kind of ["definition", "system", "memory", "result"]) {

@@ -29,7 +29,7 @@ const claude = {
   call: (server, tool, input) => ({ name: `mcp__${server}__${tool}`, input }),
 };
 
-const codex = (model) => ({
+export const codex = (model) => ({
   name: "codex",
   files: (servers, url) => ({
     ".codex/config.toml": [

@@ -25,7 +25,7 @@ const dialects = {
     const item = step.text
       ? { type: "message", id: `msg_${id}`, role: "assistant", content: [{ type: "output_text", text: step.text, annotations: [] }] }
       : { ...call, ...(step.item ?? { type: "function_call", name: step.name, namespace: step.namespace, arguments: JSON.stringify(step.input) }) };
-    const usage = { input_tokens: input, input_tokens_details: { cached_tokens: CACHED }, output_tokens: 7, total_tokens: input + 7 };
+    const usage = { input_tokens: input, input_tokens_details: { cached_tokens: CACHED }, output_tokens: 7, total_tokens: input + 7, ...step.usage };
     const response = { id: `resp_${id}`, created_at: 1, model: "mock" };
     return [
       { type: "response.created", response },
@@ -47,14 +47,14 @@ const dialects = {
 
   streamGenerateContent(step, _id, input) {
     const part = step.text ? { text: step.text } : { functionCall: { name: step.name, args: step.input }, thoughtSignature: "c2ln" };
-    const usageMetadata = { promptTokenCount: input, cachedContentTokenCount: CACHED, candidatesTokenCount: 7 };
+    const usageMetadata = { promptTokenCount: input, cachedContentTokenCount: CACHED, candidatesTokenCount: 7, ...step.usage };
     return [{ candidates: [{ content: { role: "model", parts: [part] }, finishReason: "STOP" }], usageMetadata }];
   },
 };
 
 /**
  * A step is `{name, input}` or `{text}`, or a function from the request's text to one. It may add to the `usage`, and name the `model`.
- * `count` gives a request's input from its text.
+ * In the place of the steps, one function may answer every request, from its body and whether it has tools. `count` gives a request's input from its text.
  */
 export async function mockApi(steps, count = (text) => CACHED + Math.ceil(text.length / 4)) {
   const [turns, sideRequests] = [[], []];
@@ -64,7 +64,7 @@ export async function mockApi(steps, count = (text) => CACHED + Math.ceil(text.l
     if (request.method !== "POST" || !dialect) return response.writeHead(request.headers.upgrade ? 426 : 404).end();
     const body = JSON.parse(text);
     const hasTools = body.tools?.length > 0 || text.includes('"additional_tools"');
-    const step = (hasTools && steps[turns.length]) || { text: "Done." };
+    const step = typeof steps === "function" ? () => steps(body, hasTools) : (hasTools && steps[turns.length]) || { text: "Done." };
     const input = count(text);
     (hasTools ? turns : sideRequests).push({ url: request.url, headers: request.headers, body, input });
     response.writeHead(200, { "content-type": "text/event-stream" });

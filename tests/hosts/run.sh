@@ -23,4 +23,5 @@ env -i PATH="$PATH" CTXTAX_BIN="$CTXTAX_BIN" ${CTXTAX_CORPUS:+CTXTAX_CORPUS="$CT
     SCRATCH_ETC=1 node settings.js "$@"
     node run.js "$@"
     node bills.js "$@"
+    node levers.js "$@"
     node permissions.js "$@"' "$etc" "$@"

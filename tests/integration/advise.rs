@@ -115,7 +115,7 @@ fn each_fault_of_a_catalogue_is_found_and_sound_tools_are_left_alone() {
 }
 
 #[test]
-fn bulky_results_are_left_to_scripts_and_the_config_keeps_its_variables() {
+fn a_tie_goes_to_the_safest_mode_and_the_config_keeps_its_variables() {
     let idle = (0..40).map(
         |n| json!({"name": format!("idle_{n}"), "description": format!(" word{n}").repeat(100)}),
     );
@@ -141,12 +141,13 @@ fn bulky_results_are_left_to_scripts_and_the_config_keeps_its_variables() {
         assert!(found.contains(&kind.to_owned()), "{found:?}");
     }
     assert!(found.iter().any(|it| it.starts_with("never-called idle_0,idle_1,")));
-    assert_eq!(advice["plan"]["mode"], advice["alternatives"][0]["mode"]);
+    assert_eq!([&advice["alternatives"][0]["mode"], &advice["plan"]["mode"]], ["code", "deferred"]);
     assert!(home.read("ctxtax.toml").contains("${PATH}"));
     let advised = home.start(&["proxy", "--config", "ctxtax.toml"]).greeted();
-    assert_eq!(
-        advised.tool_names(),
-        ["search_tools", "describe_tools", "run_code", "query_result"]
+    assert!(
+        ["call_tool", "query_result"]
+            .iter()
+            .all(|it| advised.tool_names().contains(&(*it).to_owned()))
     );
     assert!(
         home.run(&["advise", "servers.json", "--write"])

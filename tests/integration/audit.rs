@@ -53,13 +53,13 @@ fn the_parts_add_up_to_the_bill_and_an_idle_server_is_the_first_thing_to_remove(
     let (action, idle) = (&audit["actions"][0], &audit["never_called"][0]);
     assert_eq!(
         (&action["command"], &idle["name"]),
-        (&json!("claude mcp remove idle"), &json!("idle"))
+        (&json!("ctxtax apply claude-code.servers-off.idle"), &json!("idle"))
     );
     assert!((usd(&action["saves_usd"]) / usd(&idle["usd"]) - 1.0).abs() < 0.001, "{audit}");
     let (page, screen) =
         (home.read("audit.html"), home.run(&[&["audit"][..], &DAY].concat()).stdout);
     assert!(screen.lines().count() < 40 && screen.contains("list prices"), "{screen}");
-    assert!(page.contains("claude mcp remove idle") && page.contains("idle/&lt;b&gt;"));
+    assert!(page.contains("servers-off.idle") && page.contains("idle/&lt;b&gt;"));
     assert!(
         !["shop", "secret", ".claude", "<script", "http:"].iter().any(|text| page.contains(text))
     );

@@ -5,7 +5,9 @@
 #![cfg(unix)]
 
 mod account;
+mod actions;
 mod advise;
+mod apply;
 mod approvals;
 mod architecture;
 mod audit;
@@ -67,6 +69,7 @@ mod secrets;
 mod settling;
 mod skills;
 mod spool;
+mod status;
 mod supervision;
 mod support;
 mod tap;

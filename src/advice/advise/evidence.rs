@@ -23,12 +23,13 @@ pub(super) struct Evidence<'a> {
     pub servers: BTreeSet<String>,
     /// What a saving is measured against: each conversation as it was served.
     pub served: Plan,
-    /// The latest conversation's settings, with the config's pins and disabled tools. Changing nothing keeps these.
+    /// The settings of most users' latest conversations, with the config's pins and disabled tools. Changing nothing keeps these.
     pub current: Plan,
     /// No lean mode is proposed to a host that has its own.
     pub host_defers: bool,
     /// Nor can one be priced without the definitions, which some logs lack.
     pub lacks_definitions: bool,
+    keeps_proxies_apart: bool,
     tariff: &'a Tariff,
 }
 
@@ -55,14 +56,14 @@ impl<'a> Evidence<'a> {
         };
         let unpriced = of_host().filter(|it| !it.unpriced_models.is_empty());
         let is_mostly_priced = turns_in(unpriced) <= turns_in(of_host()) * MOST_UNPRICED;
-        let mut conversations: Vec<_> = of_host()
+        let (users, mut conversations): (Vec<_>, Vec<_>) = of_host()
             .filter(|it| !is_mostly_priced || it.unpriced_models.is_empty())
             .map(|it| match it.booked.with_called_tools() {
-                Cow::Borrowed(booked) => tariff.with_model(booked),
-                logged => logged,
+                Cow::Borrowed(booked) => (&it.affiliation.user, tariff.with_model(booked)),
+                logged => (&it.affiliation.user, logged),
             })
-            .filter(|it| it.knows_its_tools() && has_known_tool(it))
-            .collect();
+            .filter(|(_, it)| it.knows_its_tools() && has_known_tool(it))
+            .unzip();
         let is_assumed = conversations.is_empty();
         if is_assumed {
             let surface = match setting.servers {
@@ -79,7 +80,7 @@ impl<'a> Evidence<'a> {
                 conversations.iter().flat_map(|it| it.surfaces()).flat_map(|it| it.by_server());
             servers.extend(listed.map(|tools| tools[0].server.clone()));
         }
-        let mut current = Plan::serving(conversations.last()?.surfaces());
+        let mut current = usual_plan(&users, &conversations)?;
         // The latest conversation may not have had every server.
         for surface in conversations.iter().rev().flat_map(|it| it.surfaces()) {
             for server in surface.by_server().map(|tools| &tools[0].server) {
@@ -103,6 +104,7 @@ impl<'a> Evidence<'a> {
             is_assumed,
             servers,
             current,
+            keeps_proxies_apart: setting.keeps_proxies_apart,
             tariff,
         })
     }
@@ -127,6 +129,7 @@ impl<'a> Evidence<'a> {
     }
 
     pub(super) fn total(&self, plan: &Plan) -> Total {
+        let plan = &Plan { keeps_proxies_apart: self.keeps_proxies_apart, ..plan.clone() };
         let mut never_leaner = plan.clone();
         never_leaner.modes.retain(|_, mode| *mode == Mode::AlwaysOn);
         let mut total = Total::default();
@@ -217,6 +220,21 @@ pub(super) struct PlacedCall<'a> {
     pub conversation: usize,
     /// How many turns carried it.
     pub later_turns: u64,
+}
+
+/// How most users' latest conversations were served. `users` is empty if the conversation is an assumed one.
+fn usual_plan(users: &[&Option<String>], conversations: &[Cow<Conversation>]) -> Option<Plan> {
+    let latest =
+        HashMap::<_, _>::from_iter(users.iter().zip(0..).map(|(user, place)| (*user, place)));
+    let mut votes = HashMap::<_, (usize, usize)>::new();
+    for place in latest.into_values() {
+        let plan = Plan::serving(conversations[place].surfaces());
+        let modes = BTreeSet::from_iter(plan.modes.values().map(|mode| mode.name()));
+        let (count, last) = votes.entry((modes, plan.filter)).or_default();
+        (*count, *last) = (*count + 1, place.max(*last));
+    }
+    let chosen = votes.into_values().max().map(|(_, place)| &conversations[place]);
+    Some(Plan::serving(chosen.or(conversations.last())?.surfaces()))
 }
 
 /// A host whose name we do not know may still have been named by `proxy --host`.

@@ -14,6 +14,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 pub use plan::ConfigChange;
+pub use search::{LEAST_SAVING, MODEL_ERROR};
 pub use write::{add_servers, config_text, policy_text, trial_text};
 
 use crate::account::{Habits, Plan, Tariff, Total};
@@ -113,6 +114,8 @@ pub struct Setting<'a> {
     pub profile: Option<HostProfile>,
     pub tokenizer: Tokenizer,
     pub tariff: &'a Tariff,
+    /// The plan is for a policy, under which each wrapped server keeps a proxy of its own.
+    pub keeps_proxies_apart: bool,
 }
 
 impl Setting<'_> {
@@ -122,6 +125,19 @@ impl Setting<'_> {
         let view = View { profile: self.profile, ..view };
         let offers = Gathered::offers(self.servers, |server| server.ruleset.clone());
         Surface::new(offers, forced.map_or(view, |mode| view.forcing(mode)))
+    }
+
+    /// What the servers add to every turn without a proxy, as `measure` gives it.
+    fn plain_per_turn(&self) -> u64 {
+        let view = View {
+            profile: self.profile,
+            ..View::new(self.presentation, Era::Legacy, self.tokenizer)
+        };
+        Surface::new(
+            Gathered::offers(self.servers, |server| server.ruleset.clone()),
+            view.baseline(),
+        )
+        .per_turn()
     }
 
     fn long_instruction_files(&self) -> impl Iterator<Item = Finding> {
@@ -202,8 +218,13 @@ fn scorecard(setting: &Setting, evidence: &Evidence, findings: &[Finding]) -> [S
     let latest = evidence.latest();
     // The surface has the idle skills already, if the proxy served them.
     let served_skills = latest.surfaces().iter().map(|surface| surface.of_skills()).sum();
-    let per_turn =
-        latest.per_turn(&evidence.served) + setting.texts.per_turn().saturating_sub(served_skills);
+    let of_servers =
+        if knows_definitions && evidence.current.modes.values().all(|it| *it == Mode::AlwaysOn) {
+            setting.plain_per_turn()
+        } else {
+            latest.per_turn(&evidence.served)
+        };
+    let per_turn = of_servers + setting.texts.per_turn().saturating_sub(served_skills);
     let modes: BTreeSet<_> = evidence.current.modes.values().map(|mode| mode.name()).collect();
     let recorded = evidence.conversations.iter().filter(|_| !evidence.is_assumed);
     let added = recorded
@@ -245,6 +266,9 @@ fn scorecard(setting: &Setting, evidence: &Evidence, findings: &[Finding]) -> [S
             question: "Are procedures packed as skills?",
             passed: knows_definitions.then_some(procedures == 0),
             detail: match knows_definitions {
+                true if setting.texts.instruction_files.is_empty() => {
+                    format!("{procedures} found in descriptions; no instruction file was read")
+                }
                 true => format!("{procedures} found in descriptions and instruction files"),
                 false => "the ledger holds no descriptions".to_owned(),
             },

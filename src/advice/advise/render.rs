@@ -10,11 +10,28 @@ use crate::plumbing::table::{Cell, Table};
 use crate::plumbing::text::{counted, dollars, grouped, printable};
 use crate::settings::config::Mode;
 
+/// A finding that saves a smaller share of the bill is not printed.
+const LEAST_SHOWN: f64 = 0.001;
+const MOST_SHOWN: usize = 12;
+
 impl Display for Advice {
     fn fmt(&self, out: &mut Formatter) -> Result {
         self.write_basis(out)?;
         writeln!(out, "\n{:>10} {:>11}  What each change saves by itself", "bill", "tax")?;
-        self.findings.iter().try_for_each(|finding| finding.fmt(out))?;
+        let bill = self.plan.served.cost.bill();
+        let matters = |it: &&Finding| {
+            it.saves.is_none_or(|saves| saves <= 0.0 || saves >= bill * LEAST_SHOWN)
+        };
+        let shown = Vec::from_iter(self.findings.iter().filter(matters).take(MOST_SHOWN));
+        shown.iter().try_for_each(|finding| finding.fmt(out))?;
+        if shown.len() < self.findings.len() {
+            writeln!(
+                out,
+                "{:24}--json also has {}.",
+                "",
+                counted((self.findings.len() - shown.len()) as u64, "smaller finding")
+            )?;
+        }
         writeln!(
             out,
             "\nEach mode for all servers, cheapest first\n{}",

@@ -15,8 +15,7 @@ const SMALLEST_REPEAT: u64 = 500;
 struct Likeness<'a> {
     target: &'a Target,
     conversation: usize,
-    arguments: u64,
-    arguments_digest: Option<Key>,
+    arguments_digest: Key,
     result: u64,
 }
 
@@ -52,11 +51,12 @@ pub(super) fn doubled(evidence: &Evidence) -> Vec<Finding> {
 pub(super) fn repeated(evidence: &Evidence) -> Vec<Finding> {
     let mut alike = BTreeMap::<Likeness, Vec<u64>>::new();
     for PlacedCall { call, conversation, later_turns } in large(evidence) {
+        // Arguments of equal size may well differ.
+        let Some(arguments_digest) = call.record.identity.arguments else { continue };
         let likeness = Likeness {
             target: &call.target,
             conversation,
-            arguments: call.record.arguments,
-            arguments_digest: call.record.identity.arguments,
+            arguments_digest,
             result: call.record.delivered,
         };
         alike.entry(likeness).or_default().push(later_turns);

@@ -9,7 +9,9 @@ use crate::account::{Plan, Total};
 use crate::settings::config::{DEFAULT_BUDGET, Mode};
 
 /// A smaller saving is within the model's error, and not worth a change.
-pub(super) const LEAST_SAVING: f64 = 0.02;
+pub const LEAST_SAVING: f64 = 0.02;
+/// The bills of two lean modes that are nearer than this share cannot be told apart.
+pub const MODEL_ERROR: f64 = 0.1;
 /// Each is priced on every conversation, so only the most promising are tried.
 const MOST_PINS_TRIED: usize = 20;
 const MOST_SERVERS_TRIED: usize = 20;
@@ -66,7 +68,9 @@ pub(super) fn search(evidence: &Evidence) -> Searched {
         let mut candidate = if is_switched { switched } else { kept };
         // A tool that only one conversation used says little of the next, so it must not decide the mode.
         candidate.pin(evidence, 2);
-        if candidate.beats(&best, 0.0) {
+        // The modes come safest first, and the one in use comes before them all.
+        let is_rival = candidate.is_lean() && best.is_lean() && candidate.mode != best.mode;
+        if candidate.beats(&best, if is_rival { MODEL_ERROR } else { 0.0 }) {
             best = candidate;
         }
     }

@@ -1,6 +1,5 @@
 //! `ctxtax audit`: what was spent, where it went, and what to do.
 
-mod actions;
 mod render;
 
 use crate::account::PartKind;
@@ -10,11 +9,13 @@ use std::ops::RangeInclusive;
 use serde::Serialize;
 
 use crate::account::{CallKind, Target};
+use crate::advice::actions::{Action, Actions, Outcome, Whose};
 use crate::model::usage::ProviderUsage;
 use crate::plumbing::calendar::Date;
 use crate::plumbing::time::Timestamp;
 use crate::query::{DearConversation, GroupSums, LostCache, PartShare, Report, Selection};
-use actions::Action;
+
+const ACTIONS_SHOWN: usize = 3;
 
 /// Every amount is in US dollars, and leaves out the turns without a price.
 #[derive(Serialize)]
@@ -51,7 +52,11 @@ pub struct Audit<'a> {
     cache_losses: &'a [LostCache],
     /// The servers that were paid for and never called.
     never_called: Vec<ServerSpending<'a>>,
+    /// The first of `advice`.
     actions: Vec<Action>,
+    applied: Vec<Outcome>,
+    #[serde(skip)]
+    advice: Actions,
     #[serde(skip)]
     report: &'a Report,
 }
@@ -104,10 +109,12 @@ impl<'a> Audit<'a> {
         report: &'a Report,
         selection: &Selection,
         logged: Option<RangeInclusive<Timestamp>>,
+        whose: Whose,
     ) -> Self {
         let (span, zone) = (selection.span(), &selection.zone);
         let or_nothing = |usd: Option<f64>| usd.or((report.turns == 0).then_some(0.0));
-        let servers = servers(report);
+        let (servers, advice) =
+            (servers(report), Actions::new(report, &selection.tariff.prices, whose, None));
         Self {
             since: span.start.to_rfc3339(),
             until: span.end.to_rfc3339(),
@@ -139,7 +146,9 @@ impl<'a> Audit<'a> {
                 .cloned()
                 .collect(),
             servers,
-            actions: actions::best(report, &selection.tariff.prices),
+            actions: advice.actions.iter().take(ACTIONS_SHOWN).cloned().collect(),
+            applied: Outcome::all(report, whose),
+            advice,
             report,
         }
     }

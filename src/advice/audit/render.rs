@@ -1,5 +1,6 @@
 //! An audit as one screen of text, or as one page. Both are made of the same blocks.
 
+use crate::advice::actions::Outcome;
 use std::fmt::{Display, Formatter, Result};
 
 use super::{Audit, Parts, ServerSpending, sum};
@@ -73,6 +74,7 @@ impl Audit<'_> {
             blocks.extend(self.mcp(usd, total_usd));
             blocks.extend(self.dearest_conversations());
             blocks.extend(self.advice());
+            blocks.extend(self.applied());
         }
         blocks.extend([Block::Heading("By model".to_owned()), Block::Table(self.spending())]);
         blocks.push(Block::Heading("Limits".to_owned()));
@@ -212,16 +214,27 @@ impl Audit<'_> {
                 "Nothing is worth doing: no change would have saved 1% of a host's bill{known}."
             ))];
         }
-        let heading = Block::Heading(
-            "What to do (each saving is modelled alone, on the whole bill)".to_owned(),
-        );
         let actions = (1..).zip(&self.actions).flat_map(|(number, it)| {
-            [
-                Block::Line(format!("{number}. Save {}. {}:", dollars(it.saves_usd), it.title)),
-                Block::Command(it.command.clone()),
-            ]
+            let command = (!it.command.is_empty()).then(|| Block::Command(it.command.clone()));
+            [Block::Line(format!("{number}. {}", it.headline()))].into_iter().chain(command)
         });
-        [heading].into_iter().chain(actions).collect()
+        let rest = "Each assumes that the work is done as well; `ctxtax advise` says more.";
+        let conclusion = [self.advice.conclusion(), rest.to_owned()].map(Block::Line);
+        [Block::Heading("What to do".to_owned())]
+            .into_iter()
+            .chain(actions)
+            .chain(conclusion)
+            .collect()
+    }
+
+    fn applied(&self) -> Vec<Block> {
+        let heading = "What you have changed (no proof, since the work differs too)";
+        let lines = self.applied.iter().flat_map(Outcome::lines).map(Block::Line);
+        (!self.applied.is_empty())
+            .then(|| Block::Heading(heading.to_owned()))
+            .into_iter()
+            .chain(lines)
+            .collect()
     }
 
     fn left_out(&self) -> impl Iterator<Item = String> {

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::scribe::{self, Call, Scribe};
 use crate::eval::driver::Link;
-use crate::hosts::files::{Environment, HOST_START_VARIABLE, HostKind};
+use crate::hosts::files::{Environment, HOST_START_VARIABLE, HostKind, Setup};
 use crate::mcp::protocol::method;
 use crate::plumbing::files;
 use crate::plumbing::time::Timestamp;
@@ -77,19 +77,29 @@ pub fn work(starts: u32, environment: &Environment) -> Result<()> {
 
 fn work_in(home: &Path, starts: u32) -> Result<()> {
     let (config, logs) = (home.join(".claude.json"), home.join(LOGS));
-    let config: HostConfig = serde_json::from_str(&files::read_text(&config)?)
+    let mut config: HostConfig = serde_json::from_str(&files::read_text(&config)?)
         .with_context(|| format!("cannot read {}", config.display()))?;
+    let setup = Setup::find_in(
+        HostKind::ClaudeCode,
+        home,
+        &[],
+        &Environment::default().with_only_home(home),
+    );
+    let servers = setup.servers();
+    config.mcp_servers.retain(|name, _| servers.get(name).is_some_and(|it| it.server.enabled));
+    let denied = setup.settings_at("/permissions/deny").filter_map(Value::as_array).flatten();
+    let denied = Vec::from_iter(denied.cloned());
     files::create_private_dir(&logs)?;
     for number in (1..).skip(logs.read_dir()?.count()).take(starts as usize) {
         let session = format!("practice-{number}");
-        let log = converse(&config, &session, number)?;
+        let log = converse(&config, &denied, &session, number)?;
         std::fs::write(logs.join(format!("{session}.jsonl")), log)?;
     }
     Ok(())
 }
 
 /// The work differs a little with its `number`, as real work does.
-fn converse(config: &HostConfig, session: &str, number: u32) -> Result<String> {
+fn converse(config: &HostConfig, denied: &[Value], session: &str, number: u32) -> Result<String> {
     let (mut links, mut definitions) = (IndexMap::new(), Vec::new());
     for (name, Entry { command, args }) in &config.mcp_servers {
         let mut command = Command::new(command);
@@ -110,6 +120,7 @@ fn converse(config: &HostConfig, session: &str, number: u32) -> Result<String> {
     let late = ("list_shipments", json!({"status": "delayed", "limit": 5 + number % 4 * 5}));
     let reads =
         (0..=number % 3).map(|it| ("get_order", json!({"id": format!("order-{}", 1040 + it)})));
+    definitions.retain(|tool| !denied.contains(&tool["name"]));
     let mut scribe = Scribe::new(session, definitions);
     for (tool, arguments) in [late].into_iter().chain(reads) {
         ensure!(

@@ -64,6 +64,34 @@ impl Setup {
         self.merged().into_iter().map(listed).collect()
     }
 
+    /// The server that a log names so, with other punctuation. Claude Code's may be another project's.
+    pub fn server_like(&self, logged: &str) -> Option<(String, Listed)> {
+        let letters = |name: &str| name.replace(|it: char| !it.is_ascii_alphanumeric(), "_");
+        let find = |setup: &Self| {
+            let mut all = setup.servers();
+            let exact = all.shift_remove_entry(logged);
+            exact.or_else(|| all.into_iter().find(|(name, _)| letters(name) == letters(logged)))
+        };
+        find(self).or_else(|| self.in_other_projects().iter().find_map(find))
+    }
+
+    /// As Claude Code would start in each other folder that it has been used in, if that has servers of its own.
+    fn in_other_projects(&self) -> &[Self] {
+        self.elsewhere.get_or_init(|| {
+            let lists = self.outside_project().filter_map(|layer| layer.file.json.get("projects"));
+            let projects = Vec::from_iter(lists.map(|it| it.members()));
+            let has_servers = |(folder, section): &(&str, &Json)| {
+                section.get("mcpServers").is_some_and(|it| !it.members().is_empty())
+                    || Path::new(folder).join(".mcp.json").is_file()
+            };
+            let folders = projects.iter().flat_map(|all| all.iter()).filter(has_servers);
+            let setup = |(folder, _): (&str, _)| {
+                Some(Self::find_in(self.host?, folder.as_ref(), &[], &self.environment))
+            };
+            folders.filter_map(setup).collect()
+        })
+    }
+
     /// For a file that the user named, in which a mistake stops the command.
     pub fn checked_servers(&self) -> Result<IndexMap<String, HostServer>> {
         for layer in self.layers.iter().filter(|layer| layer.lists_servers) {

@@ -59,6 +59,15 @@ impl HostKind {
         all
     }
 
+    /// The file that the first of `templates` names whose variables are set. A `*` at its end stands for any ending.
+    pub fn file_to_write(self, templates: &[String], environment: &Environment) -> Option<PathBuf> {
+        let of = |template: &String| {
+            let existing = self.paths(template, environment).into_iter().rfind(|it| it.is_file());
+            existing.or_else(|| self.paths(template.trim_end_matches('*'), environment).pop())
+        };
+        templates.iter().find_map(of).filter(|it| it.is_absolute())
+    }
+
     /// Those that may hold its rules for tools. Claude Code's list of servers has none, and changes all the time.
     pub fn rule_files(self, environment: &Environment) -> Vec<PathBuf> {
         let files = self.files(environment, &working_folder()).into_iter();

@@ -28,6 +28,7 @@ pub struct Setup {
     pub undecided_variables: Vec<String>,
     pub(super) project: PathBuf,
     pub(super) environment: Environment,
+    pub(super) elsewhere: std::sync::OnceLock<Vec<Setup>>,
 }
 
 /// One file, or one flag or variable that holds settings.
@@ -301,6 +302,10 @@ impl Setup {
             Some(unread) => bail!("{}", unread.why),
             None => Ok(()),
         }
+    }
+
+    pub fn environment(&self) -> &Environment {
+        &self.environment
     }
 
     pub fn project(&self) -> &Path {

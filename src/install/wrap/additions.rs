@@ -8,17 +8,18 @@ use serde_json::{Value, json};
 
 use super::edit;
 use super::vault::Vault;
-use crate::hosts::files::{HostFile, HostKind};
+use crate::hosts::files::{Format, HostFile, HostKind};
 use crate::plumbing::{files, ids};
 
-const FORMAT_VERSION: u32 = 1;
+/// Format 1 has no replacements, and only strings as elements.
+const FORMAT_VERSION: u32 = 2;
 const RECORD: &str = "added.json";
 const COPY: &str = "before-adding";
-const NEW_FILE: &str = "{}\n";
+const NEW_JSON: &str = "{}\n";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Addition {
-    /// What needs it, such as the path of a wrapped file. It stays for as long as any owner does.
+    /// What needs it: the path of a wrapped file, or the id of an applied change. It stays for as long as any owner does.
     pub owner: String,
     /// The keys that lead to it. Missing objects are made, and go again with it.
     pub place: Vec<String>,
@@ -29,9 +30,11 @@ pub(super) struct Addition {
 #[serde(rename_all = "lowercase")]
 pub(super) enum Added {
     /// One more in the list at that place.
-    Element(String),
+    Element(Value),
     /// The value at that place, which had none.
     Value(Value),
+    /// The value at that place, whatever it had.
+    Replacement(Value),
 }
 
 /// All that stands added in one file.
@@ -50,11 +53,16 @@ pub(super) struct Additions {
 }
 
 impl Addition {
+    /// Otherwise it is a rule that `wrap` has added.
+    pub(super) fn is_applied(&self) -> bool {
+        !Path::new(&self.owner).is_absolute()
+    }
+
     fn is_in(&self, file: &HostFile) -> bool {
         let found = file.at(&self.place).and_then(|it| it.decode::<Value>());
         match (&self.value, found) {
-            (Added::Element(element), Some(Value::Array(list))) => list.contains(&json!(element)),
-            (Added::Value(value), Some(found)) => *value == found,
+            (Added::Element(element), Some(Value::Array(list))) => list.contains(element),
+            (Added::Value(value) | Added::Replacement(value), Some(found)) => *value == found,
             _ => false,
         }
     }
@@ -70,13 +78,14 @@ impl Addition {
         let mut editor = edit::open(text, file.format)?;
         match (&self.value, file.at(&self.place)) {
             (Added::Element(element), Some(list)) if list.is_array() => {
-                editor.replace_front(objects, key, 0, std::slice::from_ref(element))?;
+                editor.add_element(objects, key, element)?;
             }
+            (Added::Replacement(value), Some(_)) => editor.set(objects, key, value)?,
             (_, Some(_)) => return Ok(None),
             (value, None) => {
                 let innermost = match value {
                     Added::Element(element) => json!([element]),
-                    Added::Value(value) => value.clone(),
+                    Added::Value(value) | Added::Replacement(value) => value.clone(),
                 };
                 let nested = self.place[depth + 1..]
                     .iter()
@@ -106,9 +115,9 @@ impl Additions {
         made_file: bool,
         wanted: &[Addition],
     ) -> Result<(Self, String)> {
-        let mut text =
-            if before.trim().is_empty() && !wanted.is_empty() { NEW_FILE } else { before }
-                .to_owned();
+        let is_new_json =
+            like.format == Format::Json && before.trim().is_empty() && !wanted.is_empty();
+        let mut text = if is_new_json { NEW_JSON } else { before }.to_owned();
         let mut all = Vec::<Addition>::new();
         for addition in wanted {
             let file = HostFile::parse(&like.path, &text, like.host)?;
@@ -134,6 +143,17 @@ impl Additions {
         Ok((record, text))
     }
 
+    /// The file as the user wants it: its `bare` text, with those of `all` that `apply` has made.
+    pub(super) fn with_applied(like: &HostFile, bare: &str, all: &[Addition]) -> Result<HostFile> {
+        let applied = Vec::from_iter(all.iter().filter(|it| it.is_applied()).cloned());
+        HostFile::parse(&like.path, &Self::make(like, bare, false, &applied)?.1, like.host)
+    }
+
+    /// Less the applied ones that the user has since taken out or changed.
+    pub(super) fn standing_in(&self, file: &HostFile) -> Vec<Addition> {
+        self.all.iter().filter(|it| !it.is_applied() || it.is_in(file)).cloned().collect()
+    }
+
     pub(super) fn are_all_in(&self, file: &HostFile) -> bool {
         self.all.iter().all(|addition| addition.is_in(file))
     }
@@ -155,7 +175,10 @@ impl Additions {
             let mut editor = edit::open(&text, file.format)?;
             match &addition.value {
                 Added::Element(element) => editor.remove_element(objects, key, element)?,
-                Added::Value(_) => editor.remove(objects, key)?,
+                Added::Replacement(_) if before.at(&addition.place).is_some() => {
+                    editor.restore(objects, key, &self.before)?
+                }
+                Added::Value(_) | Added::Replacement(_) => editor.remove(objects, key)?,
             }
             for depth in (1..=addition.place.len()).rev() {
                 let place = &addition.place[..depth];

@@ -1,5 +1,6 @@
 //! Showing a change to a file.
 
+use super::additions::Addition;
 use std::path::Path;
 
 use diffy::{DiffOptions, PatchFormatter};
@@ -17,11 +18,13 @@ pub enum Values {
     Shown,
 }
 
+/// The values of `applied` are shown in any case.
 pub(super) fn render(
     path: &Path,
     host: Option<HostKind>,
     versions: [&str; 2],
     values: Values,
+    applied: &[&Addition],
 ) -> String {
     if versions[0] == versions[1] {
         return String::new();
@@ -29,9 +32,9 @@ pub(super) fn render(
     let [before, after] = versions.map(|text| match values {
         Values::Shown => text.to_owned(),
         Values::Hidden if text.trim().is_empty() => String::new(),
-        Values::Hidden => {
-            HostFile::parse(path, text, host).map(|it| masked::text_of(&it)).unwrap_or_default()
-        }
+        Values::Hidden => HostFile::parse(path, text, host)
+            .map(|it| masked::text_of(&it, applied))
+            .unwrap_or_default(),
     });
     let patch = DiffOptions::new().set_context_len(2).create_patch(&before, &after);
     let plain = PatchFormatter::new().missing_newline_message(false).suppress_blank_empty(false);

@@ -74,7 +74,10 @@ impl FileEdit {
         };
         Ok(Self {
             earlier_backup: Backup::find(&bare.file)?,
-            wanted_additions: earlier_additions.iter().flat_map(|it| it.all.clone()).collect(),
+            wanted_additions: earlier_additions
+                .iter()
+                .flat_map(|it| it.standing_in(&found.file))
+                .collect(),
             text_after: found.text.clone(),
             planned: bare.clone(),
             servers: ServersChange::None,
@@ -208,13 +211,17 @@ impl FileEdit {
         let configs =
             self.new_backup().into_iter().flat_map(|backup| &backup.configs).map(|config| {
                 let now = files::read_text(&config.path).unwrap_or_default();
-                diff::render(&config.path, None, [&now, &config.merged], values)
+                diff::render(&config.path, None, [&now, &config.merged], values, &[])
             });
+        let added =
+            self.earlier_additions.iter().flat_map(|it| &it.all).chain(&self.wanted_additions);
+        let applied = Vec::from_iter(added.filter(|it| it.is_applied()));
         let own = diff::render(
             &self.path,
             self.found.file.host,
             [&self.found.text, &self.text_after],
             values,
+            &applied,
         );
         [own].into_iter().chain(configs).collect()
     }

@@ -17,11 +17,13 @@ use crate::tools::surface::MetaTool;
 /// These show the model only definitions, and results that it has been let to fetch.
 const LOOKUPS: [MetaTool; 2] = [MetaTool::Search, MetaTool::Describe];
 
-/// Each file that has additions, as it is without them. A wrap goes by the user's rules, and not by its own.
+/// Each file that has additions, as it is without a wrap's. A wrap goes by the user's rules, and not by its own.
 pub fn files_without_grants() -> Result<Vec<HostFile>> {
     let without = |added: Additions| {
-        let text = added.taken_from(&files::read_text(&added.file).ok()?).ok()?;
-        HostFile::parse(&added.file, &text, added.host).ok()
+        let found = files::read_text(&added.file).ok()?;
+        let file = HostFile::parse(&added.file, &found, added.host).ok()?;
+        Additions::with_applied(&file, &added.taken_from(&found).ok()?, &added.standing_in(&file))
+            .ok()
     };
     Ok(Vault::all()?.iter().filter_map(|vault| without(Additions::load(vault).ok()??)).collect())
 }
@@ -91,13 +93,13 @@ impl Wrapping<'_> {
         let (place, value) = match self.file.host? {
             HostKind::ClaudeCode => {
                 let rule = format!("mcp__{}__{plain}", plain_name(entry));
-                (vec!["permissions".to_owned(), word("allow", "ask")?], Added::Element(rule))
+                (vec!["permissions".to_owned(), word("allow", "ask")?], Added::Element(rule.into()))
             }
             HostKind::GeminiCli if !has_glob || *tools == "*" => {
                 let rule = format!("mcp_{entry}_{tools}");
                 (
                     vec!["tools".to_owned(), word("allowed", "confirmationRequired")?],
-                    Added::Element(rule),
+                    Added::Element(rule.into()),
                 )
             }
             HostKind::OpenCode

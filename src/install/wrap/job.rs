@@ -1,5 +1,6 @@
 //! [`Wrapping`]: which of a file's servers can be wrapped, and the command that takes their place.
 
+use super::additions::Addition;
 use std::cell::OnceCell;
 use std::path::Path;
 use std::sync::Arc;
@@ -40,6 +41,8 @@ pub(super) struct Wrapping<'a> {
     pub earlier: Option<&'a Backup>,
     /// The host's files that an earlier wrap added rules to, as they are without those.
     pub without_grants: &'a [HostFile],
+    /// What stands added to this file.
+    pub additions: &'a [Addition],
     /// With the rules of the project whose list is being wrapped.
     pub setup: Setup,
     pub other_projects: OnceCell<Vec<Setup>>,

@@ -3,6 +3,7 @@
 //! No guess tells a password from any other argument, so a value is hidden unless it is known to be harmless.
 //! The text is written anew from the parsed file, and so has none of its comments.
 
+use super::additions::{Added, Addition};
 use serde_json::Value;
 
 use super::edit::on_one_line;
@@ -42,13 +43,29 @@ enum Place {
     OfUser,
 }
 
-pub(super) fn text_of(file: &HostFile) -> String {
-    let value = masked(&file.json.decode().unwrap_or_default(), "", Place::Settings);
+pub(super) fn text_of(file: &HostFile, applied: &[&Addition]) -> String {
+    let whole = file.json.decode().unwrap_or_default();
+    let mut value = masked(&whole, "", Place::Settings);
+    applied.iter().for_each(|addition| _ = reveal(addition, &whole, &mut value));
     match file.format {
         Format::Json => as_json(&value, "") + "\n",
         Format::Toml => to_toml(value).unwrap_or_default(),
         Format::Yaml => yaml_serde::to_string(&value).unwrap_or_default(),
     }
+}
+
+/// What stands at a lever's place is no secret. The other elements of its list may be.
+fn reveal(addition: &Addition, whole: &Value, shown: &mut Value) -> Option<()> {
+    let real = addition.place.iter().try_fold(whole, |object, key| object.get(key))?;
+    let shown = addition.place.iter().try_fold(shown, |object, key| object.get_mut(key))?;
+    match &addition.value {
+        Added::Element(element) => {
+            let place = real.as_array()?.iter().position(|it| it == element)?;
+            shown.get_mut(place)?.clone_from(element);
+        }
+        Added::Value(_) | Added::Replacement(_) => shown.clone_from(real),
+    }
+    Some(())
 }
 
 /// A command line stays on one line.

@@ -1,4 +1,4 @@
-//! `wrap` and `unwrap`: routing a host's servers through the proxy by editing its files, and back.
+//! Editing a host's files, and back: `wrap` routes its servers through the proxy, and `apply` changes its settings.
 //!
 //! A file has two layers of changes, each with a backup of its own: its wrapped servers, and above those
 //! the values that were [added](additions) to its settings. An edit takes both off and puts on what is

@@ -18,6 +18,8 @@ const FOLDERS: [(&str, &str); 2] =
 pub struct Options {
     /// With a mode, the servers move behind one entry.
     pub mode: Option<Mode>,
+    /// The servers come back from behind that entry.
+    pub is_in_place: bool,
     pub filter: Option<bool>,
     pub compact: Option<bool>,
     /// Also wrap remote servers whose entry shows no credential.
@@ -49,6 +51,7 @@ impl Options {
                     .or(backup.as_ref().and_then(|it| it.mode)),
                 filter: is_on("filter"),
                 compact: is_on("compact"),
+                is_in_place: false,
                 remote: false,
                 ledger: flag_values(flags, &["--ledger"]).pop().map(str::to_owned),
             })
@@ -61,7 +64,8 @@ impl Options {
     #[must_use]
     pub fn or(&self, earlier: &Self) -> Self {
         Self {
-            mode: self.mode.or(earlier.mode),
+            mode: self.mode.or(earlier.mode).filter(|_| !self.is_in_place),
+            is_in_place: self.is_in_place,
             filter: self.filter.or(earlier.filter),
             compact: self.compact.or(earlier.compact),
             remote: self.remote,

@@ -1,16 +1,20 @@
 //! [`Plan`]: the edits of all the files that one command changes.
 
+use crate::hosts::files::{Holds, working_folder};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use indexmap::IndexMap;
 
-use super::additions::Additions;
+use super::additions::{Added, Addition, Additions};
 use super::backup::Backup;
 use super::grant::Grant;
+use super::place_of;
 use super::vault::{Vault, real_path};
 use super::{FileEdit, Options, Wrapping, edit, grants, in_place, one_entry};
+use crate::hosts::change::Edit;
 use crate::hosts::files::{Environment, HostFile, HostKind, Ruling, Scope, ServerList, Setup};
+use crate::hosts::levers::Setting;
 
 /// A file to wrap or unwrap.
 pub struct Target {
@@ -28,6 +32,15 @@ pub struct Plan {
 }
 
 impl Target {
+    /// The host's files of servers that are the user's to edit, for this user and in this folder.
+    pub fn all_of(host: HostKind, environment: &Environment) -> impl Iterator<Item = Self> + use<> {
+        let files = host.files(environment, &working_folder()).into_iter();
+        let files = files.filter(|it| {
+            it.scope.is_editable() && matches!(it.holds, Holds::Servers | Holds::Profile)
+        });
+        files.map(|it| Self { path: it.path, host: Some(it.owner), scope: it.scope })
+    }
+
     /// Every file that has a backup, wherever it lies and even if it is gone.
     pub fn all_wrapped() -> Result<Vec<Result<Self>>> {
         let of_backup = |it: Backup| Self { path: it.file, host: it.host, scope: Scope::User };
@@ -118,6 +131,7 @@ impl Plan {
             as_wrapped: &edit.bare.file,
             earlier: edit.earlier_backup.as_ref().filter(|it| !it.is_of_another(&edit.bare.file)),
             without_grants: &without_grants,
+            additions: &edit.wanted_additions,
             setup: Setup::default(),
             other_projects: Default::default(),
             scope: target.scope,
@@ -155,20 +169,48 @@ impl Plan {
             edit.earlier_backup.as_ref().filter(|it| !it.is_of_another(&edit.bare.file));
         let owners =
             [Some(owner.clone()), moved_from.map(|it| real_path(&it.file).display().to_string())];
-        let (host, is_own) =
-            (edit.bare.file.host, |it: &String| owners.iter().flatten().any(|own| own == it));
-        for added in Vault::all()?.iter().filter_map(|vault| Additions::load(vault).ok().flatten())
-        {
-            if added.all.iter().any(|it| is_own(&it.owner)) {
-                self.edit(&added.file, added.host)?
-                    .wanted_additions
-                    .retain(|it| !is_own(&it.owner));
-            }
-        }
+        let host = edit.bare.file.host;
+        self.take_back(|it| owners.iter().flatten().any(|own| own == it))?;
         for grant in grants {
             self.edit(&grant.file, host)?.wanted_additions.push(grant.owned_by(&owner));
         }
         Ok(())
+    }
+
+    /// Makes these settings, which stay until they are taken back from `owner`.
+    pub fn set(&mut self, owner: &str, host: HostKind, edits: Vec<Edit>) -> Result<()> {
+        for Edit { file, setting: Setting { place, value, is_element } } in edits {
+            let value = if is_element { Added::Element(value) } else { Added::Replacement(value) };
+            self.edit(&file, Some(host))?.wanted_additions.push(Addition {
+                owner: owner.to_owned(),
+                place,
+                value,
+            });
+        }
+        Ok(())
+    }
+
+    /// Takes out what these owners have added, in whichever files it stands.
+    pub fn take_back(&mut self, is_meant: impl Fn(&str) -> bool) -> Result<()> {
+        for added in Vault::all()?.iter().filter_map(|vault| Additions::load(vault).ok().flatten())
+        {
+            if added.all.iter().any(|it| is_meant(&it.owner)) {
+                self.edit(&added.file, added.host)?
+                    .wanted_additions
+                    .retain(|it| !is_meant(&it.owner));
+            }
+        }
+        Ok(())
+    }
+
+    /// For a command that is to change all its files or none.
+    pub fn without_errors(self) -> Result<Self> {
+        ensure!(self.errors.is_empty(), self.errors.join("\n"));
+        Ok(self)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.edits.is_empty() && self.errors.is_empty()
     }
 }
 
@@ -192,7 +234,8 @@ fn rules_that_lapse(edit: &FileEdit, environment: &Environment) -> Result<Vec<St
 
 impl Wrapping<'_> {
     fn wrap_list(&mut self, list: &ServerList) -> Result<()> {
-        self.setup = Setup::of_list(self.file.clone(), list, self.environment);
+        let as_wanted = Additions::with_applied(self.file, &self.backup.original, self.additions)?;
+        self.setup = Setup::of_list(as_wanted, list, self.environment);
         self.without_grants.iter().for_each(|file| self.setup.replace_rules(file));
         if let Some(broken) =
             self.setup.unread.iter().find(|it| it.is_broken && it.scope != Scope::Plugin)
@@ -204,13 +247,26 @@ impl Wrapping<'_> {
             Some(reason) => self.leave(name, &reason),
             None => true,
         });
-        let staying = match self.options.mode {
-            Some(mode) => one_entry::wrap(self, list, servers, mode)?,
-            None => servers
-                .into_iter()
-                .map(|(name, written)| in_place::Staying { name, written, mode: None })
-                .collect(),
+        // What `apply` has set in an entry would be left behind if the entry moved.
+        let is_set = |name: &str| {
+            self.additions
+                .iter()
+                .any(|it| it.is_applied() && it.place.starts_with(&place_of(list, name)))
         };
+        let (in_place, moving): (Vec<_>, Vec<_>) =
+            servers.into_iter().partition(|(name, _)| self.options.mode.is_none() || is_set(name));
+        let mut staying =
+            Vec::from_iter(in_place.into_iter().map(|(name, written)| in_place::Staying {
+                name,
+                written,
+                mode: None,
+            }));
+        if let Some(mode) = self.options.mode {
+            self.remarks.extend(staying.iter().map(|it| {
+                format!("stays always-on: {:?}: `ctxtax apply` has changed its entry", it.name)
+            }));
+            staying.extend(one_entry::wrap(self, list, moving, mode)?);
+        }
         staying.iter().try_for_each(|server| in_place::wrap(self, list, server))
     }
 }

@@ -13,7 +13,7 @@ use crate::plumbing::{files, processes};
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// A project's file is shared, so it gets no path of this machine if it can do without.
-pub(super) fn for_entry(is_shared: bool, environment: &Environment) -> Result<String> {
+pub fn for_entry(is_shared: bool, environment: &Environment) -> Result<String> {
     Ok(match lasting_path(environment)? {
         Lasting::OnPath(_) if is_shared => "ctxtax".to_owned(),
         Lasting::OnPath(path) | Lasting::Own(path) => path.display().to_string(),

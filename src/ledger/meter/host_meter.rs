@@ -353,6 +353,7 @@ mod tests {
                 affiliation: Default::default(),
                 assignment,
                 first_conversation: None,
+                drawn_start: None,
                 tokenizer: String::new(),
                 turn_gap: Duration::ZERO,
                 conversation_idle: Duration::ZERO,

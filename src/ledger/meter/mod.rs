@@ -85,6 +85,7 @@ impl Meter {
             affiliation: host.affiliation,
             assignment: host.assignment,
             first_conversation: host.first_conversation.as_deref().map(Key::of),
+            drawn_start: None,
             tokenizer: tokenizer.name().to_owned(),
             turn_gap: config.turns.gap.0,
             conversation_idle: config.turns.conversation_idle.0,

@@ -77,7 +77,7 @@ impl Ledger {
     /// Of every trial, and for each team apart.
     pub fn trial_arms(&mut self) -> Result<Vec<TrialArm>> {
         record!(TrialRow { trial: String, arm: String, per_mille: u32, team: Option<String>, starts: u64, began: Timestamp, last: Timestamp });
-        let from = "(SELECT trial, arm, per_mille, team, count(*) AS starts, min(began) AS began, max(last) AS last
+        let from = "(SELECT trial, arm, per_mille, team, count(DISTINCT coalesce(drawn_start, id)) AS starts, min(began) AS began, max(last) AS last
                      FROM sources JOIN (SELECT source, min(at) AS began, max(at) AS last FROM served
                                         WHERE source IN (SELECT id FROM sources WHERE trial IS NOT NULL) GROUP BY source) AS spans
                      ON source = id GROUP BY trial, arm, per_mille, team) AS arms ORDER BY trial, arm";
@@ -129,6 +129,7 @@ fn history(
             },
             assignment,
             first_conversation: row.first_conversation,
+            drawn_start: row.drawn_start,
         };
         history.sources.insert(source.key, source);
     })?;

@@ -150,6 +150,7 @@ record!(
         arm: Option<String>,
         per_mille: Option<u32>,
         first_conversation: Option<Key>,
+        drawn_start: Option<Key>,
         #[serde(skip)]
         book: Key,
         #[serde(skip)]

@@ -155,6 +155,7 @@ impl<'a> Batch<'a> {
                 arm: assignment.map(|it| it.arm.clone()),
                 per_mille: assignment.map(|it| it.per_mille),
                 first_conversation: source.first_conversation,
+                drawn_start: source.drawn_start,
                 book: Book::DIRECT.0,
                 team,
                 user_name: user,

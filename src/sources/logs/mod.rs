@@ -5,6 +5,7 @@
 
 mod context;
 mod find;
+pub mod glance;
 mod guessed;
 mod hosts;
 mod import;

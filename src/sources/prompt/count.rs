@@ -1,9 +1,9 @@
 //! From a prompt to counts. Past this point nothing holds content.
 
-use super::programs;
 use crate::account::PartName;
 use crate::account::{PartKind, SeenPart};
 use crate::hosts::files::HostKind;
+use crate::hosts::programs;
 use crate::hosts::sections::{self, Section};
 use crate::model::requests::Author;
 use std::collections::{HashMap, VecDeque};

@@ -5,7 +5,6 @@ mod digests;
 mod names;
 mod offered;
 mod parts;
-mod programs;
 mod tokens;
 
 pub use count::{

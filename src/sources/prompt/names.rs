@@ -50,7 +50,7 @@ impl Naming<'_> {
     }
 
     /// Follows `call_tool`, Codex's scripts and hosts' resource tools to what they reach.
-    pub(super) fn of_call(&self, name: &str, arguments: &str) -> Target {
+    pub fn of_call(&self, name: &str, arguments: &str) -> Target {
         self.of_mcp_call(name, arguments).unwrap_or_else(|| Self::of_hosts_own(name))
     }
 

@@ -31,6 +31,38 @@ impl Setup {
         self.layers.splice(..0, layers);
     }
 
+    /// `name@marketplace`, by which the settings enable the plugin of this name.
+    pub fn plugin_id(&self, name: &str) -> Option<String> {
+        let ids = ["/enabledPlugins", "/plugins"]
+            .into_iter()
+            .flat_map(|it| self.settings_at(it))
+            .flat_map(members);
+        ids.map(|(id, _)| id).find(|id| id.split('@').next() == Some(name)).cloned()
+    }
+
+    pub fn plugin_at(&self, root: &Path) -> Option<String> {
+        self.layers
+            .iter()
+            .filter(|it| it.file.path == root)
+            .find_map(|it| self.plugin_id(it.plugin.as_ref()?))
+    }
+
+    /// Whether it is enabled, and brings nothing whose use the logs would not show.
+    pub fn is_plugin_passive(&self, name: &str) -> bool {
+        let root = self
+            .layers
+            .iter()
+            .find(|it| it.plugin.as_deref() == Some(name))
+            .map(|it| &it.file.path);
+        root.is_some_and(|root| {
+            let has_hooks = self
+                .layers
+                .iter()
+                .any(|it| it.file.path == *root && it.settings.get("hooks").is_some());
+            !has_hooks && ["hooks", ".lsp.json", "bin"].iter().all(|it| !root.join(it).exists())
+        })
+    }
+
     /// OpenCode fetches settings from an organisation that its user has logged in to.
     fn note_remote_config(&mut self) {
         if self.opencode_logins().values().any(|kind| kind == "wellknown") {

@@ -74,6 +74,25 @@ impl<'a> Parsed<'a> {
         vec![(last.end()..last.end(), format!(",{spacing}{member}"))]
     }
 
+    fn array(&self, key: &str) -> Option<&ast::Array<'a>> {
+        self.member(key)?.value.as_array()
+    }
+
+    fn put_in_front(&self, key: &str, elements: &[Value]) -> Splices {
+        let Some(array) = self.array(key) else {
+            return self.set(key, &on_one_line(&elements.into()));
+        };
+        let written = elements.iter().map(on_one_line);
+        let (at, text) = match array.elements.first().map(Ranged::start) {
+            Some(first) => {
+                let spacing = self.indentation(first).unwrap_or(" ");
+                (first, written.map(|element| format!("{element},{spacing}")).collect())
+            }
+            None => (array.start() + 1, Vec::from_iter(written).join(", ")),
+        };
+        vec![(at..at, text)]
+    }
+
     /// Takes a member or an element out with its comma, and its line if it had one to itself.
     fn cut(&self, part: Range<usize>, previous_end: Option<usize>) -> Splices {
         let comma = self.comma_after(part.end).or_else(|| self.comma_after(previous_end?));
@@ -127,40 +146,31 @@ impl Editor for JsonEditor {
         count: usize,
         elements: &[String],
     ) -> Result<()> {
-        let array = |parsed: &Parsed| {
-            let array = parsed.member(key)?.value.as_array()?;
-            Some((
-                array.start() + 1,
-                array.elements.first().map(|first| first.start()..first.end()),
-            ))
-        };
         for _ in 0..count {
             self.change(place, |parsed| {
-                array(parsed)
-                    .and_then(|(_, first)| Some(parsed.cut(first?, None)))
-                    .unwrap_or_default()
+                let first = parsed.array(key).and_then(|it| it.elements.first());
+                first.map(|it| parsed.cut(it.start()..it.end(), None)).unwrap_or_default()
             })?;
         }
-        let written = elements.iter().map(|element| Value::from(element.as_str()).to_string());
-        self.change(place, |parsed| match array(parsed) {
-            Some((_, Some(first))) => {
-                let spacing = parsed.indentation(first.start).unwrap_or(" ");
-                vec![(
-                    first.start..first.start,
-                    written.map(|element| format!("{element},{spacing}")).collect(),
-                )]
-            }
-            Some((inside, None)) => vec![(inside..inside, written.collect::<Vec<_>>().join(", "))],
-            None => parsed.set(key, &on_one_line(&elements.into())),
-        })
+        let elements = Vec::from_iter(elements.iter().map(|it| Value::from(it.as_str())));
+        self.change(place, |parsed| parsed.put_in_front(key, &elements))
     }
 
-    fn remove_element(&mut self, place: &[String], key: &str, element: &str) -> Result<()> {
+    fn add_element(&mut self, place: &[String], key: &str, element: &Value) -> Result<()> {
+        self.change(place, |parsed| parsed.put_in_front(key, std::slice::from_ref(element)))
+    }
+
+    fn remove_element(&mut self, place: &[String], key: &str, element: &Value) -> Result<()> {
         let cut = |parsed: &Parsed| {
-            let elements = &parsed.member(key)?.value.as_array()?.elements;
-            let index = elements
-                .iter()
-                .position(|it| it.as_string_lit().is_some_and(|it| it.value == element))?;
+            let elements = &parsed.array(key)?.elements;
+            let value = |it: &ast::Value| {
+                jsonc_parser::parse_to_serde_value::<Value>(
+                    it.text(parsed.text),
+                    &ParseOptions::default(),
+                )
+                .ok()
+            };
+            let index = elements.iter().position(|it| value(it).as_ref() == Some(element))?;
             Some(parsed.cut(
                 elements[index].start()..elements[index].end(),
                 elements[..index].last().map(Ranged::end),

@@ -4,7 +4,7 @@ mod json;
 mod toml;
 mod yaml;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::Value;
 
 pub(super) use json::on_one_line;
@@ -27,8 +27,14 @@ pub(super) trait Editor {
         elements: &[String],
     ) -> Result<()>;
 
-    /// Takes the first such string out of an array. Nothing happens if there is none.
-    fn remove_element(&mut self, place: &[String], key: &str, element: &str) -> Result<()>;
+    /// To an array that exists.
+    fn add_element(&mut self, place: &[String], key: &str, element: &Value) -> Result<()> {
+        let text = element.as_str().context("only a string can be added to this list")?;
+        self.replace_front(place, key, 0, &[text.to_owned()])
+    }
+
+    /// Takes the first such element out of an array. Nothing happens if there is none.
+    fn remove_element(&mut self, place: &[String], key: &str, element: &Value) -> Result<()>;
 
     /// Takes a value from an earlier version of the file as it was written there, or removes it.
     fn restore(&mut self, place: &[String], key: &str, earlier: &str) -> Result<()>;

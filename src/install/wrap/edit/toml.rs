@@ -1,6 +1,6 @@
 //! Editing TOML.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use diffy::{DiffOptions, Line};
 use serde_json::Value;
 use toml_edit::{DocumentMut, InlineTable, Item, TableLike};
@@ -86,10 +86,27 @@ impl Editor for TomlEditor {
         Ok(())
     }
 
-    fn remove_element(&mut self, place: &[String], key: &str, element: &str) -> Result<()> {
-        if let Some(array) = self.table(place)?.get_mut(key).and_then(Item::as_array_mut) {
-            let found = array.iter().position(|it| it.as_str() == Some(element));
-            found.map(|index| array.remove(index));
+    fn add_element(&mut self, place: &[String], key: &str, element: &Value) -> Result<()> {
+        match (self.table(place)?.get_mut(key), converted(element)) {
+            (Some(Item::ArrayOfTables(tables)), toml_edit::Value::InlineTable(members)) => {
+                tables.push(members.into_table())
+            }
+            (Some(Item::Value(toml_edit::Value::Array(array))), element) => array.push(element),
+            _ => bail!("`{key}` is no list of such values"),
+        }
+        Ok(())
+    }
+
+    fn remove_element(&mut self, place: &[String], key: &str, element: &Value) -> Result<()> {
+        let whole: Value = toml::from_str(&self.document.to_string())?;
+        let list = place.iter().fold(&whole, |table, key| &table[key])[key].as_array();
+        let Some(index) = list.and_then(|all| all.iter().position(|it| it == element)) else {
+            return Ok(());
+        };
+        match self.table(place)?.get_mut(key) {
+            Some(Item::ArrayOfTables(tables)) => _ = tables.remove(index),
+            Some(Item::Value(toml_edit::Value::Array(array))) => _ = array.remove(index),
+            _ => {}
         }
         Ok(())
     }

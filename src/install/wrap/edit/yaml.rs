@@ -201,11 +201,11 @@ impl Editor for YamlEditor {
         Ok(())
     }
 
-    fn remove_element(&mut self, place: &[String], key: &str, element: &str) -> Result<()> {
+    fn remove_element(&mut self, place: &[String], key: &str, element: &Value) -> Result<()> {
         let list = Collection::at(&self.0, &[place, &[key.to_owned()]].concat())?;
         let is_it = |member: &Member| {
             let written = self.0[member.place.clone()].trim_start_matches("- ");
-            yaml_serde::from_str::<String>(written).is_ok_and(|it| it == element)
+            yaml_serde::from_str::<Value>(written).is_ok_and(|it| it == *element)
         };
         list.members.iter().position(is_it).into_iter().for_each(|found| self.cut(&list, found));
         Ok(())

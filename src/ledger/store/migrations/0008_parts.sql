@@ -10,6 +10,9 @@ ALTER TABLE observed ADD COLUMN texts BYTEA;
 ALTER TABLE observed ADD COLUMN programs BYTEA;
 ALTER TABLE observed ADD COLUMN reply BYTEA;
 
+-- The start of a host in which a hook drew the arm of this source's one conversation.
+ALTER TABLE sources ADD COLUMN drawn_start BIGINT;
+
 -- The hours of each book whose evidence has changed since it was settled. A write gives a mark a new revision.
 CREATE TABLE marks (
     book     BIGINT NOT NULL,

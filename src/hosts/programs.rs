@@ -1,5 +1,7 @@
 //! Which program a call of a host's shell runs. Only common ones are named, since a command is content.
 
+use super::levers::ResultKind;
+use super::sections;
 use crate::mcp::protocol::Json;
 
 const SHELLS: [&str; 8] = [
@@ -19,8 +21,27 @@ const PROGRAMS: &str = "awk aws az bun bundle cargo cat cmake curl deno diff doc
 const PREFIXES: [&str; 6] = ["sudo", "time", "timeout", "env", "nice", "command"];
 const PREPARATIONS: [&str; 6] = ["cd", "export", "set", "source", "pushd", "sleep"];
 
-pub(super) fn of_call(tool: &str, arguments: &str) -> Option<String> {
+/// Those that mostly print a file.
+const READERS: [&str; 5] = ["sed", "cat", "nl", "head", "tail"];
+const FILE_TOOLS: [&str; 3] = ["Read", "read", "read_file"];
+
+/// `None` for a tool whose results no host limits.
+pub fn result_kind(tool: &str, program: Option<&str>) -> Option<ResultKind> {
+    match tool {
+        _ if FILE_TOOLS.contains(&tool) => Some(ResultKind::File),
+        _ if tool != "exec" && !SHELLS.contains(&tool) => None,
+        _ if program.is_some_and(|it| READERS.contains(&it)) => Some(ResultKind::ShellFile),
+        _ => Some(ResultKind::Shell),
+    }
+}
+
+/// For a call that starts a sub-agent, it is that agent.
+pub fn of_call(tool: &str, arguments: &str) -> Option<String> {
     let command = match tool {
+        "Agent" | "Task" => {
+            let named = Json::parse(arguments.to_owned()).ok()?.string("subagent_type");
+            return sections::name_in(named.as_deref().unwrap_or("general-purpose"));
+        }
         // Codex's script calls the shell.
         "exec" => arguments
             .split_once("cmd")?

@@ -1,0 +1,159 @@
+//! The one advisor: what it offers, and that every command offers the same.
+
+use serde_json::{Value, json};
+
+use crate::support::claude_log::{LOG, growing, lines, reply, request, result};
+use crate::support::fleet::usd;
+use crate::support::hosts::succeeds;
+use crate::support::*;
+
+const ALL_TIME: [&str; 2] = ["--since", "2025-01-01"];
+
+fn audit(home: &Home) -> Value {
+    home.json(&[&["audit"][..], &ALL_TIME].concat())
+}
+
+fn ids(advice: &Value) -> Vec<&str> {
+    each(&advice["actions"]).map(|it| it["id"].as_str().unwrap()).collect()
+}
+
+#[test]
+fn every_set_of_real_logs_gets_an_action_that_matters_and_that_can_be_undone() {
+    let Some(real_logs) = corpus("real-logs") else { return };
+    for (set, least) in [("a", 0.2), ("b", 0.02), ("c", 0.02), ("d", 0.02), ("e", 0.02)] {
+        let home = unpacked(&real_logs, set);
+        let run = |args: &[&str]| {
+            let outcome = Outcome::of(home.command(args).arg("--json").env("HOME", home.path(set)));
+            assert_eq!(outcome.status, 0, "{set}: {}", outcome.stderr);
+            outcome.json()
+        };
+        let audit = run(&["audit", "--since", "2025-01-01"]);
+        let action = each(&audit["actions"]).find(|it| it["command"] != "").unwrap();
+        let [low, middle, high] = ["low_usd", "saves_usd", "high_usd"].map(|key| usd(&action[key]));
+        assert!(
+            middle > least * usd(&audit["total_usd"]) && low < middle && middle < high,
+            "{set}: {action}"
+        );
+        assert!(action["assumes"].as_str().unwrap().contains("the work is done as well"));
+        let id = action["id"].as_str().unwrap();
+        let file = run(&["apply", id, "--yes"])["files"][0]["file"].take();
+        run(&["undo", id, "--yes"]);
+        assert!(!std::path::Path::new(file.as_str().unwrap()).exists());
+    }
+}
+
+#[test]
+fn the_cases_about_advice_get_advice_that_works() {
+    let Some(cases) = corpus("cases") else { return };
+    let long = audit(&Home::like(&cases.join("long-session")));
+    assert!(ids(&long)[0].starts_with("claude-code.compact-at."), "{long}");
+    assert!(usd(&long["actions"][0]["saves_usd"]) > 0.4 * usd(&long["total_usd"]));
+
+    let home = Home::like(&cases.join("remove-connector"));
+    succeeds(&home, &["apply", ids(&audit(&home))[0], "--yes"]);
+    assert_eq!(
+        hosts::parsed(&home.read(".claude/settings.json")),
+        json!({"disableClaudeAiConnectors": true})
+    );
+
+    let home = Home::like(&cases.join("advise-without-mcp"));
+    home.json(&["import"]);
+    assert!(home.json(&["advise"])["actions"].is_array());
+    succeeds(&home, &["advise"]);
+}
+
+#[test]
+fn audit_advise_and_the_page_give_the_same_actions_for_a_laptop_with_two_hosts() {
+    let (home, server) = (Home::new(), Server::legacy(&["ask"]));
+    for file in [".claude.json", ".gemini/settings.json"] {
+        home.write(
+            file,
+            json!({"mcpServers": {"db": hosts::entry_of(&home, &server)}}).to_string(),
+        );
+    }
+    home.write(LOG, growing("c1", 90, 3000, 1));
+    home.write(".claude/projects/old/c2.jsonl", growing("c2", 60, 3000, 50));
+    let (audit, advice) = (home.json(&["audit"]), home.json(&["advise"]));
+    assert!(ids(&audit)[0].starts_with("claude-code.compact-at."), "{audit}");
+    assert!(each(&audit["actions"]).eq(each(&advice["actions"]).take(3)), "{audit} {advice}");
+    let sum: f64 = each(&advice["actions"]).map(|it| usd(&it["saves_usd"])).sum();
+    assert!(
+        (usd(&advice["actions"][0]["saves_usd"])..=sum + 1e-9)
+            .contains(&usd(&advice["together"]["saves_usd"]))
+    );
+    let screen = succeeds(&home, &["advise"]);
+    assert!(screen.starts_with("What to do") && screen.lines().count() < 20, "{screen}");
+    let dashboard = home.start(&["dashboard", "--listen", "0"]);
+    let page: Value = serde_json::from_str(
+        &http("GET", &format!("{}/api/advice", dashboard.origin()), &[], "").text(),
+    )
+    .unwrap();
+    assert_eq!(page["actions"], advice["actions"]);
+}
+
+#[test]
+fn a_change_that_was_made_is_not_offered_again_and_its_outcome_is_shown() {
+    let home = Home::new();
+    home.write(LOG, growing("c1", 90, 3000, 1));
+    let before = home.json(&["audit"]);
+    let id = ids(&before)[0];
+    succeeds(&home, &["apply", id, "--yes"]);
+    // The record is dated back, as the later work has to begin after it.
+    let mut records: Value =
+        serde_json::from_str(&home.read(".local/share/ctxtax/actions.json")).unwrap();
+    records["applied"][0]["at"] =
+        json!(records["applied"][0]["at"].as_i64().unwrap() - 3_600_000_000);
+    home.write(".local/share/ctxtax/actions.json", records.to_string());
+    home.write(".claude/projects/shop/c2.jsonl", growing("c2", 10, 3000, 0));
+    let after = home.json(&["audit"]);
+    assert!(!ids(&after).iter().any(|it| it.contains("compact-at")), "{after}");
+    let outcome = &after["applied"][0];
+    assert_eq!(
+        (&outcome["id"], &outcome["before"]["turns"], &outcome["after"]["mean_context"]),
+        (&json!(id), &json!(90), &json!(33_500))
+    );
+    assert!(succeeds(&home, &["audit"]).contains("no proof"));
+
+    home.write(".claude/settings.json", "{}");
+    assert!(ids(&home.json(&["audit"]))[0].contains("compact-at"));
+}
+
+#[test]
+fn a_server_is_turned_off_by_the_name_that_its_config_has() {
+    let (home, idle) =
+        (Home::new(), json!({"name": "mcp__my_docs__find", "description": " word".repeat(5000)}));
+    home.write(
+        ".claude.json",
+        json!({"mcpServers": {"my.docs": {"command": "x"}, "db": {"command": "x"}}}).to_string(),
+    );
+    home.write(
+        LOG,
+        lines(
+            &[
+                &request(&[tool("mcp__db__ask"), idle])[..],
+                &[reply(1, Some("mcp__db__ask")), result(1, 9), reply(2, None)],
+            ]
+            .concat(),
+        ),
+    );
+    succeeds(&home, &["apply", ids(&audit(&home))[0], "--yes"]);
+    assert_eq!(
+        hosts::parsed(&home.read(".claude/settings.json")),
+        json!({"deniedMcpServers": [{"serverName": "my.docs"}]})
+    );
+    assert_eq!(audit(&home)["actions"], json!([]));
+}
+
+#[test]
+fn a_fleet_gets_the_lines_for_the_managed_file() {
+    let home = Home::new();
+    home.write(LOG, growing("c1", 90, 3000, 1));
+    home.write(".config/ctxtax/policy.toml", "team = 'shop'");
+    home.json(&["import"]);
+    let screen = succeeds(&home, &["advise", "--team", "shop"]);
+    assert!(
+        screen.contains("/etc/claude-code/managed-settings.json")
+            && screen.contains("{\"autoCompactWindow\":"),
+        "{screen}"
+    );
+}
