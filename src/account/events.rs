@@ -67,6 +67,11 @@ impl Source {
         }
     }
 
+    /// A service's modes are compared, so it gets one even where no call has led to its proxy.
+    pub fn mode_of<'a>(&self, surface: &'a SurfaceCost) -> &'a str {
+        if self.affiliation.service.is_some() { surface.apparent_mode() } else { &surface.mode }
+    }
+
     /// Whether `call` comes too late for an undeclared conversation that last spoke at `last_ended`.
     pub fn has_gone_idle(&self, last_ended: Timestamp, call: &CallRecord) -> bool {
         // A declared turn past the first says that the conversation goes on.

@@ -11,6 +11,7 @@ mod call;
 mod calls_by_turn;
 mod conversation;
 mod cost;
+mod crowding;
 pub mod directory;
 mod events;
 mod key;
@@ -37,12 +38,13 @@ pub use call::{CallIdentity, CallKind, CallRecord, Delivery, Origin, Route, Targ
 pub use calls_by_turn::{CallsByTurn, MAX_TURN};
 pub use conversation::{Conversation, UsualTask};
 pub use cost::Cost;
+pub use crowding::Crowding;
 pub use events::{Event, Served, Source};
 pub use key::Key;
 pub use loss::{CacheCause, CacheLoss, LossKind};
 pub use observed::{
     CarriedCalls, ConversationKind, DefinitionsFrom, MadeIn, Observed, PLAUSIBLE_RATIO, Prediction,
-    RequestFacts, SeenBy, SeenCall,
+    ReportKind, RequestFacts, SeenBy, SeenCall,
 };
 pub use part::{FixedParts, PartKind, PartName, SeenPart};
 pub use plan::{Plan, ToolSet};

@@ -1,4 +1,4 @@
-//! A turn as the tap saw it or a host logged it: counts and names, and the provider's own totals.
+//! A turn as the tap saw it, a host logged it or another system reported it: counts and names, and the provider's own totals.
 
 use super::{FixedParts, ReplyFacts, SeenPart};
 use super::{PartKind, PartName};
@@ -44,6 +44,24 @@ pub enum SeenBy {
     Log,
     /// The log of another conversation, such as a fork. It counts only while the original is not booked.
     CopyInLog,
+    /// A gateway or a host's telemetry. It counts only while no better source has the turn.
+    Report(ReportKind),
+}
+
+/// The best comes first. Ledgers hold the numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum ReportKind {
+    /// A whole request, from a gateway.
+    GatewayRequest = 0,
+    /// The same from the provider, which may know only the gateway as its caller.
+    ProviderRequest = 1,
+    /// A turn's usage, from a host's event.
+    Event = 2,
+    Span = 3,
+    /// The usage of a request whose content was not logged.
+    BareUsage = 4,
+    /// No turn, but a call or a prompt that the next turn of its conversation carries.
+    Fragment = 5,
 }
 
 /// Where the MCP definitions of a turn are known from.
@@ -210,6 +228,33 @@ impl Observed {
     /// No turn takes longer, so a report of a period need not read what ended much later.
     pub const LONGEST: std::time::Duration = std::time::Duration::from_secs(24 * 3600);
 
+    /// With nothing in its history, and of no source, conversation or time yet.
+    pub fn new(surface: Arc<SurfaceCost>, request: RequestFacts) -> Self {
+        let (source, conversation, started, ended, kind, carried, calls, fixed, texts) =
+            Default::default();
+        let (is_named, seen_by, reply_id) = (false, SeenBy::Tap, None);
+        Self {
+            source,
+            conversation,
+            is_named,
+            kind,
+            seen_by,
+            reply_id,
+            started,
+            ended,
+            surface,
+            carried,
+            calls,
+            fixed,
+            texts,
+            request,
+        }
+    }
+
+    pub fn is_turn(&self) -> bool {
+        self.seen_by != SeenBy::Report(ReportKind::Fragment)
+    }
+
     pub fn has_system_prompt(&self) -> bool {
         self.fixed
             .parts
@@ -227,5 +272,27 @@ impl Observed {
         let later = next.iter().flat_map(|next| &next.calls);
         let later = later.filter(|call| call.made_in == MadeIn::TurnBefore);
         own.chain(later).cloned().collect()
+    }
+}
+
+impl SeenBy {
+    pub fn shows_whole_request(self) -> bool {
+        matches!(
+            self,
+            Self::Tap | Self::Report(ReportKind::GatewayRequest | ReportKind::ProviderRequest)
+        )
+    }
+
+    pub fn is_report(self) -> bool {
+        matches!(self, Self::Report(_))
+    }
+}
+
+impl ReportKind {
+    pub fn of_number(number: u64) -> Self {
+        [Self::GatewayRequest, Self::ProviderRequest, Self::Event, Self::Span, Self::BareUsage]
+            .into_iter()
+            .find(|it| *it as u64 == number)
+            .unwrap_or(Self::Fragment)
     }
 }

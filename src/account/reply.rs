@@ -34,6 +34,9 @@ pub struct ReplyFacts {
     /// It stands for requests that only the host's own total shows.
     #[serde(skip_serializing_if = "is_default")]
     pub is_unlogged: bool,
+    /// A compaction came before it, whose usage its host does not log.
+    #[serde(skip_serializing_if = "is_default")]
+    pub follows_unbilled_compaction: bool,
     /// Why the provider says that its cache missed.
     #[serde(skip_serializing_if = "is_default")]
     pub cache_miss: Option<CacheCause>,

@@ -160,6 +160,18 @@ impl SurfaceCost {
         self.own_tools().iter().any(|tool| tool.name == name)
     }
 
+    /// The mode that a request's tool list shows. `deferred` and `search` list the same meta-tools.
+    pub fn apparent_mode(&self) -> &str {
+        match () {
+            () if self.mode != Self::OBSERVED || self.tools.is_empty() || self.host_defers => {
+                &self.mode
+            }
+            () if self.has_meta_tool(Target::RUN_CODE) => Mode::Code.name(),
+            () if self.has_meta_tool(Target::DESCRIBE) => "lean",
+            () => Mode::AlwaysOn.name(),
+        }
+    }
+
     /// `None` if the row does not tell.
     pub fn mode_of(&self, server: &str) -> Option<Mode> {
         let recorded = self.servers.iter().find(|it| it.name == server).and_then(|it| it.mode);

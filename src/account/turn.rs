@@ -21,8 +21,12 @@ use crate::plumbing::time::Timestamp;
 pub enum TurnSource {
     Observed,
     Logged,
+    /// By a gateway or by telemetry.
+    Reported,
     Declared,
     Inferred,
+    /// The calls of several conversations that a proxy could not tell apart. They have no turns and no tax.
+    Interleaved,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -119,7 +123,7 @@ pub(super) struct Carried {
 
 impl TurnSource {
     pub fn parse(name: &str) -> Self {
-        [Self::Observed, Self::Logged, Self::Declared]
+        [Self::Observed, Self::Logged, Self::Reported, Self::Declared, Self::Interleaved]
             .into_iter()
             .find(|it| it.name() == name)
             .unwrap_or(Self::Inferred)
@@ -127,13 +131,15 @@ impl TurnSource {
 
     /// Its turns come with the provider's own figures.
     pub fn has_usage(self) -> bool {
-        matches!(self, Self::Observed | Self::Logged)
+        matches!(self, Self::Observed | Self::Logged | Self::Reported)
     }
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Observed => "observed",
             Self::Logged => "logged",
+            Self::Reported => "reported",
+            Self::Interleaved => "interleaved",
             Self::Declared => "declared",
             Self::Inferred => "inferred",
         }

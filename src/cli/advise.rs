@@ -85,7 +85,7 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
     }
     let has_output = outputs.iter().any(|(_, path)| path.is_some());
     let mut usual = super::ledger::open(shared.ledger_named(None).as_deref()).ok().flatten();
-    let is_of_fleet = super::ledger::has_pushers(usual.as_mut());
+    let is_of_fleet = super::ledger::is_of_fleet(usual.as_mut());
     let has_bills = usual.as_mut().map(Ledger::observed_span).transpose()?.flatten().is_some();
     let period = arguments.since.clone().or(usual
         .as_mut()

@@ -29,7 +29,7 @@ const DEAREST_CONVERSATIONS: usize = 3;
 
 #[derive(Args, Default)]
 pub(super) struct ImportArguments {
-    /// Logs, folders of logs, or home folders [default: the hosts' own folders]
+    /// Logs of hosts, gateways or telemetry, folders of them, or home folders [default: the hosts' own folders]
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// Start a host's servers without asking, where its logs lack their definitions
@@ -63,7 +63,7 @@ pub(super) struct Arguments {
 pub(super) fn import(arguments: &ImportArguments, shared: &Shared) -> Result<Exit> {
     let (summary, _) = arguments.import(shared, false)?;
     if shared.json { output::json(&summary) } else { output::text(&summary) }?;
-    Ok(Exit::Done)
+    summary.unread_named.map_or(Ok(Exit::Done), |reason| Err(anyhow::anyhow!(reason)))
 }
 
 pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Exit> {
@@ -86,7 +86,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Exit> {
     let report = Report::read(ledger.as_mut(), &selection).context("cannot read the ledger")?;
     let logged = ledger.as_mut().map(Ledger::observed_span).transpose()?.flatten();
     let environment = Environment::of_process();
-    let is_own = arguments.import.paths.is_empty() && !super::ledger::has_pushers(ledger.as_mut());
+    let is_own = arguments.import.paths.is_empty() && !super::ledger::is_of_fleet(ledger.as_mut());
     let audit = Audit::new(
         &report,
         &selection,
@@ -107,7 +107,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Exit> {
             String::from_iter(summary.omissions().into_iter().map(|it| it + "\n"))
         )),
     }?;
-    Ok(Exit::Done)
+    summary.unread_named.map_or(Ok(Exit::Done), |reason| Err(anyhow::anyhow!(reason)))
 }
 
 impl ImportArguments {

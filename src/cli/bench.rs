@@ -111,7 +111,7 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
         let report = super::ledger::report(shared.ledger_named(None).as_deref(), &selection)?;
         let (environment, named) = (Environment::of_process(), shared.ledger_named(None));
         let is_of_fleet =
-            super::ledger::has_pushers(super::ledger::open(named.as_deref())?.as_mut());
+            super::ledger::is_of_fleet(super::ledger::open(named.as_deref())?.as_mut());
         let whose = if is_of_fleet { Whose::Others } else { Whose::Own(&environment) };
         actions = Some(Actions::new(&report, &tariff.prices, whose, None));
         (report.tokenizer.clone(), repriced(&report, &tariff)?)

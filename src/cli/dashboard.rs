@@ -95,7 +95,7 @@ pub(super) fn show(
     serve(dashboard, address, &Config::default(), process::open_browser)
 }
 
-fn outlook(selection: Selection, config: &Config) -> Outlook {
+pub(super) fn outlook(selection: Selection, config: &Config) -> Outlook {
     // Observers are not listed as silent, even if they may push.
     let only_works = |it: &&Arc<Principal>| {
         it.permissions.iter().all(|it| [Permission::Push, Permission::Call].contains(it))
@@ -154,7 +154,7 @@ fn serve(
         tracing::info!("listening on {page}");
         when_ready(&page);
         tokio::select! {
-            () = listener.serve(dashboard.routes(), config.limits) => {}
+            () = listener.serve(dashboard.routes(&config.listener), config.limits) => {}
             _ = stop => {}
         }
         Ok(Exit::Done)

@@ -89,7 +89,7 @@ pub(super) fn check_names(turns: u64, selection: &Selection) {
     }
 }
 
-/// Such a ledger is a fleet's, of which this machine's own hosts say nothing.
-pub(super) fn has_pushers(ledger: Option<&mut Ledger>) -> bool {
-    ledger.and_then(|it| it.pushers().ok()).is_some_and(|all| !all.is_empty())
+/// This machine's own hosts say nothing of such a ledger.
+pub(super) fn is_of_fleet(ledger: Option<&mut Ledger>) -> bool {
+    ledger.is_some_and(|it| it.is_of_fleet().unwrap_or(false))
 }

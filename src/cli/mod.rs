@@ -102,7 +102,7 @@ enum Command {
     /// Print one line on a conversation's context and its next turn, for Claude Code's status bar or a terminal
     #[command(after_help = "Example: ctxtax status")]
     Status(status::Arguments),
-    /// Read the logs of Claude Code, Codex, Gemini CLI and OpenCode into the ledger
+    /// Read the logs of hosts, gateways and telemetry into the ledger
     #[command(after_help = "Examples:\n  ctxtax import\n  ctxtax import backup/.claude/projects")]
     Import(audit::ImportArguments),
     /// Show the tax of a built-in set-up; needs no network
@@ -154,7 +154,7 @@ enum Command {
     /// Say what a controlled trial has shown of the real bill so far
     #[command(after_help = "Examples:\n  ctxtax trial\n  ctxtax trial lean-q1 --team payments")]
     Trial(trial::Arguments),
-    /// Serve the web page and /metrics for the whole ledger, and take pushes
+    /// Serve the web page and /metrics for the whole ledger, and take pushes and telemetry
     #[command(
         after_help = "Examples:\n  ctxtax dashboard\n  ctxtax dashboard .mcp.json --listen 8081"
     )]

@@ -1,6 +1,11 @@
 //! `ctxtax proxy`.
 
+use super::tariff::PriceFlags;
+use crate::query::Selection;
+use crate::sources::tap::{self, Observer, TapSettings, Upstream};
+use anyhow::Context as _;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use clap::Args;
@@ -39,6 +44,9 @@ pub(super) struct Arguments {
     /// Serve /mcp, /metrics and /healthz over HTTP instead of stdio (HOST:PORT, or a loopback PORT)
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
+    /// Also pass all other paths to this model API and book each turn; /metrics is then the whole ledger's
+    #[arg(long, value_name = "URL", requires = "listen")]
+    upstream: Option<String>,
     /// Serve /metrics at this address
     #[arg(long, value_name = "ADDR")]
     metrics: Option<String>,
@@ -148,6 +156,25 @@ pub(super) fn run(mut arguments: Arguments, shared: &Shared) -> Result<Exit> {
         .map(|path| Recorder::start(path, config.servers.clone(), config.turns.gap.0))
         .transpose()?;
     let pusher = ledger.as_ref().and_then(|place| Scheduler::of(&policy.push, place, tokenizer));
+    let tap = arguments.upstream.as_ref().map(|address| {
+        let ledger = ledger.clone().context("--upstream needs a ledger; name one with --ledger")?;
+        let served_names = Some(host.start.served_names.insert(Arc::default()).clone());
+        let settings = TapSettings {
+            tokenizer,
+            environment: environment.clone(),
+            affiliation: host.start.affiliation.clone(),
+            served_names,
+        };
+        TapBeside::start(
+            super::tap::TrustFlags::default()
+                .upstream(address, &environment)
+                .context("--upstream")?,
+            ledger,
+            settings,
+            &config,
+        )
+    });
+    let tap = tap.transpose()?;
     let threads = if is_over_http { Threads::Many } else { Threads::One };
     process::block_on(threads, async {
         let stop = process::stop_signal()?;
@@ -172,19 +199,61 @@ pub(super) fn run(mut arguments: Arguments, shared: &Shared) -> Result<Exit> {
         );
         tokio::spawn(proxy.clone().follow_skills());
         tokio::spawn(proxy.clone().follow());
+        let of_metrics = tap
+            .as_ref()
+            .map_or_else(|| routing::http::metrics_routes(&proxy), |tap| tap.metrics.clone());
         if let Some(listener) = metrics {
-            tokio::spawn(listener.serve(routing::http::metrics_routes(&proxy), limits));
+            tokio::spawn(listener.serve(of_metrics.clone(), limits));
         }
         if let Some(scheduler) = pusher.clone() {
             tokio::spawn(scheduler.keep_pushing());
         }
-        match hosts {
-            Some(listener) => routing::http::serve(proxy, listener, stop).await,
-            None => routing::stdio::serve(proxy, stop).await,
+        match (hosts, tap) {
+            (Some(listener), Some(TapBeside { observer, routes, .. })) => {
+                routing::http::serve(
+                    proxy,
+                    listener.passing_through(),
+                    of_metrics.merge(routes),
+                    stop,
+                )
+                .await;
+                observer.finish().await;
+            }
+            (Some(listener), None) => routing::http::serve(proxy, listener, of_metrics, stop).await,
+            (None, _) => routing::stdio::serve(proxy, stop).await,
         }
         pusher.iter().for_each(Scheduler::push_now);
         Ok(Exit::Done)
     })
+}
+
+/// A tap on the proxy's own listener. Only the ledger joins what the two see, so the metrics are the ledger's.
+struct TapBeside {
+    observer: Arc<Observer>,
+    routes: axum::Router,
+    metrics: axum::Router,
+}
+
+impl TapBeside {
+    fn start(
+        upstream: Upstream,
+        ledger: Place,
+        settings: TapSettings,
+        config: &Config,
+    ) -> Result<Self> {
+        let selection = Selection {
+            tokenizer: Some(settings.tokenizer),
+            tariff: PriceFlags::default().tariff()?,
+            zone: config.reporting.zone.clone(),
+            ..Selection::default()
+        };
+        let metrics = crate::web::metrics_routes(
+            ledger.clone(),
+            super::dashboard::outlook(selection, config),
+        );
+        let observer = Observer::start(ledger, settings);
+        Ok(Self { routes: tap::routes(upstream, observer.clone()), observer, metrics })
+    }
 }
 
 fn origins(settings: &ProxySettings, written: Config, environment: &Environment) -> Origins {

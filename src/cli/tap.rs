@@ -1,5 +1,7 @@
 //! `ctxtax tap` and `ctxtax run`.
 
+use crate::settings::config::Config;
+use crate::sources::tap::TapSettings;
 use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::sync::Arc;
@@ -22,24 +24,31 @@ use crate::transport::listener::Listener;
 
 #[derive(Args)]
 pub(super) struct Arguments {
-    /// A loopback address, or a port
+    /// A loopback address, or a port; with --config, any address
     #[arg(long, value_name = "ADDR")]
     listen: String,
     /// The model API to pass requests to
     #[arg(long, value_name = "URL")]
     upstream: String,
+    /// Take the ledger, the listener's rules and the callers from this ctxtax.toml
+    #[arg(long, short, value_name = "FILE")]
+    config: Option<PathBuf>,
     #[command(flatten)]
     trust: TrustFlags,
 }
 
-#[derive(Args)]
-struct TrustFlags {
+#[derive(Args, Default)]
+pub(super) struct TrustFlags {
     /// Also trust the certificates in this PEM file [default: those of NODE_EXTRA_CA_CERTS, CODEX_CA_CERTIFICATE and SSL_CERT_FILE]
     #[arg(long, value_name = "FILE")]
     ca_file: Option<PathBuf>,
 }
 
 impl TrustFlags {
+    pub(super) fn upstream(&self, address: &str, environment: &Environment) -> Result<Upstream> {
+        Upstream::new(address, &self.files(environment), environment)
+    }
+
     fn files(&self, environment: &Environment) -> Vec<PathBuf> {
         let of_hosts = CERTIFICATE_VARIABLES.into_iter();
         let of_hosts = of_hosts
@@ -67,33 +76,54 @@ pub(super) struct RunArguments {
     command: Vec<String>,
 }
 
-fn start_observer(shared: &Shared, project: Option<String>) -> Result<(Arc<Observer>, Place)> {
-    let (ledger, environment) = (shared.ledger_place(None)?, Environment::of_process());
+fn start_observer(
+    shared: &Shared,
+    config: &Config,
+    project: Option<String>,
+) -> Result<(Arc<Observer>, Place)> {
+    let (ledger, environment) =
+        (shared.ledger_place(config.ledger.clone())?, Environment::of_process());
     let affiliation =
         Affiliation { project, ..Policy::quietly_in_force(&environment).affiliation(&environment) };
-    let tokenizer = shared.tokenizer.unwrap_or_default();
-    Ok((Observer::start(tokenizer, ledger.clone(), environment, affiliation), ledger))
+    let tokenizer = shared.tokenizer.or(config.tokenizer).unwrap_or_default();
+    Ok((
+        Observer::start(
+            ledger.clone(),
+            TapSettings { tokenizer, environment, affiliation, served_names: None },
+        ),
+        ledger,
+    ))
 }
 
 /// Gives its origin.
-async fn listen(address: &str, upstream: Upstream, observer: &Arc<Observer>) -> Result<String> {
-    let listener = Listener::bind_pass_through(address).await?;
+fn listen(
+    listener: Listener,
+    limits: Limits,
+    upstream: Upstream,
+    observer: &Arc<Observer>,
+) -> Result<String> {
     let origin = format!("http://{}", listener.address()?);
-    tokio::spawn(listener.serve(tap::routes(upstream, observer.clone()), Limits::default()));
+    tokio::spawn(listener.passing_through().serve(tap::routes(upstream, observer.clone()), limits));
     Ok(origin)
 }
 
 pub(super) fn serve(arguments: &Arguments, shared: &Shared) -> Result<Exit> {
     let environment = Environment::of_process();
     let upstream =
-        Upstream::new(&arguments.upstream, &arguments.trust.files(&environment), &environment)
-            .context("--upstream")?;
+        arguments.trust.upstream(&arguments.upstream, &environment).context("--upstream")?;
+    let given =
+        arguments.config.as_ref().map(|path| Config::load(path, &environment)).transpose()?;
     process::block_on(Threads::Many, async {
-        let (stop, (observer, _), target) =
-            (process::stop_signal()?, start_observer(shared, None)?, upstream.origin.clone());
+        let listener = match &given {
+            Some(config) => Listener::bind(&arguments.listen, &config.listener).await?,
+            None => Listener::bind_loopback(&arguments.listen).await?,
+        };
+        let (config, target) = (given.unwrap_or_default(), upstream.origin.clone());
+        let (stop, (observer, _)) =
+            (process::stop_signal()?, start_observer(shared, &config, None)?);
         tracing::info!(
             "listening on {}/ for {target}",
-            listen(&arguments.listen, upstream, &observer).await?
+            listen(listener, config.limits, upstream, &observer)?
         );
         stop.await;
         observer.finish().await;
@@ -118,20 +148,29 @@ pub(super) fn run_host(arguments: &RunArguments, shared: &Shared) -> Result<Exit
         ..Selection::default()
     };
     process::block_on(Threads::Many, async {
-        let ((observer, ledger), mut taps) = (start_observer(shared, project_here())?, Vec::new());
+        let ((observer, ledger), mut taps) =
+            (start_observer(shared, &Config::default(), project_here())?, Vec::new());
         for route in &pointing.routes {
             let address = arguments.upstream.clone().map_or_else(|| pointing.upstream_of(route), Ok).map_err(|why| {
                 anyhow!("cannot tell where the host sends its requests: {why}. Pass --upstream, or start it without ctxtax and then run `ctxtax import`")
             })?;
-            let upstream =
-                Upstream::new(&address, &arguments.trust.files(&environment), &environment)
-                    .context("cannot use the host's base URL; pass --upstream")?;
+            let upstream = arguments
+                .trust
+                .upstream(&address, &environment)
+                .context("cannot use the host's base URL; pass --upstream")?;
             let path = if upstream.path.is_empty() && arguments.upstream.is_some() {
                 route.usual_path.to_owned()
             } else {
                 upstream.path.clone()
             };
-            taps.push(listen("0", upstream, &observer).await? + &path);
+            taps.push(
+                listen(
+                    Listener::bind_loopback("0").await?,
+                    Limits::default(),
+                    upstream,
+                    &observer,
+                )? + &path,
+            );
         }
         let mut host = tokio::process::Command::from(pointing.command(&taps)?);
         // So that wrapped servers write where the tap does.

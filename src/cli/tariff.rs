@@ -13,7 +13,7 @@ use crate::plumbing::files;
 /// More than any context window.
 const MOST_TOKENS: u64 = 100_000_000;
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub(super) struct PriceFlags {
     /// Prices that add to or replace the built-in ones [default: prices.toml in the user's config folder]
     #[arg(long, env = "CTXTAX_PRICES", hide_env_values = true, value_name = "FILE")]

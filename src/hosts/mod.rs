@@ -2,6 +2,7 @@
 
 pub mod change;
 pub mod files;
+pub mod frameworks;
 pub mod front_matter;
 pub mod levers;
 pub mod mentions;

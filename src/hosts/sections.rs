@@ -80,6 +80,12 @@ struct Reading {
 /// The sections in their order, which together are the whole text. `is_hosts` is true of a system message.
 pub fn divide(text: &str, is_hosts: bool) -> Vec<(Section, &str)> {
     let section = opening(text).unwrap_or(Section::Plain);
+    // pi writes the user's prompt behind a skill's body.
+    if let Some((rest, end)) = text.strip_prefix("<skill name=\"").zip(text.rfind("</skill>")) {
+        let name = rest.split('"').next().and_then(name_in).unwrap_or_default();
+        let (body, prompt) = text.split_at(end + "</skill>".len());
+        return vec![(Section::Skill(name), body), (Section::Plain, prompt)];
+    }
     if matches!(section, Section::Summary | Section::Skill(_)) {
         // Codex's tags give a skill's name and path before its body.
         let tags = text.starts_with("<skill>").then(|| text.find("</path>\n")).flatten();
@@ -137,7 +143,7 @@ fn last_of(path: &str) -> &str {
     path.trim().rsplit(['/', '\\']).next().unwrap_or_default()
 }
 
-pub(super) fn name_in(text: &str) -> Option<String> {
+pub fn name_in(text: &str) -> Option<String> {
     let is_name = (1..=80).contains(&text.len())
         && text.chars().all(|it| it.is_alphanumeric() || "_-.:@".contains(it));
     is_name.then(|| text.to_owned())
@@ -208,6 +214,14 @@ impl Reading {
                 "{}/AGENTS.md",
                 if self.has_user_memory { "user" } else { "project" }
             )),
+            "<custom_instruction>" => Section::Memory("custom instructions".to_owned()),
+            "</custom_instruction>" | "</available_skills>" => Section::Plain,
+            _ if line.trim_start() == "<skill>" => Section::Reminder("skill"),
+            _ if self.section == Section::Reminder("skill")
+                && let Some(rest) = line.trim_start().strip_prefix("<name>") =>
+            {
+                Section::Skill(name_in(rest.split('<').next()?)?)
+            }
             "--- project-doc ---" => Section::Memory("project/AGENTS.md".to_owned()),
             _ if line.starts_with("--- End of Context") => Section::Plain,
             _ if let Some(name) = line.strip_prefix("### Skill: ") => {

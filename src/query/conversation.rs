@@ -224,7 +224,7 @@ pub fn list(
             Ok(())
         })?;
     }
-    all.retain(|it| !it.booked.turns.is_empty());
+    all.retain(|it| !it.booked.turns.is_empty() && it.turn_source != TurnSource::Interleaved);
     all.sort_by(|one, other| (one.during.start(), &one.id).cmp(&(other.during.start(), &other.id)));
     Ok(all)
 }

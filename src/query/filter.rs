@@ -21,6 +21,7 @@ pub enum Dimension {
     Project,
     Model,
     Host,
+    Service,
 }
 
 /// The default is every turn.
@@ -65,6 +66,7 @@ impl Dimension {
             Self::Project => "project",
             Self::Model => "model",
             Self::Host => "host",
+            Self::Service => "service",
         }
     }
 
@@ -115,7 +117,7 @@ impl Query {
         }
         if let Some(is_billed) = self.is_billed {
             clauses.text += &format!(
-                " AND slots.turn_source {} ('observed', 'logged')",
+                " AND slots.turn_source {} ('observed', 'logged', 'reported')",
                 if is_billed { "IN" } else { "NOT IN" }
             );
         }

@@ -1,6 +1,7 @@
 //! A report's totals, with all that qualifies them.
 
 use crate::account::PartName;
+use crate::hosts::files::HostKind;
 use std::collections::BTreeSet;
 
 use super::conversation::Comparison;
@@ -31,6 +32,7 @@ impl Report {
             ),
         ];
         let lines = (self.of_bill().into_iter().chain(of_tax))
+            .chain(self.of_interleaved())
             .chain(self.of_savings())
             .chain(self.of_fleet());
         lines.map(|line| printable(&line) + "\n").collect()
@@ -59,6 +61,12 @@ impl Report {
             dollars(usd),
             share(usd, total_usd)
         ))
+    }
+
+    pub fn of_interleaved(&self) -> Option<String> {
+        self.turn_sources().contains(&TurnSource::Interleaved).then(|| {
+            "That leaves out concurrent conversations that shared a connection, which a proxy alone cannot tell apart. Only their calls are counted. Give the proxy --upstream, and send their model requests there too.".to_owned()
+        })
     }
 
     fn of_provider(&self) -> Vec<String> {
@@ -267,7 +275,13 @@ impl Report {
                     dollars(usd)
                 )
             });
-        outputs.into_iter().chain(unlogged).collect()
+        let compactions = (self.unbilled_compactions > 0).then(|| {
+            format!(
+                "The bill leaves out {}, since the host does not log their usage.",
+                counted(self.unbilled_compactions, "compaction")
+            )
+        });
+        outputs.into_iter().chain(unlogged).chain(compactions).collect()
     }
 
     fn of_unread_logs(&self) -> Option<String> {
@@ -303,7 +317,12 @@ impl Report {
 
     /// Of logged turns whose definitions the log does not have.
     pub fn of_definitions(&self) -> Vec<String> {
-        let unknown = report::turns_by_host(&self.groups, DefinitionsFrom::Unknown).into_iter().map(|(host, turns)| {
+        let (reported, others): (Vec<_>, Vec<_>) =
+            self.groups.iter().partition(|it| it.key.turn_source == TurnSource::Reported.name());
+        let untold = report::turns_by_host(reported, DefinitionsFrom::Unknown).into_iter().map(|(host, turns)| {
+            format!("The bill of {} of {host} is exact, but its reports have no definitions, and give the parts only by size. {}", counted(turns, "turn"), more_from(host))
+        });
+        let unknown = report::turns_by_host(others, DefinitionsFrom::Unknown).into_iter().map(|(host, turns)| {
             format!(
                 "MCP definitions are unknown in {} of {host}, and what is unknown is left out. `ctxtax audit --yes` starts its servers to read them.",
                 counted(turns, "turn")
@@ -317,7 +336,7 @@ impl Report {
                     counted(turns, "turn")
                 )
             });
-        unknown.chain(supplied).collect()
+        untold.chain(unknown).chain(supplied).collect()
     }
 
     /// What a reader must know to trust the figures.
@@ -391,4 +410,25 @@ impl Report {
 fn some_of(users: &[&str]) -> String {
     let more = if users.len() > USERS_SHOWN { " and others" } else { "" };
     users[..users.len().min(USERS_SHOWN)].join(", ") + more
+}
+
+/// The setting with which a source's reports would tell more.
+fn more_from(host: &str) -> &'static str {
+    match HostKind::named(host) {
+        Some(HostKind::ClaudeCode) => {
+            "OTEL_LOG_TOOL_DETAILS=1 adds the names of MCP's tools and the shell's programs."
+        }
+        Some(HostKind::Codex) => {
+            "No flag adds them; its own logs have them, through `ctxtax push`."
+        }
+        _ if host == "litellm" => {
+            "LiteLLM's store_prompts_in_spend_logs, without turn_off_message_logging, adds whole requests."
+        }
+        _ if host == "bedrock" => {
+            "Text delivery in Bedrock's invocation logging adds whole requests; import its `data` folder too."
+        }
+        _ => {
+            "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=true adds definitions and results to spans."
+        }
+    }
 }

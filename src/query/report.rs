@@ -54,6 +54,8 @@ pub struct Report {
     pub gaps: Gaps,
     /// Turns whose output was estimated from its text, as the provider's last figure is missing.
     pub estimated_outputs: u64,
+    /// Compactions whose usage their host does not log, and that the bill leaves out.
+    pub unbilled_compactions: u64,
     /// Logged turns whose definitions are unknown, and so left out of the tax.
     pub turns_without_definitions: u64,
     /// Oldest first.
@@ -112,6 +114,7 @@ pub struct Breakdowns {
     pub by_user: Vec<NamedShare>,
     pub by_project: Vec<NamedShare>,
     pub by_model: Vec<NamedShare>,
+    pub by_service: Vec<NamedShare>,
 }
 
 /// What a ledger knows that it lacks.
@@ -219,6 +222,7 @@ impl Report {
             drift: Drift::all(&groups),
             estimated_calls: sums.turns.estimated_calls as u64,
             estimated_outputs: sums.turns.estimated_outputs as u64,
+            unbilled_compactions: sums.turns.unbilled_compactions as u64,
             gaps: Gaps::default(),
             turns_without_definitions: turns_by_host(&groups, DefinitionsFrom::Unknown)
                 .into_values()
@@ -292,6 +296,7 @@ impl Report {
             by_user: by(Dimension::User)?,
             by_project: by(Dimension::Project)?,
             by_model: by(Dimension::Model)?,
+            by_service: by(Dimension::Service)?,
         };
         let dearest = match selection.most_explained {
             0 => Vec::new(),
@@ -377,10 +382,13 @@ fn sum<'a>(groups: impl Iterator<Item = &'a Group>) -> GroupSums {
 }
 
 /// The turns whose definitions are known from there.
-pub(super) fn turns_by_host(groups: &[Group], from: DefinitionsFrom) -> BTreeMap<&str, u64> {
+pub(super) fn turns_by_host<'a>(
+    groups: impl IntoIterator<Item = &'a Group>,
+    from: DefinitionsFrom,
+) -> BTreeMap<&'a str, u64> {
     let mut all = BTreeMap::new();
     for group in groups
-        .iter()
+        .into_iter()
         .filter(|it| it.key.definitions_from == from.name() && it.sums.amount.turns > 0.0)
     {
         *all.entry(group.key.host.as_deref().unwrap_or(UNLABELLED)).or_default() +=

@@ -48,6 +48,7 @@ record!(
     GroupKey {
         host: Option<String>,
         team: Option<String>,
+        service: Option<String>,
         model: Option<String>,
         variant: String,
         is_modelled: bool,
@@ -61,16 +62,16 @@ record!(
     }
 );
 
-const OF_GROUP: &str = "host, team, model, variant, is_modelled, slots.mode, slots.turn_source, definitions_from, token_counts, profile, zone, slots.pruned_before";
+const OF_GROUP: &str = "host, team, service, model, variant, is_modelled, slots.mode, slots.turn_source, definitions_from, token_counts, profile, zone, slots.pruned_before";
 
-record!(KindKey { host: Option<String>, team: Option<String>, kind: String });
+record!(KindKey { host: Option<String>, team: Option<String>, service: Option<String>, kind: String });
 summed!(KindSums { tokens: f64, picos: f64, lost_picos: f64 });
 
 summed!(GroupSums { amount: Amount, weights: Weights, turns: TurnSums });
 
 pub type Group = Line<GroupKey, GroupSums>;
 
-record!(BucketKey { host: Option<String>, mode: String, team: Option<String>, bucket: String });
+record!(BucketKey { host: Option<String>, mode: String, team: Option<String>, service: Option<String>, bucket: String });
 summed!(Bucket { count: f64, sum: f64 });
 
 #[derive(Clone, Copy, PartialEq)]
@@ -93,9 +94,10 @@ record!(ConversationKey {
     user_name: Option<String>,
     project: Option<String>,
     host: Option<String>,
+    service: Option<String>,
 });
 
-const OF_CONVERSATION: &str = "settled.id, book, name, kind, settled.mode, settled.turn_source, started, ended, team, user_name, project, host";
+const OF_CONVERSATION: &str = "settled.id, book, name, kind, settled.mode, settled.turn_source, started, ended, team, user_name, project, host, service";
 
 record!(
     /// Some turns of one conversation that have one standing in a trial. That is JSON.
@@ -189,9 +191,9 @@ impl Totals<'_> {
     pub fn kinds(&mut self, query: &Query) -> Result<Vec<Line<KindKey, KindSums>>> {
         let Clauses { text, parameters } = query.clauses(Lines::Items);
         let sql = format!(
-            "{}, by_item AS (SELECT host, team, item, sum({} + bill_output) AS tokens, sum({}) AS picos, sum({} - {} * rates.read) AS lost {text} GROUP BY host, team, item)
-             SELECT host, team, kind, sum(tokens), sum(picos), sum(lost) FROM by_item JOIN items ON id = item AND place = 0
-             WHERE kind IS NOT NULL GROUP BY host, team, kind",
+            "{}, by_item AS (SELECT host, team, service, item, sum({} + bill_output) AS tokens, sum({}) AS picos, sum({} - {} * rates.read) AS lost {text} GROUP BY host, team, service, item)
+             SELECT host, team, service, kind, sum(tokens), sum(picos), sum(lost) FROM by_item JOIN items ON id = item AND place = 0
+             WHERE kind IS NOT NULL GROUP BY host, team, service, kind",
             self.rates, input("bill"), picos("bill"), picos("lost"), input("lost")
         );
         self.database.lines(&sql, &parameters)
@@ -199,8 +201,8 @@ impl Totals<'_> {
 
     /// For each host, mode and team, the turns by the bucket of their tax, and the sum of that tax.
     pub fn turn_taxes(&mut self, query: &Query) -> Result<Vec<Line<BucketKey, Bucket>>> {
-        let key = "host, slots.mode, team, (SELECT name FROM items WHERE id = item AND place = 0)";
-        let ending = "AND item IN (SELECT id FROM items WHERE role = 'turn-tax') GROUP BY host, slots.mode, team, item";
+        let key = "host, slots.mode, team, service, (SELECT name FROM items WHERE id = item AND place = 0)";
+        let ending = "AND item IN (SELECT id FROM items WHERE role = 'turn-tax') GROUP BY host, slots.mode, team, service, item";
         self.select(&format!("{key}, sum(times), sum(added)"), query, Lines::Items, ending)
     }
 

@@ -25,6 +25,8 @@ pub enum Breakdown {
     Project,
     Model,
     Host,
+    /// An agent service, by the name in its address or its telemetry
+    Service,
     Turn,
     Conversation,
     /// The whole bill, by what the context held
@@ -53,6 +55,7 @@ impl Breakdown {
             Self::Project => Dimension::Project,
             Self::Model => Dimension::Model,
             Self::Host => Dimension::Host,
+            Self::Service => Dimension::Service,
             Self::Turn
             | Self::Conversation
             | Self::Part
@@ -77,7 +80,7 @@ impl View {
                 Ok(Some(Self::Two(both.into())))
             }
             _ => bail!(
-                "--by takes one view, or two of day, week, month, team, user, project, model and host"
+                "--by takes one view, or two of day, week, month, team, user, project, model, host and service"
             ),
         }
     }
@@ -271,6 +274,7 @@ impl Report {
             "team",
             "user",
             "project",
+            "service",
         ];
         let text = |name: &Option<String>| Cell::from(name.as_deref().unwrap_or_default());
         let rows = self.conversations.iter().map(|it| {
@@ -298,6 +302,7 @@ impl Report {
                 text(&it.affiliation.team),
                 text(&it.affiliation.user),
                 text(&it.affiliation.project),
+                text(&it.affiliation.service),
             ]
         });
         Table::new(header, rows)

@@ -1,5 +1,6 @@
 //! Keeping the ledger's settled tables up with its evidence.
 
+use super::reported;
 use std::collections::HashSet;
 use std::ops::Range;
 use std::time::Duration;
@@ -59,6 +60,8 @@ pub fn is_claimed(ledger: &mut Ledger) -> Result<bool> {
 /// Settles all that is marked by now. False if another process has changed the basis meanwhile.
 pub fn catch_up(ledger: &mut Ledger, basis: &Basis, terms: &Terms) -> Result<bool> {
     let terms = Terms::new(terms.tariff, basis.zone.parse().unwrap_or(terms.zone.clone()));
+    let checked =
+        HashSet::<_>::from_iter(ledger.drop_repeated_reports()?.into_iter().map(|it| it.revision));
     for backlog in ledger.backlog()? {
         let mut first = Timestamp(i64::MIN);
         loop {
@@ -69,6 +72,9 @@ pub fn catch_up(ledger: &mut Ledger, basis: &Basis, terms: &Terms) -> Result<boo
                 has_room && mark.hour <= backlog.last
             }));
             let Some(last) = marks.last() else { break };
+            ledger.drop_repeated_reports_near(
+                marks.iter().filter(|it| !checked.contains(&it.revision)),
+            )?;
             let replacement = replacement_for(ledger, backlog.book(), &marks, &terms)?;
             if ledger.settle(basis, &marks, replacement)? {
                 first = Timestamp(last.hour.0 + 1);
@@ -143,6 +149,7 @@ fn read_around<T>(
     loop {
         let span = widened(&needed, margin);
         let mut history = ledger.history(book, &span)?;
+        reported::complete(&mut history);
         names::resolve_names(&mut history);
         let mut calls = std::mem::take(&mut history.calls);
         let found = found::find(&history, &mut calls);

@@ -23,8 +23,11 @@ pub enum Found<'a> {
 pub fn find<'a>(history: &'a History, calls: &'a mut Vec<CallRecord>) -> Vec<Found<'a>> {
     let is_known = |source: &Key| history.sources.contains_key(source);
     calls.retain(|call| is_known(&call.source));
-    let observed =
-        join::split(history, history.observed.iter().filter(|turn| is_known(&turn.source)), calls);
+    let observed = join::split(
+        history,
+        history.observed.iter().filter(|turn| turn.is_turn() && is_known(&turn.source)),
+        calls,
+    );
     let booked = proxied::split(calls, history);
     observed.into_iter().map(Found::Tapped).chain(booked.into_iter().map(Found::Proxied)).collect()
 }

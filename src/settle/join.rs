@@ -191,6 +191,13 @@ impl Joining<'_> {
         if let Some((seen_id, own_id)) = seen.identity.use_id.zip(call.identity.use_id) {
             return (seen_id == own_id).then_some(Proof::UseId);
         }
+        let service = |source| self.history.sources[source].affiliation.service.as_ref();
+        if service(&tapped.first().source)
+            .zip(service(&call.source))
+            .is_some_and(|(ours, its)| ours != its)
+        {
+            return None;
+        }
         let target = self.history.targets.get(&call.target)?;
         let hosts = self.hosts(tapped, call);
         if !may_be_named(&seen.target, target) || hosts.is_some_and(|(ours, its)| ours != its) {

@@ -1,7 +1,7 @@
 //! Settling: joining what the sources saw of each conversation into turns and parts, and keeping their sums.
 //!
 //! ```text
-//! marks ─ history ─ names ─ twins ─ join ─ turns ─ context ─ tally ─ settled rows and daily totals
+//! marks ─ history ─ reported ─ names ─ twins ─ join ─ turns ─ context ─ tally ─ settled rows and daily totals
 //! ```
 
 mod arms;
@@ -13,6 +13,7 @@ mod join;
 mod names;
 mod proxied;
 mod prune;
+mod reported;
 mod scale;
 mod settler;
 mod tally;

@@ -2,6 +2,7 @@
 
 use super::contents::{Contents, Use};
 use super::scale::Scale;
+use crate::account::Crowding;
 use crate::account::{CarriedCalls, MadeCall, Target};
 use indexmap::IndexMap;
 use std::sync::Arc;
@@ -52,6 +53,16 @@ impl Proxied<'_> {
         history: &History,
         turn_gap: Option<Duration>,
     ) -> (TurnSource, Vec<Turn>) {
+        let mut crowding = Crowding::default();
+        self.calls.iter().for_each(|call| crowding.add(self.source, call));
+        if crowding.is_crowded() {
+            // It only holds the calls, and is counted as no turn.
+            let made = self.calls.iter().filter_map(|call| history.made(call)).collect();
+            return (
+                TurnSource::Interleaved,
+                vec![Turn { made, at: Some(self.calls[0].started), ..Turn::default() }],
+            );
+        }
         let mut by_turn = CallsByTurn::new(turn_gap.unwrap_or(self.source.turn_gap));
         self.calls.iter().for_each(|call| by_turn.add(call));
         let (mut turns, turn_of) = (by_turn.turns(&history.timeline), by_turn.turn_finder());

@@ -40,6 +40,7 @@ struct Stored<'a> {
 pub fn prune(ledger: &mut Ledger, cut: Timestamp, terms: Terms) -> Result<Removed> {
     let terms = Terms { pruned_before: Some(cut), ..terms };
     let (mut removed, mut needed_since) = (Removed::default(), cut);
+    ledger.drop_repeated_reports()?;
     for book in ledger.books(None, None)? {
         read_book(ledger, book, &Timestamp::ALL_TIME, |ledger, history, found| {
             let (mut old, kept): (Vec<_>, Vec<_>) =

@@ -87,12 +87,15 @@ impl<'a> Settler<'a> {
             turns,
             terms.tariff.assumptions(&source.host, source.model.as_deref()),
         );
-        let mut tally = Tally::new(&booked.turns, &source.host, turn_source, terms);
+        let mut tally = Tally::new(&booked.turns, source, turn_source, terms);
         match found {
             Found::Tapped(group) => {
                 let mut contents = group.contents(history);
                 divide(&mut booked.turns, |_| contents.next(), &mut tally);
                 tally.add_uses(group.uses(history));
+            }
+            Found::Proxied(_) if turn_source == TurnSource::Interleaved => {
+                tally.add_uses(proxied::uses(&booked.turns))
             }
             Found::Proxied(_) => {
                 let mut carrying = Carrying::default();
@@ -106,11 +109,12 @@ impl<'a> Settler<'a> {
             turn.booked_as.into_iter().for_each(|place| booked.turns[place].always_on = turn.tax);
         }
         tally.add_turns(&booked.turns, &direct);
-        self.starts.iter().for_each(|starts| {
+        self.starts.iter().filter(|_| turn_source != TurnSource::Interleaved).for_each(|starts| {
             tally.add_trial(&booked.turns, starts.of_turns(found, &booked.turns))
         });
 
-        let (affiliation, mode) = (found.affiliation(history), mode_of(&booked.turns).to_owned());
+        let (affiliation, mode) =
+            (found.affiliation(history), mode_of(&booked.turns, source).to_owned());
         let labels = LabelsRow::new(&affiliation, Some(&source.host));
         let conversation = self.row(found, kind, turn_source, &mode, &labels);
         let sighting = |surface: &SurfaceCost| SightingRow {
@@ -266,8 +270,8 @@ fn is_open(history: &History, source: Key) -> bool {
     history.timeline.of_source(source).last().is_some_and(|last| last.surface.is_some())
 }
 
-fn mode_of(turns: &[Turn]) -> &str {
-    let modes = turns.iter().flat_map(|turn| &turn.surfaces).map(|surface| surface.mode.as_str());
+fn mode_of<'a>(turns: &'a [Turn], source: &Source) -> &'a str {
+    let modes = turns.iter().flat_map(|turn| &turn.surfaces).map(|surface| source.mode_of(surface));
     let mut modes = std::collections::BTreeSet::from_iter(modes);
     // A proxy may have started after the first observed turn.
     if modes.len() > 1 {

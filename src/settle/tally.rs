@@ -1,5 +1,6 @@
 //! Summing one conversation's turns and parts by day and by the rates that apply to them.
 
+use crate::account::Source;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -32,6 +33,7 @@ const HALF_HOUR: Duration = Duration::from_secs(1800);
 pub(super) struct Tally<'a> {
     pub names: Names,
     terms: &'a Terms<'a>,
+    source: &'a Source,
     turn_source: TurnSource,
     cells: IndexMap<Slot, Cell, foldhash::fast::RandomState>,
     /// For each turn, the place of its cell, and whether it is in the period.
@@ -69,13 +71,14 @@ struct Cell {
 impl<'a> Tally<'a> {
     pub(super) fn new(
         turns: &[Turn],
-        host: &str,
+        source: &'a Source,
         turn_source: TurnSource,
         terms: &'a Terms,
     ) -> Self {
         let mut tally = Self {
             names: Names::default(),
             terms,
+            source,
             turn_source,
             cells: IndexMap::default(),
             places: Vec::new(),
@@ -83,7 +86,7 @@ impl<'a> Tally<'a> {
         for run in turns.chunk_by(|turn, next| {
             turn.request.model == next.request.model && turn.has_input() == next.has_input()
         }) {
-            let token_counts = run[0].token_counts(host);
+            let token_counts = run[0].token_counts(&source.host);
             for turn in run {
                 let place = tally.place_of(tally.slot_of(turn, token_counts));
                 tally.places.push((place, turn.is_within(&terms.period)));
@@ -106,7 +109,11 @@ impl<'a> Tally<'a> {
             is_modelled: turn.is_modelled(),
             at: if is_steady { usual } else { started.floor(HALF_HOUR) },
             alias: turn.observed.as_ref().and_then(|facts| facts.alias.clone()),
-            mode: turn.mode().to_owned(),
+            mode: match &turn.surfaces[..] {
+                [only] => self.source.mode_of(only),
+                _ => turn.mode(),
+            }
+            .to_owned(),
             profile: turn
                 .surfaces
                 .iter()
@@ -180,6 +187,9 @@ impl<'a> Tally<'a> {
 
     /// `direct` are the turns that the conversation would have had without ctxtax.
     pub(super) fn add_turns(&mut self, turns: &[Turn], direct: &[Turn]) {
+        if self.turn_source == TurnSource::Interleaved {
+            return self.cell(0).into_iter().for_each(|cell| cell.note_time(&turns[0]));
+        }
         for (place, turn) in turns.iter().enumerate() {
             self.cell(place).into_iter().for_each(|cell| cell.add(turn));
         }
@@ -309,6 +319,10 @@ impl Cell {
             cache_voided: facts.is_some_and(|facts| facts.cache_voided).into(),
             estimated_calls: estimated.count() as f64,
             estimated_outputs: turn.reply().is_some_and(|reply| reply.is_output_estimated).into(),
+            unbilled_compactions: turn
+                .reply()
+                .is_some_and(|reply| reply.follows_unbilled_compaction)
+                .into(),
             implausible: facts
                 .and_then(|facts| facts.usage)
                 .is_some_and(|usage| !usage.is_plausible())

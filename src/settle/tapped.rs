@@ -50,8 +50,12 @@ impl<'a> Tapped<'a> {
     }
 
     pub(super) fn turn_source(&self) -> TurnSource {
-        let is_tapped = self.turns.iter().any(|turn| turn.seen_by == SeenBy::Tap);
-        if is_tapped { TurnSource::Observed } else { TurnSource::Logged }
+        let source = |turn: &SeenTurn| match turn.seen_by {
+            SeenBy::Tap => TurnSource::Observed,
+            SeenBy::Log | SeenBy::CopyInLog => TurnSource::Logged,
+            SeenBy::Report(_) => TurnSource::Reported,
+        };
+        self.turns.iter().map(source).min().unwrap_or(TurnSource::Logged)
     }
 
     pub fn has_turn_from(&self, sources: &[Key]) -> bool {

@@ -44,8 +44,10 @@ pub(super) fn conversations<'a>(
     let mut turns: Vec<_> = all.iter().map(|&best| Some(SeenTurn { best, logged: None })).collect();
     // The tap may know a conversation by another name than its log does, or by none.
     let mut renamed = HashMap::new();
-    for (place, &logged) in all.iter().enumerate().filter(|(_, turn)| turn.seen_by != SeenBy::Tap) {
-        let alike = by_usage.get_mut(&billed(logged));
+    for (place, &logged) in
+        all.iter().enumerate().filter(|(_, turn)| !turn.seen_by.shows_whole_request())
+    {
+        let alike = by_usage.get_mut(&billed(logged)).filter(|_| !logged.seen_by.is_report());
         let twin =
             alike.and_then(|alike| Some(alike.remove(twin_among(alike, &all, logged, history)?)));
         if let Some(tapped) =

@@ -4,6 +4,7 @@
 //! little. Prometheus would take that for a restart, and count the whole total again.
 
 use std::collections::BTreeMap;
+use std::collections::{HashMap, HashSet};
 
 use prometheus::proto::{
     Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType,
@@ -24,7 +25,11 @@ pub(super) type Labels<'a> = &'a [(&'static str, &'a str)];
 type Samples = BTreeMap<Vec<(&'static str, String)>, Sample>;
 
 #[derive(Default)]
-pub(super) struct Exposition(BTreeMap<&'static Series, Samples>);
+pub(super) struct Exposition {
+    samples: BTreeMap<&'static Series, Samples>,
+    /// Those that each bounded label has had.
+    values: HashMap<&'static str, HashSet<String>>,
+}
 
 enum Sample {
     Gauge(f64),
@@ -43,7 +48,7 @@ impl Exposition {
     ) -> Option<&mut Sample> {
         let labels =
             labels.iter().map(|(name, value)| (*name, text::clip(value, LONGEST_LABEL))).collect();
-        let samples = self.0.entry(series).or_default();
+        let samples = self.samples.entry(series).or_default();
         if samples.len() >= MOST_SAMPLES && !samples.contains_key(&labels) {
             static WARNING: std::sync::Once = std::sync::Once::new();
             WARNING.call_once(|| {
@@ -57,19 +62,22 @@ impl Exposition {
         Some(samples.entry(labels).or_insert(new))
     }
 
-    /// The value of its only label, or else `other` once `most` have been seen.
+    /// The value, or else `other` once the label has had `most` others.
     pub(super) fn bounded<'a>(
-        &self,
-        series: &'static Series,
+        &mut self,
+        label: &'static str,
         value: &'a str,
         most: usize,
     ) -> &'a str {
-        let Some(samples) = self.0.get(series).filter(|it| it.len() >= most) else { return value };
-        if samples.keys().any(|labels| labels[0].1 == value) { value } else { OTHER }
+        let known = self.values.entry(label).or_default();
+        if known.len() < most && !known.contains(value) {
+            known.insert(value.to_owned());
+        }
+        if known.contains(value) { value } else { OTHER }
     }
 
     pub(super) fn forget_gauges(&mut self) {
-        self.0
+        self.samples
             .values_mut()
             .for_each(|samples| samples.retain(|_, sample| !matches!(sample, Sample::Gauge(_))));
     }
@@ -121,7 +129,7 @@ impl Exposition {
 
     pub(super) fn families(&self) -> Vec<MetricFamily> {
         let mut families = Vec::new();
-        for (series, samples) in self.0.iter().filter(|(_, samples)| !samples.is_empty()) {
+        for (series, samples) in self.samples.iter().filter(|(_, samples)| !samples.is_empty()) {
             let mut family = MetricFamily::default();
             family.set_name(series.name.to_owned());
             family.set_help(series.help.to_owned());

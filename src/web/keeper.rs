@@ -231,7 +231,7 @@ impl Visit<'_> {
         if let Some(recent) = self.keeper.latest.get(&key) {
             return Ok(recent.report.clone());
         }
-        let most_listed = (!self.fact(Ledger::pushers)?.is_empty()).then_some(LATEST);
+        let most_listed = self.fact(Ledger::is_of_fleet)?.then_some(LATEST);
         let selection = Selection {
             most_listed,
             period: self.fact(actions::usual_period)?,

@@ -1,10 +1,16 @@
 //! The whole ledger as Prometheus series.
 
+use super::keeper::Keeper;
+use crate::hosts::frameworks;
+use crate::ledger::metrics;
 use crate::ledger::sql::Line;
 use crate::model::usage::ProviderUsage;
 use crate::plumbing::sums::Summed;
 use anyhow::Result;
+use axum::Router;
 use indexmap::IndexMap;
+use parking_lot::Mutex;
+use std::sync::Arc;
 
 use super::exposition::{Exposition, OTHER};
 use super::keeper::Visit;
@@ -25,17 +31,33 @@ use crate::query::{
 /// The team of a figure that is for all of them.
 const ALL_TEAMS: &str = "(all)";
 const MOST_MODELS: usize = 50;
+const MOST_SERVICES: usize = 200;
 const MOST_SERVERS: usize = 500;
 
+pub(super) fn routes<S: Clone + Send + Sync + 'static>(keeper: Arc<Keeper>) -> Router<S> {
+    let exposition = Arc::new(Mutex::new(Exposition::default()));
+    let serve = async move || {
+        let text = tokio::task::spawn_blocking(move || {
+            let mut exposition = exposition.lock();
+            let updated = keeper.visit(|visit| update(&mut exposition, visit));
+            exposition.gauge(series::LEDGER_UP, &[], updated.is_ok().into());
+            metrics::render(&exposition.families())
+        });
+        ([(http::header::CONTENT_TYPE, metrics::CONTENT_TYPE)], text.await.unwrap_or_default())
+    };
+    Router::new().route("/metrics", axum::routing::get(serve))
+}
+
 /// Counters leave out the conversations that may yet change their labels, since a counter cannot be taken back.
-pub(super) fn update(out: &mut Exposition, visit: &mut Visit) -> Result<()> {
+fn update(out: &mut Exposition, visit: &mut Visit) -> Result<()> {
     let (outlook, selection) = (visit.outlook, visit.selection(None));
     let (tokenizer, pushers, vitals) =
         (visit.tokenizer()?, visit.fact(Ledger::pushers)?, views::vitals(visit)?);
     let today = Timestamp::now().day_in(&selection.zone);
     visit.totals(None, |totals| {
         totals.query.is_only_firm = true;
-        let report = Report::outline(totals, &selection)?;
+        let mut report = Report::outline(totals, &selection)?;
+        report.groups.iter_mut().for_each(|group| bound(&mut group.key.service, out));
         out.forget_gauges();
         out.gauge(
             series::INFO,
@@ -72,33 +94,50 @@ fn summed_by<'a, K: Eq + std::hash::Hash>(
     sums
 }
 
-fn host_and_team<'a>(
+type Labels<'a> = Vec<(&'static str, &'a str)>;
+
+/// Any caller can make up a service's name.
+fn bound(service: &mut Option<String>, out: &mut Exposition) {
+    *service =
+        service.as_deref().map(|name| out.bounded("service", name, MOST_SERVICES).to_owned());
+}
+
+/// Work that is of no service has no such label.
+fn whose<'a>(
     host: &Option<String>,
     team: &'a Option<String>,
-) -> [(&'static str, &'a str); 2] {
-    [
-        ("host", host_label(host.as_deref().unwrap_or(OTHER))),
-        ("team", team.as_deref().unwrap_or(UNLABELLED)),
-    ]
+    service: &'a Option<String>,
+) -> Labels<'a> {
+    let service = service.as_deref().map(|name| ("service", name));
+    let host = ("host", host_label(host.as_deref().unwrap_or(OTHER)));
+    [host]
+        .into_iter()
+        .chain(service)
+        .chain([("team", team.as_deref().unwrap_or(UNLABELLED))])
+        .collect()
 }
 
-fn with_mode<'a>(
-    [host, team]: [(&'static str, &'a str); 2],
-    mode: &'a str,
-) -> [(&'static str, &'a str); 3] {
-    [host, ("mode", mode), team]
+/// The labels stay in the order of their names.
+fn with<'a>(mut labels: Labels<'a>, name: &'static str, value: &'a str) -> Labels<'a> {
+    labels.insert(1, (name, value));
+    labels
 }
 
-fn labels_of(group: &Group) -> [(&'static str, &str); 3] {
-    with_mode(host_and_team(&group.key.host, &group.key.team), &group.key.mode)
+fn labels_of(Group { key, .. }: &Group) -> Labels<'_> {
+    with(whose(&key.host, &key.team, &key.service), "mode", &key.mode)
 }
 
 fn of_turns(out: &mut Exposition, groups: &[Group], totals: &mut Totals) -> Result<()> {
-    let lines = totals.turn_taxes(&totals.query.clone())?;
+    let mut lines = totals.turn_taxes(&totals.query.clone())?;
+    lines.iter_mut().for_each(|line| bound(&mut line.key.service, out));
     let mut taxes = IndexMap::<_, Buckets>::new();
     for line in &lines {
         let buckets = taxes
-            .entry(with_mode(host_and_team(&line.key.host, &line.key.team), &line.key.mode))
+            .entry(with(
+                whose(&line.key.host, &line.key.team, &line.key.service),
+                "mode",
+                &line.key.mode,
+            ))
             .or_default();
         buckets.add(line.key.bucket.parse()?, line.sums.count as u64, line.sums.sum as u64);
     }
@@ -109,7 +148,7 @@ fn of_turns(out: &mut Exposition, groups: &[Group], totals: &mut Totals) -> Resu
         out.histogram(
             series::TURN_TAX,
             &labels,
-            taxes.entry(labels).or_default(),
+            taxes.entry(labels.clone()).or_default(),
             (&TURN_TAX_BOUNDS, 1.0),
         );
         let TurnSums { definitions, instructions, arguments, results, skills, .. } = turns;
@@ -145,12 +184,15 @@ fn of_turns(out: &mut Exposition, groups: &[Group], totals: &mut Totals) -> Resu
 
 /// A host names itself, and so could make up any number of labels.
 fn host_label(name: &str) -> &'static str {
-    HostKind::calling_itself(name).map_or(OTHER, HostKind::name)
+    HostKind::calling_itself(name)
+        .map(HostKind::name)
+        .or_else(|| frameworks::calling_itself(name))
+        .unwrap_or(OTHER)
 }
 
 fn of_dollars(out: &mut Exposition, report: &Report) {
     for (labels, GroupSums { amount, .. }) in
-        summed_by(&report.groups, |it| host_and_team(&it.key.host, &it.key.team))
+        summed_by(&report.groups, |it| whose(&it.key.host, &it.key.team, &it.key.service))
     {
         let Amount { bill_picos, tax_picos, unpriced_turns, modelled_turns, .. } = amount;
         out.exact_counter(series::BILL_USD, &labels, bill_picos / PICOS_A_DOLLAR);
@@ -171,13 +213,13 @@ fn of_dollars(out: &mut Exposition, report: &Report) {
 }
 
 fn of_parts(out: &mut Exposition, totals: &mut Totals) -> Result<()> {
-    let lines = totals.kinds(&totals.query.clone())?;
+    let mut lines = totals.kinds(&totals.query.clone())?;
+    lines.iter_mut().for_each(|line| bound(&mut line.key.service, out));
     let mut kinds = IndexMap::new();
     add_all(
         &mut kinds,
         lines.iter().map(|Line { key, sums }| {
-            let [host, team] = host_and_team(&key.host, &key.team);
-            ([host, ("kind", key.kind.as_str()), team], *sums)
+            (with(whose(&key.host, &key.team, &key.service), "kind", &key.kind), *sums)
         }),
     );
     for (labels, sums) in kinds.into_iter().filter(|(_, sums)| !sums.is_zero()) {
@@ -198,7 +240,7 @@ fn by_name<'a>(
 ) {
     let mut others = 0.0;
     for (name, usd) in all {
-        let name = out.bounded(series, name, most);
+        let name = out.bounded(label, name, most);
         others += if name == OTHER { usd } else { 0.0 };
         out.exact_counter(series, &[(label, name)], if name == OTHER { others } else { usd });
     }

@@ -1,4 +1,4 @@
-//! `ctxtax dashboard`: the page, its data, `/metrics` for the whole ledger, and `/push`.
+//! `ctxtax dashboard`: the page, its data, `/metrics` for the whole ledger, and the routes that write to it.
 
 mod export;
 mod exposition;
@@ -7,11 +7,13 @@ mod keeper;
 mod ledger_metrics;
 mod question;
 mod receive;
+mod reports;
 mod views;
 mod what_if;
 
 use crate::advice::actions::{Actions, Outcome, Whose};
 use crate::ledger::store::Ledger;
+use crate::settings::config::ListenerSettings;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -21,7 +23,6 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use bytes::Bytes;
 use http::{HeaderValue, StatusCode, header};
-use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 pub use given::Given;
@@ -29,13 +30,12 @@ pub use keeper::Outlook;
 
 use crate::account::Tariff;
 use crate::advice::advise::Advice;
-use crate::ledger::metrics;
 use crate::ledger::sql::Place;
 use crate::transport::listener::PUSH_PATH;
-use exposition::Exposition;
 use keeper::{Keeper, Visit};
 use question::Question;
 use receive::Inbox;
+use reports::Reports;
 use what_if::{Switches, WhatIf};
 
 /// Asks one view of the page for its data. It may block.
@@ -66,7 +66,6 @@ const FILES: [(&str, &str, &str); 14] = files! {
 pub struct Dashboard {
     ledger: Place,
     keeper: Arc<Keeper>,
-    exposition: Mutex<Exposition>,
     given: Given,
     /// For the advice and the Meter, which need a price for every turn.
     tariff: Tariff,
@@ -78,7 +77,6 @@ impl Dashboard {
         Self {
             tariff: outlook.selection.tariff.clone().or_usual_model(),
             keeper: Keeper::start(ledger.clone(), outlook),
-            exposition: Mutex::default(),
             ledger,
             given,
             context_window,
@@ -86,7 +84,11 @@ impl Dashboard {
     }
 
     /// Paths are relative in the page, so that it also works under a reverse proxy's prefix.
-    pub fn routes(self) -> Router {
+    pub fn routes(self, settings: &ListenerSettings) -> Router {
+        let (inbox, tokenizer) = (
+            Inbox::new(self.ledger.clone()),
+            self.keeper.outlook.selection.tokenizer.unwrap_or_default(),
+        );
         let pages = FILES.into_iter().fold(Router::new(), |routes, (name, kind, text)| {
             let path = format!("/{}", name.trim_start_matches("index.html"));
             routes.route(&path, get(async move || ([(header::CONTENT_TYPE, kind)], text)))
@@ -97,8 +99,9 @@ impl Dashboard {
         });
         with_views
             .route("/api/meter", post(run_meter))
-            .route("/metrics", get(serve_metrics))
-            .route(PUSH_PATH, post(receive::receive).with_state(Inbox::new(self.ledger.clone())))
+            .merge(ledger_metrics::routes(self.keeper.clone()))
+            .merge(Reports::routes(inbox.clone(), settings.clone(), tokenizer))
+            .route(PUSH_PATH, post(receive::push).with_state(inbox))
             .layer(axum::middleware::map_response(async |response| protected(response)))
             .with_state(Arc::new(self))
     }
@@ -106,7 +109,7 @@ impl Dashboard {
     fn advice(&self, visit: &mut Visit, question: &Question) -> Result<Value> {
         let report = visit.with_latest(question.team.as_deref())?;
         let advice = Advice::new(&self.given.setting(&report, &self.tariff), &report);
-        let is_own = question.team.is_none() && visit.fact(Ledger::pushers)?.is_empty();
+        let is_own = question.team.is_none() && !visit.fact(Ledger::is_of_fleet)?;
         let whose =
             self.given.environment.as_ref().filter(|_| is_own).map_or(Whose::Others, Whose::Own);
         let mut answer = json!(Actions::new(&report, &self.tariff.prices, whose, None));
@@ -127,6 +130,11 @@ impl Dashboard {
         let what_if = WhatIf::new(&self.given, self.given.setting(&report, &self.tariff), &report);
         work(&if question.is_limited { what_if.without_config() } else { what_if })
     }
+}
+
+/// `/metrics` alone, for a proxy that has a tap beside it.
+pub fn metrics_routes(ledger: Place, outlook: Outlook) -> Router {
+    ledger_metrics::routes(Keeper::start(ledger, outlook))
 }
 
 fn protected(mut response: Response) -> Response {
@@ -161,18 +169,6 @@ async fn answer(
     });
     let outcome = work.await.unwrap_or_else(|failure| Err(failure.into()));
     outcome.unwrap_or_else(|error| refusal(StatusCode::SERVICE_UNAVAILABLE, &format!("{error:#}")))
-}
-
-async fn serve_metrics(State(dashboard): State<Arc<Dashboard>>) -> Response {
-    let text = tokio::task::spawn_blocking(move || {
-        let mut exposition = dashboard.exposition.lock();
-        let updated =
-            dashboard.keeper.visit(|visit| ledger_metrics::update(&mut exposition, visit));
-        exposition.gauge(metrics::series::LEDGER_UP, &[], updated.is_ok().into());
-        metrics::render(&exposition.families())
-    });
-    ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], text.await.unwrap_or_default())
-        .into_response()
 }
 
 async fn run_meter(dashboard: State<Arc<Dashboard>>, question: Question, body: Bytes) -> Response {

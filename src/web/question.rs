@@ -13,8 +13,14 @@ use crate::plumbing::calendar::Date;
 use crate::query::{Dimension, Query, Totals};
 use crate::settings::config::{Permission, Principal};
 
-pub(super) const NAMES: [Dimension; 5] =
-    [Dimension::Team, Dimension::User, Dimension::Project, Dimension::Model, Dimension::Host];
+pub(super) const NAMES: [Dimension; 6] = [
+    Dimension::Team,
+    Dimension::User,
+    Dimension::Project,
+    Dimension::Model,
+    Dimension::Host,
+    Dimension::Service,
+];
 
 pub(super) struct Question {
     /// Every view is of this team alone.

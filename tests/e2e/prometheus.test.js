@@ -2,29 +2,15 @@
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { cpSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 
-import { connect, dashboard, eventually, freePort, here, json, npmServer, scratch, serve } from "./support.js";
+import { shipped, startPrometheus } from "./prometheus.js";
+import { connect, dashboard, eventually, json, npmServer, scratch } from "./support.js";
 
-const shipped = (name = "") => here("../../dashboards", name);
 const boards = readdirSync(shipped()).filter((name) => name.endsWith(".json")).map((name) => JSON.parse(readFileSync(shipped(name), "utf8")));
 const promtool = (args, input) => execFileSync("promtool", args, { input, encoding: "utf8", stdio: "pipe" });
-
-async function startPrometheus(t, { home, env }, target) {
-  cpSync(shipped(), home, { recursive: true });
-  const config = join(home, "prometheus.yml");
-  writeFileSync(config, readFileSync(config, "utf8").replace("127.0.0.1:7450", new URL(target).host).replaceAll("15s", "1s").replace("    static_configs:", "    authorization: { credentials: the-token }\n$&"));
-  const port = await freePort();
-  const origin = await serve(t, port, "prometheus", [`--config.file=${config}`, `--storage.tsdb.path=${join(home, "tsdb")}`, `--web.listen-address=127.0.0.1:${port}`], env);
-  return async (expression) => {
-    const query = expression.replaceAll("$job", "ctxtax").replaceAll("$team", ".*").replaceAll("$__rate_interval", "5m");
-    const { data, error } = await (await fetch(`${origin}/api/v1/query?${new URLSearchParams({ query })}`)).json();
-    assert.equal(error, undefined, query);
-    return data.result.map(({ value }) => Number(value[1])).filter(Number.isFinite);
-  };
-}
 
 test("promtool accepts the config, and the rules pass their tests", () => {
   assert.match(promtool(["check", "config", shipped("prometheus.yml")]), /SUCCESS: 10 rules/);

@@ -52,6 +52,28 @@ const dialects = {
   },
 };
 
+/** The same replies where no stream is asked for. */
+const wholes = {
+  messages(step, id, input) {
+    const [{ message }, { content_block }, , , { delta, usage }] = dialects.messages(step, id, input);
+    const block = { ...content_block, ...(step.text ? { text: step.text } : { input: step.input }) };
+    return { ...message, ...delta, content: [block], usage: { ...message.usage, ...usage } };
+  },
+
+  responses(step, id, input) {
+    const [, , { item }, { response }] = dialects.responses(step, id, input);
+    return { ...response, object: "response", status: "completed", output: [item] };
+  },
+
+  completions(step, id, input) {
+    const [{ choices: [{ delta }] }, { choices: [{ finish_reason }], usage }] = dialects.completions(step, id, input);
+    const choices = [{ index: 0, message: delta, finish_reason }];
+    return { id: `chat_${id}`, object: "chat.completion", created: 1, model: step.model ?? "mock", choices, usage: { ...usage, total_tokens: input + 7 } };
+  },
+
+  generateContent: (step, id, input) => dialects.streamGenerateContent(step, id, input)[0],
+};
+
 /**
  * A step is `{name, input}` or `{text}`, or a function from the request's text to one. It may add to the `usage`, and name the `model`.
  * In the place of the steps, one function may answer every request, from its body and whether it has tools. `count` gives a request's input from its text.
@@ -60,15 +82,17 @@ export async function mockApi(steps, count = (text) => CACHED + Math.ceil(text.l
   const [turns, sideRequests] = [[], []];
   const server = createServer(async (request, response) => {
     const text = Buffer.concat(await Array.fromAsync(request)).toString();
-    const dialect = dialects[new URL(request.url, "http://mock").pathname.split(/[/:]/).at(-1)];
-    if (request.method !== "POST" || !dialect) return response.writeHead(request.headers.upgrade ? 426 : 404).end();
+    const api = new URL(request.url, "http://mock").pathname.split(/[/:]/).at(-1);
+    if (request.method !== "POST" || !(dialects[api] ?? wholes[api])) return response.writeHead(request.headers.upgrade ? 426 : 404).end();
     const body = JSON.parse(text);
     const hasTools = body.tools?.length > 0 || text.includes('"additional_tools"');
     const step = typeof steps === "function" ? () => steps(body, hasTools) : (hasTools && steps[turns.length]) || { text: "Done." };
     const input = count(text);
     (hasTools ? turns : sideRequests).push({ url: request.url, headers: request.headers, body, input });
+    const reply = [typeof step === "function" ? step(text) : step, turns.length + sideRequests.length, input];
+    if (!body.stream && wholes[api]) return response.writeHead(200, { "content-type": "application/json" }).end(JSON.stringify(wholes[api](...reply)));
     response.writeHead(200, { "content-type": "text/event-stream" });
-    for (const event of dialect(typeof step === "function" ? step(text) : step, turns.length + sideRequests.length, input)) {
+    for (const event of dialects[api](...reply)) {
       response.write(`${event.type ? `event: ${event.type}\n` : ""}data: ${JSON.stringify(event)}\n\n`);
     }
     response.end();

@@ -5,6 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")"
 
 [ -d node_modules ] || npm ci --no-audit --no-fund
+[ -d .tools/litellm ] || { python3 -m venv .tools/litellm && .tools/litellm/bin/pip install --quiet 'litellm[proxy]==1.108.22'; }
 # A debug build is still counting its servers' tools when a host ends a short conversation and kills it.
 if [ -z "${CTXTAX_BIN:-}" ]; then
   cargo build --quiet --release
@@ -24,4 +25,5 @@ env -i PATH="$PATH" CTXTAX_BIN="$CTXTAX_BIN" ${CTXTAX_CORPUS:+CTXTAX_CORPUS="$CT
     node run.js "$@"
     node bills.js "$@"
     node levers.js "$@"
+    node reports.js "$@"
     node permissions.js "$@"' "$etc" "$@"

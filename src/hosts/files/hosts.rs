@@ -32,6 +32,7 @@ pub enum HostKind {
     Continue,
     #[value(alias = "copilot")]
     CopilotCli,
+    Pi,
 }
 
 #[derive(Default, Deserialize)]

@@ -1,5 +1,6 @@
 //! The forwarding path's end of the meter. Nothing here counts, waits or fails.
 
+use super::ServedNames;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 
@@ -27,6 +28,7 @@ pub struct HostMeter {
     caller: Key,
     server_set: Key,
     ends_when_dropped: bool,
+    served_names: Option<Arc<ServedNames>>,
     context: Mutex<HostContext>,
     has_listed: AtomicBool,
     last_call_started: AtomicI64,
@@ -62,6 +64,7 @@ impl HostMeter {
         named_caller: Option<Key>,
         server_set: Key,
         ends_when_dropped: bool,
+        served_names: Option<Arc<ServedNames>>,
     ) -> Self {
         Self {
             queue,
@@ -70,6 +73,7 @@ impl HostMeter {
             source: Arc::new(source),
             server_set,
             ends_when_dropped,
+            served_names,
             context: Mutex::default(),
             last_call_started: AtomicI64::new(0),
             has_listed: AtomicBool::new(false),
@@ -99,6 +103,7 @@ impl HostMeter {
     pub fn assume(&self, surface: Arc<Surface>, instructions: Arc<Instructions>) {
         let mut context = self.context.lock();
         if !context.listed.as_ref().is_some_and(|it| it.has_same_list(&surface, &instructions)) {
+            self.served_names.iter().for_each(|names| names.note(&surface));
             let server_skills =
                 context.listed.take().map(|it| it.server_skills).unwrap_or_default();
             context.listed = Some(HostPrompt { surface, instructions, server_skills });
@@ -359,7 +364,7 @@ mod tests {
                 conversation_idle: Duration::ZERO,
             };
             let (queue, booked) = Queue::new(Size(1 << 20));
-            let meter = HostMeter::new(Arc::new(queue), source, None, Key::random(), false);
+            let meter = HostMeter::new(Arc::new(queue), source, None, Key::random(), false, None);
             let view = View::new(Default::default(), Era::Legacy, Default::default());
             meter.served(Arc::new(Surface::new(Vec::new(), view)), Arc::default());
             meter.book_sign_of_life(Timestamp::now());

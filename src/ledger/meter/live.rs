@@ -1,5 +1,6 @@
 //! Metrics from usage events, by the same arithmetic as the reports.
 
+use crate::account::Crowding;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,6 +27,7 @@ pub(super) struct Live {
 
 struct Open {
     conversation: CallsByTurn,
+    crowding: Crowding,
     is_declared: bool,
     team: Option<String>,
     turn_gap: Duration,
@@ -145,6 +147,7 @@ impl Live {
         }
         let open = self.open.entry(key).or_insert_with(|| Open {
             conversation: CallsByTurn::new(source.turn_gap),
+            crowding: Crowding::default(),
             is_declared: call.conversation.is_some(),
             team: source.affiliation.team.clone(),
             turn_gap: source.turn_gap,
@@ -156,6 +159,11 @@ impl Live {
             bucketed_turns: 0,
         });
         open.conversation.add(call);
+        open.crowding.add(source, call);
+        if open.crowding.is_crowded() {
+            static WARNING: std::sync::Once = std::sync::Once::new();
+            WARNING.call_once(|| tracing::warn!("several conversations seem to share a connection, so their calls get no turns and no tax; add --upstream, and send their model requests here too"));
+        }
         open.last_ended = open.last_ended.max(call.ended);
         open.is_settled = false;
         open.is_shrunk = false;
@@ -223,6 +231,10 @@ impl Open {
         busy_since: Option<Timestamp>,
         has_paused: bool,
     ) {
+        if self.crowding.is_crowded() {
+            self.is_settled = true;
+            return;
+        }
         // Counters cannot fall, so bursts that a running call may yet join into one are held back.
         let turns = match busy_since {
             Some(time) => self.conversation.without_bursts_after(time).turns(timeline),

@@ -10,10 +10,12 @@ mod host_meter;
 mod ledger_writer;
 mod live;
 mod queue;
+mod served_names;
 mod surfaces;
 mod telemetry;
 mod unwritten;
 
+use crate::transport::listener::Visitor;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,6 +24,7 @@ use tokio::time::timeout;
 
 pub use host_meter::{Declared, HostMeter, MeteredCall};
 pub use ledger_writer::LedgerWriter;
+pub use served_names::ServedNames;
 pub use telemetry::Traced;
 
 use crate::account::{Key, Source};
@@ -30,7 +33,7 @@ use crate::ledger::sql::Place;
 use crate::ledger::store::sealed;
 use crate::model::tokens::Tokenizer;
 use crate::plumbing::text;
-use crate::settings::config::{Affiliation, Assignment, Config, Principal};
+use crate::settings::config::{Affiliation, Assignment, Config};
 use queue::{Queue, Work};
 
 /// After the wait for exact counts, for the estimates and the last write.
@@ -43,6 +46,7 @@ pub struct Meter {
     settings: Source,
     server_set: Key,
     patience: Duration,
+    served_names: Option<Arc<ServedNames>>,
 }
 
 /// What holds for everything that one proxy books.
@@ -54,6 +58,8 @@ pub struct HostStart {
     pub assignment: Option<Assignment>,
     /// The id of the conversation that the host started with.
     pub first_conversation: Option<String>,
+    /// To be kept for a tap in the same process.
+    pub served_names: Option<Arc<ServedNames>>,
 }
 
 impl Meter {
@@ -96,6 +102,7 @@ impl Meter {
             settings,
             server_set,
             patience: config.limits.count_wait.0,
+            served_names: host.served_names,
         }
     }
 
@@ -107,27 +114,28 @@ impl Meter {
         host: &str,
         model: Option<String>,
         process: Option<&str>,
-        caller: Option<&Principal>,
+        visitor: &Visitor,
     ) -> HostMeter {
         let Source { tokenizer, turn_gap, conversation_idle, affiliation, .. } = &self.settings;
         let key = process.map_or_else(Key::random, |process| {
             Key::of(&(process, tokenizer, turn_gap, conversation_idle, &affiliation.machine))
         });
-        self.for_host(key, host, model, caller, true)
+        self.for_host(key, host, model, visitor, true)
     }
 
     /// The meter of a caller's stateless requests that look alike. Other processes come to the same one.
-    pub fn for_stateless_host(
-        &self,
-        host: &str,
-        likeness: &str,
-        caller: Option<&Principal>,
-    ) -> HostMeter {
+    pub fn for_stateless_host(&self, host: &str, likeness: &str, visitor: &Visitor) -> HostMeter {
         let Source { tokenizer, turn_gap, conversation_idle, .. } = &self.settings;
         let key = Key::of(&(likeness, self.server_set.0, tokenizer, turn_gap, conversation_idle));
         // A source is labelled once, and those of earlier versions have no user.
-        let key = caller.map_or(key, |caller| Key::of(&(key, &caller.user)));
-        self.for_host(key.within(caller.map(Key::of_caller)), host, None, caller, false)
+        let key = visitor.principal.as_ref().map_or(key, |it| Key::of(&(key, &it.user)));
+        self.for_host(
+            key.within(visitor.key()).within(visitor.service.as_ref().map(Key::of)),
+            host,
+            None,
+            visitor,
+            false,
+        )
     }
 
     fn for_host(
@@ -135,24 +143,23 @@ impl Meter {
         key: Key,
         host: &str,
         model: Option<String>,
-        caller: Option<&Principal>,
+        visitor: &Visitor,
         ends_when_dropped: bool,
     ) -> HostMeter {
-        let (team, user) = caller.map(|it| (it.team.clone(), it.user.clone())).unzip();
-        let of_caller = Affiliation { team, user, ..Affiliation::default() };
         let source = Source {
             key,
             host: text::clip(host, 100),
             model: model.map(|model| text::clip(&model, 200)),
-            affiliation: of_caller.or(&self.settings.affiliation),
+            affiliation: visitor.affiliation().or(&self.settings.affiliation),
             ..self.settings.clone()
         };
         HostMeter::new(
             self.queue.clone(),
             source,
-            caller.map(Key::of_caller),
+            visitor.key(),
             self.server_set,
             ends_when_dropped,
+            self.served_names.clone(),
         )
     }
 

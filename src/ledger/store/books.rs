@@ -1,6 +1,7 @@
 //! A ledger's books, and the users who push them.
 
 use super::Ledger;
+use super::reports;
 use super::rows::PusherRow;
 use crate::account::Key;
 use crate::ledger::sql::{Access, Database, Result, record, values};
@@ -42,6 +43,11 @@ impl Ledger {
             last_push,
         };
         Ok(rows.into_iter().map(pusher).collect())
+    }
+
+    /// Whether it has the work of other people than this machine's user.
+    pub fn is_of_fleet(&mut self) -> Result<bool> {
+        self.database.transaction(Access::Read, |it| Ok(has_pushers(it)? || reports::has_any(it)?))
     }
 
     /// The books that may have events of this team and user.

@@ -8,9 +8,9 @@ use super::booked::{self, Arrival};
 use super::rows::ImportRow;
 use super::tables::IMPORTS;
 use super::write::{Batch, NumberedEvent};
-use super::{Ledger, marks, push};
+use super::{Ledger, marks, prune, push};
 use crate::account::{Event, Key, SurfaceCost};
-use crate::ledger::sql::{Access, Result, record, values};
+use crate::ledger::sql::{Access, Database, Result, record, values};
 use crate::settings::config::Affiliation;
 
 /// Who reads the logs.
@@ -101,18 +101,32 @@ impl Ledger {
                 .machine
                 .iter()
                 .try_for_each(|it| push::drop_pushed(&mut turns, it, database))?;
-            booked::part_namesakes(turns.iter_mut().filter_map(arrival).collect(), database)?;
-            let mut batch = Batch::default();
-            batch.reader = Some(importer.readers_version);
-            turns.iter().for_each(|turn| batch.add(turn));
-            batch.write(database)?;
+            write_once(&mut turns, importer.readers_version, database)?;
 
             database.execute_each(&IMPORTS.insert(), &rows).map(drop)
         })
     }
 
+    /// Gives how many were left out, because the ledger was pruned past them.
+    pub fn append_reported(
+        &mut self,
+        mut events: Vec<NumberedEvent>,
+        readers_version: u32,
+    ) -> Result<u64> {
+        self.database.transaction(Access::Append, |database| {
+            database.prefer_indexes()?;
+            let (all, cut) = (events.len(), prune::pruned_until(None, database)?);
+            events.retain(
+                |it| matches!(&it.event, Event::Observed { turn, .. } if turn.ended >= cut),
+            );
+            write_once(&mut events, readers_version, database)?;
+            Ok((all - events.len()) as u64)
+        })
+    }
+
     pub fn logged_turns(&mut self) -> Result<u64> {
-        let count = "SELECT count(*) FROM observed WHERE standing IS NOT NULL";
+        let count =
+            "SELECT count(*) FROM observed WHERE standing IS NOT NULL AND input IS NOT NULL";
         self.database.transaction(Access::Read, |it| it.integer(count, &[])).map(i64::unsigned_abs)
     }
 
@@ -129,7 +143,7 @@ impl Ledger {
         );
         let rows = self.database.transaction(Access::Read, |it| it.all(&from, &values![host]))?;
         let entry = |Lacking { id, team, user_name, project }| {
-            (id, Affiliation { team, user: user_name, project, machine: None })
+            (id, Affiliation { team, user: user_name, project, ..Affiliation::default() })
         };
         Ok(rows.into_iter().map(entry).collect())
     }
@@ -169,6 +183,18 @@ impl Supply {
             Self::Anew => "definitions_from <> 'request'",
         }
     }
+}
+
+fn write_once(
+    turns: &mut [NumberedEvent],
+    readers_version: u32,
+    database: &mut Database,
+) -> Result<()> {
+    booked::part_namesakes(turns.iter_mut().filter_map(arrival).collect(), database)?;
+    let mut batch = Batch::default();
+    batch.reader = Some(readers_version);
+    turns.iter().for_each(|turn| batch.add(turn));
+    batch.write(database)
 }
 
 fn arrival(entry: &mut NumberedEvent) -> Option<Arrival<'_>> {

@@ -14,6 +14,7 @@ mod observed;
 mod prune;
 mod push;
 mod read;
+mod reports;
 mod rows;
 mod sealing;
 pub mod settled;

@@ -2,6 +2,7 @@
 
 use super::columns::{StoredCall, StoredCarried, from_json, to_json};
 use crate::account::FixedParts;
+use crate::account::ReportKind;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
@@ -63,6 +64,7 @@ impl<'a> Batch<'a> {
             SeenBy::Tap => (TurnSource::Observed, None),
             SeenBy::Log => (TurnSource::Logged, Some((turn.kind != ConversationKind::Main).into())),
             SeenBy::CopyInLog => (TurnSource::Logged, Some(OF_COPY)),
+            SeenBy::Report(kind) => (TurnSource::Reported, Some(kind as u64)),
         };
         self.rows.add(ObservedRow {
             writer,
@@ -196,16 +198,20 @@ fn turn(row: ObservedRow, targets: &HashMap<Key, Arc<Target>>) -> Result<Observe
         host_tools: row.predicted_host_tools.unwrap_or(0),
         host_calls: row.predicted_host_calls.unwrap_or(0),
     };
+    let seen_by = match row.standing {
+        None => SeenBy::Tap,
+        Some(number) if row.origin.as_deref() == Some(TurnSource::Reported.name()) => {
+            SeenBy::Report(ReportKind::of_number(number))
+        }
+        Some(OF_COPY) => SeenBy::CopyInLog,
+        Some(_) => SeenBy::Log,
+    };
     Ok(Observed {
         source: row.source,
         conversation: row.conversation,
         is_named: row.named.unwrap_or(false),
         kind: ConversationKind::parse(&row.kind),
-        seen_by: match row.standing {
-            None => SeenBy::Tap,
-            Some(OF_COPY) => SeenBy::CopyInLog,
-            Some(_) => SeenBy::Log,
-        },
+        seen_by,
         reply_id: row.reply_id,
         started: row.started,
         ended: row.ended,
@@ -221,7 +227,7 @@ fn turn(row: ObservedRow, targets: &HashMap<Key, Arc<Target>>) -> Result<Observe
             alias: row.alias.map(Into::into),
             host_tools: row.host_tools,
             rest: row.rest,
-            counted: row.standing.is_none().then_some(row.counted),
+            counted: seen_by.shows_whole_request().then_some(row.counted),
             definitions_from: row
                 .definitions_from
                 .as_deref()

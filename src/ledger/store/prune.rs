@@ -27,6 +27,11 @@ const ENDED_CONNECTIONS: &str = "
         (SELECT writer, source FROM served WHERE source IN (SELECT source FROM served EXCEPT SELECT source FROM calls)
          GROUP BY writer, source HAVING max(at) < $1 AND max(CASE WHEN surface IS NULL THEN at END) = max(at))";
 
+/// Calls and prompts that telemetry told of, in conversations whose turns a better source has.
+const LONE_FRAGMENTS: &str = "
+    DELETE FROM observed WHERE origin = 'reported' AND ended < $1 AND input IS NULL AND NOT EXISTS
+        (SELECT 1 FROM observed AS turns WHERE turns.conversation = observed.conversation AND turns.input IS NOT NULL)";
+
 /// One step of a prune: what to delete, and what to keep in its place.
 pub struct Pruning {
     pub book: Book,
@@ -92,6 +97,7 @@ impl Ledger {
     pub fn tidy(&mut self, cut: Timestamp) -> Result<()> {
         self.database.transaction(Access::Exclusive, |database| {
             database.execute(ENDED_CONNECTIONS, values![cut])?;
+            database.execute(LONE_FRAGMENTS, values![cut])?;
             settled::tidy(database)
         })?;
         TIDYING

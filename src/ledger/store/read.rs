@@ -125,6 +125,7 @@ fn history(
                 team: row.team,
                 user: row.user_name,
                 project: row.project,
+                service: row.service,
                 machine: row.machine,
             },
             assignment,

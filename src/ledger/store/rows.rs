@@ -151,6 +151,7 @@ record!(
         per_mille: Option<u32>,
         first_conversation: Option<Key>,
         drawn_start: Option<Key>,
+        service: Option<String>,
         #[serde(skip)]
         book: Key,
         #[serde(skip)]

@@ -141,7 +141,7 @@ impl<'a> Batch<'a> {
 
     fn add_source(&mut self, source: &Source) {
         if self.described.insert(source.key) {
-            let Affiliation { team, user, project, machine } = source.affiliation.clone();
+            let Affiliation { team, user, project, service, machine } = source.affiliation.clone();
             let assignment = source.assignment.as_ref();
             self.rows.add(SourceRow {
                 id: source.key,
@@ -159,6 +159,7 @@ impl<'a> Batch<'a> {
                 book: Book::DIRECT.0,
                 team,
                 user_name: user,
+                service,
                 machine,
             });
         }

@@ -207,6 +207,19 @@ impl Prompt {
         prompt
     }
 
+    /// A list of definitions in the form of any API.
+    pub fn of_definitions(tools: Option<&Json>) -> Self {
+        let mut prompt = Self::default();
+        for tool in objects(tools) {
+            prompt.define(
+                None,
+                &tool.get("function").map_or(tool.clone(), Json::members),
+                Presence::UpFront,
+            );
+        }
+        prompt
+    }
+
     /// One item of the Responses API.
     pub fn of_item(item: &Members) -> Self {
         // With an item before it, a developer's message is not taken for the system prompt.

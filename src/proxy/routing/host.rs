@@ -1,5 +1,6 @@
 //! [`Host`]: one host's connection, whatever its transport.
 
+use crate::transport::listener::Visitor;
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -14,7 +15,6 @@ use tokio_util::sync::CancellationToken;
 use super::exchange::Exchange;
 use super::session::Session;
 use super::{Proxy, modern, router};
-use crate::account::Key;
 use crate::ledger::meter::HostMeter;
 use crate::mcp::protocol::{
     Id, Json, Malformed, Members, Message, Notification, Request, Revision, RpcError, headers,
@@ -22,7 +22,7 @@ use crate::mcp::protocol::{
 };
 use crate::plumbing::time::Timestamp;
 use crate::proxy::servers::{Caller, Greeting};
-use crate::settings::config::{Mode, Principal};
+use crate::settings::config::Mode;
 use crate::transport::{Budget, Outbox};
 
 const LIFE_CHECK: std::time::Duration = std::time::Duration::from_secs(10);
@@ -34,7 +34,7 @@ pub(super) struct Host {
     id: u64,
     /// The mode in the path that it used.
     mode: Option<Mode>,
-    principal: Option<Arc<Principal>>,
+    visitor: Visitor,
     /// Set for a stateless HTTP request, which has no connection that could own servers or a meter.
     headers: Option<Arc<HeaderMap>>,
     legacy: Mutex<Option<Arc<Session>>>,
@@ -50,7 +50,7 @@ pub(super) struct Host {
 #[derive(Default)]
 pub(super) struct Admission {
     pub mode: Option<Mode>,
-    pub principal: Option<Arc<Principal>>,
+    pub visitor: Visitor,
 }
 
 struct InFlight {
@@ -75,7 +75,7 @@ impl Host {
 
     fn new(
         proxy: &Arc<Proxy>,
-        Admission { mode, principal }: Admission,
+        Admission { mode, visitor }: Admission,
         headers: Option<Arc<HeaderMap>>,
         host_meter: OnceLock<Arc<HostMeter>>,
     ) -> Arc<Self> {
@@ -85,7 +85,7 @@ impl Host {
             proxy: proxy.clone(),
             id,
             mode,
-            principal,
+            visitor,
             headers,
             legacy: Mutex::default(),
             host_meter,
@@ -95,8 +95,8 @@ impl Host {
         })
     }
 
-    pub(super) fn belongs_to(&self, principal: Option<&Principal>) -> bool {
-        self.principal.as_deref().map(Key::of_caller) == principal.map(Key::of_caller)
+    pub(super) fn belongs_to(&self, visitor: &Visitor) -> bool {
+        self.visitor.key() == visitor.key()
     }
 
     pub(super) fn legacy_session(&self) -> Option<Arc<Session>> {
@@ -272,7 +272,7 @@ impl Host {
                 &session.profile.info.string("name").unwrap_or_default(),
                 self.proxy.host.model_for(&session.profile.info),
                 self.proxy.host.process.as_deref(),
-                self.principal.as_deref(),
+                &self.visitor,
             ))
         });
         let forwarded = self
@@ -347,7 +347,7 @@ impl Host {
         }
         // A shared cache must not give one caller's answer to another.
         let private = |result: Json| {
-            let is_cacheable = self.principal.is_some()
+            let is_cacheable = self.visitor.principal.is_some()
                 && exchange.method != method::CALL_TOOL
                 && result.get("cacheScope").is_some();
             if is_cacheable { result.with_string("cacheScope", "private") } else { result }
@@ -384,7 +384,7 @@ impl Host {
         meta: &Members,
     ) -> Result<Arc<Session>, RpcError> {
         let mut legacy = self.legacy.lock();
-        let of_caller = |profile| Greeting { principal: self.principal.clone(), ..profile };
+        let of_caller = |profile| Greeting { principal: self.visitor.principal.clone(), ..profile };
         match &*legacy {
             _ if modern::is_modern(meta) => self.proxy.stateless_session(
                 self.headers.is_none().then_some(self.id),

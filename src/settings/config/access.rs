@@ -70,7 +70,10 @@ pub enum Permission {
     Observe,
     /// The page, with the figures of its own team only.
     ObserveTeam,
+    /// Its own counts and its own telemetry.
     Push,
+    /// The reports of a gateway or a collector, which may name any user and team.
+    Ingest,
 }
 
 /// `[profiles.NAME]`. Its lists only narrow what the servers' own tables allow.

@@ -18,6 +18,8 @@ pub struct Affiliation {
     pub user: Option<String>,
     /// The name of the folder that the host worked in.
     pub project: Option<String>,
+    /// The name of the agent service that did it.
+    pub service: Option<String>,
     /// A random id, where several machines write to one ledger.
     #[serde(skip)]
     pub machine: Option<String>,
@@ -62,6 +64,7 @@ impl Affiliation {
             team: self.team.or_else(|| other.team.clone()),
             user: self.user.or_else(|| other.user.clone()),
             project: self.project.or_else(|| other.project.clone()),
+            service: self.service.or_else(|| other.service.clone()),
             machine: self.machine.or_else(|| other.machine.clone()),
         }
     }

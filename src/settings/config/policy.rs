@@ -220,6 +220,7 @@ impl Policy {
             team: expanded(&self.settings.team),
             user: expanded(&self.settings.user),
             project: None,
+            service: None,
             machine: self.ledger.as_ref().and_then(|_| machine::id()),
         }
     }

@@ -10,7 +10,7 @@ mod names;
 mod pieces;
 
 use super::contents::Contents;
-use crate::account::{Billed, PartKind, PartName, SeenBy, Target};
+use crate::account::{Billed, PartKind, PartName, Target};
 use crate::account::{ConversationKind, DefinitionsFrom};
 use crate::ledger::store::settled::ItemSums;
 use fit::{Arrival, Circumstances, Fitter};
@@ -58,9 +58,9 @@ impl Context {
         sums.add_history(contents, names);
         let arrivals = self.follow(&sums.0, contents, names);
         let seen = contents.seen;
-        let shows_prompt = seen.is_some_and(|it| match it.seen_by {
-            SeenBy::Tap => it.has_system_prompt() || !it.texts.is_empty(),
-            _ => it.has_system_prompt() && it.request.host_tools > 0,
+        let shows_prompt = seen.is_some_and(|it| match it.seen_by.shows_whole_request() {
+            true => it.has_system_prompt() || !it.texts.is_empty(),
+            false => it.has_system_prompt() && it.request.host_tools > 0,
         });
         let is_side = seen.is_some_and(|it| it.kind == ConversationKind::Side && !shows_prompt);
         let remainder = match seen {

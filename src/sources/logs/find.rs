@@ -1,5 +1,6 @@
 //! Finding the hosts' logs.
 
+use crate::sources::reported::Intake;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
@@ -12,8 +13,14 @@ use crate::hosts::files::{Environment, HostKind};
 use crate::plumbing::time::Timestamp;
 
 /// The hosts whose logs can be read.
-pub const HOSTS: [HostKind; 4] =
-    [HostKind::ClaudeCode, HostKind::Codex, HostKind::GeminiCli, HostKind::OpenCode];
+pub const HOSTS: [HostKind; 6] = [
+    HostKind::ClaudeCode,
+    HostKind::Codex,
+    HostKind::GeminiCli,
+    HostKind::OpenCode,
+    HostKind::CopilotCli,
+    HostKind::Pi,
+];
 /// Workflow agents lie deepest, five folders below Claude Code's `projects`.
 const DEEPEST: usize = 16;
 
@@ -29,6 +36,8 @@ pub struct FoundLogs {
 #[derive(Clone, Copy)]
 pub(super) struct Log {
     pub layout: Layout,
+    /// The user named this very file.
+    pub is_named: bool,
     pub bytes: u64,
     /// It changes whenever the log or its reader does.
     pub stamp: Key,
@@ -39,11 +48,22 @@ pub(super) enum Layout {
     Lines,
     Document,
     OpenCode,
+    /// Of a gateway or of telemetry.
+    Reports,
+}
+
+/// Why a folder or a file is searched.
+#[derive(Clone, Copy, PartialEq)]
+enum Reason {
+    OfHost,
+    /// It may have reports too.
+    Named,
 }
 
 /// Where the hosts keep their logs, by their own variables.
 fn places(environment: &Environment) -> Vec<PathBuf> {
-    let [claude, codex, gemini, opencode] = HOSTS.map(|host| host.own_folder(environment));
+    let [claude, codex, gemini, opencode, copilot, pi] =
+        HOSTS.map(|host| host.own_folder(environment));
     let of_home = environment
         .path("~/.config/claude/projects")
         .filter(|_| environment.given("CLAUDE_CONFIG_DIR").is_none());
@@ -53,6 +73,7 @@ fn places(environment: &Environment) -> Vec<PathBuf> {
     places.push(
         environment.given("OPENCODE_DB").map_or(opencode.clone(), |file| opencode.join(file)),
     );
+    places.extend([copilot.join("session-state"), pi.join("sessions")]);
     places.retain(|place| place.is_absolute());
     places
 }
@@ -60,7 +81,7 @@ fn places(environment: &Environment) -> Vec<PathBuf> {
 impl FoundLogs {
     pub fn of_hosts(environment: &Environment) -> Self {
         let mut found = Self::default();
-        places(environment).into_iter().for_each(|place| found.search(place));
+        places(environment).into_iter().for_each(|place| found.search(place, Reason::OfHost));
         found
     }
 
@@ -73,9 +94,9 @@ impl FoundLogs {
             let as_home =
                 places(&Environment([("HOME".to_owned(), path.display().to_string())].into()));
             if as_home.iter().any(|place| place.exists()) {
-                as_home.into_iter().for_each(|place| found.search(place));
+                as_home.into_iter().for_each(|place| found.search(place, Reason::OfHost));
             } else {
-                found.search(path);
+                found.search(path, Reason::Named);
             }
         }
         Ok(found)
@@ -85,7 +106,7 @@ impl FoundLogs {
         self.logs.is_empty()
     }
 
-    fn search(&mut self, place: PathBuf) {
+    fn search(&mut self, place: PathBuf, reason: Reason) {
         self.looked_in.push(place.clone());
         let Ok(root) = place.canonicalize() else { return };
         let mut entries = WalkDir::new(root).max_depth(DEEPEST).follow_links(true).into_iter();
@@ -93,12 +114,12 @@ impl FoundLogs {
             let entry = match entry {
                 Ok(entry) => entry,
                 Err(error) => {
-                    let reason =
+                    let cause =
                         error.io_error().filter(|it| it.kind() != std::io::ErrorKind::NotFound);
                     self.unlisted.extend(
                         error
                             .path()
-                            .zip(reason)
+                            .zip(cause)
                             .map(|(path, why)| (path.to_owned(), why.to_string())),
                     );
                     continue;
@@ -115,16 +136,20 @@ impl FoundLogs {
                     continue;
                 }
                 kind if !kind.is_file() => continue,
+                _ if reason == Reason::Named && may_have_reports(path, entry.depth() == 0) => {
+                    Layout::Reports
+                }
                 _ => match layout_of(&name, entry.depth() == 0) {
                     Some(layout) => layout,
                     None => continue,
                 },
             };
-            self.add(entry.into_path(), layout);
+            let is_named = reason == Reason::Named && entry.depth() == 0;
+            self.add(entry.into_path(), layout, is_named);
         }
     }
 
-    fn add(&mut self, path: PathBuf, layout: Layout) {
+    fn add(&mut self, path: PathBuf, layout: Layout, is_named: bool) {
         let Ok(metadata) = path.metadata() else { return };
         let own = stamp_of(&metadata);
         let stamp = match layout {
@@ -133,7 +158,7 @@ impl FoundLogs {
             Layout::OpenCode => Key::of(&(own, stamp(&write_ahead_log(&path)))),
             _ => own,
         };
-        self.logs.insert(path, Log { layout, bytes: metadata.len(), stamp });
+        self.logs.insert(path, Log { layout, is_named, bytes: metadata.len(), stamp });
     }
 
     /// Codex's logs by thread, whose id ends the name.
@@ -158,8 +183,16 @@ fn holds_no_logs(folder: &Path) -> bool {
         "opencode/bin",
         "opencode/log",
         "node_modules",
+        ".git",
     ];
     ends.iter().any(|end| folder.ends_with(end))
+}
+
+/// Buckets and collectors name their files in many ways, so its first records decide.
+fn may_have_reports(path: &Path, is_named: bool) -> bool {
+    let ending = path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+    let is_likely = ["", "json", "jsonl", "ndjson", "log", "gz", "zst"].contains(&ending.as_str());
+    (is_named || is_likely) && ending != "db" && Intake::is_file_of_reports(path)
 }
 
 /// A file that the user named is tried whatever its name.

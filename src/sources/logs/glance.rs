@@ -93,8 +93,7 @@ impl Reader {
             } else if let Some((tokens, name)) =
                 block.string("id").and_then(|id| self.unnamed.remove(&id)).zip(block.string("name"))
             {
-                let naming =
-                    Naming { host: Some(HostKind::ClaudeCode), servers: &[], marks_mcp: true };
+                let naming = Naming::of_host(HostKind::ClaudeCode);
                 self.add(PartName::new(PartKind::Result, naming.of_call(&name, "")), tokens);
             }
         }

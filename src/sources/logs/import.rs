@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use super::READERS_VERSION;
 use super::find::FoundLogs;
-use super::job::{Job, LACKS_HISTORY, Piece, UNKNOWN_VERSION};
+use super::job::{Job, LACKS_HISTORY, Piece, REST_IMPORTED, UNKNOWN_VERSION};
 use super::session::{Session, source_key};
 use crate::account::{Event, Key};
 use crate::hosts::files::{Environment, HostKind};
@@ -51,6 +51,9 @@ pub struct Summary {
     pub turns_before_prune: u64,
     pub problems: Vec<Problem>,
     pub looked_in: Vec<String>,
+    /// Why a file that the user named could not be read, if there is one.
+    #[serde(skip)]
+    pub unread_named: Option<String>,
 }
 
 /// A log that could not be read, or not all of it.
@@ -114,8 +117,19 @@ impl Import {
             let before = ledger.logged_turns()?;
             summary.files_read = jobs.len() as u64;
             self.read_all(&jobs, found, ledger, &mut summary)?;
+            ledger.drop_repeated_reports()?;
             summary.new_turns = ledger.logged_turns()?.saturating_sub(before);
         }
+        let is_named =
+            |it: &&Problem| found.logs.get(Path::new(&it.path)).is_some_and(|log| log.is_named);
+        let is_unread =
+            |it: &&Problem| !it.reason.ends_with(REST_IMPORTED) && it.reason != LACKS_HISTORY;
+        summary.unread_named = summary
+            .problems
+            .iter()
+            .filter(is_named)
+            .find(is_unread)
+            .map(|it| format!("cannot import {}: {}", it.path, it.reason));
         summary.problems.sort_by(|one, other| one.path.cmp(&other.path));
         Ok(summary)
     }
@@ -302,7 +316,7 @@ impl Summary {
         let places: String =
             self.looked_in.iter().map(|it| format!("  {}\n", printable(it))).collect();
         format!(
-            "No log of Claude Code, Codex, Gemini CLI or OpenCode was found. ctxtax looked in:\n{places}\
+            "No log of Claude Code, Codex, Gemini CLI, OpenCode, Copilot CLI or pi was found. ctxtax looked in:\n{places}\
              `ctxtax import PATH` reads logs from elsewhere, `ctxtax measure` counts your servers without any, and `ctxtax demo` shows an example.\n"
         )
     }

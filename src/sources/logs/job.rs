@@ -1,6 +1,7 @@
 //! Reading one log, and handing on its turns piece by piece.
 
 use super::HOSTS;
+use crate::sources::reported::{Intake, Objects};
 use std::collections::HashMap;
 use std::path::Path;
 
@@ -29,6 +30,11 @@ const TURNS_A_PIECE: usize = 2000;
 const TELLING_REPLIES: u64 = 2;
 pub(super) const UNKNOWN_VERSION: &str =
     "its replies have no usage in a form that this ctxtax knows";
+const FOREIGN: &str = "it is no log of a host that ctxtax knows, nor of LiteLLM, Bedrock or an OpenTelemetry collector";
+
+/// How the reason ends where only a part of a log is left out.
+pub(super) const REST_IMPORTED: &str = "the rest was imported";
+
 const IMPOSSIBLE_USAGE: &str =
     "a turn claims more tokens than any model takes, and was left out; the rest was imported";
 pub(super) const LACKS_HISTORY: &str = "it is a fork, and the log of its parent is missing or cut short, so the \
@@ -74,6 +80,7 @@ impl Job<'_> {
             Layout::Lines => self.read_lines(session, deliver),
             Layout::Document => self.read_document(session, deliver),
             Layout::OpenCode => self.read_opencode(session, deliver),
+            Layout::Reports => self.read_reports(session, deliver),
         };
         session.turns.clear();
         session.has_impossible_usage = false;
@@ -114,6 +121,38 @@ impl Job<'_> {
         Ok(self.finish(state, session, deliver))
     }
 
+    fn read_reports(&self, session: &mut Session, deliver: Deliver) -> Result<Option<String>> {
+        let (mut objects, intake) = (Objects::open(self.path)?, &mut session.intake);
+        let piece = |intake: &mut Intake, status| {
+            let bookmark = Bookmark {
+                log: self.key,
+                host: "reports",
+                source: Key::default(),
+                status,
+                state: None,
+            };
+            Piece { turns: std::mem::take(&mut intake.events), bookmark }
+        };
+        intake.unreadable = 0;
+        let ending = loop {
+            match objects.next() {
+                Ok(Some(object)) => intake.read(&object, Some(self.path)),
+                other => break other,
+            }
+            if intake.events.len() >= TURNS_A_PIECE {
+                ensure!(deliver(piece(intake, LogStatus::default())), "the import stopped");
+            }
+        };
+        let status = LogStatus {
+            stamp: ending.is_ok().then_some(self.log.stamp),
+            problem: unreadable(intake.unreadable, "record"),
+        };
+        deliver(piece(intake, status.clone()));
+        ending
+            .context("it is damaged or cut short, and only what comes before that was imported")?;
+        Ok(status.problem)
+    }
+
     fn finish(&self, mut state: State, session: &mut Session, deliver: Deliver) -> Option<String> {
         if let Some(reader) = &mut state.reader {
             session.host = reader.host();
@@ -126,7 +165,11 @@ impl Job<'_> {
         // Without a stamp or a position it is read again whole, and its parent may be there by then.
         let stamp = Some(self.log.stamp).filter(|_| !state.lacks_history());
         state.position = stamp.and(state.position);
-        let status = LogStatus { stamp, problem: state.problem() };
+        let is_foreign = self.log.is_named && state.reader.is_none() && self.log.bytes > 0;
+        let status = LogStatus {
+            stamp,
+            problem: is_foreign.then(|| FOREIGN.to_owned()).or_else(|| state.problem()),
+        };
         deliver(state.piece(self.key, status.clone(), session));
         status.problem
     }
@@ -186,8 +229,7 @@ impl Job<'_> {
 }
 
 fn unreadable(count: u64, noun: &str) -> Option<String> {
-    (count > 0)
-        .then(|| format!("{} could not be read, and the rest was imported", counted(count, noun)))
+    (count > 0).then(|| format!("{} could not be read, and {REST_IMPORTED}", counted(count, noun)))
 }
 
 fn piece(
@@ -220,8 +262,7 @@ impl State {
         let is_unknown = match &self.reader {
             _ if self.lacks_history() => return Some(LACKS_HISTORY.to_owned()),
             None => {
-                return (self.rows + self.unreadable_lines > 0)
-                    .then(|| "it is no log of a host that ctxtax knows".to_owned());
+                return (self.rows + self.unreadable_lines > 0).then(|| FOREIGN.to_owned());
             }
             // Each of its replies has its own usage. The other hosts log that after a reply, or not at all if it fails.
             Some(Reader::ClaudeCode(_)) => self.replies > 0,

@@ -188,6 +188,8 @@ pub(super) fn is_unwanted(line: &[u8]) -> bool {
             // Codex's.
             "world_state|task_complete|exec_command_end",
             "CommandExecution|Reasoning|AgentMessage|UserMessage",
+            // Copilot CLI's.
+            r"model\.messages_snapshot|session\.binary_asset",
         ];
         Regex::new(&format!(r#""type":"({})""#, kinds.join("|"))).expect("the pattern is valid")
     });

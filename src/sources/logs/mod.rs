@@ -14,9 +14,6 @@ mod lines;
 mod session;
 mod transcript;
 
+use super::READERS_VERSION;
 pub use find::{FoundLogs, HOSTS};
 pub use import::{Import, Summary};
-
-/// Raise it when a reader is mended or learns to read more. Every log is then read again, and what it
-/// gives replaces the turns that an earlier version booked.
-const READERS_VERSION: u32 = 3;

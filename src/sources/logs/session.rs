@@ -3,6 +3,7 @@
 use super::guessed;
 use crate::account::{PartKind, SeenPart};
 use crate::hosts::files::Environment;
+use crate::sources::reported::Intake;
 use std::collections::HashMap;
 use std::hash::BuildHasher;
 use std::path::PathBuf;
@@ -38,6 +39,7 @@ pub(super) struct Session<'a> {
     pub turns: Vec<NumberedEvent>,
     /// A turn of the log in hand was left out, as its usage cannot be true.
     pub has_impossible_usage: bool,
+    pub intake: Intake,
     counter: PromptCounter,
     /// By digests of what they were counted from.
     hasher: foldhash::quality::RandomState,
@@ -66,6 +68,7 @@ impl<'a> Session<'a> {
             tokenizer,
             turns: Vec::new(),
             has_impossible_usage: false,
+            intake: Intake::new(tokenizer),
             counter: PromptCounter::new(tokenizer),
             hasher: Default::default(),
             preambles: HashMap::new(),
@@ -82,7 +85,7 @@ impl<'a> Session<'a> {
         if self.model.0 != model {
             self.model = (model.to_owned(), CountingModel::of(model, Endpoint::Usual));
         }
-        let naming = Naming { host: Some(self.host), servers: &self.servers, marks_mcp: true };
+        let naming = Naming { servers: &self.servers, ..Naming::of_host(self.host) };
         (&mut self.counter, CountedFor { naming, model: &self.model.1 })
     }
 

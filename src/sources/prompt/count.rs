@@ -1,5 +1,6 @@
 //! From a prompt to counts. Past this point nothing holds content.
 
+use super::Marking;
 use crate::account::PartName;
 use crate::account::{PartKind, SeenPart};
 use crate::hosts::files::HostKind;
@@ -27,7 +28,7 @@ const REMEMBERED: usize = 100_000;
 
 /// Every request repeats its history, which is looked up instead of counted again.
 pub struct PromptCounter {
-    tokenizer: Tokenizer,
+    pub tokenizer: Tokenizer,
     hasher: foldhash::quality::RandomState,
     recent: HashMap<u64, Rendered>,
     older: HashMap<u64, Rendered>,
@@ -252,8 +253,7 @@ impl PromptCounter {
 
     /// The input total of a request that has all of its history.
     pub fn predicted(&mut self, prompt: &Prompt, model: &CountingModel) -> f64 {
-        let reading =
-            CountedFor { naming: Naming { host: None, servers: &[], marks_mcp: false }, model };
+        let reading = CountedFor { naming: Naming::marked(Marking::None), model };
         let items: f64 =
             prompt.items.iter().map(|item| self.item(item, &reading).tokens.predicted).sum();
         items + self.preamble(prompt, &reading).predicted()
@@ -331,7 +331,7 @@ impl PromptCounter {
             Item::Text { text, by } if !by.is_model() => Some(text),
             _ => None,
         });
-        let may_mention = naming.host.is_some() || naming.marks_mcp;
+        let may_mention = naming.host.is_some() || naming.marking == Marking::Mcp;
         for text in prompt.system.iter().chain(written).filter(|_| may_mention) {
             for name in mentions::deferred_tools(text) {
                 let Some(target) = naming.of_definition(name) else { continue };

@@ -11,7 +11,7 @@ pub use count::{
     Counted, CountedFor, PairedCall, Preamble, PromptCounter, Role, calls_in, identity,
 };
 pub use digests::Digests;
-pub use names::Naming;
+pub use names::{Marking, Naming, UNKNOWN};
 pub use offered::Offered;
 pub use parts::PartSums;
 pub use tokens::Tokens;

@@ -3,13 +3,15 @@
 use crate::account::{CallKind, Target};
 use crate::hosts::files::HostKind;
 use crate::hosts::files::wrapped::ENTRY_NAME;
+use crate::ledger::meter::ServedNames;
 use crate::mcp::protocol::Json;
+use crate::model::requests::Definition;
 use crate::plumbing::text;
 use crate::tools::catalog::names;
 use crate::tools::surface::MetaTool;
 
 /// Stands for the server of a tool whose name does not tell.
-const UNKNOWN: &str = "(unknown)";
+pub const UNKNOWN: &str = "(unknown)";
 const OPENCODE_BUILTINS: [&str; 4] = ["apply_patch", "plan_enter", "plan_exit", "web_search"];
 const LONGEST_NAME: usize = 200;
 
@@ -17,20 +19,61 @@ pub struct Naming<'a> {
     pub host: Option<HostKind>,
     /// The keys in the host's config, which tell where a name with single underscores divides.
     pub servers: &'a [String],
-    /// Some tool says that it comes from MCP, so the others do not.
-    pub marks_mcp: bool,
+    pub marking: Marking,
+    /// Those of a proxy in this process.
+    pub served: Option<&'a ServedNames>,
+}
+
+/// How the names in a request of an unknown host tell MCP's tools from the host's own.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Marking {
+    /// They begin with `mcp_`.
+    Mcp,
+    /// They are as a proxy gives them: `server__tool`, or a meta-tool's.
+    Server,
+    /// Nothing tells, so all are taken for MCP's.
+    None,
+}
+
+impl Marking {
+    pub fn of(tools: &[Definition], served: Option<&ServedNames>) -> Self {
+        let has = |is_wanted: fn(&str) -> bool| tools.iter().any(|tool| is_wanted(&tool.name));
+        if has(|name| name.starts_with("mcp_")) {
+            Self::Mcp
+        } else if served.is_some() || has(|name| names::split(name).is_some()) {
+            Self::Server
+        } else {
+            Self::None
+        }
+    }
 }
 
 impl Naming<'_> {
+    pub fn of_host(host: HostKind) -> Self {
+        Self { host: Some(host), ..Self::marked(Marking::Mcp) }
+    }
+
+    pub fn marked(marking: Marking) -> Self {
+        Self { host: None, servers: &[], marking, served: None }
+    }
+
     /// `None` for the host's own tools.
     pub(super) fn of_definition(&self, name: &str) -> Option<Target> {
+        if let Some(target) = self.served.and_then(|it| it.target(name)) {
+            return Some(target);
+        }
+        let is_of_proxy = || {
+            names::split(name).is_some()
+                || (self.served.is_none() && MetaTool::ALL.iter().any(|it| it.name() == name))
+        };
         let (server, tool) = match name.strip_prefix("mcp_") {
             Some(rest) if rest.starts_with('_') => names::split(&rest[1..])?,
             Some(rest) => self.divide(rest)?,
             None if self.host == Some(HostKind::OpenCode) => self
                 .divide(name)
                 .filter(|_| !OPENCODE_BUILTINS.contains(&name) && !is_resource_tool(name))?,
-            None if self.host.is_some() || self.marks_mcp => return None,
+            None if self.host.is_some() || self.marking == Marking::Mcp => return None,
+            None if self.marking == Marking::Server && !is_of_proxy() => return None,
             None => (UNKNOWN, name),
         };
         Some(behind_proxy(server, tool))
@@ -56,7 +99,7 @@ impl Naming<'_> {
 
     /// For a log that names the server and the tool apart.
     pub fn of_named_call(server: &str, tool: &str, arguments: &str) -> Target {
-        unwrapped(behind_proxy(server, tool), arguments)
+        unwrapped(behind_proxy(server, tool), arguments, None)
     }
 
     pub fn of_hosts_own(name: &str) -> Target {
@@ -65,7 +108,7 @@ impl Naming<'_> {
 
     fn of_mcp_call(&self, name: &str, arguments: &str) -> Option<Target> {
         match self.of_definition(name) {
-            Some(target) => Some(unwrapped(target, arguments)),
+            Some(target) => Some(unwrapped(target, arguments, self.served)),
             None if is_resource_tool(name) => Some(clipped(
                 argument(arguments, "server").as_deref().unwrap_or(UNKNOWN),
                 CallKind::Resource,
@@ -92,11 +135,13 @@ fn argument(arguments: &str, key: &str) -> Option<String> {
 }
 
 /// The tool that a call of `call_tool` reaches.
-fn unwrapped(target: Target, arguments: &str) -> Target {
+fn unwrapped(target: Target, arguments: &str, served: Option<&ServedNames>) -> Target {
     let is_wrapper =
         [MetaTool::Call, MetaTool::CallReadOnly].iter().any(|it| it.name() == target.name);
     let inner = is_wrapper.then(|| argument(arguments, "name")).flatten();
-    inner.map_or(target, |inner| behind_proxy(UNKNOWN, &inner))
+    inner.map_or(target, |inner| {
+        served.and_then(|it| it.target(&inner)).unwrap_or_else(|| behind_proxy(UNKNOWN, &inner))
+    })
 }
 
 fn is_resource_tool(name: &str) -> bool {

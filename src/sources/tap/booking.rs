@@ -1,30 +1,32 @@
 //! From one round trip to an observed turn.
 
-use crate::account::ConversationKind;
-use crate::model::usage::AdvisorUsage;
-use crate::sources::prompt::{Offered, PartSums};
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::Recording;
+use super::counting::{self, CountedRequest};
 use super::round_trip::RoundTrip;
-use super::threads::{Held, Origin, Threads};
-use crate::account::{
-    CarriedCalls, Key, MadeIn, Observed, Prediction, RequestFacts, SeenBy, SeenCall, Source,
-};
+use super::threads::{Origin, Threads};
+use crate::account::{Key, Observed, RequestFacts, Source};
 use crate::hosts::files::{Environment, HostKind, Setup, working_folder};
-use crate::model::requests::{Item, Prompt};
+use crate::hosts::frameworks;
+use crate::ledger::meter::ServedNames;
 use crate::model::tokens::Tokenizer;
 use crate::plumbing::text;
 use crate::settings::config::Affiliation;
-use crate::sources::prompt::{
-    self, Counted, CountedFor, Naming, PairedCall, PromptCounter, Tokens,
-};
+use crate::sources::prompt::{Marking, Naming, PromptCounter};
+
+/// What holds for everything that one tap books.
+#[derive(Default)]
+pub struct TapSettings {
+    pub tokenizer: Tokenizer,
+    pub environment: Environment,
+    pub affiliation: Affiliation,
+    pub served_names: Option<Arc<ServedNames>>,
+}
 
 pub(super) struct Booking {
-    tokenizer: Tokenizer,
-    environment: Environment,
-    affiliation: Affiliation,
+    settings: TapSettings,
     counter: PromptCounter,
     threads: Threads,
     /// The keys in each host's config.
@@ -33,13 +35,10 @@ pub(super) struct Booking {
 }
 
 impl Booking {
-    pub(super) fn new(
-        tokenizer: Tokenizer,
-        environment: Environment,
-        affiliation: Affiliation,
-    ) -> Self {
-        let (counter, (threads, servers)) = (PromptCounter::new(tokenizer), Default::default());
-        Self { tokenizer, environment, affiliation, counter, threads, servers, run: Key::random() }
+    pub(super) fn new(settings: TapSettings) -> Self {
+        let (counter, (threads, servers)) =
+            (PromptCounter::new(settings.tokenizer), Default::default());
+        Self { settings, counter, threads, servers, run: Key::random() }
     }
 
     /// Gives the source, and each turn with its conversation's name. The request's own comes first.
@@ -48,160 +47,89 @@ impl Booking {
         round_trip: &RoundTrip,
     ) -> Result<(Source, Vec<(String, Observed)>), String> {
         let reply = round_trip.reply.decoded().unwrap_or_default();
-        let Recording { mut prompt, mut reply, model_name, alias, model } =
+        let mut recording =
             Recording::read(&round_trip.path, &round_trip.request.decoded()?, &reply)?;
-        reply.facts.charged = reply.facts.charged.or(round_trip.charged);
-        let host = HostKind::calling_itself(&round_trip.user_agent);
-        let source = self.source(host, &round_trip.user_agent);
-        let named = prompt.conversation.as_ref().map(|id| text::clip(id, 200));
+        recording.reply.facts.charged = recording.reply.facts.charged.or(round_trip.charged);
+        round_trip.real_model.iter().for_each(|real| recording.resolve_alias(real));
+        let (host, source) =
+            (HostKind::calling_itself(&round_trip.user_agent), self.source(round_trip));
+        let named = recording.prompt.conversation.as_ref().map(|id| text::clip(id, 200));
         let origin = Origin {
+            source: source.key,
             host: source.host.clone(),
             conversation: round_trip.conversation.clone().or(named),
             agent: round_trip.agent.clone(),
         };
-        let keys = |host| Setup::server_keys(host, &working_folder(), &self.environment);
+        let TapSettings { tokenizer, environment, served_names, .. } = &self.settings;
+        let keys = |host| Setup::server_keys(host, &working_folder(), environment);
         let naming = Naming {
             host,
             servers: host
                 .map_or(&[], |host| self.servers.entry(host).or_insert_with(|| keys(host))),
-            marks_mcp: prompt.tools.iter().any(|tool| tool.name.starts_with("mcp_")),
+            marking: Marking::of(&recording.prompt.tools, served_names.as_deref()),
+            served: served_names.as_deref().filter(|_| host.is_none()),
         };
-        let (counter, reading) = (&mut self.counter, CountedFor { naming, model: &model });
-        let of_provider = Prompt::of_provider_work(round_trip.api, &reply.output);
-        let mut count = |items: &[Item]| -> Vec<_> {
-            items.iter().map(|it| counter.item(it, &reading)).collect()
-        };
-        let held = prompt.continues.as_ref().map(|held| self.threads.held_history(held, &origin));
-        let is_history_unseen = matches!(held, Some(None));
-        let held = held.flatten().unwrap_or_default();
-        prompt.load(held.loaded);
-        let history = [held.history, count(&prompt.items)].concat();
-        let output = reply.output.iter().filter(|_| prompt.is_held);
-        let added = count(&Prompt::of_output(round_trip.api, output).items);
-        let own_calls = prompt::calls_in(&count(&of_provider.items), MadeIn::ThisTurn);
-        let mut preamble = counter.preamble(&prompt, &reading);
-        let written: Tokens = history.iter().map(|item| item.tokens).sum();
-        let predicted = preamble.predicted() + written.predicted;
-        // The provider sent these definitions to the model, though the request did not have them.
-        if !of_provider.tools.is_empty() {
-            prompt.load(of_provider.tools);
-            preamble = counter.preamble(&prompt, &reading);
-        }
-        tracing::debug!(
-            "tokenized {} new bytes of a request",
-            std::mem::take(&mut counter.bytes_tokenized)
-        );
+        let held = recording
+            .prompt
+            .continues
+            .as_ref()
+            .and_then(|it| self.threads.held_history(it, &origin));
+        let CountedRequest {
+            turn,
+            advisors,
+            preamble,
+            history,
+            earlier_calls,
+            own_calls,
+            reply_id,
+            held,
+        } = recording.count(held, naming, &mut self.counter);
 
-        let earlier_calls = prompt::calls_in(&history, MadeIn::TurnBefore);
-        let all_calls = || earlier_calls.iter().chain(&own_calls);
-        let of_mcp = sum(all_calls().filter(|it| !it.call.target.is_hosts_own()));
-        let of_host = sum(all_calls().filter(|it| it.call.target.is_hosts_own()));
-        let all_text = preamble.system.ours + written.ours + sum(own_calls.iter()).ours;
-        let rest = all_text.saturating_sub(of_mcp.ours + preamble.mentioned.ours);
-        let unread_parts = history.iter().map(|item: &Counted| item.unread_parts).sum::<u64>()
-            + u64::from(prompt.has_provider_tools || is_history_unseen);
-
-        let mut parts = PartSums::default();
-        parts.extend(
-            preamble.offered.parts.iter().chain(history.iter().flat_map(|item| &item.parts)),
-        );
-        all_calls().for_each(|it| parts.add_images(&it.call.target, it.images));
-        if let Some((written, usage)) = reply.unfinished.take().zip(reply.usage.as_mut()) {
-            usage.output = usage
-                .output
-                .max(counter.of_result(&Item::text(written), &reading).tokens.predicted as u64);
-            reply.facts.is_output_estimated = true;
-        }
         let is_named = origin.conversation.is_some();
         let (thread, changes) = self.threads.place(origin, &preamble, history);
-        let calls = thread.take_new_calls(&earlier_calls, &own_calls);
-        let reply_id = reply.id.as_deref().map(Key::of);
-        let loaded = prompt.loaded().filter(|_| prompt.is_held).cloned().collect();
-        thread.set_reply(reply.id, Held { history: added, loaded });
-        let (offered, surface) = (&preamble.offered, preamble.offered.surface(self.tokenizer));
+        thread.set_reply(reply_id, held);
+        let RequestFacts { compacted, cache_voided, changed_servers, system_changed, .. } = changes;
+        let key_of =
+            |name: &str| Key::of(&(name, tokenizer.name())).within(round_trip.visitor.key());
         let turn = Observed {
             source: source.key,
-            conversation: Key::of(&(&thread.name, self.tokenizer.name())),
+            conversation: key_of(&thread.name),
             is_named,
-            seen_by: SeenBy::Tap,
             kind: thread.kind,
-            reply_id,
             started: round_trip.started,
             ended: round_trip.ended,
-            carried: CarriedCalls::sums(all_calls().map(|it| &it.call)),
-            calls,
-            fixed: parts.fixed(),
-            texts: parts.texts(),
+            calls: thread.take_new_calls(&earlier_calls, &own_calls),
             request: RequestFacts {
-                model: text::clip(&model_name, 200).into(),
-                alias: alias.map(|alias| text::clip(&alias, 200).into()),
-                unread_parts: Some(unread_parts),
-                host_tools: offered.host_tools.ours,
-                rest,
-                counted: Some(surface.always_on + of_mcp.ours + offered.host_tools.ours + rest),
-                predicted: Some(predicted.round() as u64),
-                parts: Prediction {
-                    definitions: offered.all_definitions().predicted.round() as u64,
-                    texts: (offered.all_instructions().predicted + of_mcp.predicted).round() as u64,
-                    host_tools: offered.host_tools.predicted.round() as u64,
-                    host_calls: of_host.predicted.round() as u64,
-                },
-                usage: reply.usage,
-                reply: reply.facts,
-                ..changes
+                compacted,
+                cache_voided,
+                changed_servers,
+                system_changed,
+                ..turn.request
             },
-            surface: Arc::new(surface),
+            ..turn
         };
         let side = format!("{}/side", thread.name);
-        let advice = reply
-            .advisors
-            .into_iter()
-            .map(|advisor| (side.clone(), of_advisor(&turn, &side, advisor, self.tokenizer)));
-        let advice = Vec::from_iter(advice);
+        let advice = Vec::from_iter(advisors.iter().map(|advisor| {
+            (
+                side.clone(),
+                Observed {
+                    conversation: key_of(&side),
+                    ..counting::of_advisor(&turn, advisor, *tokenizer)
+                },
+            )
+        }));
         Ok((source, [(thread.name.clone(), turn)].into_iter().chain(advice).collect()))
     }
 
-    fn source(&self, host: Option<HostKind>, user_agent: &str) -> Source {
-        let name = host.map_or_else(
-            || user_agent.split(['/', ' ']).next().unwrap_or_default(),
-            |it| it.name(),
-        );
-        let source =
-            Source::new(Key::of(&(self.run.0, name)), &text::clip(name, 100), self.tokenizer);
-        Source { affiliation: self.affiliation.clone(), ..source }
+    fn source(&self, round_trip: &RoundTrip) -> Source {
+        let (name, visitor) =
+            (frameworks::client_name(&round_trip.user_agent), round_trip.visitor.affiliation());
+        let key = Key::of(&(self.run.0, &name, &visitor));
+        Source {
+            affiliation: visitor.or(&self.settings.affiliation),
+            ..Source::new(key, &name, self.settings.tokenizer)
+        }
     }
-}
-
-/// An advisor is another model, which the provider asks during the reply.
-fn of_advisor(
-    turn: &Observed,
-    conversation: &str,
-    advisor: AdvisorUsage,
-    tokenizer: Tokenizer,
-) -> Observed {
-    Observed {
-        conversation: Key::of(&(conversation, tokenizer.name())),
-        kind: ConversationKind::Side,
-        reply_id: None,
-        surface: Arc::new(Offered::default().surface(tokenizer)),
-        carried: Vec::new(),
-        calls: Vec::new(),
-        fixed: Arc::default(),
-        texts: Vec::new(),
-        request: RequestFacts {
-            model: text::clip(&advisor.model, 200).into(),
-            usage: Some(advisor.usage),
-            ..RequestFacts::default()
-        },
-        ..turn.clone()
-    }
-}
-
-fn sum<'a>(calls: impl Iterator<Item = &'a PairedCall>) -> Tokens {
-    let tokens = |&PairedCall { call: SeenCall { arguments, result, .. }, predicted, .. }| {
-        Tokens::of_text(arguments + result, predicted)
-    };
-    calls.map(tokens).sum()
 }
 
 #[cfg(test)]
@@ -263,7 +191,7 @@ mod tests {
             round_trips in prop::collection::vec(round_trips(), 1..4),
             host in select(&["claude-cli/2", "codex_exec/1", "GeminiCLI/1", "opencode/1", ""][..]),
         ) {
-            let mut booking = Booking::new(Tokenizer::default(), Environment::default(), Affiliation::default());
+            let mut booking = Booking::new(TapSettings::default());
             booking.servers.extend(HostKind::calling_itself(host).map(|host| (host, vec!["s".to_owned()])));
             for (path, bodies) in round_trips {
                 if let Ok((_, turns)) = booking.observe(&RoundTrip::of(path, host, bodies)) {

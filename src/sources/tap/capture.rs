@@ -1,6 +1,7 @@
 //! A copy of one request and its reply, taken as they pass. Chunks are shared, not copied.
 
 use crate::account::ReplyFacts;
+use crate::transport::listener::Visitor;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -17,7 +18,7 @@ use super::round_trip::{Copied, RoundTrip, first_of};
 use crate::model::api::Api;
 use crate::plumbing::time::Timestamp;
 
-const CONVERSATION_HEADERS: [&str; 6] = [
+pub const CONVERSATION_HEADERS: [&str; 6] = [
     "ctxtax-conversation",
     "x-claude-code-session-id",
     "thread-id",
@@ -25,7 +26,7 @@ const CONVERSATION_HEADERS: [&str; 6] = [
     "x-opencode-session-id",
     "x-session-id",
 ];
-const AGENT_HEADERS: [&str; 3] =
+pub const AGENT_HEADERS: [&str; 3] =
     ["x-claude-code-agent-id", "x-openai-subagent", "x-parent-session-id"];
 
 /// When the last reference goes, the observer gets it.
@@ -56,6 +57,8 @@ impl Capture {
             }?,
             is_retrieval: request.method == Method::GET,
             charged: None,
+            real_model: None,
+            visitor: Visitor::of(&request.extensions),
             path: path.to_owned(),
             user_agent: first_of(headers, &[header::USER_AGENT.as_str()]).unwrap_or_default(),
             conversation: first_of(headers, &CONVERSATION_HEADERS),
@@ -76,6 +79,7 @@ impl Capture {
     pub(super) fn accepted(&self, reply_headers: &HeaderMap) {
         if let Some(round_trip) = &mut *self.round_trip.lock() {
             (round_trip.is_accepted, round_trip.reply) = (true, Copied::new(reply_headers));
+            round_trip.real_model = first_of(reply_headers, &["x-litellm-model-name"]);
             // LiteLLM gives 0 where it knows no price, and before a stream has ended.
             let usd = first_of(reply_headers, &["x-litellm-response-cost"])
                 .and_then(|it| it.parse().ok());

@@ -6,6 +6,7 @@
 mod background;
 mod booking;
 mod capture;
+mod counting;
 mod events;
 mod forward;
 mod observer;
@@ -15,8 +16,11 @@ mod reply;
 mod round_trip;
 mod threads;
 
+pub use booking::TapSettings;
+pub use capture::{AGENT_HEADERS, CONVERSATION_HEADERS};
+pub use counting::{CountedRequest, of_advisor};
 pub use forward::{Upstream, routes};
 pub use observer::Observer;
 pub use pointing::{Pointing, Untappable};
-pub use recording::Recording;
+pub use recording::{Recording, without_route};
 pub use reply::usage_in;

@@ -8,15 +8,13 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio_util::task::TaskTracker;
 
-use super::booking::Booking;
+use super::booking::{Booking, TapSettings};
 use super::round_trip::RoundTrip;
 use crate::account::{Event, Key};
-use crate::hosts::files::Environment;
 use crate::ledger::meter::LedgerWriter;
 use crate::ledger::sql::Place;
-use crate::model::tokens::Tokenizer;
 use crate::plumbing::text;
-use crate::settings::config::{Affiliation, Limits};
+use crate::settings::config::Limits;
 
 /// Bytes waiting to be counted. A request beyond this is forwarded and not booked.
 const LARGEST_BACKLOG: usize = 256 << 20;
@@ -35,16 +33,11 @@ enum ObserverWork {
 }
 
 impl Observer {
-    pub fn start(
-        tokenizer: Tokenizer,
-        ledger: Place,
-        environment: Environment,
-        affiliation: Affiliation,
-    ) -> Arc<Self> {
+    pub fn start(ledger: Place, settings: TapSettings) -> Arc<Self> {
         let ((work, queue), backlog) = (mpsc::channel(), Arc::<AtomicUsize>::default());
         let observer =
             Arc::new(Self { work, backlog: backlog.clone(), in_flight: TaskTracker::new() });
-        let mut booking = Booking::new(tokenizer, environment, affiliation);
+        let mut booking = Booking::new(settings);
         std::thread::spawn(move || {
             let (mut writer, mut sources) = (
                 LedgerWriter::start(ledger, Limits::default().spool, Arc::default()),

@@ -12,11 +12,12 @@ use crate::model::tokens::Tokenizer;
 use crate::sources::prompt::PromptCounter;
 
 pub struct Recording {
-    pub(super) prompt: Prompt,
-    pub(super) reply: ModelReply,
+    pub api: Api,
+    pub prompt: Prompt,
+    pub reply: ModelReply,
     pub(super) model_name: String,
     /// The request's own name for the model, where the reply gave the real one.
-    pub(super) alias: Option<String>,
+    pub alias: Option<String>,
     pub model: CountingModel,
 }
 
@@ -54,7 +55,17 @@ impl Recording {
         }
         let model_name = real.unwrap_or(asked);
         let model = CountingModel::of(&model_name, api.endpoint(path));
-        Ok(Self { prompt, reply, model_name, alias, model })
+        Ok(Self { api, prompt, reply, model_name, alias, model })
+    }
+
+    /// A gateway has said which model answered. The name in the request and the reply may be its own.
+    pub fn resolve_alias(&mut self, real: &str) {
+        let real = without_route(real);
+        if Family::of(real).is_known() && plain_name(real) != plain_name(&self.model_name) {
+            let asked = std::mem::replace(&mut self.model_name, real.to_owned());
+            self.alias = Some(asked).filter(|it| !it.is_empty() && !Family::of(it).is_known());
+            self.model = CountingModel::of(real, self.api.endpoint(""));
+        }
     }
 
     pub fn has_tools(&self) -> bool {
@@ -65,4 +76,12 @@ impl Recording {
     pub fn predicted(&self, model: &CountingModel) -> f64 {
         PromptCounter::new(Tokenizer::default()).predicted(&self.prompt, model)
     }
+}
+
+/// LiteLLM writes the provider before a model's name.
+pub fn without_route(model: &str) -> &str {
+    ["anthropic/", "openai/", "gemini/"]
+        .iter()
+        .find_map(|route| model.strip_prefix(route))
+        .unwrap_or(model)
 }

@@ -11,7 +11,7 @@ use crate::model::api::Api;
 use crate::model::usage::ProviderUsage;
 
 #[derive(Default)]
-pub(super) struct ModelReply {
+pub struct ModelReply {
     pub usage: Option<ProviderUsage>,
     pub facts: ReplyFacts,
     pub advisors: Vec<AdvisorUsage>,

@@ -1,5 +1,6 @@
 //! One request to a model and its reply, as the tap has copied them.
 
+use crate::transport::listener::Visitor;
 use std::io::Read;
 
 use bytes::Bytes;
@@ -29,6 +30,9 @@ pub(super) struct RoundTrip {
     pub is_retrieval: bool,
     /// What a gateway's header says that it cost, in picodollars.
     pub charged: Option<u64>,
+    /// The model that such a header names.
+    pub real_model: Option<String>,
+    pub visitor: Visitor,
 }
 
 #[derive(Default)]
@@ -105,6 +109,8 @@ impl RoundTrip {
             is_accepted: true,
             is_retrieval: false,
             charged: None,
+            real_model: None,
+            visitor: Visitor::default(),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Which conversation a request belongs to: by the host's id where there is one, and by its history.
 
+use crate::account::Key;
 use std::collections::{HashMap, HashSet};
 
 use crate::account::{ConversationKind, RequestFacts, SeenCall};
@@ -14,6 +15,8 @@ const MAX_THREADS: usize = 500;
 /// What a request says of itself.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct Origin {
+    /// It keeps callers and services apart.
+    pub source: Key,
     pub host: String,
     pub conversation: Option<String>,
     pub agent: Option<String>,
@@ -128,7 +131,8 @@ impl Threads {
     fn start(&self, origin: Origin, preamble: &Preamble) -> Thread {
         let unnamed = || ids::unguessable()[..12].to_owned();
         let id = origin.conversation.clone().unwrap_or_else(unnamed);
-        let is_taken = self.0.iter().any(|thread| thread.name == id);
+        let is_taken =
+            self.0.iter().any(|thread| thread.name == id && thread.origin.source == origin.source);
         let (kind, name) = match &origin.agent {
             _ if !preamble.has_tools => (ConversationKind::Side, format!("{id}/side")),
             Some(agent) if is_taken => (ConversationKind::SubAgent, format!("{id}/{agent}")),

@@ -16,7 +16,7 @@ use super::issuer::{Issuer, METADATA_PATH};
 use super::peer::Peer;
 use super::rate::Rates;
 use super::refusal::Refusal;
-use super::{HEALTH_PATH, PUSH_PATH, READY_PATH, cors};
+use super::{HEALTH_PATH, PUSH_PATH, READY_PATH, REPORT_PATHS, TOKEN_HEADER, cors};
 use crate::plumbing::addresses::names_loopback;
 use crate::plumbing::ids;
 use crate::settings::config::{ListenerSettings, Permission, Principal};
@@ -29,8 +29,16 @@ pub(super) struct Guard {
     issuer: Option<Issuer>,
     rates: Rates,
     is_loopback: bool,
-    pub is_for_browsers: bool,
+    pub purpose: Purpose,
     pub requests_per_minute: NonZeroU32,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    Proxy,
+    Dashboard,
+    /// A tap, with or without a proxy beside it.
+    PassThrough,
 }
 
 pub(super) async fn admit(
@@ -62,15 +70,20 @@ async fn serve(guard: &Guard, mut request: Request, next: Next) -> Response {
         return (headers, issuer.resource_metadata()).into_response();
     }
     if ![HEALTH_PATH, READY_PATH].contains(&path) {
-        let needed = match path {
-            _ if path == "/mcp" || path.starts_with("/mcp/") => Permission::Call,
-            PUSH_PATH if guard.is_for_browsers => Permission::Push,
+        let is_mcp = path == "/mcp" || path.starts_with("/mcp/");
+        let needed = match guard.purpose {
+            _ if is_mcp => Permission::Call,
+            _ if path == "/metrics" => Permission::Observe,
+            Purpose::Dashboard if path == PUSH_PATH => Permission::Push,
+            Purpose::Dashboard if REPORT_PATHS.contains(&path) => Permission::Ingest,
             // The page keeps such a caller to its team. The metrics have no way to.
-            _ if guard.is_for_browsers && path != "/metrics" => Permission::ObserveTeam,
-            _ => Permission::Observe,
+            Purpose::Dashboard => Permission::ObserveTeam,
+            Purpose::PassThrough => Permission::Call,
+            Purpose::Proxy => Permission::Observe,
         };
+        let is_passed_on = guard.purpose == Purpose::PassThrough && !is_mcp && path != "/metrics";
         // The tools act with the credentials of whoever started the proxy.
-        if needed == Permission::Call
+        if is_mcp
             && guard.has_no_tokens()
             && let Some(peer) = request.extensions().get::<Arc<Peer>>().cloned()
             && peer.may_be_stranger().await
@@ -79,7 +92,14 @@ async fn serve(guard: &Guard, mut request: Request, next: Next) -> Response {
                 "without a token, only the user who started this proxy may use it; set CTXTAX_TOKEN or listener.token, and send that",
             ));
         }
-        match guard.check(request.headers(), needed).await {
+        let in_own_header = request.headers_mut().remove(TOKEN_HEADER);
+        let token = in_own_header.and_then(|it| Some(it.to_str().ok()?.trim().to_owned()));
+        if is_passed_on && token.is_none() && !guard.has_no_tokens() {
+            return guard
+                .refuse(Refusal::BadToken("send the listener's token in the header ctxtax-token"));
+        }
+        let token = token.or_else(|| guard.offered_token(request.headers()));
+        match guard.check(request.headers(), token, needed).await {
             Ok(Some(principal)) => drop(request.extensions_mut().insert(principal)),
             Ok(None) => {}
             Err(refusal) => return guard.refuse(refusal),
@@ -102,7 +122,7 @@ impl Guard {
             settings,
             rates: Rates::default(),
             is_loopback,
-            is_for_browsers: false,
+            purpose: Purpose::Proxy,
             requests_per_minute: NonZeroU32::MAX,
         })
     }
@@ -110,6 +130,7 @@ impl Guard {
     async fn check(
         &self,
         headers: &HeaderMap,
+        token: Option<String>,
         needed: Permission,
     ) -> Result<Option<Arc<Principal>>, Refusal> {
         if !self.allows_origin(headers) {
@@ -120,12 +141,25 @@ impl Guard {
         if !self.allows_host(headers) {
             return Err(Refusal::Forbidden("this Host is not allowed; see listener.allowed_hosts"));
         }
-        let Some(principal) = self.identify(headers).await? else { return Ok(None) };
+        let Some(principal) = self.identify(token).await? else {
+            return match needed == Permission::Ingest && !self.has_no_tokens() {
+                true => Err(Refusal::Forbidden(
+                    "reports need a caller of their own, with the permission `ingest` or `push`",
+                )),
+                false => Ok(None),
+            };
+        };
         let has = |permission| principal.permissions.contains(&permission);
-        if !(has(needed) || (needed == Permission::ObserveTeam && has(Permission::Observe))) {
+        let alternative = match needed {
+            Permission::ObserveTeam => Permission::Observe,
+            Permission::Ingest => Permission::Push,
+            other => other,
+        };
+        if !(has(needed) || has(alternative)) {
             return Err(Refusal::Forbidden(match needed {
                 Permission::Call => "this caller lacks the permission `call`",
                 Permission::Push => "this caller lacks the permission `push`",
+                Permission::Ingest => "this caller lacks the permission `ingest` or `push`",
                 Permission::Observe | Permission::ObserveTeam => {
                     "this caller lacks the permission `observe`"
                 }
@@ -142,11 +176,11 @@ impl Guard {
         self.tokens.is_empty() && self.issuer.is_none()
     }
 
-    async fn identify(&self, headers: &HeaderMap) -> Result<Option<Arc<Principal>>, Refusal> {
+    async fn identify(&self, token: Option<String>) -> Result<Option<Arc<Principal>>, Refusal> {
         if self.has_no_tokens() {
             return Ok(None);
         }
-        let token = self.offered_token(headers).ok_or(Refusal::NoToken)?;
+        let token = token.ok_or(Refusal::NoToken)?;
         match (self.tokens.get(&ids::digest(&token)), &self.issuer) {
             (Some(known), _) => Ok(known.clone()),
             (None, Some(issuer)) => {
@@ -164,7 +198,7 @@ impl Guard {
         let unauthorized = |error: Option<String>, reason: &str| {
             let parameters: Vec<_> =
                 error.into_iter().chain(self.issuer.as_ref().map(Issuer::challenge)).collect();
-            let challenge = if self.is_for_browsers {
+            let challenge = if self.purpose == Purpose::Dashboard {
                 "Basic realm=\"ctxtax\"".to_owned()
             } else {
                 format!("Bearer {}", parameters.join(", "))
@@ -217,7 +251,7 @@ impl Guard {
             let origin = origin.to_str().unwrap_or_default();
             let is_own =
                 |(_, authority)| headers.get(header::HOST).is_some_and(|host| host == authority);
-            (self.is_for_browsers && origin.split_once("://").is_some_and(is_own))
+            (self.purpose == Purpose::Dashboard && origin.split_once("://").is_some_and(is_own))
                 || self.lists_origin(origin)
                 || host_of(origin).is_some_and(|host| names_loopback(&host))
         })
@@ -244,7 +278,7 @@ impl Guard {
     fn offered_token(&self, headers: &HeaderMap) -> Option<String> {
         let (scheme, offered) =
             headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-        if self.is_for_browsers && scheme.eq_ignore_ascii_case("basic") {
+        if self.purpose == Purpose::Dashboard && scheme.eq_ignore_ascii_case("basic") {
             let login = String::from_utf8(BASE64_STANDARD.decode(offered.trim()).ok()?).ok()?;
             return Some(login.split_once(':')?.1.trim().to_owned());
         }

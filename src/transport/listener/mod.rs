@@ -6,6 +6,7 @@ mod issuer;
 mod peer;
 mod rate;
 mod refusal;
+mod visitor;
 
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::pin::pin;
@@ -28,13 +29,20 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::settings::config::{Limits, ListenerSettings};
-use guard::Guard;
+use guard::{Guard, Purpose};
 use peer::Peer;
+pub use visitor::Visitor;
 
 /// Holds the bearer token, which on a command line would show in the process list.
 pub const TOKEN_VARIABLE: &str = "CTXTAX_TOKEN";
 pub const PUSH_TOKEN_VARIABLE: &str = "CTXTAX_PUSH_TOKEN";
 pub const PUSH_PATH: &str = "/push";
+
+/// Where a dashboard takes reports: OTLP's logs and traces, and LiteLLM's payloads.
+pub const REPORT_PATHS: [&str; 3] = ["/v1/logs", "/v1/traces", "/v1/litellm"];
+
+/// Holds the token of a request that is passed on, whose `Authorization` is for its upstream.
+pub const TOKEN_HEADER: &str = "ctxtax-token";
 /// Load balancers probe these without a token, and by address rather than by name.
 const HEALTH_PATH: &str = "/healthz";
 const READY_PATH: &str = "/readyz";
@@ -48,7 +56,6 @@ const TOO_MANY_CONNECTIONS: &[u8] =
 pub struct Listener {
     socket: TcpListener,
     guard: Guard,
-    is_pass_through: bool,
 }
 
 /// The steps of a graceful stop, which the listener's owner takes in this order.
@@ -83,31 +90,37 @@ impl Listener {
             "{address} can be reached from other machines, so it needs a bearer token; \
              set {TOKEN_VARIABLE} or listener.token, name callers, or listen on 127.0.0.1"
         );
-        Self::open(resolved, Guard::new(settings, is_loopback)?, false).await
+        Self::open(resolved, Guard::new(settings, is_loopback)?).await
     }
 
-    /// For another service's traffic, whose `Authorization` header is not ours to check.
-    pub async fn bind_pass_through(address: &str) -> Result<Self> {
+    /// For the traffic of a host on this machine, which has no token.
+    pub async fn bind_loopback(address: &str) -> Result<Self> {
         let resolved = resolve(address)?;
         ensure!(
             resolved.ip().is_loopback(),
-            "{address} can be reached from other machines, and keys would cross the network in the clear; listen on 127.0.0.1"
+            "{address} can be reached from other machines, and keys would cross the network in the clear; listen on 127.0.0.1, or pass a --config that names callers and put TLS in front"
         );
-        let guard = Guard::new(ListenerSettings::default(), true)?;
-        Self::open(resolved, guard, true).await
+        Self::open(resolved, Guard::new(ListenerSettings::default(), true)?).await
     }
 
-    async fn open(address: SocketAddr, guard: Guard, is_pass_through: bool) -> Result<Self> {
+    async fn open(address: SocketAddr, guard: Guard) -> Result<Self> {
         let socket = TcpListener::bind(address).await;
         let socket = socket
             .with_context(|| format!("cannot listen on {address}; choose another address"))?;
-        Ok(Self { socket, guard, is_pass_through })
+        Ok(Self { socket, guard })
     }
 
     /// A browser cannot send a bearer token, so it is asked for the token as a password.
     #[must_use]
     pub fn for_browsers(mut self) -> Self {
-        self.guard.is_for_browsers = true;
+        self.guard.purpose = Purpose::Dashboard;
+        self
+    }
+
+    /// Its routes pass requests on to a model's API.
+    #[must_use]
+    pub fn passing_through(mut self) -> Self {
+        self.guard.purpose = Purpose::PassThrough;
         self
     }
 
@@ -128,6 +141,7 @@ impl Listener {
         Drain { announced, closed }: Drain,
     ) {
         self.guard.requests_per_minute = limits.requests_per_minute;
+        let is_pass_through = self.guard.purpose == Purpose::PassThrough;
         let draining = announced.clone();
         let readiness = async move || match draining.is_cancelled() {
             true => (StatusCode::SERVICE_UNAVAILABLE, "draining\n"),
@@ -139,7 +153,7 @@ impl Listener {
             .layer(middleware::from_fn_with_state(Arc::new(self.guard), guard::admit));
         let mut http = hyper::server::conn::http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(limits.connection_idle.0);
-        http.preserve_header_case(self.is_pass_through).auto_date_header(!self.is_pass_through);
+        http.preserve_header_case(is_pass_through).auto_date_header(!is_pass_through);
         let places = Arc::new(Semaphore::new(limits.max_connections.get() as usize));
         let connections = Connections {
             routes,
@@ -180,6 +194,7 @@ impl Connections {
         let peer = Arc::new(Peer::new(own_end, its_end));
         let service = service_fn(move |mut request: http::Request<_>| {
             request.extensions_mut().insert(peer.clone());
+            visitor::take_service(&mut request);
             let announced = announced.clone();
             routes.call(request).map_ok(move |mut response| {
                 if announced.is_cancelled() {

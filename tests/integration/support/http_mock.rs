@@ -20,6 +20,10 @@ pub struct Response {
 }
 
 pub fn http(method: &str, url: &str, headers: &[(&str, &str)], body: &str) -> Response {
+    http_bytes(method, url, headers, body.as_bytes())
+}
+
+pub fn http_bytes(method: &str, url: &str, headers: &[(&str, &str)], body: &[u8]) -> Response {
     static CLIENT: LazyLock<reqwest::Client> = LazyLock::new(|| {
         reqwest::Client::builder()
             .no_proxy()
@@ -30,11 +34,14 @@ pub fn http(method: &str, url: &str, headers: &[(&str, &str)], body: &str) -> Re
     });
     let request =
         CLIENT.request(method.parse().unwrap(), url).timeout(PATIENCE).body(body.to_owned());
+    let usual = headers
+        .iter()
+        .all(|(name, _)| *name != "content-type")
+        .then_some(&("content-type", "application/json"));
     let request = headers
         .iter()
-        .fold(request.header("content-type", "application/json"), |request, (name, value)| {
-            request.header(*name, *value)
-        });
+        .chain(usual)
+        .fold(request, |request, (name, value)| request.header(*name, *value));
     Response {
         inner: RUNTIME.block_on(async { request.send().await }).unwrap(),
         unread: String::new(),
@@ -52,6 +59,10 @@ impl Response {
 
     pub fn text(self) -> String {
         RUNTIME.block_on(self.inner.text()).unwrap()
+    }
+
+    pub fn bytes(self) -> bytes::Bytes {
+        RUNTIME.block_on(self.inner.bytes()).unwrap()
     }
 
     pub fn json(self) -> Value {

@@ -3,6 +3,7 @@ pub mod fleet;
 pub mod hosts;
 mod http_mock;
 mod peer;
+pub mod reports;
 mod server;
 mod tap;
 
@@ -17,7 +18,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-pub use http_mock::{HttpMock, HttpReply, HttpRequest, Response, http, private_tls};
+pub use http_mock::{HttpMock, HttpReply, HttpRequest, Response, http, http_bytes, private_tls};
 pub use peer::Peer;
 pub use server::{Offer, Server, text_result, tool};
 pub use tap::Tap;

@@ -13,6 +13,11 @@ ALTER TABLE observed ADD COLUMN reply BYTEA;
 -- The start of a host in which a hook drew the arm of this source's one conversation.
 ALTER TABLE sources ADD COLUMN drawn_start BIGINT;
 
+ALTER TABLE sources ADD COLUMN service TEXT;
+
+-- What gateways and telemetry tell has the origin `reported`. Its `standing` is the number of a `ReportKind`.
+CREATE INDEX observed_reports ON observed (ended) WHERE origin = 'reported';
+
 -- The hours of each book whose evidence has changed since it was settled. A write gives a mark a new revision.
 CREATE TABLE marks (
     book     BIGINT NOT NULL,

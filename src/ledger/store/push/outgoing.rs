@@ -14,6 +14,9 @@ use crate::ledger::store::{Ledger, sealed};
 use crate::mcp::protocol::Json;
 use crate::plumbing::time::Timestamp;
 
+/// What a gateway or telemetry reported is of other people, and would be booked as the sender's.
+const IS_OWN: &str = "coalesce(origin, '') <> 'reported'";
+
 /// How far a push has come in each table.
 #[derive(Clone, Copy)]
 pub struct Cursor {
@@ -65,8 +68,9 @@ impl Cursor {
         after: Position,
         most: usize,
     ) -> Result<Vec<R>> {
+        let is_own = if R::TABLE == ObservedRow::TABLE { IS_OWN } else { "TRUE" };
         let from = format!(
-            "{} WHERE {time} >= $1 AND ({time}, writer, sequence) > ($1, $2, $3) AND (pushed_to IS NULL OR pushed_to <> $4)
+            "{} WHERE {is_own} AND {time} >= $1 AND ({time}, writer, sequence) > ($1, $2, $3) AND (pushed_to IS NULL OR pushed_to <> $4)
              ORDER BY {time}, writer, sequence LIMIT $5",
             R::TABLE.name
         );
@@ -162,10 +166,10 @@ impl Ledger {
 
     /// The turns and calls that ended before then, and that no dashboard has as they now stand.
     pub fn unpushed_before(&mut self, cut: Timestamp) -> Result<u64> {
-        let count = "SELECT (SELECT count(*) FROM calls WHERE ended < $1 AND pushed_to IS NULL)
-                          + (SELECT count(*) FROM observed WHERE ended < $1 AND pushed_to IS NULL)";
+        let count = format!("SELECT (SELECT count(*) FROM calls WHERE ended < $1 AND pushed_to IS NULL)
+                          + (SELECT count(*) FROM observed WHERE ended < $1 AND pushed_to IS NULL AND {IS_OWN})");
         self.database
-            .transaction(Access::Read, |it| it.integer(count, &values![cut]))
+            .transaction(Access::Read, |it| it.integer(&count, &values![cut]))
             .map(i64::unsigned_abs)
     }
 

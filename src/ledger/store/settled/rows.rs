@@ -148,6 +148,7 @@ summed!(TurnSums {
     cache_voided: f64,
     estimated_calls: f64,
     estimated_outputs: f64,
+    unbilled_compactions: f64,
     implausible: f64,
     /// Pruned turns of which only the tax and the dollars are known.
     undivided: f64,
@@ -245,8 +246,8 @@ pub(super) fn digest(values: impl IntoIterator<Item = Value>) -> Key {
 
 impl LabelsRow {
     pub fn new(whose: &Affiliation, host: Option<&str>) -> Self {
-        let Affiliation { team, user: user_name, project, .. } = whose.clone();
-        Self { team, user_name, project, host: host.map(str::to_owned), ..Self::default() }
+        let Affiliation { team, user: user_name, project, service, .. } = whose.clone();
+        Self { team, user_name, project, service, host: host.map(str::to_owned), ..Self::default() }
             .with_id()
     }
 

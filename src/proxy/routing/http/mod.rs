@@ -2,6 +2,7 @@
 
 mod reply;
 
+use crate::transport::listener::Visitor;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,7 +25,7 @@ use crate::mcp::protocol::{
     self, Era, Json, Message, Revision, RpcError, code, headers, meta, method,
 };
 use crate::plumbing::{ids, text};
-use crate::settings::config::{Mode, Principal};
+use crate::settings::config::Mode;
 use crate::transport::Outbox;
 use crate::transport::listener::{Drain, Listener};
 use reply::refuse;
@@ -36,6 +37,7 @@ const MAX_HOST_METERS: usize = 1024;
 #[derive(PartialEq, Eq, Hash)]
 struct StatelessHost {
     caller: Option<Key>,
+    service: Option<String>,
     likeness: String,
 }
 
@@ -51,12 +53,12 @@ struct Endpoint {
 /// A request without its body.
 struct Arrival {
     headers: HeaderMap,
-    principal: Option<Arc<Principal>>,
+    visitor: Visitor,
 }
 
 impl From<http::request::Parts> for Arrival {
-    fn from(mut parts: http::request::Parts) -> Self {
-        Self { principal: parts.extensions.remove(), headers: parts.headers }
+    fn from(parts: http::request::Parts) -> Self {
+        Self { visitor: Visitor::of(&parts.extensions), headers: parts.headers }
     }
 }
 
@@ -77,8 +79,13 @@ pub enum Stop {
     Now,
 }
 
-/// Serves until `stop` completes, then shuts the proxy down.
-pub async fn serve(proxy: Arc<Proxy>, listener: Listener, stop: impl Future<Output = Stop>) {
+/// Serves MCP and the `other` routes until `stop` completes, then shuts the proxy down.
+pub async fn serve(
+    proxy: Arc<Proxy>,
+    listener: Listener,
+    other: Router,
+    stop: impl Future<Output = Stop>,
+) {
     let endpoint = |mode| {
         Arc::new(Endpoint {
             mode,
@@ -88,7 +95,7 @@ pub async fn serve(proxy: Arc<Proxy>, listener: Listener, stop: impl Future<Outp
         })
     };
     let endpoints: Vec<_> = Mode::ALL.map(Some).into_iter().chain([None]).map(endpoint).collect();
-    let routes = endpoints.iter().fold(metrics_routes(&proxy), |routes, endpoint| {
+    let routes = endpoints.iter().fold(other, |routes, endpoint| {
         let path = endpoint.mode.map_or("/mcp".to_owned(), |mode| format!("/mcp/{}", mode.name()));
         routes.route(
             &path,
@@ -139,7 +146,7 @@ impl Endpoint {
     /// Another caller's, or another replica's, is unknown.
     fn legacy_host(
         &self,
-        Arrival { headers, principal }: &Arrival,
+        Arrival { headers, visitor }: &Arrival,
     ) -> Result<Arc<Host>, (StatusCode, RpcError)> {
         let refusal = |status, reason| (status, RpcError::invalid_request(reason));
         let id = headers.get(headers::SESSION_ID).ok_or_else(|| {
@@ -149,7 +156,7 @@ impl Endpoint {
             )
         })?;
         let host = id.to_str().ok().and_then(|id| Some(self.hosts.get(id)?.clone()));
-        let host = host.filter(|host| host.belongs_to(principal.as_deref())).ok_or_else(|| {
+        let host = host.filter(|host| host.belongs_to(visitor)).ok_or_else(|| {
             refusal(
                 StatusCode::NOT_FOUND,
                 "this session is unknown or has expired; send initialize again",
@@ -166,13 +173,9 @@ impl Endpoint {
         Ok(host)
     }
 
-    async fn initialize(
-        &self,
-        request: protocol::Request,
-        principal: Option<Arc<Principal>>,
-    ) -> Response {
+    async fn initialize(&self, request: protocol::Request, visitor: Visitor) -> Response {
         let (host, (out, outgoing)) =
-            (Host::connected(&self.proxy, Admission { mode: self.mode, principal }), Outbox::new());
+            (Host::connected(&self.proxy, Admission { mode: self.mode, visitor }), Outbox::new());
         host.handle(Ok(Message::Request(request)), &out).await;
         drop(out);
         let id = ids::unguessable();
@@ -187,7 +190,7 @@ impl Endpoint {
     async fn serve_modern(
         &self,
         mut request: protocol::Request,
-        Arrival { headers, principal }: Arrival,
+        Arrival { headers, visitor }: Arrival,
     ) -> Response {
         let params = request.params.clone().unwrap_or(Json::EMPTY_OBJECT);
         let meta = params.get(meta::KEY).map(|meta| meta.members()).unwrap_or_default();
@@ -202,11 +205,11 @@ impl Endpoint {
             Some(Routing::Here(params)) => request.params = Some(params),
             None => {}
         }
-        let host_meter = self.host_meter(&profile.info, principal.as_deref());
+        let host_meter = self.host_meter(&profile.info, &visitor);
         let (host, (out, outgoing)) = (
             Host::stateless(
                 &self.proxy,
-                Admission { mode: self.mode, principal },
+                Admission { mode: self.mode, visitor },
                 headers,
                 host_meter,
             ),
@@ -218,7 +221,7 @@ impl Endpoint {
         reply::respond(outgoing, Era::Modern, host.gone.clone().drop_guard()).await
     }
 
-    fn host_meter(&self, client_info: &Json, principal: Option<&Principal>) -> Arc<HostMeter> {
+    fn host_meter(&self, client_info: &Json, visitor: &Visitor) -> Arc<HostMeter> {
         let [name, version] = ["name", "version"]
             .map(|key| text::clip(&client_info.string(key).unwrap_or_default(), 100));
         let likeness = format!("{name}\n{version}\n{}", self.mode.map_or("", Mode::name));
@@ -226,10 +229,11 @@ impl Endpoint {
         if host_meters.len() > MAX_HOST_METERS {
             host_meters.clear();
         }
-        let open = || Arc::new(self.proxy.meter.for_stateless_host(&name, &likeness, principal));
+        let open = || Arc::new(self.proxy.meter.for_stateless_host(&name, &likeness, visitor));
         host_meters
             .entry(StatelessHost {
-                caller: principal.map(Key::of_caller),
+                caller: visitor.key(),
+                service: visitor.service.clone(),
                 likeness: likeness.clone(),
             })
             .or_insert_with(open)
@@ -292,7 +296,7 @@ async fn handle_post(State(endpoint): State<Arc<Endpoint>>, request: Request) ->
             return endpoint.serve_modern(request, arrival).await;
         }
         Ok(Message::Request(request)) if request.method == method::INITIALIZE => {
-            return endpoint.initialize(request, arrival.principal).await;
+            return endpoint.initialize(request, arrival.visitor).await;
         }
         Ok(Message::Notification(_)) if era_in_header(&arrival.headers) == Some(Era::Modern) => {
             return StatusCode::ACCEPTED.into_response();

@@ -2,8 +2,10 @@
 
 mod claude_code;
 mod codex;
+mod copilot_cli;
 mod gemini_cli;
 pub(super) mod opencode;
+mod pi;
 
 use std::path::Path;
 
@@ -21,6 +23,8 @@ pub(super) enum Reader {
     ClaudeCode(Box<claude_code::Reader>),
     Codex(Box<codex::Reader>),
     GeminiCli(Box<gemini_cli::Reader>),
+    CopilotCli(Box<copilot_cli::Reader>),
+    Pi(Box<pi::Reader>),
 }
 
 /// What became of a row.
@@ -46,6 +50,11 @@ impl Reader {
             && (has("sessionId") || has("uuid") || has("leafUuid") || has("messageId"))
         {
             Some(Self::ClaudeCode(Box::default()))
+        } else if has("data") && has("id") && row.string("type").is_some_and(|it| it.contains('.'))
+        {
+            Some(Self::CopilotCli(Box::new(copilot_cli::Reader::new(path))))
+        } else if has("type") && has("id") && has("timestamp") && (has("parentId") || has("cwd")) {
+            Some(Self::Pi(Box::new(pi::Reader::new(path))))
         } else {
             None
         }
@@ -56,6 +65,8 @@ impl Reader {
             Self::ClaudeCode(_) => HostKind::ClaudeCode,
             Self::Codex(_) => HostKind::Codex,
             Self::GeminiCli(_) => HostKind::GeminiCli,
+            Self::CopilotCli(_) => HostKind::CopilotCli,
+            Self::Pi(_) => HostKind::Pi,
         }
     }
 
@@ -65,6 +76,8 @@ impl Reader {
             Self::ClaudeCode(reader) => reader.read(row, path, session),
             Self::Codex(reader) => reader.read(row, session),
             Self::GeminiCli(reader) => reader.read(row, session),
+            Self::CopilotCli(reader) => reader.read(row, session),
+            Self::Pi(reader) => reader.read(row, session),
         }
         .unwrap_or(Read::Skipped)
     }
@@ -75,6 +88,8 @@ impl Reader {
             Self::ClaudeCode(reader) => reader.transcripts(),
             Self::Codex(reader) => vec![&mut reader.transcript],
             Self::GeminiCli(reader) => vec![&mut reader.transcript],
+            Self::CopilotCli(reader) => reader.transcripts(),
+            Self::Pi(reader) => vec![&mut reader.transcript],
         }
     }
 }
