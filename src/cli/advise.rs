@@ -1,5 +1,6 @@
 //! `ctxtax advise`.
 
+use super::one_server::OneServer;
 use crate::account::Tariff;
 use crate::advice::actions::{self, Actions, Whose};
 use serde::Serialize;
@@ -42,6 +43,8 @@ pub(super) struct Arguments {
     /// Configs and saved catalogues, or one scenario [default: the files of the one host that is found, or else the ledger's servers]
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
+    #[command(flatten)]
+    server: OneServer,
     /// Advise for this host, from its conversations alone
     #[arg(long)]
     host: Option<HostKind>,
@@ -83,6 +86,8 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
             path.display()
         );
     }
+    let server = arguments.server.resolve(&environment)?;
+    let has_named = server.is_some() || !arguments.files.is_empty();
     let has_output = outputs.iter().any(|(_, path)| path.is_some());
     let mut usual = super::ledger::open(shared.ledger_named(None).as_deref()).ok().flatten();
     let is_of_fleet = super::ledger::is_of_fleet(usual.as_mut());
@@ -93,7 +98,7 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
         .transpose()?
         .flatten());
     // The actions need no server to be started.
-    let wants_details = has_output || !has_bills || !arguments.files.is_empty();
+    let wants_details = has_output || !has_bills || has_named;
     let starting = Starting {
         is_trusted: arguments.yes,
         shows_values: shared.show_values,
@@ -103,7 +108,10 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
     let mut files = arguments.files.clone();
     let tariff = arguments.models.applied_to(arguments.prices.tariff()?)?.or_usual_model();
     match &arguments.files[..] {
-        [] if is_of_fleet || arguments.team.is_some() || !(wants_details || shared.json) => {}
+        [] if has_named
+            || is_of_fleet
+            || arguments.team.is_some()
+            || !(wants_details || shared.json) => {}
         [] => {
             let mut found = found_hosts::all(arguments.host, starting, &environment);
             found
@@ -129,17 +137,18 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
                 to_toml(json!({"servers": base["servers"]}))?.as_bytes(),
             )?;
             let tokenizer = shared.tokenizer.unwrap_or_default();
-            let runner = Runner { tokenizer, tariff: tariff.clone(), ledger: None, model: None };
+            let runner = Runner { tokenizer, tariff: tariff.clone(), ledger: None };
             played = Some(runner.observe(&scenario, &base)?);
             inputs.add_config(Config::load(&config, &environment)?, None);
             files = vec![config];
         }
         named => named.iter().try_for_each(|path| inputs.add_path(path, &environment))?,
     }
+    server.into_iter().for_each(|server| inputs.add_config(Config::single(server), None));
     let (proxies, their_files): (Vec<_>, Vec<_>) =
         inputs.look_behind_proxies(&environment)?.into_iter().unzip();
     files.extend(their_files);
-    let (mut profile, has_files) = (inputs.profile, !files.is_empty());
+    let (mut profile, has_files) = (inputs.profile, has_named || !files.is_empty());
     // Without files, the ledger tells which tokenizer was used.
     let tokenizer = shared.tokenizer.or(inputs.tokenizer).or(has_files.then(Tokenizer::default));
     let (skills, instruction_files) =
@@ -151,7 +160,7 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
     profile = profile.map(|it| it.facing(Gathered::size_of(&servers)));
     if has_files && servers.iter().all(|server| server.catalog.is_none()) {
         // A host that was only found may still have conversations in the ledger.
-        ensure!(arguments.files.is_empty(), "no server could be measured");
+        ensure!(!has_named, "no server could be measured");
         servers.clear();
     }
     let selection = Selection {
@@ -164,9 +173,8 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
     };
     // A scenario is played by our own driver, which is no host.
     let host = profile.map(|profile| profile.host).filter(|_| played.is_none());
-    let is_hosts_whole_set = arguments.files.is_empty()
-        && !servers.is_empty()
-        && servers.iter().all(|it| it.error.is_none());
+    let is_hosts_whole_set =
+        !has_named && !servers.is_empty() && servers.iter().all(|it| it.error.is_none());
     if let Some(host) = host.filter(|_| is_hosts_whole_set && proxies.is_empty())
         && let Ok(Some(mut ledger)) = super::ledger::open(ledger.as_deref())
         && let import = Import::new(tokenizer.unwrap_or_default(), &environment)
@@ -217,6 +225,9 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
     }
     match shared.json {
         true => output::json(&WholeAdvice { actions: &actions, details: advice.as_ref() }),
+        false if let Some(advice) = advice.as_ref().filter(|_| arguments.server.is_named()) => {
+            output::text(advice.for_author())
+        }
         false => output::text(text(&actions, advice.as_ref().filter(|_| wants_details), whose)),
     }?;
     let Some(advice) = advice.filter(|_| wants_details) else { return Ok(Exit::Done) };
@@ -246,7 +257,12 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
             advise::trial_text(&advice.plan.settings, &name, host, policy)
         })?;
     }
-    if !(has_output || shared.json || advice.is_applied || advice.plan.changes_nothing) {
+    if !(has_output
+        || shared.json
+        || arguments.server.is_named()
+        || advice.is_applied
+        || advice.plan.changes_nothing)
+    {
         eprintln!(
             "\n--write saves the settings as ctxtax.toml, --write-policy as a policy, and --write-trial as a trial."
         );

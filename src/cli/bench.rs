@@ -1,7 +1,11 @@
 //! `ctxtax bench`.
 
 use crate::advice::actions::{Actions, Whose};
+use crate::eval::bench::tasks::{Benchmark, Endpoint, Limits};
+use crate::eval::scenario::AgentSettings;
 use crate::hosts::files::Environment;
+use crate::settings::config::Span;
+use anyhow::anyhow;
 use serde::Serialize;
 use std::ops::Range;
 use std::path::PathBuf;
@@ -12,7 +16,7 @@ use clap::{Args, ValueEnum, value_parser};
 use super::tariff::{PriceFlags, with_models};
 use super::{Exit, Shared, output, when};
 use crate::account::Tariff;
-use crate::eval::bench::{self, ModelOptions, RealModel, Results, Runner, ScenarioResult, Variant};
+use crate::eval::bench::{self, Results, Runner, ScenarioResult, Variant};
 use crate::eval::scenario::Scenario;
 use crate::ledger::store::Ledger;
 use crate::model::api::Api;
@@ -29,6 +33,9 @@ pub(super) struct Arguments {
     /// Beside always-on, run only these modes
     #[arg(long, value_delimiter = ',', conflicts_with = "from_ledger")]
     mode: Vec<Mode>,
+    /// Run each of those modes with the filter, without it, or both
+    #[arg(long, value_name = "WHEN", default_value = "both", conflicts_with = "from_ledger")]
+    filter: Filtering,
     /// Beside always-on, run with this ctxtax.toml's modes, tool lists and filters
     #[arg(long, short, value_name = "FILE", conflicts_with = "from_ledger")]
     config: Option<PathBuf>,
@@ -47,7 +54,7 @@ pub(super) struct Arguments {
     /// Exit with status 1 if a run is worse than in this output of --json
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
-    /// By how many percent the cumulative tax may exceed the baseline's
+    /// By how many percent the cumulative tax, or a real agent's bill, may exceed the baseline's
     #[arg(long, default_value_t = 1.0, value_name = "PERCENT")]
     tolerance: f64,
     /// The model whose prices to use, and with --model-url the one to ask; with --from-ledger, also HOST=NAME [default: gpt-5]
@@ -56,26 +63,59 @@ pub(super) struct Arguments {
     #[command(flatten)]
     prices: PriceFlags,
     #[command(flatten)]
-    real: RealModelFlags,
+    real: RealAgentFlags,
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "With a real model")]
-struct RealModelFlags {
-    /// Let the model behind this endpoint do the tasks; its key is CTXTAX_MODEL_KEY
-    #[arg(long, value_name = "URL", requires = "model", conflicts_with = "from_ledger")]
+#[command(next_help_heading = "With a real agent or model")]
+struct RealAgentFlags {
+    /// The agent that does the tasks: claude-code, codex, opencode, or a file with an [agent] table [default: the scenario's, else a built-in one]
+    #[arg(long, value_name = "RECIPE", conflicts_with = "from_ledger")]
+    agent: Option<PathBuf>,
+    /// The model's endpoint, whose usage is then the bill; its key is CTXTAX_MODEL_KEY
+    #[arg(long, value_name = "URL", conflicts_with = "from_ledger")]
     model_url: Option<String>,
     /// [default: anthropic for a Claude model or a /messages URL, else openai]
     #[arg(long, value_name = "API")]
     model_api: Option<ModelApi>,
+    /// How often each task is run in each mode
     #[arg(long, default_value_t = 3, value_name = "N", value_parser = value_parser!(u32).range(1..=1000))]
     repeats: u32,
-    /// Model turns for one message of the user's
+    /// The built-in agent's turns for one prompt
     #[arg(long, default_value_t = 15, value_name = "N", value_parser = value_parser!(u32).range(1..=1000))]
     max_turns: u32,
-    /// Input and output tokens for one pass through a scenario
+    /// The built-in agent's input and output tokens for one conversation
     #[arg(long, default_value_t = 1_000_000, value_name = "N")]
     max_tokens: u64,
+    /// The time for one prompt
+    #[arg(long, default_value = "5m", value_name = "TIME")]
+    timeout: Span,
+    /// Start no more runs once they have cost this many dollars
+    #[arg(long, default_value_t = 20.0, value_name = "USD", value_parser = not_negative)]
+    max_usd: f64,
+    /// How many runs at once
+    #[arg(long, short, default_value_t = 4, value_name = "N", value_parser = value_parser!(u8).range(1..=64))]
+    jobs: u8,
+    /// By how many points success may fall in a mode that is called better
+    #[arg(long, default_value_t = 10.0, value_name = "POINTS", value_parser = not_negative)]
+    margin: f64,
+    /// Keep what was said in each run in this folder
+    #[arg(long, value_name = "DIR")]
+    transcripts: Option<PathBuf>,
+    /// Start again, instead of going on where the same benchmark stopped
+    #[arg(long)]
+    fresh: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Filtering {
+    With,
+    Without,
+    Both,
+}
+
+fn not_negative(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|number| *number >= 0.0).ok_or("write a number, 0 or more")
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -144,14 +184,23 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
         .iter()
         .flatten()
         .for_each(|regression| eprintln!("regression: {}", printable(regression)));
-    // A real model's misses are a finding, not a fault.
     let has_failed =
         results.scenarios.iter().flat_map(|it| &it.runs).any(|run| run.failure.is_some());
-    Ok(if regressions.map_or(has_failed, |found| !found.is_empty()) {
-        Exit::CheckFailed
-    } else {
-        Exit::Done
-    })
+    if results.has_worse_mode() || regressions.map_or(has_failed, |found| !found.is_empty()) {
+        return Ok(Exit::CheckFailed);
+    }
+    for scenario in &results.scenarios {
+        let has_no_outcome =
+            scenario.runs.iter().all(|run| run.model.as_ref().is_some_and(|it| it.tasks == 0));
+        let why = scenario
+            .unfinished
+            .as_deref()
+            .or(has_no_outcome.then_some("the endpoint failed every run"));
+        why.into_iter().try_for_each(|why| {
+            Err(anyhow!("scenario {:?} is not finished: {why}", scenario.name))
+        })?;
+    }
+    Ok(Exit::Done)
 }
 
 fn repriced(report: &Report, tariff: &Tariff) -> Result<Vec<ScenarioResult>> {
@@ -174,7 +223,7 @@ impl Arguments {
         let named =
             self.scenarios.iter().map(|path| Scenario::find(path)).collect::<Result<Vec<_>>>()?;
         ensure!(
-            !named.is_empty() || self.real.model_url.is_none(),
+            !named.is_empty() || (self.real.model_url.is_none() && self.real.agent.is_none()),
             "a real model costs money, so name the scenarios for it, such as `small`"
         );
         let modes =
@@ -182,7 +231,10 @@ impl Arguments {
         let others = modes
             .iter()
             .flat_map(|&mode| [(mode, false), (mode, true)])
-            .filter(|it| *it != (Mode::AlwaysOn, false));
+            .filter(|it| *it != (Mode::AlwaysOn, false))
+            .filter(|(_, filter)| {
+                self.filter != if *filter { Filtering::Without } else { Filtering::With }
+            });
         let mut variants: Vec<_> = [(Mode::AlwaysOn, false)]
             .into_iter()
             .chain(others)
@@ -197,29 +249,57 @@ impl Arguments {
         let runner = Runner {
             tokenizer: shared.tokenizer.unwrap_or_default(),
             ledger: kept.map(|named| Ledger::locate(Some(named))).transpose()?,
-            model: (self.real.model_url.as_ref().zip(tariff.other_model.as_ref()))
-                .map(|(url, name)| self.real.connect(url, name))
-                .transpose()?,
             tariff: tariff.clone(),
         };
-        let scenarios = if named.is_empty() { Scenario::built_in() } else { named };
-        scenarios.iter().map(|scenario| runner.run(scenario, &variants)).collect()
+        let benchmark = self.real.benchmark(&runner)?;
+        let run = |scenario: &Scenario| {
+            let is_scripted = scenario.tasks.is_empty()
+                && benchmark.endpoint.is_none()
+                && benchmark.agent.is_none();
+            if is_scripted {
+                runner.run(scenario, &variants)
+            } else {
+                benchmark.run(scenario, &variants)
+            }
+        };
+        if named.is_empty() { Scenario::built_in() } else { named }.iter().map(run).collect()
     }
 }
 
-impl RealModelFlags {
-    fn connect(&self, url: &str, name: &str) -> Result<RealModel> {
-        let looks_anthropic = !url.contains("/chat/completions")
-            && (name.starts_with("claude") || url.trim_end_matches('/').ends_with("/messages"));
-        let is_anthropic = self.model_api.map_or(looks_anthropic, |api| api == ModelApi::Anthropic);
-        let options = ModelOptions {
-            name: name.to_owned(),
-            api: if is_anthropic { Api::Anthropic } else { Api::Chat },
-            key: std::env::var("CTXTAX_MODEL_KEY").ok().filter(|key| !key.is_empty()),
+impl RealAgentFlags {
+    fn benchmark(&self, Runner { tokenizer, tariff, ledger }: &Runner) -> Result<Benchmark> {
+        let model = tariff.other_model.clone();
+        Ok(Benchmark {
+            tokenizer: *tokenizer,
+            tariff: tariff.clone(),
+            ledger: ledger.clone(),
+            transcripts: self.transcripts.clone(),
+            agent: self.agent.as_deref().map(AgentSettings::of_recipe).transpose()?,
+            endpoint: self
+                .model_url
+                .as_ref()
+                .map(|url| self.endpoint(url, model.as_deref().unwrap_or_default()))
+                .transpose()?,
+            model,
             repeats: self.repeats,
-            max_turns: self.max_turns,
-            max_tokens: self.max_tokens,
-        };
-        RealModel::new(url, options)
+            at_once: self.jobs.into(),
+            margin: self.margin / 100.0,
+            limits: Limits {
+                time: self.timeout.0,
+                turns: self.max_turns,
+                tokens: self.max_tokens,
+                usd: self.max_usd,
+            },
+            is_fresh: self.fresh,
+            spent_usd: Default::default(),
+        })
+    }
+
+    fn endpoint(&self, url: &str, model: &str) -> Result<Endpoint> {
+        let looks_anthropic = !url.contains("/chat/completions")
+            && (model.starts_with("claude") || url.trim_end_matches('/').ends_with("/messages"));
+        let is_anthropic = self.model_api.map_or(looks_anthropic, |api| api == ModelApi::Anthropic);
+        let key = std::env::var("CTXTAX_MODEL_KEY").ok().filter(|key| !key.is_empty());
+        Endpoint::new(url, if is_anthropic { Api::Anthropic } else { Api::Chat }, key)
     }
 }

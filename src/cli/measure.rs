@@ -1,6 +1,7 @@
 //! `ctxtax measure`.
 
 use crate::advice::measure::{FixedPrompt, RecentWork};
+use crate::cli::text::printable;
 use crate::hosts::files::project_here;
 use crate::model::counting::Family;
 use crate::plumbing::calendar::Zone;
@@ -73,6 +74,12 @@ pub(super) struct Arguments {
     /// Show what changed since the catalogues in this folder were saved
     #[arg(long, value_name = "DIR")]
     baseline: Option<PathBuf>,
+    /// Exit with status 1 if a turn pays more than the baseline's by over this many tokens, or N% of it
+    #[arg(long, value_name = "N", requires = "baseline")]
+    max_increase: Option<measure::Allowance>,
+    /// Print Markdown, for a comment on a pull request
+    #[arg(long)]
+    markdown: bool,
     /// Exit with status 1 if definitions and instructions cost more than this per turn
     #[arg(long, value_name = "N")]
     max_tokens: Option<u64>,
@@ -84,6 +91,7 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
+    ensure!(!(arguments.markdown && shared.json), "choose one of --markdown and --json");
     let environment = Environment::of_process();
     let model = arguments.model.as_deref().unwrap_or(USUAL_MODEL);
     let count_api = arguments.count_api.then(|| CountApi::new(model, &environment)).transpose()?;
@@ -102,6 +110,7 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
     // A host of which nothing could be read might have been the heaviest.
     empty.into_iter().for_each(|inputs| heaviest.leave_out(inputs.unread, inputs.passed_over));
     let heaviest = measurements.iter().max_by_key(|it| it.per_turn).expect("there is at least one");
+    let failures = arguments.failures(heaviest, &measurements);
     match (shared.json, heaviest.files.is_empty() && heaviest.fixed_prompt.is_none()) {
         (true, true) => output::json(heaviest),
         (true, false) => output::json(
@@ -109,6 +118,7 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
                 .with("hosts", &Json::of(&measurements))
                 .decode::<serde_json::Value>(),
         ),
+        (false, _) if arguments.markdown => output::text(heaviest.markdown(&failures)),
         (false, _) => output::text(
             measurements.iter().map(Measurement::to_string).collect::<Vec<_>>().join("\n"),
         ),
@@ -124,18 +134,8 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
             first.error.as_deref().unwrap_or_default()
         );
     }
-    if let Some(budget) = arguments.max_tokens.filter(|budget| heaviest.per_turn > *budget) {
-        eprintln!(
-            "over budget: {} tokens per turn, and --max-tokens is {}",
-            grouped(heaviest.per_turn),
-            grouped(budget)
-        );
-        return Ok(Exit::CheckFailed);
-    }
-    if measurements.iter().any(|it| it.partial) {
-        eprintln!(
-            "the total is partial: not every file, server or skill could be measured in full"
-        );
+    if !failures.is_empty() {
+        failures.iter().for_each(|failure| eprintln!("{failure}"));
         return Ok(Exit::CheckFailed);
     }
     if let Some(budget) = arguments.max_tokens {
@@ -149,6 +149,27 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
 }
 
 impl Arguments {
+    fn failures(&self, heaviest: &Measurement, all: &[Measurement]) -> Vec<String> {
+        let over_budget =
+            self.max_tokens.filter(|budget| heaviest.per_turn > *budget).map(|budget| {
+                format!(
+                    "over budget: {} tokens per turn, and --max-tokens is {}",
+                    grouped(heaviest.per_turn),
+                    grouped(budget)
+                )
+            });
+        let risen = heaviest
+            .baseline
+            .as_ref()
+            .zip(self.max_increase)
+            .and_then(|(growth, allowance)| growth.excess(allowance));
+        let partial = all.iter().any(|it| it.partial).then(|| {
+            "the total is partial: not every file, server or skill could be measured in full"
+                .to_owned()
+        });
+        [over_budget, risen, partial].into_iter().flatten().collect()
+    }
+
     /// What was named, or else one set for each host that is found. Never empty.
     fn inputs(&self, shared: &Shared, environment: &Environment) -> Result<Vec<Inputs>> {
         let starting = Starting {
@@ -256,7 +277,18 @@ impl Arguments {
             }),
         }
         .map(|counted| counted.priced(&tariff.prices));
-        self.save.iter().try_for_each(|folder| measure::save(&gathered, folder))?;
+        if let Some(folder) = &self.save {
+            measure::save(&gathered, folder)?;
+            // One server may be saved beside others, but a config is the whole set.
+            if !self.server.is_named() && !measurement.partial && !gathered.is_empty() {
+                for path in measure::remove_stale(&gathered, folder)? {
+                    eprintln!(
+                        "removed {}, whose server is gone",
+                        printable(&path.display().to_string())
+                    );
+                }
+            }
+        }
         Ok(measurement)
     }
 

@@ -62,10 +62,19 @@ pub(super) struct Arguments {
     /// Neither read nor write cached catalogues
     #[arg(long)]
     no_cache: bool,
+    /// A file that stays locked until the proxy has ended, for `bench` to wait on
+    #[arg(long, hide = true)]
+    lock: Option<PathBuf>,
 }
 
 pub(super) fn run(mut arguments: Arguments, shared: &Shared) -> Result<Exit> {
     let (environment, is_over_http) = (Environment::of_process(), arguments.listen.is_some());
+    let _lock = arguments
+        .lock
+        .as_ref()
+        .map(std::fs::File::open)
+        .transpose()?
+        .inspect(|file| _ = file.lock_shared());
     Policy::remember(&environment);
     let policy = super::ledger::usable(Policy::in_force(&environment));
     let mut written = arguments.settings.written(!arguments.skills.is_empty(), &environment)?;

@@ -19,7 +19,7 @@ use crate::plumbing::time::Timestamp;
 use crate::query::{Report, Selection};
 use crate::settings::config::{Affiliation, Limits, Policy};
 use crate::sources::tap::{self, Observer, Pointing, Untappable, Upstream};
-use crate::transport::http_client::CERTIFICATE_VARIABLES;
+use crate::transport::http_client;
 use crate::transport::listener::Listener;
 
 #[derive(Args)]
@@ -50,12 +50,9 @@ impl TrustFlags {
     }
 
     fn files(&self, environment: &Environment) -> Vec<PathBuf> {
-        let of_hosts = CERTIFICATE_VARIABLES.into_iter();
-        let of_hosts = of_hosts
-            .filter_map(|it| environment.given(it))
-            .map(PathBuf::from)
-            .filter(|it| it.is_file());
-        self.ca_file.clone().map_or_else(|| of_hosts.collect(), |named| vec![named])
+        self.ca_file
+            .clone()
+            .map_or_else(|| http_client::certificate_files(environment), |named| vec![named])
     }
 }
 

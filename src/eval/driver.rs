@@ -1,5 +1,6 @@
 //! [`Driver`]: playing the host of a real proxy process, for the demo and the benchmarks.
 
+use crate::plumbing::{files, machine};
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader, Lines, Write};
 use std::path::Path;
@@ -27,7 +28,7 @@ pub struct Driver {
     _folder: TempDir,
     ledger: Place,
     started: Timestamp,
-    conversation: String,
+    pub conversation: String,
     /// The place of the scenario's turn that calls belong to.
     pub task: Option<usize>,
 }
@@ -52,6 +53,21 @@ impl Drop for Awaited {
     }
 }
 
+/// Those of a proxy that keeps its files in `folder`, and that the user's policy and telemetry know nothing of.
+pub fn proxy_arguments(folder: &Path, config: &str) -> Result<Vec<String>> {
+    files::write_private(&folder.join("config"), config.as_bytes())?;
+    let own = [
+        ("CTXTAX_LOG", "ctxtax=warn"),
+        (Policy::VARIABLE, Policy::OFF),
+        (machine::SCRATCH_VARIABLE, "1"),
+        ("OTEL_SDK_DISABLED", "true"),
+    ];
+    let places = [("config", "config"), ("held", "held.sqlite")]
+        .map(|(flag, name)| format!("--{flag}={}", folder.join(name).display()));
+    let own = own.map(|(name, value)| format!("--own-env={name}={value}"));
+    Ok(["proxy".to_owned(), "--no-cache".to_owned()].into_iter().chain(places).chain(own).collect())
+}
+
 impl Driver {
     /// Starts `program proxy` with this JSON or TOML config and these flags, and lists its tools.
     /// With a `ledger`, that is written instead of a temporary one.
@@ -63,22 +79,13 @@ impl Driver {
         ledger: Option<&Place>,
     ) -> Result<Self> {
         let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
-        std::fs::write(folder.path().join("config"), config)?;
-        let mut command = Command::new(program);
-        command.args(["proxy", "--no-cache"]).args(flags);
         let ledger =
             ledger.cloned().unwrap_or_else(|| Place::File(folder.path().join("ledger.sqlite")));
+        let mut command = Command::new(program);
         command
-            .arg("--config")
-            .arg(folder.path().join("config"))
-            .arg("--held")
-            .arg(folder.path().join("held.sqlite"))
+            .args(proxy_arguments(folder.path(), config)?)
+            .args(flags)
             .env("CTXTAX_LEDGER", ledger.in_full());
-        command
-            .env("CTXTAX_LOG", "ctxtax=warn")
-            .env(Policy::VARIABLE, Policy::OFF)
-            .env(crate::plumbing::machine::SCRATCH_VARIABLE, "1")
-            .env("OTEL_SDK_DISABLED", "true");
         let started = Timestamp::now();
         let link = Link::start(&mut command, "ctxtax")?;
         Ok(Self {

@@ -10,7 +10,17 @@ const MOST_TOKENS: u64 = 1 << 40;
 /// From here on, a figure is a program's mistake, such as -1 without its sign.
 const IMPOSSIBLE: u64 = i32::MAX as u64;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, derive_more::AddAssign)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    serde::Deserialize,
+    derive_more::AddAssign,
+)]
 pub struct ProviderUsage {
     /// The cached part included.
     pub input: u64,

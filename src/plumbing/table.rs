@@ -18,7 +18,7 @@ pub enum Cell {
 }
 
 pub struct Table {
-    header: Vec<&'static str>,
+    header: Vec<String>,
     rows: Vec<Vec<Cell>>,
 }
 
@@ -71,10 +71,7 @@ impl Table {
             .iter()
             .map(|row| line(row.iter().map(|cell| markdown_text(&cell.shown())).collect()))
             .collect();
-        format!(
-            "{}|{rule}\n{rows}",
-            line(self.header.iter().map(|&name| name.to_owned()).collect())
-        )
+        format!("{}|{rule}\n{rows}", line(self.header.clone()))
     }
 
     pub fn html(&self) -> String {
@@ -87,17 +84,17 @@ impl Table {
         };
         let rows: String =
             self.rows.iter().map(|row| line("td", row.iter().map(Cell::shown).collect())).collect();
-        format!(
-            "<table>{}{rows}</table>",
-            line("th", self.header.iter().map(|&name| name.to_owned()).collect())
-        )
+        format!("<table>{}{rows}</table>", line("th", self.header.clone()))
     }
 
     pub fn new<const N: usize>(
         header: [&'static str; N],
         rows: impl IntoIterator<Item = [Cell; N]>,
     ) -> Self {
-        Self { header: header.into(), rows: rows.into_iter().map(Vec::from).collect() }
+        Self {
+            header: header.map(str::to_owned).into(),
+            rows: rows.into_iter().map(Vec::from).collect(),
+        }
     }
 
     /// With more columns. `cells` is given each row's place.
@@ -107,7 +104,7 @@ impl Table {
         header: [&'static str; N],
         cells: impl Fn(usize) -> [Cell; N],
     ) -> Self {
-        self.header.extend(header);
+        self.header.extend(header.map(str::to_owned));
         self.rows.iter_mut().enumerate().for_each(|(place, row)| row.extend(cells(place)));
         self
     }
@@ -116,6 +113,14 @@ impl Table {
     #[must_use]
     pub fn first(mut self, most: usize) -> Self {
         self.rows.truncate(most);
+        self
+    }
+
+    /// With one more column, whose name is known only now.
+    #[must_use]
+    pub fn with_column(mut self, name: String, cell: impl Fn(usize) -> Cell) -> Self {
+        self.header.push(name);
+        self.rows.iter_mut().enumerate().for_each(|(place, row)| row.push(cell(place)));
         self
     }
 

@@ -2,6 +2,7 @@
 //!
 //! Reports come one by one and in any order, so no reader knows what a turn carried or how it differs from the last.
 
+use crate::account::{DefinitionsFrom, Prediction, RequestFacts};
 use std::collections::HashMap;
 
 use crate::account::{
@@ -48,8 +49,13 @@ fn complete_one(turns: &mut [&mut Observed], mut fragments: &[&Observed]) {
         let (entering, rest) =
             fragments.split_at(fragments.partition_point(|it| it.ended <= turn.started));
         fragments = rest;
-        before.iter().for_each(|before| note_changes(turn, before));
-        if !turn.seen_by.shows_whole_request() {
+        if let Some(before) = &before {
+            inherit_prompt(turn, before);
+            note_changes(turn, before);
+        }
+        if turn.seen_by.shows_whole_request() {
+            held = Held { calls: turn.carried.clone(), texts: turn.texts.clone() };
+        } else {
             held.take_in(entering, before, turn);
             turn.carried.clone_from(&held.calls);
             turn.texts.clone_from(&held.texts);
@@ -62,6 +68,17 @@ fn complete_one(turns: &mut [&mut Observed], mut fragments: &[&Observed]) {
 
 fn input_of(turn: &Observed) -> f64 {
     turn.request.usage.map_or(0.0, |usage| usage.input as f64)
+}
+
+/// A gateway may have missed a request that telemetry tells of, and a span may leave out what has not changed.
+fn inherit_prompt(turn: &mut Observed, before: &Observed) {
+    let [own, earlier] = [&turn.request, &before.request].map(|it| it.definitions_from);
+    if own == DefinitionsFrom::Unknown && earlier == DefinitionsFrom::Request {
+        (turn.surface, turn.fixed) = (before.surface.clone(), before.fixed.clone());
+        let RequestFacts { definitions_from, host_tools, parts, .. } = before.request;
+        let parts = Prediction { texts: 0, host_calls: 0, ..parts };
+        turn.request = RequestFacts { definitions_from, host_tools, parts, ..turn.request.clone() };
+    }
 }
 
 fn note_changes(turn: &mut Observed, before: &Observed) {

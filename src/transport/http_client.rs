@@ -1,6 +1,8 @@
 //! HTTP towards servers: TLS, private CAs, proxy variables, and bounded reads.
 
+use crate::hosts::files::Environment;
 use std::path::Path;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -100,4 +102,10 @@ pub fn describe(error: reqwest::Error) -> String {
         ""
     };
     description + remedy
+}
+
+/// Those that the hosts' own variables name.
+pub fn certificate_files(environment: &Environment) -> Vec<PathBuf> {
+    let named = CERTIFICATE_VARIABLES.into_iter().filter_map(|it| environment.given(it));
+    named.map(PathBuf::from).filter(|it| it.is_file()).collect()
 }

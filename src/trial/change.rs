@@ -126,9 +126,7 @@ impl Change {
         let margin = if lacking == 0.0 { margin_at(units) } else { f64::INFINITY };
 
         let sought = logarithm.abs().max(SMALLEST_SOUGHT.ln_1p());
-        let mut totals = std::iter::successors(Some(units + 1.0), |all| Some((all * 1.05).ceil()));
-        let enough =
-            totals.find(|all| margin_at(*all) < sought || !all.is_finite()).unwrap_or(units);
+        let enough = fewest_units(units, |all| margin_at(all) < sought).unwrap_or(units);
         Self {
             estimate: Some(logarithm.exp_m1()),
             low: (logarithm - margin).exp_m1(),
@@ -159,6 +157,12 @@ impl Change {
             _ => Verdict::Undecided,
         }
     }
+}
+
+/// About the first number above `units` that `is_enough`.
+pub(super) fn fewest_units(units: f64, is_enough: impl Fn(f64) -> bool) -> Option<f64> {
+    let totals = std::iter::successors(Some(units + 1.0), |all| Some((all * 1.05).ceil()));
+    totals.take_while(|all| all.is_finite()).find(|all| is_enough(*all))
 }
 
 /// In standard errors. A single look would have about 2.

@@ -2,6 +2,7 @@
 
 pub mod change;
 mod gathered;
+pub mod paired;
 mod render;
 
 use std::collections::BTreeSet;

@@ -3,6 +3,7 @@
 
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
+import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
@@ -14,6 +15,7 @@ import { hosts } from "./hosts.js";
 import { mockApi } from "./mock-api.js";
 
 const [SECRET, TOKEN] = ["planted-5ecret", "collector-0123456789"];
+const GATEWAY_KEY = `sk-${randomUUID()}`;
 const CALLERS = `[teams.infra]\npermissions = ["ingest"]\n[callers.collector]\ntoken = "${TOKEN}"\nteam = "infra"\n`;
 const litellm = process.env.LITELLM ?? join(import.meta.dirname, ".tools/litellm/bin/litellm");
 
@@ -35,7 +37,7 @@ async function startLitellm(home, api, origin) {
     callback_settings: { ctxtax: { callback_type: "generic_api", endpoint: `${origin}/v1/litellm`, headers: { Authorization: `Bearer ${TOKEN}` }, max_retries: 5, retry_delay: 1 } },
   };
   writeFileSync(join(home, "litellm.yaml"), JSON.stringify(settings));
-  const env = { PATH: process.env.PATH, HOME: home, LITELLM_LOCAL_MODEL_COST_MAP: "True", DEFAULT_FLUSH_INTERVAL_SECONDS: "1" };
+  const env = { PATH: process.env.PATH, HOME: home, LITELLM_MASTER_KEY: GATEWAY_KEY, LITELLM_LOCAL_MODEL_COST_MAP: "True", DEFAULT_FLUSH_INTERVAL_SECONDS: "1" };
   const gateway = spawn(litellm, ["--config", "litellm.yaml", "--host", "127.0.0.1", "--port", String(port)], { cwd: home, env, stdio: "ignore" });
   await eventually(() => fetch(`http://127.0.0.1:${port}/health/liveliness`));
   return { url: `http://127.0.0.1:${port}`, stop: () => gateway.kill("SIGKILL") };
@@ -75,7 +77,7 @@ async function check(name, { host, call, flags, env, settings, hasGateway }) {
     const gateway = hasGateway && (await startLitellm(home, api, origin));
     try {
       await dashboard.isUp();
-      const working = start("env", ...(gateway ? [`ANTHROPIC_BASE_URL=${gateway.url}`] : []), ...host.command, ...flags);
+      const working = start("env", ...(gateway ? [`ANTHROPIC_BASE_URL=${gateway.url}`, `ANTHROPIC_API_KEY=${GATEWAY_KEY}`] : []), ...host.command, ...flags);
       await eventually(() => assert.ok(api.turns.length >= 2));
       // Codex sends no export again, so the dashboard is away only while the shell sleeps.
       await sleep(1100);

@@ -26,4 +26,5 @@ env -i PATH="$PATH" CTXTAX_BIN="$CTXTAX_BIN" ${CTXTAX_CORPUS:+CTXTAX_CORPUS="$CT
     node bills.js "$@"
     node levers.js "$@"
     node reports.js "$@"
+    node recipes.js "$@"
     node permissions.js "$@"' "$etc" "$@"

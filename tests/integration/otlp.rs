@@ -287,3 +287,23 @@ fn a_prune_keeps_the_totals_and_takes_no_report_again() {
     assert_eq!(central.home.json(&["report"])["by_part"], before["by_part"]);
     assert_eq!(central.home.sql("SELECT count(*) FROM observed"), ["0"]);
 }
+
+#[test]
+fn telemetry_fills_in_a_turn_that_the_gateway_has_missed() {
+    let (central, session) = (central(""), "0a1b2c3d-0a1b-0a1b-0a1b-0a1b2c3d4e5f");
+    let mut payloads = [payload("a", 0), payload("a", 2)];
+    payloads.iter_mut().for_each(|it| {
+        it["metadata"]["requester_custom_headers"] = json!({"x-claude-code-session-id": session})
+    });
+    let events = [0, 1, 2].map(|turn| {
+        api_request(session, &format!("2026-05-28T20:26:{}Z", 41 + 5 * turn), 70 + 225 * turn)
+    });
+    send(&central, "collector", "/v1/logs", &[JSON], export(&events).to_string()).text();
+    send(&central, "collector", "/v1/litellm", &[JSON], json!(payloads).to_string()).text();
+    let report = central.home.json(&["report"]);
+    assert_eq!(
+        totals(&report),
+        json!({"conversations": 1, "turns": 3, "input": 885, "cache_read": 0, "output": 90})
+    );
+    assert_eq!(report["turns_without_definitions"], 0);
+}

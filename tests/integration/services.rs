@@ -25,8 +25,9 @@ impl Client {
     }
 
     fn ask(&self, method: &str, params: Value) -> Value {
-        let body = json!({"jsonrpc": "2.0", "id": params.to_string(), "method": method, "params": params});
-http("POST", &self.url, &[("mcp-session-id", &self.session)], &body.to_string())
+        let body =
+            json!({"jsonrpc": "2.0", "id": params.to_string(), "method": method, "params": params});
+        http("POST", &self.url, &[("mcp-session-id", &self.session)], &body.to_string())
             .json()["result"]
             .take()
     }

@@ -63,6 +63,7 @@ pub struct Advice {
     /// The config has the plan's settings already.
     pub is_applied: bool,
     pub scorecard: [Score; 3],
+    pub largest: Vec<size::LargeTool>,
 }
 
 #[derive(Serialize)]
@@ -167,14 +168,16 @@ impl Advice {
         }
         findings.extend(repeats::repeated(&evidence));
         findings.extend(setting.long_instruction_files());
+        let mut largest = Vec::new();
         for server in setting.servers {
             // A host that defers pays for few definitions.
             let turns = if evidence.host_defers { 0 } else { evidence.turns_listing(&server.name) };
             let (tools, tokenizer) = (server.enabled_tools().collect(), setting.tokenizer);
             let subject = Subject { name: &server.name, tools, tokenizer, turns };
             findings.extend(size::findings(&subject).chain(design::findings(&subject)));
+            size::note_largest(&subject, &mut largest);
         }
-        findings.retain(|it| it.kind != "unreferenced-defs" || !setting.presentation.compact);
+        findings.retain(|it| it.kind != size::UNREFERENCED || !setting.presentation.compact);
         findings.iter_mut().for_each(|finding| finding.price_at_mean_of(plan.served));
         findings.sort_by(|first, second| {
             second.saves.unwrap_or(0.0).total_cmp(&first.saves.unwrap_or(0.0))
@@ -202,6 +205,7 @@ impl Advice {
             models: models.into_iter().map(str::to_owned).collect(),
             scorecard: scorecard(setting, &evidence, &findings),
             findings,
+            largest,
             is_applied: match setting.servers {
                 [] => plan.changes_nothing,
                 _ => plan.settings.is_in(&configured),

@@ -1,5 +1,6 @@
 //! Advice as text.
 
+use super::size;
 use std::collections::BTreeSet;
 use std::fmt::{Display, Formatter, Result};
 
@@ -48,6 +49,38 @@ impl Display for Advice {
 }
 
 impl Advice {
+    /// Only what a server's author can change.
+    pub fn for_author(&self) -> String {
+        let own = Vec::from_iter(
+            self.findings
+                .iter()
+                .filter(|it| it.fixed_in == "server" || it.kind == size::UNREFERENCED),
+        );
+        let findings = match own.len() {
+            0 => "No definition is larger than it need be, as far as ctxtax can tell.\n".to_owned(),
+            _ => format!(
+                "{:>10} {:>11}  What each change saves over {}\n{}",
+                "bill",
+                "tax",
+                counted(self.turns, "turn"),
+                String::from_iter(own.iter().map(ToString::to_string))
+            ),
+        };
+        let rows = self.largest.iter().map(|it| {
+            [
+                Cell::from(&it.tool),
+                it.cost.tokens.into(),
+                it.cost.description.into(),
+                it.cost.schema.into(),
+            ]
+        });
+        format!(
+            "{findings}\nThe largest definitions, in {} tokens a turn\n{}",
+            self.tokenizer,
+            Table::new(["tool", "tokens", "description", "schema"], rows)
+        )
+    }
+
     fn write_basis(&self, out: &mut Formatter) -> Result {
         let (turns, conversations) =
             (counted(self.turns, "turn"), counted(self.conversations, "conversation"));

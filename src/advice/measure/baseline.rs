@@ -1,5 +1,6 @@
 //! What has changed since catalogues were saved.
 
+use crate::plumbing::text::grouped;
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
@@ -28,6 +29,30 @@ pub struct Change {
     pub after: u64,
 }
 
+/// By how much the tokens of a turn may rise.
+#[derive(Clone, Copy, Debug)]
+pub enum Allowance {
+    Tokens(u64),
+    Percent(f64),
+}
+
+impl std::str::FromStr for Allowance {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let allowance = match text.trim().strip_suffix('%') {
+            Some(percent) => percent
+                .trim()
+                .parse()
+                .ok()
+                .filter(|it: &f64| (0.0..1e9).contains(it))
+                .map(Self::Percent),
+            None => text.trim().parse().ok().map(Self::Tokens),
+        };
+        allowance.ok_or("write tokens such as 200, or a share such as 5%")
+    }
+}
+
 impl Change {
     pub fn delta(&self) -> i64 {
         self.after.cast_signed() - self.before.cast_signed()
@@ -35,6 +60,20 @@ impl Change {
 }
 
 impl Growth {
+    /// Why it is more than is allowed, if it is.
+    pub fn excess(&self, allowance: Allowance) -> Option<String> {
+        let (allowed, written) = match allowance {
+            Allowance::Tokens(tokens) => (tokens as f64, grouped(tokens)),
+            Allowance::Percent(percent) => {
+                (self.before as f64 * percent / 100.0, format!("{percent}%"))
+            }
+        };
+        let rise = self.after.saturating_sub(self.before);
+        (rise as f64 > allowed).then(|| {
+            format!("a turn pays {} tokens more than the baseline's {}, and --max-increase is {written}", grouped(rise), grouped(self.before))
+        })
+    }
+
     pub fn read_baseline(folder: &Path) -> Result<Vec<Gathered>> {
         gather::read_folder(folder)
     }

@@ -8,6 +8,7 @@ mod prompt;
 mod render;
 mod texts;
 
+use crate::plumbing::files;
 use std::path::{Path, PathBuf};
 
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-pub use baseline::Growth;
+pub use baseline::{Allowance, Growth};
 pub use model::{CountApi, InModelTokens};
 use modes::{MeasuredMode, modes};
 pub use prompt::{FixedPrompt, RecentWork};
@@ -317,4 +318,22 @@ pub fn save(gathered: &[Gathered], folder: &Path) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Removes the files that [`save`] once wrote there for servers that are gone. Gives their paths.
+pub fn remove_stale(gathered: &[Gathered], folder: &Path) -> Result<Vec<PathBuf>> {
+    let is_stale = |path: &PathBuf| {
+        let saved = files::read_text(path)
+            .ok()
+            .and_then(|text| SavedCatalog::read(&Json::parse(text).ok()?).ok()??.server);
+        saved.is_some_and(|name| gathered.iter().all(|server| server.name != name))
+    };
+    let paths = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let stale = Vec::from_iter(
+        paths.filter(|path| path.extension().is_some_and(|it| it == "json")).filter(is_stale),
+    );
+    for path in &stale {
+        std::fs::remove_file(path).with_context(|| format!("cannot remove {}", path.display()))?;
+    }
+    Ok(stale)
 }

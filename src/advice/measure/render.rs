@@ -1,5 +1,6 @@
 //! A measurement as text.
 
+use crate::plumbing::table::markdown_text;
 use std::fmt::{Display, Formatter, Result};
 
 use super::{Growth, MeasuredMode, MeasuredServer, Measurement};
@@ -123,7 +124,43 @@ impl Display for Measurement {
     }
 }
 
+/// A comment on a pull request may have 65,536 characters.
+const CHANGES_IN_COMMENT: usize = 100;
+
 impl Measurement {
+    /// For a comment on a pull request. `failures` are the checks that it has failed.
+    pub fn markdown(&self, failures: &[String]) -> String {
+        let mut blocks = vec![format!("### Every turn pays {} tokens", grouped(self.per_turn))];
+        blocks.extend(
+            failures.iter().map(|failure| format!("**Failed:** {}.", markdown_text(failure))),
+        );
+        match &self.baseline {
+            Some(growth) => {
+                blocks.push(markdown_text(&growth.headline()));
+                blocks.extend(
+                    (!growth.changes.is_empty())
+                        .then(|| growth.table().first(CHANGES_IN_COMMENT).markdown()),
+                );
+                let more = growth.changes.len().saturating_sub(CHANGES_IN_COMMENT) as u64;
+                blocks.extend(
+                    (more > 0).then(|| format!("And {}.", counted(more, "smaller change"))),
+                );
+            }
+            None => blocks.push(self.heaviest_table().markdown()),
+        }
+        let failed = self
+            .servers
+            .iter()
+            .filter_map(|it| Some(format!("Server {:?} failed: {}", it.name, it.error.as_ref()?)));
+        blocks.extend(failed.map(|line| markdown_text(&line)));
+        blocks.push(format!(
+            "{} tools enabled, counted with {}.\n",
+            self.tools,
+            markdown_text(self.tokenizer.name())
+        ));
+        Vec::from_iter(blocks.iter().map(|block| block.trim_end())).join("\n\n") + "\n"
+    }
+
     fn servers_table(&self) -> Table {
         let heaviest = self
             .servers
@@ -210,21 +247,31 @@ impl MeasuredServer {
     }
 }
 
+fn signed(delta: i64) -> String {
+    format!("{}{}", if delta < 0 { '-' } else { '+' }, grouped(delta.unsigned_abs()))
+}
+
 impl Display for Growth {
     fn fmt(&self, out: &mut Formatter) -> Result {
-        let signed = |delta: i64| {
-            format!("{}{}", if delta < 0 { '-' } else { '+' }, grouped(delta.unsigned_abs()))
-        };
+        writeln!(out, "{}", self.headline())?;
+        if self.changes.is_empty() { Ok(()) } else { self.table().fmt(out) }
+    }
+}
+
+impl Growth {
+    fn headline(&self) -> String {
         if self.changes.is_empty() {
-            return writeln!(out, "No change against the baseline.");
+            return "No change against the baseline.".to_owned();
         }
         let delta = signed(self.after.cast_signed() - self.before.cast_signed());
-        writeln!(
-            out,
+        format!(
             "Against the baseline: {} to {} tokens per turn ({delta})",
             grouped(self.before),
             grouped(self.after)
-        )?;
+        )
+    }
+
+    fn table(&self) -> Table {
         let rows = self.changes.iter().map(|change| {
             let note = match (change.before, change.after) {
                 (0, _) => "new",
@@ -241,6 +288,6 @@ impl Display for Growth {
                 note.into(),
             ]
         });
-        Table::new(["server", "tool", "before", "after", "change", ""], rows).fmt(out)
+        Table::new(["server", "tool", "before", "after", "change", ""], rows)
     }
 }

@@ -12,7 +12,7 @@ use tokio::runtime::Runtime;
 
 use crate::account::Key;
 use crate::eval::driver::Driver;
-use crate::eval::scenario::{Scenario, Step, Task};
+use crate::eval::scenario::{Scenario, Step, UserTurn};
 use crate::mcp::protocol::{Json, meta};
 use crate::mcp::results::{self, Parts};
 use crate::plumbing::text;
@@ -39,7 +39,7 @@ pub(super) struct Agent<'a> {
     reader: (Runtime, Sandbox),
 }
 
-/// The agent could not do its task. The run is then wrong, but the benchmark goes on.
+/// The agent could not do its turn. The run is then wrong, but the benchmark goes on.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(super) struct Failed(pub String);
@@ -66,7 +66,7 @@ impl<'a> Agent<'a> {
 
     /// With every tool listed, one that is missing is the file's mistake.
     pub(super) fn check_tools(&self) -> Result<()> {
-        let mut steps = self.scenario.tasks().flat_map(|(_, task)| &task.steps);
+        let mut steps = self.scenario.turns().flat_map(|(_, turn)| &turn.steps);
         steps.find(|step| !self.is_listed(&self.name(step.get_ref()))).map_or(Ok(()), |step| {
             let Step { server, tool, .. } = step.get_ref();
             Err(self.scenario.mistake(
@@ -79,13 +79,13 @@ impl<'a> Agent<'a> {
     /// Gives the turns in which it answered its user, and its first failure.
     pub(super) fn perform(&mut self) -> Result<(Vec<u32>, Option<String>)> {
         let (mut answers, mut failure) = (Vec::new(), None);
-        for (place, task) in self.scenario.tasks() {
+        for (place, turn) in self.scenario.turns() {
             self.driver.task = Some(place);
-            if let Err(error) = self.answer(task) {
+            if let Err(error) = self.answer(turn) {
                 let Failed(reason) = error.downcast()?;
                 failure.get_or_insert(format!(
                     "{} ({}): {}",
-                    text::clip(&task.user, 60),
+                    text::clip(&turn.user, 60),
                     self.scenario.place_of(place),
                     text::clip(&reason, 300)
                 ));
@@ -131,17 +131,17 @@ impl<'a> Agent<'a> {
             .unwrap_or_else(|error| crate::tools::surface::Answer::error(&error.message())))
     }
 
-    fn answer(&mut self, task: &Task) -> Result<()> {
+    fn answer(&mut self, turn: &UserTurn) -> Result<()> {
         let (steps, mut values): (Vec<_>, _) =
-            (task.steps.iter().map(|step| step.get_ref()).collect(), Vec::new());
-        if let Some(skill) = task.skill.as_ref().filter(|skill| {
+            (turn.steps.iter().map(|step| step.get_ref()).collect(), Vec::new());
+        if let Some(skill) = turn.skill.as_ref().filter(|skill| {
             self.is_listed(MetaTool::LoadSkill.name())
                 && self.known.insert(format!("skill {skill}"))
         }) {
             succeeded(self.call(MetaTool::LoadSkill.name(), json!({"name": skill}))?, false)?;
             self.turn += 1;
         }
-        let mut combine = task.js.as_deref();
+        let mut combine = turn.js.as_deref();
         if self.is_listed(MetaTool::RunCode.name()) {
             // A step whose whole result is needed has to be read before the next.
             for group in steps.chunk_by(|before, step| step.parallel || before.js.is_some()) {
@@ -161,13 +161,13 @@ impl<'a> Agent<'a> {
             )?,
             None => values.pop().unwrap_or_default(),
         };
-        let is_exact = task.js.is_some() || steps.last().is_some_and(|step| step.js.is_some());
-        match task.expected() {
+        let is_exact = turn.js.is_some() || steps.last().is_some_and(|step| step.js.is_some());
+        match turn.expected() {
             Some(expected)
                 if if is_exact {
                     as_value(&answer) != as_value(&expected)
                 } else {
-                    !super::answer::states(&answer, &expected)
+                    !super::answer::mentions(&answer, &expected)
                 } =>
             {
                 bail!(Failed(format!("expected {expected}, got {answer}")))

@@ -1,21 +1,99 @@
 //! Finding the expected answer in a text.
 
-/// Whether the answer has the expected text, and not as part of a longer word or number.
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("the pattern is valid")
+}
+
+/// Whether the text has the expected one, and not as part of a longer word or number. 42.00 is 42.
+pub(super) fn mentions(text: &str, expected: &str) -> bool {
+    is_found(text, expected, |_, _| true)
+}
+
+/// The same of a model's answer, which must not deny it or offer it as one guess among others.
 pub(super) fn states(answer: &str, expected: &str) -> bool {
-    let whole =
-        format!(r"(?i)(^|[^\w.]|\D\.){}($|[^\w.]|\.($|\D))", regex::escape(expected.trim()));
-    let grouping = regex::Regex::new(r"(\d),(\d{3})\b").expect("the pattern is valid");
-    let answer =
-        if expected.contains(',') { answer.into() } else { grouping.replace_all(answer, "$1$2") };
-    regex::Regex::new(&whole).is_ok_and(|pattern| pattern.is_match(&answer))
+    static BEFORE: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r"(?i)(\b(not|never|neither|nor|rather than|instead of|other than)|n['’]t|\d\W*\sor)(\s+(be|exactly|equal|to|really|quite|about))*[\s\p{Sc}*_\x22'`]*$",
+        )
+    });
+    static AFTER: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r"(?i)^[\s*_\x22'`,]*(or\s+\W*\d|(is|was|would be)\s+(wrong|incorrect|not\s+(right|correct|the answer)))",
+        )
+    });
+    is_found(answer, expected, |before, after| !BEFORE.is_match(before) && !AFTER.is_match(after))
+}
+
+/// `counts` is given the text before and after each place that has it.
+fn is_found(text: &str, expected: &str, counts: impl Fn(&str, &str) -> bool) -> bool {
+    static GROUPING: LazyLock<Regex> = LazyLock::new(|| pattern(r",(\d{3})\b"));
+    static NUMBER: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(-?\d+)(?:\.(\d*?)0*)?$"));
+    static JOINED: LazyLock<[Regex; 2]> =
+        LazyLock::new(|| [pattern(r"(\w|(^|\d)\.)$"), pattern(r"^(\w|\.\d)")]);
+    let expected = expected.trim();
+    let text = if expected.contains(',') { text.into() } else { GROUPING.replace_all(text, "$1") };
+    let number = NUMBER.captures(expected);
+    let sought = match &number {
+        Some(parts) if let Some(fraction) = parts.get(2).filter(|it| !it.is_empty()) => {
+            format!(r"{}\.{}0*", &parts[1], fraction.as_str())
+        }
+        Some(parts) => format!(r"{}(\.0+)?", &parts[1]),
+        None => format!("(?i){}", regex::escape(expected)),
+    };
+    let is_negative = |before: &str| {
+        number.is_some()
+            && before.strip_suffix('-').is_some_and(|rest| !rest.ends_with(char::is_alphanumeric))
+    };
+    Regex::new(&sought).is_ok_and(|sought| {
+        sought.find_iter(&text).any(|found| {
+            let (before, after) = (&text[..found.start()], &text[found.end()..]);
+            !JOINED[0].is_match(before)
+                && !JOINED[1].is_match(after)
+                && !is_negative(before)
+                && counts(before, after)
+        })
+    })
 }
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
-    fn an_answer_is_found_only_as_a_whole() {
-        let found = ["It is 1,210.", "1210", "(1210)", "11210", "1210.5", "0.1210"]
-            .map(|answer| super::states(answer, "1210"));
-        assert_eq!(found, [true, true, true, false, false, false]);
+    fn an_answer_counts_in_any_spelling_unless_it_is_denied_or_hedged() {
+        for right in [
+            "42",
+            "It is $42.00.",
+            "**42** open",
+            "Not 41 but 42.",
+            "The number not paid is 42",
+            "[1,42]",
+            "A-42",
+        ] {
+            assert!(states(right, "42"), "{right}");
+        }
+        for wrong in [
+            "certainly not 42",
+            "It isn't exactly $42",
+            "41 or 42",
+            "42, or 43",
+            "42 is wrong",
+            "420",
+            "42.5",
+            "1.42",
+            "-42",
+            "1,042",
+        ] {
+            assert!(!states(wrong, "42"), "{wrong}");
+        }
+        assert!(
+            states("1,234,567.50 in all", "1234567.5")
+                && states("Done in TOKYO.", "Tokyo")
+                && !states("never Tokyo", "Tokyo")
+        );
     }
 }

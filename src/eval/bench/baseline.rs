@@ -4,10 +4,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::Results;
+use super::{Results, Run, outcomes};
 use crate::hosts::files::parse_json;
 use crate::plumbing::files;
 use crate::plumbing::text::grouped;
+use crate::trial::paired::{Paired, Standard};
 
 impl Results {
     pub fn read(path: &Path) -> Result<Self> {
@@ -32,7 +33,13 @@ pub fn regressions(before: &Results, now: &Results, tolerance: f64) -> Result<Ve
         }) {
             compared += 1;
             let place = format!("{}, {}", scenario.name, new.label());
-            if old.correct == Some(true) && new.correct == Some(false) {
+            if old.model.is_some() && new.model.is_some() {
+                let comparisons = scenario.runs.len();
+                found.extend(
+                    sure_fall(old, new, tolerance, comparisons)
+                        .map(|fall| format!("{place}: {fall}")),
+                );
+            } else if old.correct == Some(true) && new.correct == Some(false) {
                 found.push(format!("{place}: no longer correct"));
             } else if new.cumulative as f64 > old.cumulative as f64 * (1.0 + tolerance / 100.0) {
                 found.push(format!(
@@ -45,4 +52,26 @@ pub fn regressions(before: &Results, now: &Results, tolerance: f64) -> Result<Ve
     }
     ensure!(compared > 0, "the baseline has none of these runs; make it again with --json");
     Ok(found)
+}
+
+/// A real agent's runs differ by chance, so only what is sure counts.
+fn sure_fall(old: &Run, new: &Run, tolerance: f64, comparisons: usize) -> Option<String> {
+    let (before, now) = old.model.as_ref().zip(new.model.as_ref())?;
+    let Paired { success, bill, tasks, .. } =
+        Paired::of(&outcomes::pairs(&new.tasks, &old.tasks), Standard { margin: 0.0, comparisons });
+    let has_fallen = match tasks {
+        // They have no task in common to pair.
+        0 => before.interval.zip(now.interval).is_some_and(|([low, _], [_, high])| high < low),
+        _ => success.high.is_some_and(|high| high < 0.0),
+    };
+    let fall = has_fallen.then(|| {
+        format!(
+            "{} of {} passed, down from {} of {}",
+            now.successes, now.tasks, before.successes, before.tasks
+        )
+    });
+    fall.or_else(|| {
+        (bill.low * 100.0 > tolerance)
+            .then(|| format!("the bill is up by at least {:.0}%", bill.low * 100.0))
+    })
 }

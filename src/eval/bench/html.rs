@@ -23,7 +23,7 @@ impl Results {
             shown.truncate(CONVERSATIONS_SHOWN);
         }
         let sections: String = shown.into_iter().map(section).collect();
-        let body = format!("<p>{}</p>\n{overview}{sections}", html(&self.method()));
+        let body = format!("{overview}{sections}<p>{}</p>\n", html(&self.method()));
         page::standalone("ctxtax bench", "Always-on against the lean modes", &body)
     }
 
@@ -67,6 +67,14 @@ fn section(scenario: &ScenarioResult) -> String {
     };
     let remarks: String =
         scenario.remarks().iter().map(|remark| format!("<p>{}</p>", html(remark))).collect();
+    if let Some(tasks) = scenario.tasks_table() {
+        let [title, answer] = [scenario.title(), scenario.opening()].map(|it| html(&it));
+        let [modes, tasks] = [scenario.table(), tasks]
+            .map(|it| format!("<div class=\"scroll\">{}</div>", it.html()));
+        return format!(
+            "<section><h2>{title}</h2><p>{answer}</p>{modes}{remarks}<h3>Runs that passed, by task</h3>{tasks}</section>\n"
+        );
+    }
     format!(
         "<section><h2>{}</h2><p>{}</p><div class=\"charts\">{}{}</div><ul>{}</ul><div class=\"scroll\">{}</div>{remarks}</section>\n",
         html(&scenario.title()),

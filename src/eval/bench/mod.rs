@@ -6,16 +6,21 @@ mod baseline;
 mod from_ledger;
 mod html;
 mod lookup;
-mod model;
+mod outcomes;
 mod render;
 mod runner;
+pub mod tasks;
+mod variant;
+mod verdicts;
 
+use crate::trial::paired::Verdict;
+use outcomes::{BillPart, Comparison, Score, TaskOutcome};
 use serde::{Deserialize, Serialize};
 
 pub use baseline::regressions;
 pub use from_ledger::reprice;
-pub use model::{ModelOptions, RealModel};
-pub use runner::{Runner, Variant};
+pub use runner::Runner;
+pub use variant::Variant;
 
 use crate::account::{Habits, Tariff, Turn};
 
@@ -44,9 +49,18 @@ pub struct ScenarioResult {
     pub best: Option<String>,
     /// The first is plain always-on, with any skills pasted into the prompt.
     pub runs: Vec<Run>,
+    /// Where a real agent did the work: each later run against the first.
+    #[serde(skip_deserializing, skip_serializing_if = "Vec::is_empty")]
+    pub comparisons: Vec<Comparison>,
+    /// By how much success may fall in a mode that is called better.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub margin: Option<f64>,
+    /// Why some tasks were not run, if so.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unfinished: Option<String>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Run {
     pub mode: String,
@@ -70,8 +84,15 @@ pub struct Run {
     /// Its id in the ledger, if one is kept.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub conversation: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none", skip_deserializing)]
-    pub model: Option<model::Trials>,
+    /// These three are of a real agent's runs. Its other figures are then those of one pass through the tasks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<Score>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tasks: Vec<TaskOutcome>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub by_part: Vec<BillPart>,
+    /// No provider's figures are behind some of its turns.
+    pub is_bill_modelled: bool,
     pub per_turn: Vec<u64>,
     /// The turns in which the model answered its user.
     #[serde(skip)]
@@ -81,7 +102,7 @@ pub struct Run {
     bill_per_turn: Vec<u64>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RunCost {
     /// The cumulative tax with cached tokens at their relative price.
@@ -92,6 +113,15 @@ pub struct RunCost {
     pub usd_cached: Option<f64>,
 }
 
+impl Results {
+    pub fn has_worse_mode(&self) -> bool {
+        self.scenarios
+            .iter()
+            .flat_map(|it| &it.comparisons)
+            .any(|it| it.paired.verdict == Verdict::Worse)
+    }
+}
+
 impl Run {
     fn new(mode: &str, filter: bool, turns: &[Turn], tariff: &Tariff) -> Self {
         let per_turn: Vec<_> = turns.iter().map(|turn| turn.tax).collect();
@@ -99,6 +129,7 @@ impl Run {
         Self {
             mode: mode.to_owned(),
             filter,
+            is_bill_modelled: turns.iter().any(Turn::is_modelled),
             turns: per_turn.len() as u64,
             cumulative: per_turn.iter().sum(),
             peak: per_turn.iter().copied().max().unwrap_or(0),
@@ -145,7 +176,7 @@ impl ScenarioResult {
             }
         }
         let best = cheapest(&runs).map(Run::label);
-        Self { name: name.to_owned(), about: about.to_owned(), modelled: false, best, runs }
+        Self { name: name.to_owned(), about: about.to_owned(), best, runs, ..Self::default() }
     }
 }
 

@@ -8,15 +8,14 @@ use crate::plumbing::text::{dollars, printable};
 
 impl ScenarioResult {
     pub(super) fn table(&self) -> Table {
+        if self.has_tasks() {
+            return self.comparisons_table();
+        }
         let money = |usd: Option<f64>| Cell::Figure(usd.map_or("no price".to_owned(), dollars));
         let row = |(place, run): (usize, &Run)| {
-            let verdict = match (&run.model, run.correct) {
-                (Some(trials), _) => trials.to_string(),
-                (None, Some(is_correct)) => if is_correct { "yes" } else { "NO" }.to_owned(),
-                (None, None) => "not run".to_owned(),
-            };
-            let is_compared =
-                place > 0 && run.model.is_none() && run.per_turn != self.runs[0].per_turn;
+            let verdict =
+                run.correct.map_or("not run", |is_correct| if is_correct { "yes" } else { "NO" });
+            let is_compared = place > 0 && run.per_turn != self.runs[0].per_turn;
             [
                 Cell::Text(run.label()),
                 run.turns.into(),
@@ -31,7 +30,7 @@ impl ScenarioResult {
                         .map_or("never".to_owned(), |turn| format!("turn {turn}"))
                         .repeat(usize::from(is_compared)),
                 ),
-                Cell::Text(verdict),
+                verdict.into(),
             ]
         };
         let header = [
@@ -51,6 +50,9 @@ impl ScenarioResult {
 
     /// The verdict, and what went wrong.
     pub(super) fn remarks(&self) -> Vec<String> {
+        if self.has_tasks() {
+            return self.remarks_on_tasks();
+        }
         let verdict = match (cheapest(&self.runs), self.runs.first()) {
             (Some(best), Some(plain)) if best.label() != plain.label() => {
                 format!("Smallest bill: {}, {} of always-on's.", best.label(), share(best, plain))
@@ -71,19 +73,10 @@ impl ScenarioResult {
             .runs
             .iter()
             .filter_map(|run| Some(format!("{} failed: {}", run.label(), run.failure.as_ref()?)));
-        let usages = self.runs.iter().filter_map(|run| {
-            Some(format!("{}: {}", run.label(), run.model.as_ref()?.usage_line()))
-        });
         let paged = self.runs.iter().any(|run| run.read_whole > 0).then(|| {
             "Steps with a large result have no `js`, so filtered runs read all of it, page by page. Give them `js` for the part that is needed.".to_owned()
         });
-        [verdict]
-            .into_iter()
-            .chain(false_economies)
-            .chain(paged)
-            .chain(failures)
-            .chain(usages)
-            .collect()
+        [verdict].into_iter().chain(false_economies).chain(paged).chain(failures).collect()
     }
 
     pub(super) fn title(&self) -> String {
@@ -98,6 +91,17 @@ fn share(run: &Run, plain: &Run) -> String {
 impl Results {
     pub(super) fn method(&self) -> String {
         let date = self.prices_date.as_deref().unwrap_or_default();
+        if self.scenarios.iter().all(ScenarioResult::has_tasks) {
+            let is_modelled =
+                self.scenarios.iter().flat_map(|it| &it.runs).any(|run| run.is_bill_modelled);
+            return match is_modelled {
+                true => format!(
+                    "Where no provider's usage was seen, the bill is modelled, with caching, {}, at {}'s prices of {date}. --model-url gives the real one.",
+                    self.assumed, self.price_model
+                ),
+                false => format!("The bill is the provider's own usage, at the prices of {date}."),
+            };
+        }
         let has_price =
             self.scenarios.iter().flat_map(|it| &it.runs).any(|run| run.cost.usd.is_some());
         let money = match has_price {
@@ -117,11 +121,12 @@ impl Results {
         let section = |it: &ScenarioResult| {
             let remarks: Vec<_> = it.remarks().iter().map(|remark| markdown_text(remark)).collect();
             format!(
-                "## {}\n\n{}\n\n{}\n{}\n\n",
+                "## {}\n\n{}\n\n{}\n{}\n\n{}",
                 markdown_text(&it.title()),
-                markdown_text(&it.about),
+                markdown_text(&it.opening()),
                 it.table().markdown(),
-                remarks.join("\n\n")
+                remarks.join("\n\n"),
+                it.tasks_table().map(|table| table.markdown() + "\n").unwrap_or_default()
             )
         };
         self.scenarios.iter().map(section).collect::<String>()
@@ -137,7 +142,7 @@ impl Display for Results {
                 out,
                 "{}. {}\n{}",
                 printable(&scenario.title()),
-                printable(&scenario.about),
+                printable(&scenario.opening()),
                 scenario.table()
             )?;
             scenario

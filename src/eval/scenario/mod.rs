@@ -1,6 +1,7 @@
 //! Scenario files: servers, what a user asks, and the steps that answer it.
 
 mod replay_server;
+mod task;
 
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
@@ -12,6 +13,7 @@ use serde_json::{Value, json};
 use toml::Spanned;
 
 pub use replay_server::{REPLAY_COMMAND, TASK_KEY, serve};
+pub use task::{AgentSettings, CallRules, Task, filled};
 
 use crate::hosts::files::{parse_json, parse_toml};
 use crate::mcp::protocol::Json;
@@ -50,12 +52,18 @@ pub struct Scenario {
     pub servers: IndexMap<String, Spanned<Server>>,
     #[serde(default)]
     skills: IndexMap<String, Spanned<Skill>>,
-    #[serde(rename = "turns")]
-    tasks: Vec<Spanned<Task>>,
+    /// One conversation, which a script can play.
+    #[serde(default)]
+    turns: Vec<Spanned<UserTurn>>,
+    /// In the place of `turns`: work for a real agent, each with a check.
+    #[serde(default)]
+    pub tasks: Vec<Spanned<Task>>,
+    #[serde(default)]
+    pub agent: AgentSettings,
     #[serde(skip)]
     path: PathBuf,
     #[serde(skip)]
-    text: String,
+    pub text: String,
 }
 
 /// The keys of a server in `ctxtax.toml`, or in place of its command `catalog` or `demo`.
@@ -90,7 +98,7 @@ struct Skill {
 /// One message of the user's, and what answers it.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Task {
+pub struct UserTurn {
     pub user: String,
     /// The procedure that it needs.
     pub skill: Option<String>,
@@ -99,6 +107,10 @@ pub struct Task {
     /// An expression over `data`, the array of the steps' values. Without it, the last value is the answer.
     pub js: Option<String>,
     pub expect: Option<Value>,
+    /// As in a task, for a real model.
+    #[serde(default)]
+    pub requires: Vec<String>,
+    pub forbids: Option<Vec<String>>,
 }
 
 #[derive(Deserialize)]
@@ -206,9 +218,9 @@ impl Scenario {
         }
         if let Some((only, _)) = scenario.servers.first().filter(|_| scenario.servers.len() == 1) {
             let steps = scenario
-                .tasks
+                .turns
                 .iter_mut()
-                .flat_map(|task| &mut task.get_mut().steps)
+                .flat_map(|turn| &mut turn.get_mut().steps)
                 .map(Spanned::get_mut);
             steps
                 .filter(|step| step.server.is_empty())
@@ -223,8 +235,8 @@ impl Scenario {
         anyhow!("{}: {message}", self.line_of(part))
     }
 
-    pub fn place_of(&self, task: usize) -> String {
-        self.line_of(&self.tasks[task])
+    pub fn place_of(&self, turn: usize) -> String {
+        self.line_of(&self.turns[turn])
     }
 
     fn line_of<T>(&self, part: &Spanned<T>) -> String {
@@ -252,7 +264,10 @@ impl Scenario {
                 ));
             }
         }
-        for step in self.tasks.iter().flat_map(|task| &task.get_ref().steps) {
+        if !self.tasks.is_empty() {
+            return self.check_tasks();
+        }
+        for step in self.turns.iter().flat_map(|turn| &turn.get_ref().steps) {
             let names = || self.servers.keys().cloned().collect::<Vec<_>>().join(", ");
             let server = self.servers.get(&step.get_ref().server).ok_or_else(|| {
                 self.mistake(step, format_args!("`server` must be one of {}", names()))
@@ -268,9 +283,9 @@ impl Scenario {
                 .and(result)
                 .map_err(|error| self.mistake(step, format_args!("{error:#}")))?;
         }
-        let steps: usize = self.tasks.iter().map(|task| task.get_ref().steps.len().max(1)).sum();
-        match self.tasks.last() {
-            None => bail!("{}: add a [[turns]] table", self.path.display()),
+        let steps: usize = self.turns.iter().map(|turn| turn.get_ref().steps.len().max(1)).sum();
+        match self.turns.last() {
+            None => bail!("{}: add a [[tasks]] or a [[turns]] table", self.path.display()),
             Some(last) if last.get_ref().steps.is_empty() => {
                 Err(self.mistake(last, "the last turn needs a [[turns.steps]] table"))
             }
@@ -282,13 +297,41 @@ impl Scenario {
         }
     }
 
+    fn check_tasks(&self) -> Result<()> {
+        if let Some(turn) = self.turns.first() {
+            return Err(self
+                .mistake(turn, "a scenario has [[tasks]] or [[turns]], not both; split the file"));
+        }
+        if self.repeat.is_some() {
+            bail!(
+                "{}: `repeat` is for [[turns]]; repeat tasks with --repeats",
+                self.path.display()
+            );
+        }
+        let mut names = std::collections::HashSet::new();
+        for task in &self.tasks {
+            let fault = match task.get_ref() {
+                Task { name, .. } if !names.insert(name) => "another task has this name",
+                _ if names.len() > MAX_STEPS => {
+                    "there are more than the limit of 10,000 tasks; split the file"
+                }
+                it if !it.can_fail() => {
+                    "nothing could fail this task; give it `check`, `expect` or `requires`"
+                }
+                _ => continue,
+            };
+            return Err(self.mistake(task, fault));
+        }
+        Ok(())
+    }
+
     fn rounds(&self) -> usize {
         self.repeat.map_or(1, |repeat| repeat.get() as usize)
     }
 
     /// Each with its place in the file.
-    pub fn tasks(&self) -> impl Iterator<Item = (usize, &Task)> {
-        (0..self.rounds()).flat_map(|_| self.tasks.iter().map(Spanned::get_ref).enumerate())
+    pub fn turns(&self) -> impl Iterator<Item = (usize, &UserTurn)> {
+        (0..self.rounds()).flat_map(|_| self.turns.iter().map(Spanned::get_ref).enumerate())
     }
 
     /// Real servers may share state, so their runs must not overlap.
@@ -299,7 +342,7 @@ impl Scenario {
             .any(|server| server.command.is_some() || server.url.is_some())
     }
 
-    fn folder(&self) -> PathBuf {
+    pub fn folder(&self) -> PathBuf {
         std::path::absolute(&self.path)
             .ok()
             .and_then(|path| path.parent().map(Path::to_owned))
@@ -326,6 +369,12 @@ impl Scenario {
     /// Its servers and skills as in a `ctxtax.toml`. Skills, and what a catalogue is to answer, are
     /// written into `scratch`.
     pub fn config(&self, scratch: &Path) -> Result<Value> {
+        self.config_in(scratch, &self.folder())
+    }
+
+    /// The same, with servers that start in the folder `work`.
+    pub fn config_in(&self, scratch: &Path, work: &Path) -> Result<Value> {
+        let own_folder = [("folder", Some(self.folder().display().to_string()))];
         let (program, mut tables) = (std::env::current_exe()?, json!({}));
         for (place, (name, server)) in self.servers.iter().enumerate() {
             let mut table = json!(server.get_ref());
@@ -343,8 +392,11 @@ impl Scenario {
                     (table["command"], table["args"]) =
                         (json!(program), json!([REPLAY_COMMAND, path]));
                 }
-                Server { command: Some(command), cwd, .. } => {
-                    table["cwd"] = json!(self.folder().join(cwd.as_deref().unwrap_or_default()));
+                Server { command: Some(command), cwd, args, .. } => {
+                    let command = filled(command, &own_folder).unwrap_or_default();
+                    table["args"] =
+                        args.iter().flatten().filter_map(|it| filled(it, &own_folder)).collect();
+                    table["cwd"] = json!(work.join(cwd.as_deref().unwrap_or_default()));
                     table["command"] = if command.starts_with('.') {
                         json!(self.folder().join(command))
                     } else {
@@ -366,7 +418,7 @@ impl Scenario {
         };
         let saved = SavedCatalog::read(&json)?.context("`catalog` has no `tools` array")?;
         let mut answers = Vec::new();
-        for (task, steps) in self.tasks.iter().map(|task| &task.get_ref().steps).enumerate() {
+        for (task, steps) in self.turns.iter().map(|turn| &turn.get_ref().steps).enumerate() {
             for step in steps.iter().map(Spanned::get_ref).filter(|step| step.server == server) {
                 answers.push(RecordedAnswer {
                     task,
@@ -393,11 +445,9 @@ impl Step {
     }
 }
 
-impl Task {
+impl UserTurn {
     /// As text. A table or an array is its JSON.
     pub fn expected(&self) -> Option<String> {
-        self.expect
-            .as_ref()
-            .map(|expected| expected.as_str().map_or_else(|| expected.to_string(), str::to_owned))
+        self.expect.as_ref().map(task::as_text)
     }
 }

@@ -98,6 +98,8 @@ impl Policy {
     pub const FORMAT_VERSION: u32 = 1;
     pub const VARIABLE: &str = "CTXTAX_POLICY";
     /// The variable's value for no policy at all.
+    /// Names the service that a proxy or a tap works for.
+    pub const SERVICE_VARIABLE: &str = "CTXTAX_SERVICE";
     pub const OFF: &str = "off";
 
     /// Where one may be. The first that exists is the policy.
@@ -220,7 +222,9 @@ impl Policy {
             team: expanded(&self.settings.team),
             user: expanded(&self.settings.user),
             project: None,
-            service: None,
+            service: environment
+                .given(Self::SERVICE_VARIABLE)
+                .map(|name| text::clip(name, LONGEST_NAME)),
             machine: self.ledger.as_ref().and_then(|_| machine::id()),
         }
     }

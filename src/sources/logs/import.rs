@@ -76,7 +76,10 @@ struct Harvest {
 impl Import {
     pub fn new(tokenizer: Tokenizer, environment: &Environment) -> Self {
         let home = environment.home().map(|home| home.display().to_string());
-        let affiliation = Policy::quietly_in_force(environment).affiliation(environment);
+        let affiliation = Affiliation {
+            service: None,
+            ..Policy::quietly_in_force(environment).affiliation(environment)
+        };
         let importer = Key::of(&(home, tokenizer.name(), IMPORTER_VERSION));
         Self {
             importer: importer.within(affiliation.machine.as_ref().map(Key::of)),

@@ -27,6 +27,9 @@ use crate::sources::tap::{self, CountedRequest};
 /// Of the texts that tools read and write, which are denser than prose.
 const BYTES_A_TOKEN: f64 = 3.5;
 
+/// A conversation whose name is so long is the same whoever reports it.
+const UNIQUE_NAME: usize = 20;
+
 const LONGEST_NAME: usize = 200;
 
 /// So many of a file's objects are looked at to tell whether it has reports.
@@ -163,8 +166,7 @@ impl Intake {
         let source = Arc::new(Source { affiliation, ..Source::new(key, &host, tokenizer) });
         let (ended, started) = (ended.max(started), started.max(ended.minus(Observed::LONGEST)));
         let turn = Observed { source: key, seen_by: SeenBy::Report(kind), started, ended, ..turn };
-        let writer = Key::of(&("reported", system))
-            .within(self.reporter.own.as_ref().map(|it| Key::of(&it.user)));
+        let writer = Key::of(&("reported", system)).within(self.reporter.key());
         for advisor in &advisors {
             let of_advisor = tap::of_advisor(&turn, advisor, tokenizer);
             self.push(
@@ -189,7 +191,8 @@ impl Intake {
         let Belonging { name, kind, is_named } = conversation;
         // A service may name its user in only some of a conversation's spans.
         let owner = source.affiliation.service.as_ref().or(source.affiliation.user.as_ref());
-        let key = Key::of(&(writer, name, owner, &source.tokenizer));
+        let owner = (name.len() < UNIQUE_NAME).then(|| Key::of(&(writer, owner)));
+        let key = Key::of(&(name, &source.tokenizer)).within(owner).within(self.reporter.key());
         let turn =
             Box::new(Observed { conversation: key, kind: *kind, is_named: *is_named, ..turn });
         let event = Event::Observed {
@@ -270,6 +273,11 @@ impl Intake {
 }
 
 impl Reporter {
+    /// It keeps what one user reports apart from what any other does.
+    fn key(&self) -> Option<Key> {
+        self.own.as_ref().map(|it| Key::of(&it.user))
+    }
+
     fn affiliation(&self, told: Affiliation) -> Affiliation {
         let clipped = |name: Option<String>| name.map(|it| text::clip(&it, LONGEST_NAME));
         let Affiliation { team, user, .. } = self.own.clone().unwrap_or_else(|| Affiliation {
