@@ -40,11 +40,6 @@ struct Money {
 }
 
 impl Prices {
-    /// What each turn adds to [`Cost::weighted`].
-    pub fn weights(&self, turns: &[Turn]) -> Vec<u64> {
-        self.charges(turns).map(|charge| charge.tax.round() as u64).collect()
-    }
-
     /// What each turn adds to [`Cost::weighted_bill`].
     pub fn bill_weights(&self, turns: &[Turn]) -> Vec<u64> {
         self.charges(turns).map(|charge| charge.bill.round() as u64).collect()
@@ -107,7 +102,7 @@ impl Prices {
     }
 
     /// No rate applies to a turn whose gateway has said what it charged.
-    pub(super) fn rates_of(&self, turn: &Turn) -> Option<Rates> {
+    pub fn rates_of(&self, turn: &Turn) -> Option<Rates> {
         if turn.reply().is_some_and(|reply| reply.charged.is_some()) {
             Some(Rates::default())
         } else {

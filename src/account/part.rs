@@ -116,6 +116,32 @@ impl PartKind {
         }
     }
 
+    /// For a legend.
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Fixed => "Fixed prompt, not itemised",
+            Self::Definition => "Tool definitions",
+            Self::System => "System prompt",
+            Self::Memory => "Memory files",
+            Self::Agent => "List of agents",
+            Self::Instructions => "Servers' instructions",
+            Self::Summary => "Summaries",
+            Self::Thinking => "Earlier thinking",
+            Self::Assistant => "Earlier replies",
+            Self::Arguments => "Tool arguments",
+            Self::Result => "Tool results",
+            Self::Lookup => "Searches for tools",
+            Self::Image => "Images",
+            Self::Skill => "Skills",
+            Self::Hook => "Hooks",
+            Self::Reminder => "Reminders",
+            Self::User => "Prompts",
+            Self::Unexplained => "Unexplained",
+            Self::Output => "Output",
+            Self::Fee => "Fees",
+        }
+    }
+
     /// Whether most requests of a host repeat the parts of this kind.
     pub fn is_listed(self) -> bool {
         matches!(self, Self::Definition | Self::System | Self::Memory | Self::Skill | Self::Agent)

@@ -83,6 +83,14 @@ struct Step<'a> {
     pause: Duration,
 }
 
+/// A turn as it was replayed.
+#[derive(Clone, Copy)]
+pub struct Point {
+    pub input: u64,
+    /// The bill up to here.
+    pub usd: f64,
+}
+
 /// The replayed conversation so far.
 #[derive(Default)]
 struct State {
@@ -197,30 +205,66 @@ impl<'a> Replay<'a> {
 
     /// In dollars, of the turns that have a price.
     pub fn bill(&self, changes: &HostChanges, case: Case) -> f64 {
+        to_the_pico(self.course(changes, case).last().map_or(0.0, |point| point.usd))
+    }
+
+    /// A compaction, and a turn that fetches what was cut, are in the bill of the turn beside them.
+    pub fn course(&self, changes: &HostChanges, case: Case) -> impl Iterator<Item = Point> {
         let (mut state, mut last_fixed) = (State::default(), None);
-        let life = match self.kind {
-            ConversationKind::Main => changes.cache,
-            ConversationKind::SubAgent => changes.agent_cache,
-            ConversationKind::Side => {
-                return self.steps.iter().map(|step| self.usd(step, step.billed)).sum();
-            }
-        };
-        for step in &self.steps {
-            if step.billed.input() == 0.0 {
+        let life =
+            if self.kind == ConversationKind::Main { changes.cache } else { changes.agent_cache };
+        self.steps.iter().map(move |step| {
+            if self.kind == ConversationKind::Side || step.billed.input() == 0.0 {
                 state.usd += self.usd(step, step.billed);
-                continue;
+                return Point { input: step.billed.input() as u64, usd: state.usd };
             }
-            let mut dropped = state.dropped;
-            if let Some(own) = step.own.filter(|own| {
+            let is_new = |own: &&HostsOwn| {
                 !changes.dropped.is_empty()
                     && last_fixed.replace(own.fixed.key) != Some(own.fixed.key)
-            }) {
-                dropped = changes.dropped_from(own, self.kind, case).min(self.prompt * 9 / 10);
-            }
+            };
+            let dropped = match step.own.filter(is_new) {
+                Some(own) => changes.dropped_from(own, self.kind, case).min(self.prompt * 9 / 10),
+                None => state.dropped,
+            };
             self.take(step, dropped, life, changes, case, &mut state);
             self.limit_results(step, changes, case, &mut state);
+            Point { input: state.replayed, usd: state.usd }
+        })
+    }
+
+    /// Puts a text into the fixed prompt.
+    pub fn add_to_prompt(&mut self, tokens: u64) {
+        self.prompt += tokens;
+        for (place, step) in self.steps.iter_mut().enumerate() {
+            step.grow(tokens as f64, place > 0 && step.billed.read > 0.0);
         }
-        to_the_pico(state.usd)
+    }
+
+    /// Adds a turn, halfway, whose call brings a text that stays until the history shrinks.
+    pub fn add_call(&mut self, arguments: u64, result: u64) {
+        let place = self.steps.len() / 2;
+        let Some(halfway) = self.steps.get(place) else { return };
+        let (before, tokens) = (halfway.billed.usage(), arguments + result);
+        let read = if self.steps.iter().any(|it| it.billed.read > 0.0) { before.input } else { 0 };
+        let billed =
+            Billed::of(Caching::of(before, None).reading(before.input + tokens, read, arguments));
+        let charged = halfway.billed.charged * billed.weight() / halfway.billed.weight().max(1.0);
+        let added = Step {
+            billed: Billed { charged, ..billed },
+            own: None,
+            pause: Duration::ZERO,
+            ..*halfway
+        };
+        let mut last = before.input as f64;
+        for step in self.steps[place + 1..].iter_mut().filter(|step| step.billed.input() > 0.0) {
+            if step.was_compacted()
+                || step.billed.input() < std::mem::replace(&mut last, step.billed.input()) / 2.0
+            {
+                break;
+            }
+            step.grow(tokens as f64, step.billed.read > before.input as f64 / 2.0);
+        }
+        self.steps.insert(place + 1, added);
     }
 
     fn take(
@@ -379,6 +423,19 @@ impl<'a> Replay<'a> {
 }
 
 impl Step<'_> {
+    /// What is not read is billed as the rest of the request was.
+    fn grow(&mut self, tokens: f64, is_read: bool) {
+        let (weight, billed) = (self.billed.weight(), &mut self.billed);
+        match () {
+            () if billed.input() == 0.0 => return,
+            () if is_read => billed.read += tokens,
+            () if billed.written_long > 0.0 => billed.written_long += tokens,
+            () if billed.written > 0.0 => billed.written += tokens,
+            () => billed.plain += tokens,
+        }
+        billed.charged *= billed.weight() / weight;
+    }
+
     fn was_compacted(&self) -> bool {
         self.own.is_some() && self.booked.observed.as_ref().is_some_and(|facts| facts.compacted)
     }

@@ -5,4 +5,5 @@ pub mod advise;
 pub mod audit;
 pub mod measure;
 
+pub mod meter;
 pub mod status;

@@ -5,13 +5,11 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use clap::{Args, value_parser};
-use serde_json::json;
 
 use super::process::Threads;
 use super::tariff::{ModelFlags, PriceFlags};
 use super::{Exit, Shared, process};
 use crate::account::Tariff;
-use crate::advice::advise::add_servers;
 use crate::advice::measure::Texts;
 use crate::hosts::files::{Environment, HostKind};
 use crate::ledger::sql::Place;
@@ -112,10 +110,9 @@ pub(super) fn outlook(selection: Selection, config: &Config) -> Outlook {
 
 fn given(files: &[PathBuf], host: Option<HostKind>, tokenizer: Tokenizer) -> Result<Given> {
     let environment = Environment::of_process();
-    let (mut inputs, mut config) = (Inputs::new(None, host, &environment), json!({"servers": {}}));
+    let mut inputs = Inputs::new(None, host, &environment);
     for file in files {
         inputs.add_path(file, &environment)?;
-        add_servers(file, None, &mut config, &environment)?;
     }
     let (skills, presentation, profile) =
         (Arc::new(Library::load(&inputs.skills)), inputs.presentation, inputs.profile);
@@ -128,7 +125,6 @@ fn given(files: &[PathBuf], host: Option<HostKind>, tokenizer: Tokenizer) -> Res
     servers.iter().for_each(Gathered::warn_of_error);
     Given {
         servers,
-        config,
         presentation,
         profile,
         texts,

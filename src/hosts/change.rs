@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::files::{HostKind, Listed, Scope, Setup};
-use super::levers::{Dial, Levers, Setting, Switch, Switched};
+use super::levers::{Dial, Lever, Levers, Setting, Switch, Switched};
 use crate::plumbing::ids;
 use crate::plumbing::text::plain_name;
 
@@ -23,27 +23,6 @@ pub struct Change {
     pub host: HostKind,
     pub lever: Lever,
     pub values: Vec<String>,
-}
-
-/// Each says what the values of its change are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Lever {
-    /// The tokens.
-    CompactAt,
-    /// `5m` or `1h`.
-    Cache,
-    AgentCache,
-    /// The limit's name, and the tokens.
-    Limit,
-    /// `tool:`, `skill:`, `agent:` or `plugin:` before each name.
-    UnusedOff,
-    /// As the logs name them.
-    ServersOff,
-    /// `server/tool` of each that goes, or of each that stays if the host takes a list of those.
-    McpTools,
-    /// A mode, `filter`, or both.
-    Proxy,
 }
 
 /// Whose file a change may go into.

@@ -1,11 +1,10 @@
 //! The hosts' own settings that cut the context, as each was measured on one version.
 
-use super::change::Lever;
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use indexmap::IndexMap;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::files::{HostKind, Setup};
@@ -37,6 +36,27 @@ pub struct Levers {
     pub tools: IndexMap<String, OwnTool>,
     #[serde(default)]
     pub spared_skills: Vec<String>,
+}
+
+/// Each says what the values of its change are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Lever {
+    /// The tokens.
+    CompactAt,
+    /// `5m` or `1h`.
+    Cache,
+    AgentCache,
+    /// The limit's name, and the tokens.
+    Limit,
+    /// `tool:`, `skill:`, `agent:` or `plugin:` before each name.
+    UnusedOff,
+    /// As the logs name them.
+    ServersOff,
+    /// `server/tool` of each that goes, or of each that stays if the host takes a list of those.
+    McpTools,
+    /// A mode, `filter`, or both.
+    Proxy,
 }
 
 /// For the low, the middle and the high saving.

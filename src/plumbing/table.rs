@@ -76,7 +76,11 @@ impl Table {
 
     pub fn html(&self) -> String {
         let line = |tag: &str, cells: Vec<String>| {
-            let class = |column| if self.holds_figures(column) { " class=\"figure\"" } else { "" };
+            let class = |column: usize| match () {
+                () if self.holds_figures(column) => " class=\"figure\"",
+                () if self.header[column].is_empty() => " class=\"bar\" aria-hidden=\"true\"",
+                () => "",
+            };
             let cells = cells.iter().enumerate().map(|(column, cell)| {
                 format!("<{tag}{}>{}</{tag}>", class(column), text::html(cell))
             });

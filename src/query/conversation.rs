@@ -196,6 +196,22 @@ pub fn list(
     selection: &Selection,
     latest: Option<Vec<ConversationKey>>,
 ) -> Result<Vec<Arc<ConversationReport>>> {
+    let report = |settler: &Settler, found: &Found| {
+        Arc::new(ConversationReport::new(settler.settle(found), selection))
+    };
+    let mut all = settled(ledger, selection, latest, report)?;
+    all.retain(|it| !it.booked.turns.is_empty() && it.turn_source != TurnSource::Interleaved);
+    all.sort_by(|one, other| (one.during.start(), &one.id).cmp(&(other.during.start(), &other.id)));
+    Ok(all)
+}
+
+/// What `settle` makes of each of them.
+pub(super) fn settled<T: Send>(
+    ledger: &mut Ledger,
+    selection: &Selection,
+    latest: Option<Vec<ConversationKey>>,
+    settle: impl Fn(&Settler, &Found) -> T + Sync,
+) -> Result<Vec<T>> {
     let mut spans = BTreeMap::<Key, Range<Timestamp>>::new();
     for row in latest.iter().flatten() {
         let span = spans.entry(row.book).or_insert(row.started..row.ended);
@@ -218,13 +234,9 @@ pub fn list(
                 Vec::from_iter(found.iter().filter(is_wanted)),
                 Settler::new(history, found, &terms),
             );
-            all.extend(cores::map(&chosen, |it| {
-                Arc::new(ConversationReport::new(settler.settle(it), selection))
-            }));
+            all.extend(cores::map(&chosen, |it| settle(&settler, it)));
             Ok(())
         })?;
     }
-    all.retain(|it| !it.booked.turns.is_empty() && it.turn_source != TurnSource::Interleaved);
-    all.sort_by(|one, other| (one.during.start(), &one.id).cmp(&(other.during.start(), &other.id)));
     Ok(all)
 }

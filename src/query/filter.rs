@@ -35,8 +35,16 @@ pub struct Query {
     pub is_billed: Option<bool>,
     pub conversation: Option<String>,
     pub ids: Option<Vec<Key>>,
+    /// Only the sub-agents and side requests of this conversation.
+    pub parent: Option<Parent>,
     /// Leaves out the conversations that may yet change their labels.
     pub is_only_firm: bool,
+}
+
+#[derive(Clone)]
+pub struct Parent {
+    pub book: Key,
+    pub name: String,
 }
 
 /// Which figures are summed.
@@ -115,6 +123,14 @@ impl Query {
             clauses.parameters.push(name.into());
             clauses.text += &format!(" AND {column} = ${}", clauses.parameters.len());
         }
+        if let Some(Parent { book, name }) = &self.parent {
+            clauses.parameters.push(name.into());
+            clauses.text += &format!(
+                " AND settled.book = {} AND settled.parent = ${}",
+                book.0,
+                clauses.parameters.len()
+            );
+        }
         if let Some(is_billed) = self.is_billed {
             clauses.text += &format!(
                 " AND slots.turn_source {} ('observed', 'logged', 'reported')",
@@ -150,7 +166,7 @@ impl Query {
 
     /// The daily totals, unless they do not tell apart what is asked for.
     pub(super) fn tables(&self, lines: Lines) -> String {
-        let is_of_few = self.conversation.is_some() || self.ids.is_some();
+        let is_of_few = self.conversation.is_some() || self.ids.is_some() || self.parent.is_some();
         let (daily, own) = match lines {
             Lines::Turns => ((!is_of_few).then_some("daily_turns"), "turn_sums"),
             Lines::Items => {

@@ -94,6 +94,17 @@ impl PartLabel {
         self.title().split(" (").next().unwrap_or_default().to_owned()
     }
 
+    /// It also tells skills apart, and a shell's programs.
+    pub(super) fn own_title(&self) -> String {
+        match (self.kind, &self.detail) {
+            (PartKind::Result | PartKind::Arguments, Some(program)) => {
+                format!("{} ({program})", self.title())
+            }
+            (PartKind::Skill, None) if !self.name.is_empty() => format!("skill: {}", self.name),
+            _ => self.title(),
+        }
+    }
+
     /// Parts with one title share a line.
     fn title(&self) -> String {
         let Self { kind, name, server, detail } = self;

@@ -85,6 +85,7 @@ record!(ConversationKey {
     book: Key,
     /// `None` once it has been pruned.
     name: Option<String>,
+    parent: Option<String>,
     kind: String,
     mode: String,
     turn_source: String,
@@ -97,7 +98,7 @@ record!(ConversationKey {
     service: Option<String>,
 });
 
-const OF_CONVERSATION: &str = "settled.id, book, name, kind, settled.mode, settled.turn_source, started, ended, team, user_name, project, host, service";
+const OF_CONVERSATION: &str = "settled.id, book, name, parent, kind, settled.mode, settled.turn_source, started, ended, team, user_name, project, host, service";
 
 record!(
     /// Some turns of one conversation that have one standing in a trial. That is JSON.

@@ -23,6 +23,7 @@ mod twins;
 
 pub use arms::{Reason, Standing, Start};
 pub use backlog::{Role, catch_up, choose_basis, is_claimed, read_book};
+pub use context::{KindShare, Stay};
 pub use found::Found;
 #[cfg(test)]
 pub use found::find;

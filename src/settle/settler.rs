@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::arms::Starts;
 use super::contents::Contents;
-use super::context::{Context, Names};
+use super::context::{Context, Names, Picture, Sketch};
 use super::found::Found;
 use super::proxied::{self, Carrying};
 use super::tally::Tally;
@@ -46,6 +46,8 @@ pub struct Settled {
     pub direct: Vec<Turn>,
     pub entry: Entry,
     pub sightings: Vec<SightingRow>,
+    /// Empty unless it was asked for.
+    pub picture: Picture,
 }
 
 /// Settles any of the conversations that were found in one history.
@@ -72,6 +74,15 @@ impl<'a> Settler<'a> {
     }
 
     pub fn settle(&self, found: &Found) -> Settled {
+        self.settle_into(found, None)
+    }
+
+    /// This looks at every piece of every turn, so it is only for a conversation that someone is shown.
+    pub fn settle_with_picture(&self, found: &Found) -> Settled {
+        self.settle_into(found, Some(Sketch::default()))
+    }
+
+    fn settle_into(&self, found: &Found, mut sketch: Option<Sketch>) -> Settled {
         let Self { history, terms, .. } = *self;
         let source = found.source(history);
         let (kind, turn_source, turns) = match found {
@@ -91,7 +102,7 @@ impl<'a> Settler<'a> {
         match found {
             Found::Tapped(group) => {
                 let mut contents = group.contents(history);
-                divide(&mut booked.turns, |_| contents.next(), &mut tally);
+                divide(&mut booked.turns, |_| contents.next(), &mut tally, sketch.as_mut());
                 tally.add_uses(group.uses(history));
             }
             Found::Proxied(_) if turn_source == TurnSource::Interleaved => {
@@ -99,10 +110,16 @@ impl<'a> Settler<'a> {
             }
             Found::Proxied(_) => {
                 let mut carrying = Carrying::default();
-                divide(&mut booked.turns, |turn| Some(carrying.contents(turn)), &mut tally);
+                divide(
+                    &mut booked.turns,
+                    |turn| Some(carrying.contents(turn)),
+                    &mut tally,
+                    sketch.as_mut(),
+                );
                 tally.add_uses(proxied::uses(&booked.turns));
             }
         }
+        let picture = sketch.map(|it| it.finished(&tally.names)).unwrap_or_default();
         CacheLoss::find_all(&mut booked.turns, &terms.tariff.prices);
         let direct = price(&booked, &Plan::direct());
         for turn in &direct {
@@ -153,6 +170,7 @@ impl<'a> Settler<'a> {
             direct,
             entry,
             sightings,
+            picture,
         }
     }
 
@@ -285,6 +303,7 @@ fn divide<'a>(
     turns: &mut [Turn],
     mut contents_of: impl FnMut(&Turn) -> Option<Contents<'a>>,
     tally: &mut Tally,
+    mut sketch: Option<&mut Sketch>,
 ) {
     let mut context = Context::default();
     let has_reported = turns.iter().any(|turn| !turn.is_modelled());
@@ -298,12 +317,8 @@ fn divide<'a>(
         if contents.seen.is_some_and(|it| it.kind == ConversationKind::Side) {
             aside = Some(Context::default());
         }
-        let taken = aside.as_mut().unwrap_or(&mut context).take(
-            &contents,
-            billed,
-            turn.is_modelled(),
-            &mut tally.names,
-        );
+        let context = aside.as_mut().unwrap_or(&mut context);
+        let taken = context.take(&contents, billed, turn.is_modelled(), &mut tally.names);
         let mut shares = taken.shares;
         if let Some(facts) = turn.observed.as_mut().filter(|_| taken.has_dropped_thinking) {
             facts.reply.cache_miss.get_or_insert(CacheCause::History);
@@ -311,6 +326,9 @@ fn divide<'a>(
         add_reply(&mut shares, turn, &mut tally.names);
         give_figures(turn, &mut shares, tally.token_counts(place), &tally.names);
         tally.add_shares(place, &shares);
+        if let Some(sketch) = &mut sketch {
+            sketch.add(turn, tally.prices().rates_of(turn), context, &shares, &tally.names);
+        }
     }
 }
 

@@ -150,6 +150,10 @@ impl<'a> Tally<'a> {
         self.cells.get_index(self.places[turn].0).expect("every turn has a cell").0
     }
 
+    pub(super) fn prices(&self) -> &Prices {
+        &self.terms.tariff.prices
+    }
+
     pub(super) fn token_counts(&self, turn: usize) -> TokenCounts {
         self.slot(turn).token_counts
     }

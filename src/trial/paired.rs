@@ -79,8 +79,12 @@ impl Paired {
         let gain = mean(|it| it.changed.success - it.other.success);
         let success = sample(gain, &|it| it.changed.success - it.other.success - gain);
         let (changed, other) = (mean(|it| it.changed.bill), mean(|it| it.other.bill));
-        let bill =
-            sample((changed / other).ln(), &|it| it.changed.bill / changed - it.other.bill / other);
+        // A task with a large share of the bill draws the ratio towards itself. Its deviation is taken from the others' ratio.
+        let deviation = |it: &Pair| {
+            let (own, others) = (it.changed.bill / changed, it.other.bill / other);
+            (own - others) * (tasks - 1.0) / (tasks - f64::midpoint(own, others)).max(f64::EPSILON)
+        };
+        let bill = sample((changed / other).ln(), &deviation);
 
         let now = Self::at(tasks, success, bill, standard);
         let sought = Sample {

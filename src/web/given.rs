@@ -4,7 +4,6 @@ use crate::hosts::files::Environment;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::account::Tariff;
@@ -13,7 +12,6 @@ use crate::advice::measure::Texts;
 use crate::eval::scenario::Scenario;
 use crate::hosts::profiles::HostProfile;
 use crate::proxy::gather::Gathered;
-use crate::query::Report;
 use crate::settings::config::{Presentation, SkillFolder};
 use crate::tools::skills::Library;
 
@@ -21,8 +19,6 @@ use crate::tools::skills::Library;
 #[derive(Default)]
 pub struct Given {
     pub servers: Vec<Gathered>,
-    /// As a `ctxtax.toml` would have them, with variables unexpanded.
-    pub config: Value,
     pub presentation: Presentation,
     pub profile: Option<HostProfile>,
     pub texts: Texts,
@@ -45,14 +41,14 @@ impl Given {
         Ok(Self { skills: Arc::new(Library::load(&folders)), example_skill: Some(scratch), ..self })
     }
 
-    pub(super) fn setting<'a>(&'a self, report: &Report, tariff: &'a Tariff) -> Setting<'a> {
+    pub(super) fn setting<'a>(&'a self, tokenizer: &str, tariff: &'a Tariff) -> Setting<'a> {
         Setting {
             servers: &self.servers,
             texts: &self.texts,
             presentation: self.presentation,
             host: self.profile.map(|profile| profile.host),
             profile: self.profile,
-            tokenizer: report.tokenizer.parse().unwrap_or_default(),
+            tokenizer: tokenizer.parse().unwrap_or_default(),
             tariff,
             keeps_proxies_apart: false,
         }

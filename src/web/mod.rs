@@ -1,6 +1,5 @@
 //! `ctxtax dashboard`: the page, its data, `/metrics` for the whole ledger, and the routes that write to it.
 
-mod export;
 mod exposition;
 mod given;
 mod keeper;
@@ -9,10 +8,9 @@ mod question;
 mod receive;
 mod reports;
 mod views;
-mod what_if;
 
-use crate::advice::actions::{Actions, Outcome, Whose};
-use crate::ledger::store::Ledger;
+use crate::advice::meter::Switches;
+use crate::query::Frame;
 use crate::settings::config::ListenerSettings;
 use std::sync::Arc;
 
@@ -29,38 +27,39 @@ pub use given::Given;
 pub use keeper::Outlook;
 
 use crate::account::Tariff;
-use crate::advice::advise::Advice;
 use crate::ledger::sql::Place;
 use crate::transport::listener::PUSH_PATH;
 use keeper::{Keeper, Visit};
 use question::Question;
 use receive::Inbox;
 use reports::Reports;
-use what_if::{Switches, WhatIf};
 
 /// Asks one view of the page for its data. It may block.
 type View = fn(&Dashboard, &mut Visit, &Question) -> Result<Value>;
 
-const VIEWS: [(&str, View); 6] = [
+const VIEWS: [(&str, View); 8] = [
     ("overview", |it, visit, question| views::overview(visit, question, it.context_window)),
+    ("courses", |_, visit, question| views::courses(visit, question)),
     ("conversation", |_, visit, question| views::conversation(visit, question)),
+    ("turn", |_, visit, question| views::turn(visit, question)),
     ("tools", |_, visit, question| views::tools(visit, question)),
-    ("advice", Dashboard::advice),
-    ("meter", |it, visit, question| it.what_if(visit, question, |what_if| Ok(what_if.choices()))),
+    ("advice", |it, visit, question| views::advice(visit, question, &it.given, &it.tariff)),
+    ("meter", |it, visit, question| views::meter(visit, question, &it.given, &it.tariff, None)),
     ("trial", |_, visit, question| views::trial(visit, question)),
 ];
+
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 
 macro_rules! files {
     ($($type:literal: $($name:literal)*),*) => { [$($(($name, $type, include_str!(concat!("page/", $name)))),*),*] };
 }
-const FILES: [(&str, &str, &str); 14] = files! {
+const FILES: [(&str, &str, &str); 17] = files! {
     "text/html; charset=utf-8": "index.html",
     "text/css; charset=utf-8": "style.css",
     "image/svg+xml": "icon.svg",
-    "text/javascript; charset=utf-8": "app.js" "address.js" "dom.js" "charts.js" "filters.js"
-        "overview.js" "conversation.js" "tools.js" "meter.js" "advice.js" "trial.js"
+    "text/javascript; charset=utf-8": "app.js" "address.js" "dom.js" "charts.js" "flame.js" "filters.js"
+        "overview.js" "conversation.js" "turn.js" "tools.js" "meter.js" "switches.js" "advice.js" "trial.js"
 };
 
 pub struct Dashboard {
@@ -89,7 +88,9 @@ impl Dashboard {
             Inbox::new(self.ledger.clone()),
             self.keeper.outlook.selection.tokenizer.unwrap_or_default(),
         );
-        let pages = FILES.into_iter().fold(Router::new(), |routes, (name, kind, text)| {
+        let files =
+            FILES.into_iter().chain([("flame.css", "text/css; charset=utf-8", Frame::STYLE)]);
+        let pages = files.fold(Router::new(), |routes, (name, kind, text)| {
             let path = format!("/{}", name.trim_start_matches("index.html"));
             routes.route(&path, get(async move || ([(header::CONTENT_TYPE, kind)], text)))
         });
@@ -104,31 +105,6 @@ impl Dashboard {
             .route(PUSH_PATH, post(receive::push).with_state(inbox))
             .layer(axum::middleware::map_response(async |response| protected(response)))
             .with_state(Arc::new(self))
-    }
-
-    fn advice(&self, visit: &mut Visit, question: &Question) -> Result<Value> {
-        let report = visit.with_latest(question.team.as_deref())?;
-        let advice = Advice::new(&self.given.setting(&report, &self.tariff), &report);
-        let is_own = question.team.is_none() && !visit.fact(Ledger::is_of_fleet)?;
-        let whose =
-            self.given.environment.as_ref().filter(|_| is_own).map_or(Whose::Others, Whose::Own);
-        let mut answer = json!(Actions::new(&report, &self.tariff.prices, whose, None));
-        answer["applied"] = json!(Outcome::all(&report, whose));
-        answer["is_own"] = json!(matches!(whose, Whose::Own(_)));
-        answer["advice"] = json!(advice);
-        answer["knows_definitions"] = json!(!self.given.servers.is_empty());
-        Ok(answer)
-    }
-
-    fn what_if(
-        &self,
-        visit: &mut Visit,
-        question: &Question,
-        work: impl FnOnce(&WhatIf) -> Result<Value>,
-    ) -> Result<Value> {
-        let report = visit.with_latest(question.team.as_deref())?;
-        let what_if = WhatIf::new(&self.given, self.given.setting(&report, &self.tariff), &report);
-        work(&if question.is_limited { what_if.without_config() } else { what_if })
     }
 }
 
@@ -172,12 +148,12 @@ async fn answer(
 }
 
 async fn run_meter(dashboard: State<Arc<Dashboard>>, question: Question, body: Bytes) -> Response {
-    let switches = match Switches::parse(&body) {
+    let switches = match serde_json::from_slice::<Switches>(&body) {
         Ok(switches) => switches,
         Err(mistake) => return refusal(StatusCode::BAD_REQUEST, &mistake.to_string()),
     };
     answer(dashboard, question, move |it, visit, question| {
-        it.what_if(visit, question, |what_if| what_if.run(&switches))
+        views::meter(visit, question, &it.given, &it.tariff, Some(&switches))
     })
     .await
 }

@@ -1,5 +1,8 @@
 //! [`Question`]: what a request to the page's routes asks about, and what its caller may see.
 
+use crate::plumbing::calendar::Period;
+use crate::plumbing::time::Timestamp;
+use crate::query::Days;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -35,6 +38,14 @@ pub(super) struct Question {
 impl Question {
     pub(super) fn get(&self, name: &str) -> Option<&str> {
         self.parameters.get(name).map(String::as_str)
+    }
+
+    pub(super) fn days(&self, totals: &Totals) -> Days {
+        Days { from: self.from, to: self.to, today: Timestamp::now().day_in(&totals.zone) }
+    }
+
+    pub(super) fn step(&self) -> Option<Period> {
+        Period::ALL.into_iter().find(|it| Some(it.name()) == self.get("step"))
     }
 
     /// Narrows the query of the team's totals.

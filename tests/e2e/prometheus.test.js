@@ -7,7 +7,7 @@ import { join } from "node:path";
 import { test } from "node:test";
 
 import { shipped, startPrometheus } from "./prometheus.js";
-import { connect, dashboard, eventually, json, npmServer, scratch } from "./support.js";
+import { connect, dashboard, eventually, here, json, npmServer, scratch } from "./support.js";
 
 const boards = readdirSync(shipped()).filter((name) => name.endsWith(".json")).map((name) => JSON.parse(readFileSync(shipped(name), "utf8")));
 const promtool = (args, input) => execFileSync("promtool", args, { input, encoding: "utf8", stdio: "pipe" });

@@ -86,7 +86,8 @@ fn report_advise_bench_and_the_meter_give_one_figure() {
             assert_eq!(json!([modelled[mode], modelled[format!("{mode}_usd")]]), expected);
         }
         if mode == "deferred" {
-            let switches = json!({"disabled": {}, "turns": 5, "names_only": true, "filter": filter, "caching": false, "skill": "none"});
+            let switches =
+                json!({"disabled": {}, "names_only": true, "filter": filter, "skill": "none"});
             let steps = api("POST", "meter", &switches)["steps"].take();
             assert_eq!(figures(steps.as_array().unwrap().last().unwrap()), expected);
         }

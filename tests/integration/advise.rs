@@ -99,6 +99,7 @@ fn each_fault_of_a_catalogue_is_found_and_sound_tools_are_left_alone() {
             "oversized-description manual",
             "oversized-enum a b",
             "procedure release",
+            "repeated-sentence release",
             "repeated-text send_1,send_2,send_3,send_4,send_5",
             "resource-candidate get_task",
             "unreferenced-defs run",

@@ -172,6 +172,15 @@ fn counters_stay_when_the_ledger_shrinks_or_breaks_and_labels_are_not_a_hosts_ow
     );
 }
 
+/// `changes` are the switches that differ from those of an always-on conversation.
+fn metered(dashboard: &Proxy, question: &str, changes: Value) -> Value {
+    let mut switches =
+        json!({"disabled": {}, "names_only": false, "filter": false, "skill": "none"});
+    changes.as_object().unwrap().iter().for_each(|(key, value)| switches[key] = value.clone());
+    http("POST", &format!("{}/api/meter{question}", dashboard.origin()), &[], &switches.to_string())
+        .json()
+}
+
 #[test]
 fn the_meter_prices_the_ledgers_tools_as_it_does_the_real_ones_and_exports_no_secret() {
     let described = |name: &str| json!({"name": name, "description": "Says the same again, at some length. ".repeat(9), "inputSchema": {"type": "object"}});
@@ -183,32 +192,20 @@ fn the_meter_prices_the_ledgers_tools_as_it_does_the_real_ones_and_exports_no_se
         }),
     );
     converse(&home, &server, Some("one"), &[1, 3]);
-    home.write("given.toml", format!("{}env = {{ HEADERS = 'first-secret' }}\n[servers.gone]\ncommand = 'false'\nargs = ['--api-key', 'second-secret', 'postgres://u:third-secret@127.0.0.1/d', '--pat', 'fourth-secret', 'x_0123456789abcdef-secret', 'postgres://u:fifth-secret@${{HOME}}', 'plain']", server.entry("s")));
-    let [of_ledger, of_file, with_secrets] = [&[][..], &["ctxtax.toml"], &["given.toml"]]
+    home.write("given.toml", format!("{}env = {{ HEADERS = 'first-secret' }}", server.entry("s")));
+    let [of_ledger, of_file] = [&[][..], &["given.toml"]]
         .map(|files| home.start(&[&["dashboard", "--listen", "0"], files].concat()));
-    let run = |dashboard: &Proxy, settings: &Value| {
-        let response =
-            http("POST", &format!("{}/api/meter", dashboard.origin()), &[], &settings.to_string());
-        serde_json::from_str::<Value>(&response.text()).unwrap()
-    };
-    let mut settings = json!({"disabled": {}, "turns": 7, "names_only": true, "filter": true, "caching": false, "skill": "script"});
-    assert_eq!(run(&of_ledger, &settings)["steps"], run(&of_file, &settings)["steps"]);
-    let config = run(&with_secrets, &settings)["config"].to_string();
+    let switches = json!({"names_only": true, "filter": true, "skill": "script"});
+    let answer = metered(&of_file, "", switches.clone());
+    assert_eq!(metered(&of_ledger, "", switches), answer);
+    assert_eq!(answer["policy"], "version = 1\nmode = \"deferred\"\nfilter = true\n");
     assert!(
-        !config.contains("-secret") && config.contains("${HEADERS}") && !config.contains("plain"),
-        "{config}"
+        answer["by_hand"][0].as_str().unwrap().contains("hidden")
+            && !answer.to_string().contains("secret")
     );
-
-    // The recorded conversation's first call, and the turn that reads it.
-    (settings["disabled"], settings["turns"], settings["skill"]) =
-        (json!({"s": ["hidden"]}), json!(2), json!("none"));
-    let turns = &home.json(&["report"])["conversations"][0]["turns"];
-    assert_eq!(
-        run(&of_ledger, &settings)["steps"][0]["per_turn"],
-        json!([turns[0]["tax"], turns[1]["tax"]])
-    );
-    settings["turns"] = json!(201);
-    assert!(run(&of_ledger, &settings)["error"].as_str().unwrap().contains("from 1 to 200"));
+    assert_eq!(answer["steps"][0]["cumulative"], home.json(&["report"])["cumulative"]);
+    let refusal = metered(&of_ledger, "", json!({"levers": ["codex.compact-at.80000"]}));
+    assert!(refusal["error"].as_str().unwrap().contains("no setting for this conversation"));
 }
 
 #[test]
@@ -230,40 +227,18 @@ fn the_page_has_a_strict_policy_and_the_listeners_rules() {
 }
 
 #[test]
-fn the_meters_export_changes_only_what_the_user_changed() {
-    let (home, server) =
-        (Home::new(), Server::legacy(&["echo", "get_a", "get_b", "drop_a", "drop_b", "other"]));
-    let rules = "mode = 'search'\npinned_tools = ['echo']\nenabled_tools = ['echo', 'get_*', 'drop_*']\ndisabled_tools = ['drop_*']\ntools = { echo = { jq = '.a' } }";
-    let config = format!("filter = true\n[results]\nbudget = 900\n{}{rules}", server.entry("s"));
-    home.write("ctxtax.toml", &config);
-    let dashboard = home.start(&["dashboard", "--listen", "0", "ctxtax.toml"]);
-    let choices = data(&dashboard.origin(), "meter");
-    assert_eq!([&choices["names_only"], &choices["filter"]], [true, true]);
-    let run = |disabled: &[&str], filter: bool| {
-        let switches = json!({"disabled": {"s": disabled}, "names_only": true, "filter": filter, "caching": false, "skill": "none"});
-        let metered =
-            http("POST", &format!("{}/api/meter", dashboard.origin()), &[], &switches.to_string())
-                .json();
-        (
-            toml::from_str::<Value>(metered["config"].as_str().unwrap()).unwrap(),
-            metered["steps"].clone(),
-        )
-    };
-    let mut expected: Value = toml::from_str(&config).unwrap();
-    expected["servers"]["s"]["args"] = json!(["${S_ARGUMENT_1}", "${S_ARGUMENT_2}"]);
-    let (untouched, steps) = run(&["drop_a", "drop_b", "other"], true);
-    assert_eq!((&untouched, steps.as_array().unwrap().len()), (&expected, 1));
+fn the_meters_policy_changes_only_what_the_user_changed_and_keeps_a_called_tool() {
+    let (home, server) = (Home::new(), Server::legacy(&["echo", "get_a", "get_b", "hidden"]));
+    converse(&home, &server, Some("one"), &[1, 3]);
+    let dashboard = home.start(&["dashboard", "--listen", "0"]);
+    let untouched = metered(&dashboard, "", json!({"disabled": {"s": ["hidden"]}}));
+    assert_eq!((&untouched["policy"], each(&untouched["steps"]).count()), (&Value::Null, 1));
 
-    let (fewer, steps) = run(&["drop_a", "drop_b", "other", "echo", "get_a"], true);
-    expected["servers"]["s"]["enabled_tools"] = json!(["get_*", "drop_*"]);
-    expected["servers"]["s"]["disabled_tools"] = json!(["drop_*", "get_a"]);
-    assert_eq!(fewer, expected);
-    assert!(steps[1]["first_turn"].as_u64() < steps[0]["first_turn"].as_u64(), "{steps}");
-
-    expected["filter"] = json!(false);
-    expected["servers"]["s"]["enabled_tools"] = json!(["echo", "get_*", "drop_*", "other"]);
-    expected["servers"]["s"]["disabled_tools"] = json!(["drop_b"]);
-    assert_eq!(run(&["drop_b"], false).0, expected);
+    let fewer = metered(&dashboard, "", json!({"disabled": {"s": ["hidden", "echo", "get_a"]}}));
+    assert_eq!(fewer["steps"][1]["tools"], json!({"enabled": 2, "total": 4}));
+    home.write(".config/ctxtax/policy.toml", fewer["policy"].as_str().unwrap());
+    let config = format!("{}disabled_tools = ['hidden']", server.entry("s"));
+    assert_eq!(home.proxy(&config, &[]).greeted().tool_names(), ["echo", "get_b"]);
 }
 
 #[test]
@@ -280,13 +255,11 @@ fn a_long_conversation_keeps_its_jump_and_names_the_tool() {
     proxy.finish();
     let dashboard = home.start(&["dashboard", "--listen", "0"]);
     let (view, report) = (data(&dashboard.origin(), "conversation"), home.json(&["report"]));
-    let bars = view["bars"].as_array().unwrap();
-    let jump = bars.iter().find(|bar| bar["parts"][2].as_u64().unwrap() > 10_000).unwrap();
-    assert_eq!((bars.len(), &jump["turn"]), (100, &json!(301)));
-    assert_eq!(
-        (&view["causes"][0]["what"], &view["causes"][0]["turn"]),
-        (&json!("echo of s"), &json!(301))
-    );
+    let inputs = Vec::from_iter(each(&view["picture"]["inputs"]).map(|it| it.as_u64().unwrap()));
+    assert!(inputs.len() == 500 && inputs[300] > inputs[299] + 10_000);
+    let result =
+        each(&view["picture"]["stays"]).find(|it| it["title"] == "results of s/echo").unwrap();
+    assert_eq!([&result["first"], &result["turns"]], [301, 200]);
     assert_eq!(
         data(&dashboard.origin(), "advice")["advice"]["plan"]["before"],
         report["cumulative"]

@@ -28,11 +28,15 @@ fn a_caller_can_be_limited_to_its_own_team() {
     let central = fleet("[[budgets]]\nteam = 'blue'\nperiod = 'day'\nusd = 1");
     central.overview("lead", "", 5);
     assert_eq!(central.overview("red-lead", "", 3)["team"], "red");
-    let switches = json!({"disabled": {}, "names_only": true, "filter": false, "caching": false, "skill": "none"}).to_string();
+    let switches =
+        json!({"disabled": {}, "names_only": true, "filter": false, "skill": "none"}).to_string();
     let views = [
         "overview",
         "conversation",
         "conversation?id=private-talk",
+        "turn?id=private-talk&turn=1",
+        "meter?id=private-talk",
+        "courses",
         "tools",
         "advice",
         "meter",
@@ -68,11 +72,14 @@ fn a_period_on_the_page_has_the_reports_figures_and_leads_to_the_cause() {
         page["trend"]["bars"].as_array().unwrap().iter().map(|it| json!([it["name"], it["turns"]])),
     );
     assert_eq!(bars, json!([["2026-W23", 2], ["2026-W24", 0], ["2026-W25", 1]]));
-    assert_eq!(central.overview("lead", "?from=2026-06-15&to=2026-06-28", 1)["before"]["turns"], 2);
+    assert_eq!(
+        central.overview("lead", "?from=2026-06-15&to=2026-06-28", 1)["change"]["before_usd"],
+        central.overview("lead", "?to=2026-06-14", 2)["total_usd"]
+    );
     assert_eq!(page["dearest"][0]["id"], "of-ann");
-    let conversation = central.ask("lead", "GET", "/api/conversation?id=of-ann&turn=2", "").json();
-    let cause = &conversation["turn"]["causes"][0];
-    assert_eq!((&cause["what"], &cause["turns"]), (&json!("echo of s"), &json!(2)));
+    let turn = central.ask("lead", "GET", "/api/turn?id=of-ann&turn=2", "").json();
+    let result = each(&turn["added"]).find(|it| it["title"] == "results of s/echo").unwrap();
+    assert_eq!(result["turns"], 2);
     for query in ["from=June", "from=2026-06-02&to=2026-06-01"] {
         assert_eq!(central.ask("lead", "GET", &format!("/api/overview?{query}"), "").status(), 400);
     }
@@ -82,11 +89,13 @@ fn a_period_on_the_page_has_the_reports_figures_and_leads_to_the_cause() {
         "from=9999-12-31",
         "from=-009999-01-02&to=9999-12-31",
     ] {
-        assert_eq!(
-            central.ask("lead", "GET", &format!("/api/overview?{query}"), "").status(),
-            200,
-            "{query}"
-        );
+        for view in ["overview", "courses"] {
+            assert_eq!(
+                central.ask("lead", "GET", &format!("/api/{view}?{query}"), "").status(),
+                200,
+                "{query}"
+            );
+        }
     }
 }
 

@@ -398,8 +398,9 @@ fn a_long_history_goes_in_several_requests_and_resumes() {
     Logged { tool: None, ..Logged::new("c0", &longer) }.write(&home);
     central.take(&home, "ann");
     assert_sum(&central.overview("lead", "", 2101), &[&home.json(&["report"])]);
-    let old = central.ask("lead", "GET", "/api/conversation?id=c1&turn=300", "").json();
-    assert_eq!([&old["chosen"]["turns"], &old["turn"]["turn"]], [300, 300]);
+    let [old, turn] = ["conversation", "turn"]
+        .map(|view| central.ask("lead", "GET", &format!("/api/{view}?id=c1&turn=300"), "").json());
+    assert_eq!([&old["chosen"]["turns"], &turn["turn"]], [300, 300]);
 }
 
 #[test]

@@ -90,7 +90,8 @@ fn a_ledger_of_format_4_keeps_its_totals_and_says_what_it_lacks() {
         };
         assert!((was - is).abs() <= allowed, "{pointer}: {is}, not {was}");
     }
-    for command in [&["report"][..], &["advise"], &["bench", "--from-ledger"]] {
+    assert!(home.json(&["advise"])["without_facts"].as_u64() > Some(0));
+    for command in [&["report"][..], &["bench", "--from-ledger"]] {
         assert!(
             home.run(command).stdout.contains("sizes in other modes are unknown"),
             "{command:?}"

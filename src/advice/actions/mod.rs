@@ -4,12 +4,14 @@
 
 mod habits;
 mod outcome;
+mod pace;
 pub mod records;
 mod servers;
 mod settings;
 mod unused;
 mod work;
 
+use crate::account::Plan;
 use crate::ledger::store::Ledger;
 use crate::plumbing::calendar::Zone;
 use crate::plumbing::time::{Timestamp, USUAL_DAYS, start_of_days};
@@ -21,16 +23,18 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 pub use outcome::Outcome;
+pub use settings::{Knob, Notch};
 
 use crate::account::{Case, DefinitionsFrom, Turn};
 use crate::advice::advise::MODEL_ERROR;
-use crate::hosts::change::{Change, Lever, Reach};
+use crate::hosts::change::{Change, Reach};
 use crate::hosts::files::{Environment, HostKind, Setup, to_toml};
+use crate::hosts::levers::Lever;
 use crate::hosts::levers::{Cases, Setting};
 use crate::model::prices::Prices;
 use crate::plumbing::text::{dollars, share};
 use crate::query::Report;
-use outcome::Pace;
+use pace::Pace;
 use records::{Offer, Records};
 use work::{Candidate, Effect, Means, Work};
 
@@ -50,8 +54,9 @@ pub struct Actions {
     pub actions: Vec<Action>,
     /// What all of them save together, which is less than their sum.
     pub together: Saving,
+    /// Of the conversations that were replayed.
     #[serde(skip)]
-    bill: f64,
+    pub bill: f64,
 }
 
 #[derive(Clone, Serialize)]
@@ -234,22 +239,31 @@ fn choose(
 
 impl Saving {
     fn of(work: &Work, effect: &Effect) -> Self {
-        let cases: Cases<f64> = work.savings(effect);
+        Self::around(work.savings(effect), effect.plan.as_ref(), work.turns())
+    }
+
+    /// Widens the `cases` of a replay of these turns, under this plan, by what a replay cannot know.
+    pub fn around<'a>(
+        cases: Cases<f64>,
+        plan: Option<&Plan>,
+        turns: impl Iterator<Item = &'a Turn> + Clone,
+    ) -> Self {
         let middle = Case::Middle.of(cases);
-        let models_lookups =
-            effect.plan.as_ref().is_some_and(|it| it.mode.is_some() || it.filter.is_some());
-        let of_mcp = || work.conversations.iter().filter_map(|it| it.cost.usd).sum::<f64>();
-        let of_plan = if models_lookups {
-            MODEL_ERROR * (work.bill - middle).min(2.0 * of_mcp())
-        } else {
-            0.0
+        let bill: f64 = turns.clone().filter_map(|turn| turn.total_usd).sum();
+        let of_plan = match plan.is_some_and(|it| it.mode.is_some() || it.filter.is_some()) {
+            true => {
+                MODEL_ERROR
+                    * (bill - middle)
+                        .min(2.0 * turns.clone().filter_map(|turn| turn.usd).sum::<f64>())
+            }
+            false => 0.0,
         };
         let is_guessed = |turn: &Turn| {
             turn.observed
                 .as_ref()
                 .is_some_and(|it| it.definitions_from == DefinitionsFrom::Catalogue)
         };
-        let least_doubt = if effect.plan.is_some() && work.turns().any(is_guessed) {
+        let least_doubt = if plan.is_some() && turns.into_iter().any(is_guessed) {
             CATALOGUE_DOUBT
         } else {
             LEAST_DOUBT
@@ -258,7 +272,7 @@ impl Saving {
         Self {
             saves_usd: middle,
             low_usd: Case::Low.of(cases).min(middle - doubt),
-            high_usd: (Case::High.of(cases).max(middle) + doubt).min(work.bill),
+            high_usd: (Case::High.of(cases).max(middle) + doubt).min(bill),
         }
     }
 

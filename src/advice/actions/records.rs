@@ -6,10 +6,11 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::Saving;
-use super::outcome::Pace;
+use super::pace::Pace;
 use crate::account::Key;
-use crate::hosts::change::{Change, Lever};
+use crate::hosts::change::Change;
 use crate::hosts::files::{Scope, Setup};
+use crate::hosts::levers::Lever;
 use crate::plumbing::files;
 use crate::plumbing::time::Timestamp;
 use crate::settings::config::Mode;

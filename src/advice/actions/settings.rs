@@ -1,11 +1,16 @@
 //! The host's own settings for a history: when it is compacted, how long it is cached, and how large a result may be.
 
 use super::work::{Candidate, Effect, Means, Work};
+use crate::account::Case;
+use crate::account::Conversation;
 use crate::account::{CacheLife, ConversationKind, HostChanges};
-use crate::hosts::change::{Change, Lever};
+use crate::hosts::change::Change;
 use crate::hosts::files::{HostKind, Setup};
+use crate::hosts::levers::Lever;
+use crate::hosts::levers::ResultLimit;
 use crate::hosts::levers::{Levers, Switched};
 use crate::plumbing::text::grouped;
+use std::ops::Range;
 
 const COMPACTION_SIZES: [u64; 9] =
     [600_000, 400_000, 300_000, 250_000, 200_000, 150_000, 120_000, 100_000, 80_000];
@@ -19,6 +24,22 @@ const CACHES: [(Lever, Switched, ConversationKind); 2] = [
 ];
 const LIVES: [(CacheLife, &str, &str); 2] =
     [(CacheLife::Short, "5m", "five minutes"), (CacheLife::Long, "1h", "an hour")];
+
+/// One of a host's settings, with the values that are worth trying.
+pub struct Knob {
+    pub label: String,
+    /// The mildest first.
+    pub notches: Vec<Notch>,
+}
+
+pub struct Notch {
+    /// The value alone, and the change as a sentence.
+    pub label: String,
+    pub title: String,
+    pub assumes: String,
+    pub change: Change,
+    pub changes: HostChanges,
+}
 
 /// Those that the host's files set.
 pub(super) fn now(host: HostKind, setup: &Setup) -> HostChanges {
@@ -65,18 +86,7 @@ fn compaction(work: &Work, levers: &Levers) -> Option<Candidate> {
     let dial = levers.compaction.as_ref()?;
     let largest = work.turns().map(|turn| turn.request.usage.input).max()?;
     let sizes = dial.least..dial.now(&work.setup).unwrap_or(u64::MAX).min(largest);
-    let candidate = |size| {
-        Candidate {
-        title: format!("Have {} compact at {} tokens", work.host.name(), grouped(size)),
-        assumes: "the work is done as well from a summary, and the model reads some files again after each".to_owned(),
-        means: Means::Change(Change::new(work.host, Lever::CompactAt, [size])),
-        effect: Effect::of_host(HostChanges { compact_at: Some(size), ..HostChanges::default() }),
-    }
-    };
-    mildest_of_the_best(
-        work,
-        COMPACTION_SIZES.into_iter().filter(|size| sizes.contains(size)).map(candidate),
-    )
+    mildest_of_the_best(work, compactions(work.host, sizes).into_iter().map(Notch::candidate))
 }
 
 fn caches(work: &Work, levers: &Levers) -> Vec<Candidate> {
@@ -86,52 +96,109 @@ fn caches(work: &Work, levers: &Levers) -> Vec<Candidate> {
         let latest = work.conversations.iter().rfind(|it| {
             it.kind == kind && it.booked.turns.iter().any(|it| it.request.usage.cache_write > 0)
         })?;
-        let is_long = latest.booked.turns.iter().any(|it| it.request.usage.cache_write_1h > 0);
-        let (life, name, words) = LIVES[usize::from(!is_long)];
-        let is_main = kind == ConversationKind::Main;
-        let whose = if is_main { "its" } else { "its sub-agents'" };
-        let changes = HostChanges {
-            cache: is_main.then_some(life),
-            agent_cache: (!is_main).then_some(life),
-            ..HostChanges::default()
-        };
-        Some(Candidate {
-            title: format!("Have {} keep {whose} cache for {words}", work.host.name()),
-            assumes: "your pauses stay as they were; the work is done as well, since the model sees the same".to_owned(),
-            means: Means::Change(Change::new(work.host, lever, [name])),
-            effect: Effect::of_host(changes),
-        })
+        Some(other_life(work.host, lever, &latest.booked).candidate())
     };
     CACHES.into_iter().filter_map(of_kind).collect()
 }
 
 fn limits(work: &Work, levers: &'static Levers) -> Vec<Candidate> {
-    let best = |(name, limit): (&String, &'static crate::hosts::levers::ResultLimit)| {
-        let sizes = limit.dial.least..limit.dial.now(&work.setup).or(limit.dial.usual)?;
-        let candidate = |size| Candidate {
-            title: format!(
-                "Limit the {name} results of {} to {} tokens",
-                work.host.name(),
-                grouped(size)
-            ),
-            assumes: format!(
-                "the work is done as well, with the rest of {:.0}% of the cut results fetched anyway",
-                limit.fetched[1] * 100.0
-            ),
-            means: Means::Change(Change::new(
-                work.host,
-                Lever::Limit,
-                [name.clone(), size.to_string()],
-            )),
-            effect: Effect::of_host(HostChanges {
-                limits: vec![(limit, size)],
-                ..HostChanges::default()
-            }),
-        };
+    let best = |(name, limit): (&String, &'static ResultLimit)| {
+        let most = limit.dial.now(&work.setup).or(limit.dial.usual)?;
         mildest_of_the_best(
             work,
-            RESULT_SIZES.into_iter().filter(|size| sizes.contains(size)).map(candidate),
+            cuts(work.host, name, limit, most).into_iter().map(Notch::candidate),
         )
     };
     levers.limits.iter().filter_map(best).collect()
+}
+
+impl Knob {
+    /// Those that could have changed this conversation.
+    pub fn all(host: HostKind, conversation: &Conversation, kind: ConversationKind) -> Vec<Self> {
+        let Some(levers) = host.levers() else { return Vec::new() };
+        let usages = || conversation.turns.iter().map(|turn| turn.request.usage);
+        let largest = usages().map(|usage| usage.input).max().unwrap_or(0);
+        let knob = |label: &str, notches: Vec<Notch>| Self { label: label.to_owned(), notches };
+        let compaction = levers
+            .compaction
+            .iter()
+            .map(|dial| knob("Compact at", compactions(host, dial.least..largest)));
+        let caches = CACHES.into_iter().filter(|(_, what, of)| {
+            *of == kind
+                && levers.switches.contains_key(what)
+                && usages().any(|it| it.cache_write > 0)
+        });
+        let caches = caches.map(|(lever, ..)| {
+            knob("Keep the cache for", vec![other_life(host, lever, conversation)])
+        });
+        let limits = levers.limits.iter().filter_map(|(name, limit)| {
+            let label = format!("Cap {} results at", if name == "mcp" { "MCP" } else { name });
+            Some(knob(&label, cuts(host, name, limit, limit.dial.usual?)))
+        });
+        compaction.chain(caches).chain(limits).filter(|it| !it.notches.is_empty()).collect()
+    }
+}
+
+impl Notch {
+    fn candidate(self) -> Candidate {
+        Candidate {
+            title: self.title,
+            assumes: self.assumes,
+            means: Means::Change(self.change),
+            effect: Effect::of_host(self.changes),
+        }
+    }
+}
+
+fn compactions(host: HostKind, sizes: Range<u64>) -> Vec<Notch> {
+    let notch = |size| {
+        Notch {
+        label: format!("{} tokens", grouped(size)),
+        title: format!("Have {} compact at {} tokens", host.name(), grouped(size)),
+        assumes: "the work is done as well from a summary, and the model reads some files again after each".to_owned(),
+        change: Change::new(host, Lever::CompactAt, [size]),
+        changes: HostChanges { compact_at: Some(size), ..HostChanges::default() },
+    }
+    };
+    COMPACTION_SIZES.into_iter().filter(|size| sizes.contains(size)).map(notch).collect()
+}
+
+/// The lifetime that the conversation did not have.
+fn other_life(host: HostKind, lever: Lever, conversation: &Conversation) -> Notch {
+    let is_long = conversation.turns.iter().any(|it| it.request.usage.cache_write_1h > 0);
+    let (life, name, words) = LIVES[usize::from(!is_long)];
+    let is_main = lever == Lever::Cache;
+    let whose = if is_main { "its" } else { "its sub-agents'" };
+    Notch {
+        label: words.to_owned(),
+        title: format!("Have {} keep {whose} cache for {words}", host.name()),
+        assumes:
+            "your pauses stay as they were; the work is done as well, since the model sees the same"
+                .to_owned(),
+        change: Change::new(host, lever, [name]),
+        changes: HostChanges {
+            cache: is_main.then_some(life),
+            agent_cache: (!is_main).then_some(life),
+            ..HostChanges::default()
+        },
+    }
+}
+
+/// The limits below `most`.
+fn cuts(host: HostKind, name: &str, limit: &'static ResultLimit, most: u64) -> Vec<Notch> {
+    let notch = |size| Notch {
+        label: format!("{} tokens", grouped(size)),
+        title: format!("Limit the {name} results of {} to {} tokens", host.name(), grouped(size)),
+        assumes: format!(
+            "the work is done as well, with the rest of {:.0}% of the cut results fetched anyway",
+            Case::Middle.of(limit.fetched) * 100.0
+        ),
+        change: Change::new(host, Lever::Limit, [name.to_owned(), size.to_string()]),
+        changes: HostChanges { limits: vec![(limit, size)], ..HostChanges::default() },
+    };
+    RESULT_SIZES
+        .into_iter()
+        .filter(|size| (limit.dial.least..most).contains(size))
+        .map(notch)
+        .collect()
 }

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::work::{Candidate, Effect, Means, Work};
 use crate::account::{Dropped, HostChanges, PartKind};
-use crate::hosts::change::{Change, Lever};
+use crate::hosts::change::Change;
+use crate::hosts::levers::Lever;
 use crate::hosts::levers::{Levers, Switched};
 use crate::plumbing::text::{counted, listed, plain_name};
 

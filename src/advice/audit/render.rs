@@ -7,7 +7,7 @@ use super::{Audit, Parts, ServerSpending, sum};
 use crate::plumbing::page;
 use crate::plumbing::table::{Cell, Table};
 use crate::plumbing::text::{counted, dollars, grouped, html, printable, share};
-use crate::query::Outlay;
+use crate::query::{Frame, Outlay};
 
 /// Of each list. `--json` has them all.
 const PARTS_SHOWN: usize = 8;
@@ -38,14 +38,18 @@ impl Audit<'_> {
         let element = |block| match block {
             Block::Line(text) => format!("<p>{}</p>\n", html(&text)),
             Block::Heading(text) => format!("<h2>{}</h2>\n", html(&text)),
-            Block::Table(table) => format!("<div class=\"scroll\">{}</div>\n", table.html()),
-            Block::Command(text) => format!("<pre class=\"scroll\">{}</pre>\n", html(&text)),
+            Block::Table(table) => format!("<div class=\"narrow\">{}</div>\n", table.html()),
+            Block::Command(text) => format!("<pre>{}</pre>\n", html(&text)),
         };
-        page::standalone(
-            "ctxtax audit",
-            "Where the money went",
-            &String::from_iter(self.blocks().into_iter().map(element)),
-        )
+        let mut elements = Vec::from_iter(self.blocks().into_iter().map(element));
+        if self.turns > 0 {
+            let how = "<p>A click on a part zooms in, and one on the whole bill zooms out.</p>\n";
+            elements.insert(
+                1,
+                format!("<style>{}</style>{}{how}", Frame::STYLE, Frame::of(self.by_part).html()),
+            );
+        }
+        page::standalone("ctxtax audit", "Where the money went", &elements.concat())
     }
 
     fn blocks(&self) -> Vec<Block> {

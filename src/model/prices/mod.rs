@@ -266,6 +266,15 @@ impl Price {
 }
 
 impl Rates {
+    #[must_use]
+    pub fn times(self, factor: f64) -> Self {
+        let Self { input, cache_read, cache_write, cache_write_1h, output, search } = self;
+        let [input, cache_read, cache_write, cache_write_1h, output, search] =
+            [input, cache_read, cache_write, cache_write_1h, output, search]
+                .map(|rate| rate * factor);
+        Self { input, cache_read, cache_write, cache_write_1h, output, search }
+    }
+
     /// What is usual across providers, relative to plain input.
     pub const USUAL: Self = Self {
         input: 1.0,

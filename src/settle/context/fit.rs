@@ -91,7 +91,13 @@ impl Fitter {
         let mut rounding = Rounding::default();
         let arrived =
             arrivals.iter().filter(|_| wanted > 0.0).map(|&Arrival { stock, name, estimate }| {
-                Piece { stock, name, tokens: rounding.next(estimate * explained / wanted), entered }
+                Piece {
+                    stock,
+                    name,
+                    tokens: rounding.next(estimate * explained / wanted),
+                    entered,
+                    stay: None,
+                }
             });
         let (before, after): (&[_], &[_]) =
             if is_prompt || entered == 0 { (&left, &[]) } else { (&[], &left) };
@@ -117,7 +123,7 @@ fn divide_remainder(tokens: f64, circumstances: &Circumstances, names: &mut Name
     parts.push((remainder.clone(), tokens - parts.iter().map(|(_, tokens)| tokens).sum::<f64>()));
     let piece = |(part, tokens): (PartName, f64)| {
         let name = names.of(&part);
-        Piece { stock: name, name, tokens, entered: *entered }
+        Piece { stock: name, name, tokens, entered: *entered, stay: None }
     };
     parts.into_iter().filter(|(_, tokens)| *tokens > 0.0).map(piece).collect()
 }

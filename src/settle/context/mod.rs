@@ -7,6 +7,7 @@
 mod fit;
 mod lists;
 mod names;
+mod picture;
 mod pieces;
 
 use super::contents::Contents;
@@ -16,6 +17,8 @@ use crate::ledger::store::settled::ItemSums;
 use fit::{Arrival, Circumstances, Fitter};
 use lists::Lists;
 pub(super) use names::Names;
+pub(super) use picture::Sketch;
+pub use picture::{KindShare, Picture, Stay};
 use pieces::Pieces;
 
 #[derive(Clone, Default)]

@@ -2,6 +2,7 @@
 
 use crate::account::Billed;
 use crate::ledger::store::settled::ItemSums;
+use crate::model::prices::Rates;
 use crate::plumbing::sums::Rounding;
 
 #[derive(Clone, Copy)]
@@ -13,6 +14,8 @@ pub(super) struct Piece {
     pub tokens: f64,
     /// The turn that first sent it.
     pub entered: u32,
+    /// Its place among the stays of a picture, once one has been drawn of it.
+    pub stay: Option<u32>,
 }
 
 #[derive(Clone, Default)]
@@ -96,6 +99,29 @@ impl Pieces {
         });
     }
 
+    /// Gives `visit` each piece, and what it costs at these `rates`.
+    pub(super) fn priced(
+        &mut self,
+        billed: Billed,
+        rates: Rates,
+        mut visit: impl FnMut(&mut Piece, f64),
+    ) {
+        let mut left: Classes = [billed.read, billed.written_long, billed.written, billed.plain];
+        let rates: Classes =
+            [rates.cache_read, rates.cache_write_1h, rates.cache_write, rates.input];
+        let mut class = 0;
+        for piece in &mut self.all {
+            let (mut due, mut usd) = (piece.tokens, 0.0);
+            while class + 1 < left.len() && left[class] < due {
+                usd += left[class] * rates[class];
+                due -= left[class];
+                class += 1;
+            }
+            left[class] -= due;
+            visit(piece, usd + due * rates[class]);
+        }
+    }
+
     /// What each name has of a request's input. A cache is a prefix, so a token's class follows from its place.
     pub(super) fn charged(&self, billed: Billed, turn: u32, names: usize) -> Vec<ItemSums> {
         let sizes: Classes = [billed.read, billed.written_long, billed.written, billed.plain];
@@ -162,7 +188,7 @@ mod tests {
             const TURN: u32 = 2;
             sizes.sort_by_key(|(entered, ..)| *entered);
             let mut pieces = Pieces::default();
-            sizes.iter().for_each(|&(entered, name, tokens)| pieces.push(Piece { stock: name, name, tokens: tokens.into(), entered }));
+            sizes.iter().for_each(|&(entered, name, tokens)| pieces.push(Piece { stock: name, name, tokens: tokens.into(), entered, stay: None }));
             let tokens = Vec::from_iter(pieces.all.iter().flat_map(|piece| vec![*piece; piece.tokens as usize]));
             ends.sort_by_key(|end| end.index(tokens.len() + 1));
             let class_at = |place: usize| ends.iter().filter(|end| end.index(tokens.len() + 1) <= place).count();

@@ -21,6 +21,9 @@ use crate::plumbing::addresses::names_loopback;
 use crate::plumbing::ids;
 use crate::settings::config::{ListenerSettings, Permission, Principal};
 
+const WHERE_THE_TOKEN_GOES: &str = "In a browser, reload the page and give the token as the password, with any user name.\n\
+    A program sends `Authorization: Bearer TOKEN`. Whoever runs the dashboard has the tokens.\n";
+
 pub(super) struct Guard {
     settings: ListenerSettings,
     /// Keyed by digest, so the time of a lookup reveals nothing of a token. `None` stands for the
@@ -198,15 +201,14 @@ impl Guard {
         let unauthorized = |error: Option<String>, reason: &str| {
             let parameters: Vec<_> =
                 error.into_iter().chain(self.issuer.as_ref().map(Issuer::challenge)).collect();
-            let challenge = if self.purpose == Purpose::Dashboard {
-                "Basic realm=\"ctxtax\"".to_owned()
-            } else {
-                format!("Bearer {}", parameters.join(", "))
+            let (challenge, remedy) = match self.purpose {
+                Purpose::Dashboard => ("Basic realm=\"ctxtax\"".to_owned(), WHERE_THE_TOKEN_GOES),
+                _ => (format!("Bearer {}", parameters.join(", ")), ""),
             };
             (
                 StatusCode::UNAUTHORIZED,
                 [(header::WWW_AUTHENTICATE, challenge.trim_end().to_owned())],
-                format!("{reason}\n"),
+                format!("{reason}\n{remedy}"),
             )
                 .into_response()
         };

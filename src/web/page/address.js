@@ -2,7 +2,7 @@
 
 /** @typedef {Record<string, string | number | null | undefined>} Changes A key without a value is removed. */
 
-export const NAMES = ["team", "user", "project", "model", "host"];
+export const NAMES = ["team", "user", "project", "model", "service", "host"];
 /** These go along from one view to another. */
 const SHARED = ["from", "to", "step", ...NAMES];
 
@@ -35,5 +35,12 @@ export const linkTo = (view, changes = {}, argument = "") => `#${view}${argument
 /** To what is shown now, with some changes. */
 export const linkHere = (/** @type {Changes} */ changes) => `${location.hash.split("?")[0] || "#overview"}${query(current().state, changes)}`;
 
-/** For a change that the view has drawn already, and that deserves no step in the history. */
-export const remember = (/** @type {Changes} */ changes) => history.replaceState(null, "", linkHere(changes));
+/**
+ * For a change that the view has drawn already, and that deserves no step in the history.
+ * @param {Changes} changes
+ * @param {string} [argument]
+ */
+export function remember(changes, argument = current().argument) {
+  const { view, state } = current();
+  history.replaceState(history.state, "", `#${view || "overview"}${argument && `/${encodeURIComponent(argument)}`}${query(state, changes)}`);
+}

@@ -1,9 +1,9 @@
 // Building the page. Outside text only ever becomes a text node or an attribute's value.
 
-/** @import { Child, Column, Share } from "./types.d.ts" */
+/** @import { Child, Column, Place, Share } from "./types.d.ts" */
 
-/** In seconds. */
-const OLD = 30;
+/** The server will not answer this question, however often it is asked. */
+export class Refusal extends Error {}
 
 /**
  * @template {Element} T
@@ -49,6 +49,41 @@ export function replace(parent, ...children) {
 export const focus = (parent, key) => /** @type {HTMLElement | null} */ (parent.querySelector(`[data-key="${CSS.escape(key)}"]`))?.focus({ preventScroll: true });
 
 /**
+ * @param {HTMLElement} parent
+ * @returns {Place}
+ */
+export function placeIn(parent) {
+  const keyOf = (/** @type {Element | null} */ element) => element?.getAttribute("data-key") ?? null;
+  return {
+    top: scrollY,
+    focused: parent.contains(document.activeElement) ? keyOf(document.activeElement) : null,
+    scrolled: new Map([...parent.querySelectorAll(".scroll")].map((it) => [keyOf(it), it.scrollTop])),
+    opened: new Set([...parent.querySelectorAll("details[open] > summary[data-key]")].map(keyOf)),
+  };
+}
+
+/**
+ * @param {HTMLElement} parent
+ * @param {Place} place
+ */
+export function returnTo(parent, { top, focused, scrolled, opened }) {
+  for (const summary of parent.querySelectorAll("summary")) if (opened.has(summary.getAttribute("data-key"))) summary.parentElement?.setAttribute("open", "");
+  for (const table of parent.querySelectorAll(".scroll")) table.scrollTop = scrolled.get(table.getAttribute("data-key")) ?? 0;
+  if (focused) focus(parent, focused);
+  scrollTo({ top });
+}
+
+/**
+ * @param {HTMLElement} parent
+ * @param {() => void} draw
+ */
+export function keepingPlace(parent, draw) {
+  const place = placeIn(parent);
+  draw();
+  if (parent.isConnected) returnTo(parent, place);
+}
+
+/**
  * @param {string} path
  * @param {unknown} [body]
  * @returns {Promise<any>}
@@ -57,28 +92,25 @@ export async function ask(path, body) {
   // A request may not be made from an address that still holds a login.
   const address = new URL(`api/${path}`, location.origin + location.pathname);
   const response = await fetch(address, body === undefined ? {} : { method: "POST", body: JSON.stringify(body) });
-  if (response.ok) {
-    const [age, banner] = [Number(response.headers.get("age")), /** @type {HTMLElement} */ (document.getElementById("age"))];
-    banner.hidden = age < OLD;
-    banner.textContent = age < OLD ? "" : `These figures are ${counted(Math.ceil(age / 60), "minute")} old. Newer ones are being read.`;
-    return response.json();
-  }
+  if (response.ok) return response.json();
   const text = await response.text();
-  throw new Error(text.startsWith("{") ? JSON.parse(text).error : text);
+  const reason = text.startsWith("{") ? JSON.parse(text).error : text;
+  throw [400, 403].includes(response.status) ? new Refusal(`The dashboard says: ${reason.trim()}.`) : new Error(reason);
 }
 
 /**
- * Gives a function that asks again, and draws only if the answer or the width has changed.
+ * Gives a function that asks again, and draws into `root` only if the answer or the width has changed.
  * @template Answer
+ * @param {HTMLElement} root
  * @param {string} path
  * @param {(answer: Answer) => void} draw
  */
-export function following(path, draw) {
+export function following(root, path, draw) {
   let drawn = "";
   return async () => {
     const answer = await ask(path);
     const state = JSON.stringify([answer, innerWidth]);
-    if (state !== drawn) draw(answer);
+    if (state !== drawn && root.isConnected) keepingPlace(root, () => draw(answer));
     drawn = state;
   };
 }
@@ -96,8 +128,15 @@ export const grouped = new Intl.NumberFormat("en", { maximumFractionDigits: 0 })
 export const brief = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 }).format;
 export const percent = (/** @type {number} */ part, /** @type {number} */ whole) => `${(whole ? (100 * part) / whole : 0).toFixed(1)}%`;
 const cents = new Intl.NumberFormat("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 }).format;
-export const dollars = (/** @type {number} */ amount) => `${amount < 0 ? "-" : ""}$${Math.abs(amount) < 1 && amount !== 0 ? Math.abs(amount).toFixed(4) : cents(Math.abs(amount))}`;
+/** Less than this is an error of rounding. */
+const NOTHING = 1e-9;
+export function dollars(/** @type {number} */ amount) {
+  const size = Math.abs(amount) < NOTHING ? 0 : Math.abs(amount);
+  return `${amount <= -NOTHING ? "-" : ""}$${size < 1 && size > 0 ? size.toFixed(4) : cents(size)}`;
+}
 export const priced = (/** @type {number | null} */ amount) => (amount === null ? "no price" : dollars(amount));
+/** For a tax that leaves out definitions which no source showed. */
+export const atLeast = (/** @type {boolean} */ isLow, /** @type {string} */ amount) => (!isLow || !amount.startsWith("$") ? amount : amount === dollars(0) ? "Unknown" : `≥ ${amount}`);
 export const signed = (/** @type {number} */ change) => `${change < 0 ? "" : "+"}${(100 * change).toFixed(1)}%`;
 export const counted = (/** @type {number} */ count, /** @type {string} */ noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
 
@@ -117,6 +156,8 @@ export const moment = (/** @type {string} */ time) =>
  */
 export const card = (title, ...children) => h("section", { class: "card" }, h("h2", {}, title), children);
 export const note = (/** @type {Child[]} */ ...children) => h("p", { class: "note" }, children);
+/** A note from a sentence that has commands between backticks. */
+export const withCode = (/** @type {string} */ text) => note(text.split("`").map((part, place) => (place % 2 ? h("code", {}, part) : part)));
 
 /**
  * @param {string} label

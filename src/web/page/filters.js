@@ -35,7 +35,7 @@ export const tabs = (label, choices) =>
  * The filters of these keys that are set, each a link that removes it.
  * @param {string[]} [keys]
  */
-export function chips(keys = NAMES) {
+export function chips(keys = ["from", "to", ...NAMES]) {
   const set = [...current().state].filter(([key]) => keys.includes(key));
   const chip = (/** @type {[string, string]} */ [key, name]) => h("a", { class: "chip", href: linkHere({ [key]: null }), "data-key": `without ${key}`, title: "Remove this filter" }, `${key}: ${name}`);
   return set.length > 0 && h("div", { class: "tabs" }, set.map(chip));
@@ -48,7 +48,7 @@ export function teamOnly(/** @type {string} */ scope) {
 }
 
 /**
- * It is made once, so that new figures do not interrupt typing.
+ * It is made once a day, so that new figures do not interrupt typing.
  * @param {string} today
  * @param {string} timezone
  */
@@ -62,5 +62,5 @@ export function periodBar(today, timezone) {
     location.hash = linkHere({ from: first, to: last });
   };
   const usual = periods(today).map(([label, first, last]) => /** @type {[string, string, boolean]} */ ([label, linkHere({ from: first, to: last }), first === state.get("from") && last === state.get("to")]));
-  return h("div", { class: "filters" }, tabs("Period", usual), form, chips());
+  return h("div", { class: "filters" }, tabs("Period", usual), form, chips(NAMES));
 }

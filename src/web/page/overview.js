@@ -1,35 +1,50 @@
-// What a period cost, how that went, and who and what it was for.
+// What a period cost, what that paid for, how it went, and who it was for.
 
 import { NAMES, current, linkHere, linkTo, query, shared } from "./address.js";
-import { findingsOf } from "./advice.js";
-import { BILL, DOLLARS, TOKENS, bar, billParts, stackedBars } from "./charts.js";
+import { actionsOf } from "./advice.js";
+import { DOLLARS, TOKENS, bar, highestOf, legend, plot, sparkline, stacked, svg } from "./charts.js";
 import { conversationsTable } from "./conversation.js";
-import { brief, card, counted, dollars, doubts, empty, figure, focus, following, grouped, h, moment, note, percent, priced, replace, signed, table } from "./dom.js";
+import { atLeast, brief, card, counted, dollars, doubts, empty, figure, following, grouped, h, moment, note, percent, priced, replace, showProblem, signed, table, withCode } from "./dom.js";
 import { periodBar, tabs } from "./filters.js";
+import { flameCard } from "./flame.js";
 
-/** @import { Advice, Child, Column, Listing, Named, Overview, View } from "./types.d.ts" */
+/** @import { Advice, Change, Child, Column, Course, Courses, Listing, Named, Overview, View } from "./types.d.ts" */
 
 const ROWS = 7;
-const ADVICE_EVERY = 10;
+const ACTIONS = 3;
+/** What takes more work than the figures waits so many times as long as it last took. */
+const PAUSE_TO_WORK = 5;
+const NO_CHANGE = { new: "new", idle: "none", unpriced: "no price" };
 
-/** A note from a sentence that has commands between backticks. */
-const withCode = (/** @type {string} */ text) => note(text.split("`").map((part, place) => (place % 2 ? h("code", {}, part) : part)));
+const changeOf = (/** @type {Change} */ it) => (it.is === "relative" ? signed(it.by) : NO_CHANGE[it.is]);
+const DAYS = new Intl.DateTimeFormat("en", { dateStyle: "medium", timeZone: "UTC" });
+const span = (/** @type {{ start: string, end: string }} */ { start, end }) => DAYS.formatRange(new Date(start), new Date(end));
 
 /** @param {Overview} it */
 function figures(it) {
-  const source = `${it.turn_sources.join(" and ") || "no"} turns · ${it.tokenizer}`;
-  const mean = it.turns && it.cumulative / it.turns;
-  const amount = (/** @type {number} */ tokens) => (Math.abs(tokens) < 1e7 ? grouped(tokens) : brief(tokens));
-  const change = it.before?.total_usd && it.total_usd !== null ? `; ${signed(it.total_usd / it.before.total_usd - 1)} on as many days before` : "";
+  const { change, trend, flame, tools } = it;
   const basis = doubts(it) ? `of the turns, ${doubts(it)}` : "by the provider's own counts";
+  const isLow = it.turns_without_definitions > 0;
+  const mean = it.turns && it.cumulative / it.turns;
+  const compared = trend.compared && `${span(trend.compared.now)}, against ${span(trend.compared.before)}`;
+  const amounts = change?.is === "relative" ? `${dollars(change.now_usd)}, after ${dollars(change.before_usd)}` : "";
+  const losses = it.cache_losses[0];
   return h(
     "div",
     { class: "figures" },
-    figure("Whole bill", priced(it.total_usd), `${counted(it.turns, "turn")} in ${counted(it.conversations, "conversation")}${change}`, basis),
-    figure("MCP tax", priced(it.usd), it.total_usd ? `${percent(it.usd ?? 0, it.total_usd)} of the bill` : "", basis),
-    figure("Cumulative tax", amount(it.cumulative), `tokens; ${grouped(mean)} a turn, or ${percent(mean, it.context_window)} of ${brief(it.context_window)}`, source),
-    figure("Tools enabled", `${it.tools.enabled}/${it.tools.total}`, `${grouped(it.tools.total - it.tools.enabled)} disabled`, current().state.has("user") || current().state.has("project") ? "as last served, to all users and projects" : "as last served"),
-    figure("Net saving", amount(it.saving), `tokens, ${percent(it.saving, it.always_on)} of always-on`, `modelled · ${it.tokenizer}`),
+    it.turns > 0 && [
+      figure("Whole bill", priced(it.total_usd), `${counted(it.turns, "turn")} in ${counted(it.conversations, "conversation")}`, basis),
+      change && compared && change.is !== "idle" && figure("Change", changeOf(change), amounts, compared),
+      Boolean(flame.lost_usd) && figure("Lost caches", priced(flame.lost_usd), `${percent(flame.lost_usd ?? 0, it.total_usd ?? 0)} of the bill`, losses && `for the most part, ${losses.why}`),
+      figure(
+        "MCP tax",
+        atLeast(isLow, priced(it.usd)),
+        `${grouped(it.cumulative)} tokens${it.total_usd ? `, ${percent(it.usd ?? 0, it.total_usd)} of the bill` : ""}`,
+        isLow ? `definitions are unknown in ${counted(it.turns_without_definitions, "turn")}` : `${it.turn_sources.join(" and ")} turns · ${it.tokenizer}`,
+      ),
+    ],
+    tools.total > 0 && figure("Tools enabled", `${tools.enabled}/${tools.total}`, `MCP takes ${grouped(mean)} tokens a turn, or ${percent(mean, it.context_window)} of ${brief(it.context_window)}`, "as last served"),
+    it.saving !== 0 && figure("Net saving", grouped(it.saving), `tokens, ${percent(it.saving, it.always_on)} of always-on`, `modelled · ${it.tokenizer}`),
   );
 }
 
@@ -49,34 +64,43 @@ function ranked(key, columns, { count, rows }, remark) {
 
 /**
  * @param {string} key
- * @param {Listing<Named>} listing
+ * @param {Overview} it
+ * @param {Course[]} courses They come after the other figures.
  */
-function breakdown(key, listing) {
-  const highest = Math.max(...listing.rows.map((it) => it.total_usd ?? 0));
+function breakdown(key, { by, trend }, courses) {
+  const listing = by[key];
+  const highest = highestOf(listing.rows.map((it) => it.total_usd ?? 0));
+  const courseOf = (/** @type {Named} */ it) => courses.find((course) => course.name === it.name);
   const named = (/** @type {Named} */ it) => [
     h("a", { href: linkHere({ [key]: it.name }), "data-key": `${key} ${it.name}` }, it.name),
     doubts(it) && h("small", {}, ` ${doubts(it)}`),
-    bar(billParts(it).map((usd, part) => [BILL[part].colour, usd]), highest),
+    bar({ colour: "baseline", value: it.total_usd ?? 0 }, highest),
   ];
+  const changed = (/** @type {Change | null | undefined} */ change) =>
+    change ? h("span", change.is === "relative" ? { class: change.by > 0 ? "rise" : "fall", title: `${dollars(change.now_usd)}, after ${dollars(change.before_usd)}` } : {}, changeOf(change)) : "";
+  const drawn = (/** @type {Course | undefined} */ course) => (course ? sparkline(course.bills, trend.bars.map((it) => it.is_partial)) : "");
   /** @type {Column<Named>[]} */
   const columns = [
     { label: key[0].toUpperCase() + key.slice(1), value: (it) => it.name, cell: named },
     { label: "Turns", value: (it) => it.turns },
     { label: "MCP tax", value: (it) => it.usd ?? 0, cell: (it) => priced(it.usd) },
     { label: "Whole bill", value: (it) => it.total_usd ?? 0, cell: (it) => priced(it.total_usd) },
+    ...(trend.compared ? [{ label: "Change", value: () => 0, cell: (/** @type {Named} */ it) => changed(courseOf(it)?.change) }] : []),
+    ...(trend.bars.length > 1 ? [{ label: "Trend", value: () => "", cell: (/** @type {Named} */ it) => drawn(courseOf(it)) }] : []),
   ];
-  return listing.rows.some((it) => it.name !== "(none)") && ranked(key, columns, listing);
+  const gone = listing.count === listing.rows.length ? courses.filter((course) => !listing.rows.some((it) => it.name === course.name)) : [];
+  return listing.rows.some((it) => it.name !== "(none)") && ranked(key, columns, listing, gone.length > 0 && note(`Only in the days before: ${gone.map((it) => it.name).join(", ")}.`));
 }
 
 /** @param {Overview} it */
 function servers({ servers, usd }) {
   /** @type {Column<Overview["servers"]["rows"][number]>[]} */
   const columns = [
-    { label: "Server", value: (it) => it.name, cell: (it) => [h("a", { href: linkTo("tools", { search: it.name }), "data-key": `server ${it.name}` }, it.name), bar([["carried", it.usd]], servers.rows[0].usd)] },
+    { label: "Server", value: (it) => it.name, cell: (it) => [h("a", { href: linkTo("tools", { search: it.name }), "data-key": `server ${it.name}` }, it.name), bar({ colour: "tax", value: it.usd }, servers.rows[0].usd)] },
     { label: "Tokens", value: (it) => it.cumulative },
     { label: "MCP tax", value: (it) => it.usd, cell: (it) => priced(usd === null ? null : it.usd) },
   ];
-  return servers.count > 0 && ranked("server", columns, servers, current().state.has("model") && note("A conversation that used several models on one day counts in proportion."));
+  return servers.count > 0 && ranked("server", columns, servers);
 }
 
 /** @param {Overview} it */
@@ -107,52 +131,104 @@ function warnings({ budgets, pushers }) {
 /**
  * @param {HTMLElement} parent
  * @param {Overview} it
+ * @param {{ place: number }} chosen The bar that the reader is at.
  */
-function drawTrend(parent, { trend, total_usd }) {
-  const bars = trend.bars.map((it) => ({
-    label: it.name,
-    title: doubts(it) ? `${it.name} (${doubts(it)})` : it.name,
-    parts: total_usd === null ? [it.cumulative] : billParts(it),
-    href: linkHere({ from: it.from, to: it.to, step: null }),
-  }));
-  if (total_usd === null) stackedBars(parent, "The tax over time", [{ name: "MCP tax, in tokens", colour: "carried" }], bars, trend.step, TOKENS);
-  else stackedBars(parent, "The bill over time", BILL, bars, trend.step, DOLLARS);
+function drawTrend(parent, { trend: { bars, step }, total_usd }, chosen) {
+  const measure = total_usd === null ? TOKENS : DOLLARS;
+  const totals = bars.map((it) => (total_usd === null ? it.cumulative : (it.total_usd ?? 0)));
+  const taxes = bars.map((it) => (total_usd === null ? it.cumulative : (it.usd ?? 0)));
+  const tax = { name: total_usd === null ? "MCP tax, in tokens" : "MCP tax", colour: "tax", values: taxes };
+  const layers = [tax, ...(total_usd === null ? [] : [{ name: "The rest of the bill", colour: "total", values: totals.map((total, place) => total - taxes[place]) }])];
+  const describe = (/** @type {number} */ place) => {
+    const remarks = [bars[place].is_partial && `a partial ${step}`, doubts(bars[place])].filter(Boolean).join(", ");
+    return `${bars[place].name}: ${measure.exact(totals[place])} for ${counted(bars[place].turns, "turn")}${remarks && ` (${remarks})`}`;
+  };
+  const linkOf = (/** @type {number} */ place) => linkHere({ from: bars[place].from, to: bars[place].to, step: null });
+  const [chart, readout] = [h("div"), h("p", { class: "readout" })];
+  const move = (/** @type {number} */ place) => {
+    chosen.place = place;
+    replace(readout, describe(place), ". ", h("a", { href: linkOf(place), "data-key": "only" }, `Show only this ${step}`));
+  };
+  const partial = bars.some((it) => it.is_partial) ? [{ name: `A partial ${step}`, colour: "total partial" }] : [];
+  replace(parent, chart, legend([...layers, ...partial]), readout);
+  move(chosen.place >= 0 && chosen.place < bars.length ? chosen.place : totals.indexOf(highestOf(totals)));
+  plot(
+    chart,
+    "The bill over time",
+    { count: bars.length, labels: bars.map((it) => it.name), unit: step, highest: highestOf(totals), tick: measure.tick },
+    (scale) => {
+      const veil = (/** @type {number} */ place) => svg("rect", { class: "veil", x: scale.x(place) - scale.step / 2, width: scale.step, y: scale.y(totals[place]), height: scale.y(0) - scale.y(totals[place]) });
+      return [stacked(layers, scale), bars.map((it, place) => it.is_partial && veil(place))];
+    },
+    { place: chosen.place, describe, move, open: (place) => (location.hash = linkOf(place)) },
+  );
+}
+
+/**
+ * Gives a function that starts `update` without waiting for it, unless it is running or has just run.
+ * @param {() => Promise<void>} update
+ * @param {(error: Error) => void} fail
+ */
+function aside(update, fail) {
+  let dueAt = 0;
+  return () => {
+    const started = performance.now();
+    if (started < dueAt) return;
+    dueAt = Infinity;
+    update().catch(fail).finally(() => (dueAt = started + (performance.now() - started) * PAUSE_TO_WORK));
+  };
 }
 
 /** @type {View} */
 export function overview(root) {
-  const [toDo, body] = [h("div", {}, note("Working it out…")), h("div", { class: "view" })];
-  let [changes, advised] = [0, 0];
-  const update = following(`overview${query(shared(), {})}`, (/** @type {Overview} */ it) => {
-    changes += 1;
+  const [toDo, tables, body] = [h("div", {}, note("Working it out…")), h("div", { class: "columns wide" }), h("div", { class: "view" })];
+  const chosen = { place: -1 };
+  /** @type {{ overview?: Overview, courses: Courses }} */
+  const known = { courses: {} };
+  function drawTables() {
+    const it = known.overview;
+    if (it) replace(tables, NAMES.map((key) => breakdown(key, it, known.courses[key] ?? [])), servers(it));
+  }
+  const update = following(root, `overview${query(shared(), {})}`, (/** @type {Overview} */ it) => {
+    const isNewDay = known.overview?.today !== it.today;
+    known.overview = it;
     if (it.is_empty) return replace(root, current().state.has("team") && periodBar(it.today, it.timezone), it.tools.total > 0 && figures(it), warnings(it), empty());
-    if (!body.isConnected) replace(root, periodBar(it.today, it.timezone), body);
-    if (it.turns === 0) return replace(body, card("No turn matches", h("p", {}, "Choose a longer period, or remove a filter.")), warnings(it));
-    const [chart, focused] = [h("div"), document.activeElement?.getAttribute("data-key")];
+    if (isNewDay || !body.isConnected) replace(root, periodBar(it.today, it.timezone), body);
+    const everything = h("a", { href: "#overview" }, "show all turns");
+    if (it.turns === 0) return replace(body, it.warnings.map(withCode), card("No turn matches", h("p", {}, "Choose a longer period, remove a filter, or ", everything, ".")), warnings(it));
+    const chart = h("div", { class: "view" });
     const steps = ["day", "week", "month"].map((step) => /** @type {[string, string, boolean]} */ ([`By ${step}`, linkHere({ step }), step === it.trend.step]));
-    const all = h("a", { href: linkTo("conversation"), "data-key": "conversations" }, "More conversations");
+    const compared = it.trend.compared;
+    drawTables();
     replace(
       body,
       it.is_limited && note(`You see the team ${it.team} only.`),
       figures(it),
-      it.trend.bars.length > 0 && card("Trend", tabs("Step", steps), chart),
+      it.warnings.map(withCode),
+      flameCard("Where the money went", it.flame),
+      h(
+        "div",
+        { class: "columns" },
+        card("What to do", toDo, note("The savings are over the latest conversations, whatever period is chosen. ", h("a", { href: linkTo("advice"), "data-key": "advice" }, "All advice"))),
+        it.trend.bars.length > 0 && card("Trend", tabs("Step", steps), chart),
+      ),
       warnings(it),
-      h("div", { class: "columns" }, NAMES.map((key) => breakdown(key, it.by[key])), servers(it), card("What to do", note("The savings are over the latest conversations, whatever period is chosen."), toDo, h("a", { href: linkTo("advice"), "data-key": "advice" }, "All advice"))),
-      it.dearest.length > 0 && card("Dearest conversations", conversationsTable(it.dearest), all),
+      tables,
+      note(compared ? `Each change compares ${span(compared.now)} with ${span(compared.before)}: as many whole days, and the same weekdays.` : "No change is shown, since the ledger has no whole days to compare these with."),
+      it.dearest.length > 0 && card("Dearest conversations", conversationsTable(it.dearest), h("a", { href: linkTo("conversation"), "data-key": "conversations" }, "More conversations")),
       it.pushers.count > 0 && it.pushers.silent.length === 0 && note(`Each of the ${counted(it.pushers.count, "user")} has pushed lately.`),
-      it.unpriced_models.length > 0 && withCode(`There is no price for ${it.unpriced_models.join(", ")}. \`ctxtax report\` says how to add one.`),
       it.notes.map(withCode),
     );
-    if (chart.isConnected) drawTrend(chart, it);
-    if (focused) focus(body, focused);
+    if (chart.isConnected) drawTrend(chart, it, chosen);
   });
-  const advise = following(`advice${query(shared(["team"]), {})}`, (/** @type {Advice} */ { advice }) => replace(toDo, findingsOf(advice?.findings.slice(0, 3) ?? [])));
+  const follow = following(root, `courses${query(shared(), {})}`, (/** @type {Courses} */ courses) => {
+    known.courses = courses;
+    drawTables();
+  });
+  const advise = following(root, `advice${query(shared(["team"]), {})}`, (/** @type {Advice} */ { actions }) => replace(toDo, actionsOf(actions.slice(0, ACTIONS), false)));
+  const later = [aside(follow, showProblem), aside(advise, showProblem)];
   return async () => {
     await update();
-    // Advice takes more work than the figures, and changes less.
-    if (toDo.isConnected && (advised === 0 || changes >= advised + ADVICE_EVERY)) {
-      advised = changes;
-      advise().catch((error) => replace(toDo, note(`There is no advice: ${error.message}`)));
-    }
+    if (tables.isConnected) later.forEach((start) => start());
   };
 }

@@ -1,12 +1,13 @@
 // Servers and tools, sorted and searched.
 
-import { current, query, remember, shared } from "./address.js";
-import { card, doubts, empty, following, grouped, h, note, priced, replace, table } from "./dom.js";
-import { teamOnly } from "./filters.js";
+import { current, linkTo, query, remember, shared } from "./address.js";
+import { card, counted, doubts, empty, focus, following, grouped, h, keepingPlace, note, priced, replace, table, withCode } from "./dom.js";
+import { chips } from "./filters.js";
 
 /** @import { Column, Tools, Usage, View } from "./types.d.ts" */
 
-const MOST_ROWS = 300;
+/** The others are drawn when the user asks. */
+const FIRST_ROWS = 300;
 
 /** @type {Column<Usage>} */
 const HEALTH = { label: "Health", value: (it) => it.health, cell: (it) => (it.server.startsWith("(") ? "" : h("span", { class: `state ${it.health}` }, it.health)) };
@@ -32,13 +33,14 @@ function sortable(name, columns) {
   const [key, { state }] = [name.toLowerCase(), current()];
   let sorted = columns.find(({ label }) => label === state.get(`${key}_by`)) ?? columns[columns.length - 1];
   let descends = !state.has(`${key}_ascending`);
+  let most = FIRST_ROWS;
   /** @param {Row[]} rows */
   function draw(rows) {
     const order = (/** @type {Row} */ first, /** @type {Row} */ second) => {
       const [left, right] = [sorted.value(first), sorted.value(second)];
       return (typeof left === "number" ? left - Number(right) : left.localeCompare(String(right))) * (descends ? -1 : 1);
     };
-    const drawn = table(name, columns, rows.toSorted(order).slice(0, MOST_ROWS), (column) => {
+    const drawn = table(name, columns, rows.toSorted(order).slice(0, most), (column) => {
       const button = h("button", { type: "button", "data-key": `${name} ${column.label}` }, column.label);
       button.onclick = () => {
         descends = column === sorted ? !descends : rows.length > 0 && typeof column.value(rows[0]) === "number";
@@ -48,10 +50,26 @@ function sortable(name, columns) {
       };
       return [{ "aria-sort": column === sorted && (descends ? "descending" : "ascending") }, button];
     });
-    replace(element, drawn, rows.length === 0 && note("Nothing matches."), rows.length > MOST_ROWS && note(`The first ${MOST_ROWS} of ${grouped(rows.length)} are shown.`));
+    const more = h("button", { type: "button", class: "link" }, `Show all ${grouped(rows.length)}`);
+    more.onclick = () => {
+      most = Infinity;
+      keepingPlace(element, () => draw(rows));
+      focus(element, name);
+    };
+    replace(element, drawn, rows.length === 0 && note("Nothing matches."), rows.length > most && h("p", {}, more));
   }
   return { element, draw };
 }
+
+const lacking = (/** @type {Tools} */ it) =>
+  it.turns_without_definitions > 0 ? `The tax is too low, since the logs of ${counted(it.turns_without_definitions, "turn")} do not show the tools' definitions. ` : "";
+
+const withoutServers = (/** @type {Tools} */ it) =>
+  card(
+    "No MCP server is known here",
+    h("p", {}, `None of these ${counted(it.turns, "turn")} called one. `, h("a", { href: linkTo("overview") }, "The overview"), " has the cost of the host's own tools."),
+    it.turns_without_definitions > 0 && withCode("Their logs do not show definitions, so an idle server may still be paid for. `ctxtax measure --host HOST` tells."),
+  );
 
 /** @type {View} */
 export function tools(root) {
@@ -68,16 +86,16 @@ export function tools(root) {
   ];
   const servers = sortable("Servers", ofServers);
   const all = sortable("Tools", [{ label: "Tool", value: (it) => it.name }, { label: "Server", value: (it) => it.server }, { label: "State", value: (it) => it.state }, ...FIGURES]);
-  return following(`tools${query(shared(["team"]), {})}`, (/** @type {Tools} */ it) => {
-    if (it.servers.length === 0) return replace(root, teamOnly("all time"), empty());
+  return following(root, `tools${query(shared(), {})}`, (/** @type {Tools} */ it) => {
+    if (it.servers.length === 0) return replace(root, chips(), it.is_empty ? empty() : withoutServers(it));
     if (!search.isConnected) {
-      replace(root, teamOnly("all time"), search, h("label", {}, neverCalled, " Only tools that were never called"), card("Servers", servers.element), card("Tools", all.element), method);
+      replace(root, chips(), search, h("label", {}, neverCalled, " Only tools that were never called"), card("Servers", servers.element), card("Tools", all.element), method);
     }
     const doubt = doubts({ ...it.cost, turns: it.turns });
-    method.textContent = `Tokens are ${it.tokenizer}. A definition costs that much on every turn that lists it. Results are counted once: as the server sent them, and as the model got them. The whole bill is ${priced(it.cost.total_usd)}${doubt && `, with ${doubt} turns`}.`;
+    method.textContent = `${lacking(it)}Tokens are ${it.tokenizer}. A definition costs that much on every turn that lists it. Results are counted once: as the server sent them, and as the model got them. The whole bill is ${priced(it.cost.total_usd)}${doubt && `, with ${doubt} turns`}.`;
     const show = () => {
       const words = search.value.toLowerCase().split(/\s+/);
-      const wanted = it.tools.filter(({ calls, state }) => !neverCalled.checked || (calls === 0 && state !== "disabled"));
+      const wanted = it.tools.filter((tool) => !neverCalled.checked || tool.is_never_called);
       const found = wanted.filter(({ server, name }) => words.every((word) => `${server} ${name}`.toLowerCase().includes(word)));
       const owners = new Set(found.map(({ server }) => server));
       servers.draw(it.servers.filter(({ server }) => owners.has(server) || (!neverCalled.checked && words.every((word) => server.toLowerCase().includes(word)))));

@@ -1,6 +1,6 @@
 // What a controlled trial has shown of the real bill.
 
-import { linkHere, query, shared } from "./address.js";
+import { linkHere, query, remember, shared } from "./address.js";
 import { card, figure, following, grouped, h, moment, note, priced, replace, signed, table } from "./dom.js";
 import { tabs, teamOnly } from "./filters.js";
 
@@ -34,7 +34,7 @@ const none = () =>
   card(
     "No trial has begun",
     h("p", {}, "A trial gives changed settings to a random share of your hosts' starts, and compares what the provider billed."),
-    h("pre", {}, "ctxtax advise --write-trial   # then install the file as your policy"),
+    h("pre", {}, "ctxtax apply --trial ID       # for one of the host's own settings\nctxtax advise --write-trial   # for the proxy's; install the file as your policy"),
   );
 
 /** @param {Results} it */
@@ -51,9 +51,11 @@ function figures({ name, since, verdict, change, needs, arms }) {
 
 /** @type {View} */
 export function trial(root) {
-  return following(`trial${query(shared(["team", "trial"]), {})}`, (/** @type {Trial} */ { names, results }) => {
+  return following(root, `trial${query(shared(["team", "trial"]), {})}`, (/** @type {Trial} */ { names, results }) => {
     const others = names.length > (results ? 1 : 0) && tabs("Trial", names.map((name) => [name, linkHere({ trial: name }), name === results?.name]));
-    if (!results) return replace(root, teamOnly("the whole trial"), others, names.length > 0 ? card("There is no trial of that name") : none());
+    if (!results) return replace(root, teamOnly("the whole trial"), others, names.length > 0 ? card("There is no trial of that name", h("p", {}, "Choose one of those above.")) : none());
+    // A link to this view should still show this trial when a later one has begun.
+    remember({ trial: results.name });
     const idle = results.arms.reduce((sum, arm) => sum + arm.assigned_starts - arm.starts, 0);
     const leftOut = [results.unassigned.length > 0 && table("Left out", OF_UNASSIGNED, results.unassigned), idle > 0 && note(`Starts without an observed or logged turn: ${grouped(idle)}.`)];
     replace(

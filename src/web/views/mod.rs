@@ -1,6 +1,8 @@
 //! What each view of the page is told. The shapes are in `page/types.d.ts`.
 
+mod advice;
 mod conversation;
+mod meter;
 mod overview;
 mod tools;
 
@@ -13,8 +15,10 @@ use crate::ledger::store::Ledger;
 use crate::query::Share;
 use crate::trial::Trials;
 
-pub(super) use conversation::conversation;
-pub(super) use overview::overview;
+pub(super) use advice::advice;
+pub(super) use conversation::{conversation, turn};
+pub(super) use meter::meter;
+pub(super) use overview::{courses, overview};
 pub(super) use tools::{tools, vitals};
 
 /// The latest, unless the question names another.

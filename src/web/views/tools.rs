@@ -1,4 +1,4 @@
-//! Each server and tool, over all time.
+//! Each of MCP's servers and tools.
 
 use crate::ledger::store::Ledger;
 use crate::plumbing::time::Timestamp;
@@ -30,9 +30,16 @@ pub fn tools(visit: &mut Visit, question: &Question) -> Result<Value> {
     // A server's health is not known by team, and would name other teams' servers.
     let vitals = if question.team.is_some() { Vitals::default() } else { vitals(visit)? };
     let selection = visit.selection(question.team.as_deref());
-    let report =
-        visit.totals(question.team.as_deref(), |totals| Report::outline(totals, &selection))?;
-    Ok(described(&Report { tokenizer: visit.tokenizer()?, ..report }, &vitals))
+    let (report, is_empty) = visit.totals(question.team.as_deref(), |totals| {
+        let query = question.query(totals);
+        let whole = std::mem::replace(&mut totals.query, query);
+        let report = Report::outline(totals, &selection)?;
+        let is_empty = report.turns == 0 && totals.total(&whole)?.turns == 0;
+        Ok((report, is_empty))
+    })?;
+    let mut answer = described(&Report { tokenizer: visit.tokenizer()?, ..report }, &vitals);
+    answer["is_empty"] = json!(is_empty);
+    Ok(answer)
 }
 
 fn described(report: &Report, vitals: &Vitals) -> Value {
@@ -40,7 +47,7 @@ fn described(report: &Report, vitals: &Vitals) -> Value {
     let health = |server: &str| {
         vitals.servers.get(server).map_or("unknown", |it| if it.is_up { "up" } else { "down" })
     };
-    let blank = |server: &str, name: &str| json!({"server": server, "name": name, "health": health(server), "state": "", "size": 0, "calls": 0, "errors": 0, "raw": 0, "delivered": 0, "cumulative": 0, "usd": report.cost.usd.map(|_| 0)});
+    let blank = |server: &str, name: &str| json!({"server": server, "name": name, "health": health(server), "state": "", "is_never_called": false, "size": 0, "calls": 0, "errors": 0, "raw": 0, "delivered": 0, "cumulative": 0, "usd": report.cost.usd.map(|_| 0)});
     let mut tools = BTreeMap::new();
     for tool in report.causes.offers.current_tools() {
         let row =
@@ -69,6 +76,11 @@ fn described(report: &Report, vitals: &Vitals) -> Value {
         figures.into_iter().for_each(|(key, figure)| row[key] = json!(figure));
         row["usd"] = json!(tool.usd);
     }
+    for tool in &report.never_called {
+        tools
+            .entry((&tool.server, &tool.name))
+            .and_modify(|row| row["is_never_called"] = json!(true));
+    }
     let mut servers: BTreeMap<_, _> =
         vitals.servers.keys().map(|name| (name, blank(name, ""))).collect();
     for ((server, _), tool) in &tools {
@@ -94,5 +106,5 @@ fn described(report: &Report, vitals: &Vitals) -> Value {
         (row["failures"], row["latency"]) =
             (json!(failures.map_or(0, |it| it.amount)), json!(latency.unwrap_or(0.0)));
     }
-    json!({"tokenizer": report.tokenizer, "turns": report.turns, "cost": report.cost, "servers": Vec::from_iter(servers.into_values()), "tools": Vec::from_iter(tools.into_values())})
+    json!({"tokenizer": report.tokenizer, "turns": report.turns, "turns_without_definitions": report.turns_without_definitions, "cost": report.cost, "servers": Vec::from_iter(servers.into_values()), "tools": Vec::from_iter(tools.into_values())})
 }
