@@ -1,11 +1,9 @@
 //! Why a turn read less from the cache than it could have, and what that cost.
 
-use super::Billed;
-use super::LossKind;
 use std::time::Duration;
 
 use super::loss::{CacheCause, CacheLoss};
-use super::{RequestFacts, Turn};
+use super::{Billed, LossKind, RequestFacts, Turn};
 use crate::model::counting::Family;
 use crate::model::prices::Prices;
 

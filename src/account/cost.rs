@@ -1,13 +1,11 @@
 //! What turns cost in money, and what caching does to that.
 
-use super::Billed;
-use super::PICOS_A_DOLLAR;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
 use serde::Serialize;
 
-use super::Turn;
+use super::{Billed, PICOS_A_DOLLAR, Turn};
 use crate::model::prices::{Prices, Rates};
 use crate::plumbing::text::{dollars, grouped};
 use crate::plumbing::time::Timestamp;

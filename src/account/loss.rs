@@ -1,9 +1,10 @@
 //! A cache that a turn has lost, and why.
 
-use super::Billed;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+
+use super::Billed;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

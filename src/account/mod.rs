@@ -33,8 +33,7 @@ mod typical;
 
 pub use bill::{Assumptions, Habits};
 pub use billed::{Billed, PICOS_A_DOLLAR};
-pub use call::MadeCall;
-pub use call::{CallIdentity, CallKind, CallRecord, Delivery, Origin, Route, Target};
+pub use call::{CallIdentity, CallKind, CallRecord, Delivery, MadeCall, Origin, Route, Target};
 pub use calls_by_turn::{CallsByTurn, MAX_TURN};
 pub use conversation::{Conversation, UsualTask};
 pub use cost::Cost;

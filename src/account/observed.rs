@@ -1,14 +1,14 @@
 //! A turn as the tap saw it, a host logged it or another system reported it: counts and names, and the provider's own totals.
 
-use super::{FixedParts, ReplyFacts, SeenPart};
-use super::{PartKind, PartName};
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CallIdentity, Key, SurfaceCost, Target};
+use super::{
+    CallIdentity, FixedParts, Key, PartKind, PartName, ReplyFacts, SeenPart, SurfaceCost, Target,
+};
 use crate::model::usage::ProviderUsage;
 use crate::plumbing::time::Timestamp;
 

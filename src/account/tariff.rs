@@ -1,12 +1,11 @@
 //! [`Tariff`]: everything that turns a conversation's tokens into a bill.
 
-use super::Key;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Assumptions, Conversation, Cost, Habits, Turn};
+use super::{Assumptions, Conversation, Cost, Habits, Key, Turn};
 use crate::hosts::files::HostKind;
 use crate::model::counting::Family;
 use crate::model::prices::Prices;

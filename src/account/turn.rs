@@ -1,19 +1,17 @@
 //! [`Turn`]: one request to the model, booked or priced.
 
-use super::Billed;
-use super::CarriedCalls;
-use super::ReplyFacts;
-use super::{FixedParts, SeenCall};
-use crate::model::counting::Family;
-use crate::model::prices::Priced;
 use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::request::{Basis, ModelRequest};
-use super::{CacheLoss, DefinitionsFrom, MadeCall, RequestFacts, SurfaceCost};
-use crate::model::counting::Ratios;
+use super::{
+    Billed, CacheLoss, CarriedCalls, DefinitionsFrom, FixedParts, MadeCall, ReplyFacts,
+    RequestFacts, SeenCall, SurfaceCost,
+};
+use crate::model::counting::{Family, Ratios};
+use crate::model::prices::Priced;
 use crate::plumbing::time::Timestamp;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]

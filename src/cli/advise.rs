@@ -1,25 +1,24 @@
 //! `ctxtax advise`.
 
-use super::one_server::OneServer;
-use crate::account::Tariff;
-use crate::advice::actions::{self, Actions, Whose};
-use serde::Serialize;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::found_hosts::Starting;
+use super::one_server::OneServer;
 use super::process::Threads;
 use super::stand_in::StandIn;
 use super::tariff::{ModelFlags, PriceFlags};
 use super::{Exit, Shared, found_hosts, output, process, when};
+use crate::account::Tariff;
+use crate::advice::actions::{self, Actions, Whose};
 use crate::advice::advise::{self, Advice, Setting};
-use crate::advice::measure::Texts;
-use crate::advice::measure::kept;
+use crate::advice::measure::{Texts, kept};
 use crate::eval::bench::Runner;
 use crate::eval::scenario::{REPLAY_COMMAND, Scenario};
 use crate::hosts::files::{Environment, HostKind, parse_toml, to_toml};
@@ -216,7 +215,12 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
         Whose::Own(&environment)
     };
     let actions = Actions::new(&report, &tariff.prices, whose, arguments.host);
-    if advice.is_none() && (has_output || report.turns == 0) {
+    let has_worked = |host| {
+        report.conversations.iter().any(|it| HostKind::calling_itself(&it.host) == Some(host))
+    };
+    if advice.is_none()
+        && (has_output || report.turns == 0 || !arguments.host.is_none_or(has_worked))
+    {
         let whose =
             host.map_or("no host has a".to_owned(), |host| format!("{} has no", host.name()));
         bail!(

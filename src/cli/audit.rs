@@ -1,6 +1,5 @@
 //! `ctxtax import` and `ctxtax audit`.
 
-use crate::advice::actions::Whose;
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
@@ -12,6 +11,7 @@ use super::stand_in::StandIn;
 use super::tariff::PriceFlags;
 use super::when::When;
 use super::{Exit, Shared, found_hosts, output, process};
+use crate::advice::actions::Whose;
 use crate::advice::audit::Audit;
 use crate::advice::measure::kept;
 use crate::hosts::files::{Environment, HostKind, Setup, working_folder};

@@ -1,29 +1,26 @@
 //! `ctxtax bench`.
 
-use crate::advice::actions::{Actions, Whose};
-use crate::eval::bench::tasks::{Benchmark, Endpoint, Limits};
-use crate::eval::scenario::AgentSettings;
-use crate::hosts::files::Environment;
-use crate::settings::config::Span;
-use anyhow::anyhow;
-use serde::Serialize;
 use std::ops::Range;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, ValueEnum, value_parser};
+use serde::Serialize;
 
 use super::tariff::{PriceFlags, with_models};
 use super::{Exit, Shared, output, when};
 use crate::account::Tariff;
+use crate::advice::actions::{Actions, Whose};
+use crate::eval::bench::tasks::{Benchmark, Endpoint, Limits};
 use crate::eval::bench::{self, Results, Runner, ScenarioResult, Variant};
-use crate::eval::scenario::Scenario;
+use crate::eval::scenario::{AgentSettings, Scenario};
+use crate::hosts::files::Environment;
 use crate::ledger::store::Ledger;
 use crate::model::api::Api;
 use crate::plumbing::text::printable;
 use crate::plumbing::time::Timestamp;
 use crate::query::{Report, Selection};
-use crate::settings::config::Mode;
+use crate::settings::config::{Mode, Span};
 
 #[derive(Args)]
 pub(super) struct Arguments {

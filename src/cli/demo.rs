@@ -1,12 +1,12 @@
 //! `ctxtax demo`.
 
-use crate::advice::actions::Whose;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use serde::Serialize;
 
 use super::{Exit, Shared, output};
+use crate::advice::actions::Whose;
 use crate::advice::audit::Audit;
 use crate::eval::demo;
 use crate::hosts::files::Environment;

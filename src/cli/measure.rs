@@ -1,13 +1,5 @@
 //! `ctxtax measure`.
 
-use crate::advice::measure::{FixedPrompt, RecentWork};
-use crate::cli::text::printable;
-use crate::hosts::files::project_here;
-use crate::model::counting::Family;
-use crate::plumbing::calendar::Zone;
-use crate::plumbing::time::Timestamp;
-use crate::plumbing::time::{USUAL_DAYS, start_of_days};
-use crate::query::{self, Dimension, Selection};
 use std::mem::take;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -21,15 +13,21 @@ use super::process::Threads;
 use super::tariff::PriceFlags;
 use super::{Exit, Shared, found_hosts, output, process};
 use crate::account::Tariff;
-use crate::advice::measure::{self, CountApi, Growth, InModelTokens, Measurement, Options, Texts};
-use crate::hosts::files::{Environment, HostKind};
+use crate::advice::measure::{
+    self, CountApi, FixedPrompt, Growth, InModelTokens, Measurement, Options, RecentWork, Texts,
+};
+use crate::cli::text::printable;
+use crate::hosts::files::{Environment, HostKind, project_here};
 use crate::ledger::store::Ratio;
 use crate::mcp::protocol::Json;
+use crate::model::counting::Family;
+use crate::plumbing::calendar::Zone;
+use crate::plumbing::text::grouped;
+use crate::plumbing::time::{Timestamp, USUAL_DAYS, start_of_days};
 use crate::proxy::gather::{Gathered, Inputs};
+use crate::query::{self, Dimension, Selection};
 use crate::settings::config::{Config, Presentation, Span};
 use crate::tools::skills::Library;
-
-use crate::plumbing::text::grouped;
 
 /// For `--count-api` without `--model`.
 const USUAL_MODEL: &str = "claude-sonnet-4-5";

@@ -1,17 +1,14 @@
 //! `ctxtax proxy`.
 
-use super::tariff::PriceFlags;
-use crate::query::Selection;
-use crate::sources::tap::{self, Observer, TapSettings, Upstream};
-use anyhow::Context as _;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use clap::Args;
 
 use super::process::Threads;
 use super::proxy_settings::ProxySettings;
+use super::tariff::PriceFlags;
 use super::{Exit, Shared, output, process};
 use crate::account::auto::Favourite;
 use crate::hosts::files::{Environment, project_here};
@@ -26,7 +23,9 @@ use crate::proxy::held::HeldStore;
 use crate::proxy::recorder::Recorder;
 use crate::proxy::routing::{self, KnownHost, Origins, Proxy, Stores};
 use crate::proxy::servers::Context;
+use crate::query::Selection;
 use crate::settings::config::{Config, Mode, Policy, SkillFolder, Span};
+use crate::sources::tap::{self, Observer, TapSettings, Upstream};
 use crate::tools::embeddings::Embedder;
 use crate::tools::surface::View;
 use crate::transport::listener::Listener;

@@ -1,6 +1,5 @@
 //! `ctxtax report`.
 
-use crate::ledger::store::Ledger;
 use std::ops::Range;
 use std::path::PathBuf;
 
@@ -11,6 +10,7 @@ use serde::Serialize;
 use super::tariff::{ModelFlags, PriceFlags};
 use super::when::When;
 use super::{Exit, Shared, ledger, output};
+use crate::ledger::store::Ledger;
 use crate::plumbing::calendar::Zone;
 use crate::plumbing::text::printable;
 use crate::plumbing::time::Timestamp;

@@ -1,7 +1,5 @@
 //! `ctxtax tap` and `ctxtax run`.
 
-use crate::settings::config::Config;
-use crate::sources::tap::TapSettings;
 use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::sync::Arc;
@@ -17,8 +15,8 @@ use crate::ledger::sql::Place;
 use crate::ledger::store::Ledger;
 use crate::plumbing::time::Timestamp;
 use crate::query::{Report, Selection};
-use crate::settings::config::{Affiliation, Limits, Policy};
-use crate::sources::tap::{self, Observer, Pointing, Untappable, Upstream};
+use crate::settings::config::{Affiliation, Config, Limits, Policy};
+use crate::sources::tap::{self, Observer, Pointing, TapSettings, Untappable, Upstream};
 use crate::transport::http_client;
 use crate::transport::listener::Listener;
 

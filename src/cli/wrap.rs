@@ -1,11 +1,11 @@
 //! `ctxtax wrap` and `ctxtax unwrap`.
 
-use super::edits::{Consent, Edits};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::Args;
 
+use super::edits::{Consent, Edits};
 use super::{Exit, Shared, found_hosts};
 use crate::hosts::files::{Environment, HostKind, Scope, Setup};
 use crate::install::wrap::{self, Options, Plan, Target};

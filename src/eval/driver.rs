@@ -1,6 +1,5 @@
 //! [`Driver`]: playing the host of a real proxy process, for the demo and the benchmarks.
 
-use crate::plumbing::{files, machine};
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader, Lines, Write};
 use std::path::Path;
@@ -16,6 +15,7 @@ use crate::ledger::sql::Place;
 use crate::ledger::store::Ledger;
 use crate::mcp::protocol::{Json, Message, Outcome, Revision, RpcError, meta, method};
 use crate::plumbing::time::Timestamp;
+use crate::plumbing::{files, machine};
 use crate::query::{Report, Selection};
 use crate::settings::config::Policy;
 

@@ -1,9 +1,8 @@
 //! [`ProviderUsage`]: the tokens that a provider bills a turn for.
 
-use crate::mcp::protocol::Json;
 use serde::Serialize;
 
-use crate::mcp::protocol::Members;
+use crate::mcp::protocol::{Json, Members};
 
 /// It keeps sums of a provider's mistakes from overflowing.
 const MOST_TOKENS: u64 = 1 << 40;

@@ -1,7 +1,5 @@
 //! Getting catalogues: from files, or from servers started for the purpose.
 
-use crate::hosts::files::PromptFiles;
-use crate::hosts::profiles::ListSize;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,8 +10,10 @@ use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::hosts::files::{Environment, HostFile, HostKind, Setup, parse_json, wrapped};
-use crate::hosts::profiles::HostProfile;
+use crate::hosts::files::{
+    Environment, HostFile, HostKind, PromptFiles, Setup, parse_json, wrapped,
+};
+use crate::hosts::profiles::{HostProfile, ListSize};
 use crate::model::tokens::Tokenizer;
 use crate::plumbing::{files, text};
 use crate::proxy::servers::{Context, Events, Failure, Greeting, Server};

@@ -1,28 +1,22 @@
 //! One conversation of a report: what it paid, and what it would have paid under other plans.
 
-use super::totals::ConversationKey;
-use crate::account::Key;
-use crate::ledger::sql::Result;
-use crate::ledger::store::Ledger;
-use crate::plumbing::cores;
-use crate::settle::{self, Found, Settler};
-use std::collections::BTreeSet;
-use std::collections::{BTreeMap, HashSet};
-use std::ops::Range;
-use std::ops::RangeInclusive;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use serde::Serialize;
 
 use super::Selection;
-use crate::account::TokenCounts;
+use super::totals::ConversationKey;
 use crate::account::{
-    CallKind, Conversation, ConversationKind, Cost, Plan, Turn, TurnSource, price,
+    CallKind, Conversation, ConversationKind, Cost, Key, Plan, TokenCounts, Turn, TurnSource, price,
 };
-use crate::ledger::store::Book;
+use crate::ledger::sql::Result;
+use crate::ledger::store::{Book, Ledger};
+use crate::plumbing::cores;
 use crate::plumbing::time::Timestamp;
 use crate::settings::config::{Affiliation, Mode};
-use crate::settle::Settled;
+use crate::settle::{self, Found, Settled, Settler};
 use crate::tools::catalog::ToolCount;
 
 #[derive(Debug, Serialize)]

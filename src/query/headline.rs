@@ -1,12 +1,11 @@
 //! A report's totals, with all that qualifies them.
 
-use crate::account::PartName;
-use crate::hosts::files::HostKind;
 use std::collections::BTreeSet;
 
 use super::conversation::Comparison;
 use super::report::{self, PrunedPart, Report};
-use crate::account::{Conversation, Cost, DefinitionsFrom, TokenCounts, TurnSource};
+use crate::account::{Conversation, Cost, DefinitionsFrom, PartName, TokenCounts, TurnSource};
+use crate::hosts::files::HostKind;
 use crate::model::prices::Prices;
 use crate::model::usage::ProviderUsage;
 use crate::plumbing::text::{counted, dollars, grouped, percent, printable, share};
@@ -23,15 +22,14 @@ impl Report {
 
     pub fn answer(&self) -> String {
         let conversations = counted(self.conversation_count(), "conversation");
-        let of_tax = [
-            format!("{} tools enabled, counted with {}", self.tools, self.tokenizer),
-            format!(
-                "Cumulative tax: {} tokens over {} in {conversations}",
-                grouped(self.cumulative),
-                counted(self.turns, "turn")
-            ),
-        ];
-        let lines = (self.of_bill().into_iter().chain(of_tax))
+        let of_tools = (self.tools.total > 0)
+            .then(|| format!("{} tools enabled, counted with {}", self.tools, self.tokenizer));
+        let of_tax = format!(
+            "Cumulative tax: {} tokens over {} in {conversations}",
+            grouped(self.cumulative),
+            counted(self.turns, "turn")
+        );
+        let lines = (self.of_bill().into_iter().chain(of_tools).chain([of_tax]))
             .chain(self.of_interleaved())
             .chain(self.of_savings())
             .chain(self.of_fleet());

@@ -1,9 +1,5 @@
 //! Laws that hold for any conversation, on the surfaces that a real proxy would serve.
 
-use super::totals::Evidence;
-use super::{ConversationReport, Report, Selection, open};
-use crate::ledger::store::settled;
-use crate::settle::Settler;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,17 +7,21 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use serde_json::json;
 
+use super::totals::Evidence;
+use super::{ConversationReport, Report, Selection, open};
 use crate::account::{
     CallRecord, Delivery, Key, Plan, Route, Served, Source, Target, Tariff, Turn, price,
 };
 use crate::hosts::files::HostKind;
 use crate::hosts::profiles::HostProfile;
-use crate::ledger::store::History;
+use crate::ledger::store::{History, settled};
 use crate::mcp::protocol::Era;
 use crate::model::tokens::Tokenizer;
 use crate::plumbing::time::Timestamp;
 use crate::settings::config::{Affiliation, Mode, Presentation, ResultRule, ToolRules};
-use crate::settle::{self};
+use crate::settle::{
+    Settler, {self},
+};
 use crate::tools::catalog::{Ruleset, SavedCatalog};
 use crate::tools::surface::{Exposure, MetaTool, Offer, Surface, View};
 

@@ -1,13 +1,12 @@
 //! Today's prices as a table of SQL, so that a query applies them last.
 
-use crate::model::prices::Priced;
 use std::collections::HashMap;
 
 use crate::account::{Key, PICOS_A_DOLLAR, Tariff};
 use crate::ledger::sql::{Database, Record, Result, record, values};
 use crate::ledger::store::Ledger;
 use crate::ledger::store::settled::{Pricing, SlotRow};
-use crate::model::prices::Rates;
+use crate::model::prices::{Priced, Rates};
 use crate::plumbing::time::Timestamp;
 
 /// Weights are in millionths of a plain token, so that their sums are exact too.

@@ -1,13 +1,13 @@
 //! A report's overview, as text.
 
-use super::filter::Dimension;
-use super::parts::Outlay;
-use super::report::Breakdowns;
 use std::fmt::{Display, Formatter, Result};
 use std::sync::Arc;
 
+use super::filter::Dimension;
+use super::parts::Outlay;
+use super::report::Breakdowns;
 use super::{Breakdown, ConversationReport, Report, View};
-use crate::account::{ConversationKind, Turn};
+use crate::account::{ConversationKind, Turn, TurnSource};
 use crate::plumbing::table::{Cell, Table, bar};
 use crate::plumbing::text::{counted, dollars, grouped, percent, printable};
 
@@ -16,6 +16,8 @@ const ROWS_SHOWN: usize = 8;
 const TURNS_IN_OVERVIEW: usize = 12;
 /// Of a conversation that was asked for.
 const TURNS_SHOWN: usize = 200;
+/// Where the tax is less of the bill than this, the overview has only its servers.
+const NOTABLE_TAX: f64 = 0.05;
 
 impl Report {
     fn write_never_called(&self, out: &mut Formatter) -> Result {
@@ -44,7 +46,10 @@ impl Report {
         let taxed = |it: &&Arc<ConversationReport>| {
             is_asked_for || (it.kind != ConversationKind::Side && it.cumulative > 0)
         };
-        if let Some(latest) = self.conversations.iter().rfind(taxed) {
+        let is_minor = !is_asked_for
+            && self.conversations.iter().all(|it| it.turn_source == TurnSource::Logged)
+            && self.cost.usd.zip(self.cost.total_usd).is_some_and(|(tax, bill)| tax < bill * NOTABLE_TAX);
+        if let Some(latest) = self.conversations.iter().rfind(taxed).filter(|_| !is_minor) {
             if self.conversation_count() > 1 {
                 writeln!(
                     out,
@@ -57,6 +62,9 @@ impl Report {
             return Ok(());
         }
         write!(out, "\nBy server\n{}", self.table(View::One(Breakdown::Server)).first(ROWS_SHOWN))?;
+        if is_minor {
+            return Ok(());
+        }
         write!(
             out,
             "\nHeaviest tools\n{}",

@@ -1,8 +1,5 @@
 //! [`Report`]: all the figures of a selection.
 
-use super::dearest::DearConversation;
-use super::parts::PartShare;
-use crate::plumbing::time::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -13,15 +10,18 @@ use super::amount::{Amount, Share, Weights};
 use super::budgets::{Attendance, BudgetUse};
 use super::causes::Causes;
 use super::conversation::{self, Comparison, ConversationReport};
+use super::dearest::DearConversation;
 use super::drift::Drift;
 use super::filter::{Dimension, Query, UNLABELLED};
 use super::open;
+use super::parts::PartShare;
 use super::selection::Selection;
 use super::shares::{self, HostToolShare, KindShare, LostCache, ServerShare, ToolShare};
 use super::totals::{ConversationKey, Group, GroupSums, Order, Row, Totals};
 use crate::account::{CallKind, Cost, DefinitionsFrom, Habits, TurnSource};
 use crate::ledger::store::{Ledger, UnreadLogs};
 use crate::plumbing::calendar::Period;
+use crate::plumbing::time::Timestamp;
 use crate::tools::catalog::ToolCount;
 
 /// Hosts name themselves, so only the latest conversations of so many are listed.

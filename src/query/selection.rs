@@ -1,6 +1,5 @@
 //! [`Selection`]: what a report is to cover, and how it is to be priced.
 
-use crate::settle::Terms;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -13,7 +12,7 @@ use crate::model::tokens::Tokenizer;
 use crate::plumbing::calendar::Zone;
 use crate::plumbing::time::Timestamp;
 use crate::settings::config::Affiliation;
-use crate::settle::Found;
+use crate::settle::{Found, Terms};
 
 #[derive(Clone, Debug, Default)]
 pub struct Selection {

@@ -1,6 +1,5 @@
 //! [`Totals`]: the settled tables at one moment and at today's prices. Every view gets its figures here.
 
-use crate::ledger::store::Pusher;
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
@@ -11,6 +10,7 @@ use super::filter::{Clauses, Dimension, Lines, Query, UNLABELLED};
 use super::rates::{input, picos, weight};
 use crate::account::Key;
 use crate::ledger::sql::{Database, Line, Record, Result, record};
+use crate::ledger::store::Pusher;
 use crate::ledger::store::settled::TurnSums;
 use crate::plumbing::calendar::Zone;
 use crate::plumbing::sums::{Summed, summed};

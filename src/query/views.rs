@@ -2,13 +2,12 @@
 //!
 //! A released column keeps its place, so new ones go at the end.
 
-use super::report::NamedShare;
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
 use super::amount::Share;
 use super::filter::Dimension;
-use super::report::Report;
+use super::report::{NamedShare, Report};
 use super::totals::Row;
 use crate::plumbing::calendar::Period;
 use crate::plumbing::table::{Cell, Table};

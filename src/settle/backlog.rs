@@ -1,14 +1,13 @@
 //! Keeping the ledger's settled tables up with its evidence.
 
-use super::reported;
 use std::collections::HashSet;
 use std::ops::Range;
 use std::time::Duration;
 
 use super::found::{self, Found};
-use super::names;
 use super::settler::Settler;
 use super::terms::Terms;
+use super::{names, reported};
 use crate::ledger::sql::Result;
 use crate::ledger::store::settled::Replacement;
 use crate::ledger::store::{Basis, Book, History, Ledger, Mark};

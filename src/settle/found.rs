@@ -1,15 +1,13 @@
 //! Finding a history's conversations.
 
-use crate::account::Key;
-use crate::ledger::store::Book;
 use std::collections::HashSet;
 use std::ops::Range;
 
 use super::join;
 use super::proxied::{self, Proxied};
 use super::tapped::Tapped;
-use crate::account::{CallRecord, Source};
-use crate::ledger::store::History;
+use crate::account::{CallRecord, Key, Source};
+use crate::ledger::store::{Book, History};
 use crate::plumbing::time::Timestamp;
 use crate::settings::config::Affiliation;
 

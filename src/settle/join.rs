@@ -3,7 +3,6 @@
 //! A call is joined by identity: its id or its arguments are in the next request, or it names that
 //! conversation. The proxy that made it then serves that conversation, and its other calls follow.
 
-use crate::account::Route;
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::time::Duration;
@@ -11,7 +10,7 @@ use std::time::Duration;
 use super::names::is_same_tool;
 use super::tapped::Tapped;
 use super::twins;
-use crate::account::{CallIdentity, CallKind, CallRecord, Key, Observed, SeenCall, Target};
+use crate::account::{CallIdentity, CallKind, CallRecord, Key, Observed, Route, SeenCall, Target};
 use crate::hosts::files::HostKind;
 use crate::ledger::store::History;
 use crate::plumbing::time::Timestamp;

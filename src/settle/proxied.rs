@@ -1,14 +1,15 @@
 //! Conversations that only the proxy saw: sorting its calls into them, and into turns.
 
-use super::contents::{Contents, Use};
-use super::scale::Scale;
-use crate::account::Crowding;
-use crate::account::{CarriedCalls, MadeCall, Target};
-use indexmap::IndexMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::account::{CallRecord, CallsByTurn, Source, Turn, TurnSource};
+use indexmap::IndexMap;
+
+use super::contents::{Contents, Use};
+use super::scale::Scale;
+use crate::account::{
+    CallRecord, CallsByTurn, CarriedCalls, Crowding, MadeCall, Source, Target, Turn, TurnSource,
+};
 use crate::ledger::store::History;
 use crate::plumbing::ids;
 use crate::plumbing::time::Timestamp;

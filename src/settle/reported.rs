@@ -2,11 +2,11 @@
 //!
 //! Reports come one by one and in any order, so no reader knows what a turn carried or how it differs from the last.
 
-use crate::account::{DefinitionsFrom, Prediction, RequestFacts};
 use std::collections::HashMap;
 
 use crate::account::{
-    CarriedCalls, ConversationKind, MadeIn, Observed, PartKind, SeenCall, SeenPart,
+    CarriedCalls, ConversationKind, DefinitionsFrom, MadeIn, Observed, PartKind, Prediction,
+    RequestFacts, SeenCall, SeenPart,
 };
 use crate::hosts::files::HostKind;
 use crate::ledger::store::History;

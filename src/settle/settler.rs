@@ -1,9 +1,5 @@
 //! Settling one conversation: its turns, the parts of each, and its rows.
 
-use super::terms::Terms;
-use crate::account::CacheCause;
-use crate::model::prices::Rates;
-use crate::plumbing::sums::Rounding;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -13,15 +9,18 @@ use super::context::{Context, Names, Picture, Sketch};
 use super::found::Found;
 use super::proxied::{self, Carrying};
 use super::tally::Tally;
+use super::terms::Terms;
 use crate::account::{
-    Billed, CacheLoss, Conversation, ConversationKind, Key, PartKind, PartName, Plan, SeenBy,
-    SkillShares, Source, SurfaceCost, TokenCounts, Turn, TurnSource, price,
+    Billed, CacheCause, CacheLoss, Conversation, ConversationKind, Key, PartKind, PartName, Plan,
+    SeenBy, SkillShares, Source, SurfaceCost, TokenCounts, Turn, TurnSource, price,
 };
 use crate::ledger::store::History;
 use crate::ledger::store::settled::{
     Entry, ItemSums, LabelsRow, Replacement, SettledRow, SightingRow,
 };
 use crate::model::counting::Ratios;
+use crate::model::prices::Rates;
+use crate::plumbing::sums::Rounding;
 use crate::plumbing::time::Timestamp;
 use crate::settings::config::Affiliation;
 

@@ -1,6 +1,5 @@
 //! Summing one conversation's turns and parts by day and by the rates that apply to them.
 
-use crate::account::Source;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +11,7 @@ use super::contents::Use;
 use super::context::Names;
 use super::terms::Terms;
 use crate::account::{
-    CallKind, DefinitionsFrom, Delivery, Key, Target, TokenCounts, Turn, TurnSource,
+    CallKind, DefinitionsFrom, Delivery, Key, Source, Target, TokenCounts, Turn, TurnSource,
 };
 use crate::ledger::metrics::{LATENCY_BOUNDS, TURN_TAX_BOUNDS};
 use crate::ledger::sql::Line;

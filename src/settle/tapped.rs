@@ -1,22 +1,21 @@
 //! The turns of a conversation that the tap saw or a host logged. The proxy adds only what those cannot see.
 
-use super::contents::{Contents, Use};
-use super::scale::Scaler;
-use crate::account::HostsOwn;
-use crate::account::{CarriedCalls, Route};
-use crate::plumbing::sums::add_all;
-use indexmap::IndexMap;
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use indexmap::IndexMap;
+
+use super::contents::{Contents, Use};
 use super::names::is_same_tool;
+use super::scale::Scaler;
 use super::twins::SeenTurn;
 use crate::account::{
-    CallKind, CallRecord, DefinitionsFrom, Key, MadeCall, Observed, RequestFacts, SeenBy, SeenCall,
-    SurfaceCost, Target, Turn, TurnSource,
+    CallKind, CallRecord, CarriedCalls, DefinitionsFrom, HostsOwn, Key, MadeCall, Observed,
+    RequestFacts, Route, SeenBy, SeenCall, SurfaceCost, Target, Turn, TurnSource,
 };
 use crate::ledger::store::History;
+use crate::plumbing::sums::add_all;
 
 pub struct Tapped<'a> {
     pub key: Key,

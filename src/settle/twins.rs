@@ -3,13 +3,13 @@
 //! The tap's turn and the log's are twins if the provider billed both the same input, and they have
 //! the same reply id. Where a host logs no such id, they must be of one host and end together.
 
-use crate::model::tokens::Tokenizer;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Deref;
 use std::time::Duration;
 
 use crate::account::{ConversationKind, Key, Observed, SeenBy};
 use crate::ledger::store::History;
+use crate::model::tokens::Tokenizer;
 
 /// A host may log a turn only once its calls are done.
 const SAME_END: Duration = Duration::from_secs(600);

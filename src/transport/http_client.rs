@@ -1,8 +1,6 @@
 //! HTTP towards servers: TLS, private CAs, proxy variables, and bounded reads.
 
-use crate::hosts::files::Environment;
-use std::path::Path;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -13,6 +11,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use url::Url;
 
+use crate::hosts::files::Environment;
 use crate::settings::config::Size;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);

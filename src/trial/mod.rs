@@ -8,6 +8,7 @@ mod render;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use gathered::{Outcomes, Stint};
 use serde::Serialize;
 
 use crate::ledger::sql::{Line, Result, StoreError};
@@ -17,8 +18,6 @@ use crate::query::{Outcome, Totals, UNLABELLED};
 use crate::settings::config::Trial;
 use crate::settle::{Reason, Standing, Start};
 use crate::trial::change::{Change, Verdict};
-use gathered::Outcomes;
-use gathered::Stint;
 
 /// With more of the bill unpriced than this, dollars would leave out too much.
 const MOST_UNPRICED: f64 = 0.01;

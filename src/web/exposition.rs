@@ -3,8 +3,7 @@
 //! Inferred turns can merge, and the tap can take over a conversation, so a total may shrink a
 //! little. Prometheus would take that for a restart, and count the whole total again.
 
-use std::collections::BTreeMap;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use prometheus::proto::{
     Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType,

@@ -1,6 +1,5 @@
 //! The files that the dashboard was started with.
 
-use crate::hosts::files::Environment;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -10,6 +9,7 @@ use crate::account::Tariff;
 use crate::advice::advise::Setting;
 use crate::advice::measure::Texts;
 use crate::eval::scenario::Scenario;
+use crate::hosts::files::Environment;
 use crate::hosts::profiles::HostProfile;
 use crate::proxy::gather::Gathered;
 use crate::settings::config::{Presentation, SkillFolder};

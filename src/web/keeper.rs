@@ -1,9 +1,5 @@
 //! [`Keeper`]: the dashboard's hold on the ledger. It keeps the daily totals up with the evidence, and opens them for views.
 
-use crate::advice::actions;
-use crate::ledger::store::Pusher;
-use crate::plumbing::calendar::Date;
-use crate::query::{Attendance, BudgetUse};
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -13,10 +9,12 @@ use anyhow::{Context, Result};
 use dashmap::DashMap;
 use parking_lot::Mutex;
 
+use crate::advice::actions;
 use crate::ledger::sql::Place;
-use crate::ledger::store::{Basis, Ledger};
+use crate::ledger::store::{Basis, Ledger, Pusher};
+use crate::plumbing::calendar::Date;
 use crate::plumbing::time::Timestamp;
-use crate::query::{self, Report, Selection, Totals};
+use crate::query::{self, Attendance, BudgetUse, Report, Selection, Totals};
 use crate::settings::config::{Principal, Reporting};
 use crate::settle::{self, Role};
 

@@ -1,28 +1,27 @@
 //! The whole ledger as Prometheus series.
 
-use super::keeper::Keeper;
-use crate::hosts::frameworks;
-use crate::ledger::metrics;
-use crate::ledger::sql::Line;
-use crate::model::usage::ProviderUsage;
-use crate::plumbing::sums::Summed;
+use std::sync::Arc;
+
 use anyhow::Result;
 use axum::Router;
 use indexmap::IndexMap;
 use parking_lot::Mutex;
-use std::sync::Arc;
 
 use super::exposition::{Exposition, OTHER};
-use super::keeper::Visit;
+use super::keeper::{Keeper, Visit};
 use super::views;
 use crate::account::PICOS_A_DOLLAR;
 use crate::hosts::files::HostKind;
+use crate::hosts::frameworks;
+use crate::ledger::metrics;
 use crate::ledger::metrics::series::{self, Series};
 use crate::ledger::metrics::{Buckets, LATENCY_BOUNDS, TAX_KINDS, TURN_TAX_BOUNDS};
+use crate::ledger::sql::Line;
 use crate::ledger::store::settled::TurnSums;
 use crate::ledger::store::{Ledger, Vitals};
+use crate::model::usage::ProviderUsage;
 use crate::plumbing::calendar::{Date, Period};
-use crate::plumbing::sums::add_all;
+use crate::plumbing::sums::{Summed, add_all};
 use crate::plumbing::time::Timestamp;
 use crate::query::{
     Amount, Attendance, BudgetUse, Dimension, Group, GroupSums, Query, Report, Totals, UNLABELLED,

@@ -9,9 +9,6 @@ mod receive;
 mod reports;
 mod views;
 
-use crate::advice::meter::Switches;
-use crate::query::Frame;
-use crate::settings::config::ListenerSettings;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -20,19 +17,21 @@ use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use bytes::Bytes;
-use http::{HeaderValue, StatusCode, header};
-use serde_json::{Value, json};
-
 pub use given::Given;
+use http::{HeaderValue, StatusCode, header};
 pub use keeper::Outlook;
-
-use crate::account::Tariff;
-use crate::ledger::sql::Place;
-use crate::transport::listener::PUSH_PATH;
 use keeper::{Keeper, Visit};
 use question::Question;
 use receive::Inbox;
 use reports::Reports;
+use serde_json::{Value, json};
+
+use crate::account::Tariff;
+use crate::advice::meter::Switches;
+use crate::ledger::sql::Place;
+use crate::query::Frame;
+use crate::settings::config::ListenerSettings;
+use crate::transport::listener::PUSH_PATH;
 
 /// Asks one view of the page for its data. It may block.
 type View = fn(&Dashboard, &mut Visit, &Question) -> Result<Value>;

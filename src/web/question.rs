@@ -1,8 +1,5 @@
 //! [`Question`]: what a request to the page's routes asks about, and what its caller may see.
 
-use crate::plumbing::calendar::Period;
-use crate::plumbing::time::Timestamp;
-use crate::query::Days;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -12,8 +9,9 @@ use http::StatusCode;
 use http::request::Parts;
 
 use super::refusal;
-use crate::plumbing::calendar::Date;
-use crate::query::{Dimension, Query, Totals};
+use crate::plumbing::calendar::{Date, Period};
+use crate::plumbing::time::Timestamp;
+use crate::query::{Days, Dimension, Query, Totals};
 use crate::settings::config::{Permission, Principal};
 
 pub(super) const NAMES: [Dimension; 6] = [

@@ -5,7 +5,7 @@ import globals from "globals";
 export default [
   { ignores: ["**/.tools/"] },
   js.configs.recommended,
-  { files: ["tests/**"], languageOptions: { globals: { ...globals.node, document: "readonly" } } },
+  { files: ["tests/**", "benches/**"], languageOptions: { globals: { ...globals.node, document: "readonly" } } },
   { files: ["packaging/**"], languageOptions: { globals: globals.node } },
   { files: ["src/web/**"], languageOptions: { globals: globals.browser } },
   { files: ["src/proxy/sandbox/**"], languageOptions: { sourceType: "script" } },

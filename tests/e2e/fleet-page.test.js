@@ -67,7 +67,7 @@ for (const [device, viewport] of Object.entries(DEVICES)) {
 
     await page.getByLabel("From").fill("2026-06-01");
     await page.locator("[name=to]").fill("2026-06-30");
-    await page.getByRole("button", { name: "Show" }).press("Enter");
+    await page.getByRole("button", { name: "Show", exact: true }).press("Enter");
     await billIs("--until", "2026-06");
     await page.getByRole("link", { name: "By week" }).press("Enter");
     await page.getByRole("link", { name: "Show only this week" }).waitFor();

@@ -8,7 +8,7 @@ import { test } from "node:test";
 
 import { turnsFrom, writeLog } from "./claude-log.js";
 import { DEVICES, assertAccessible, assertShows, browse, number } from "./page.js";
-import { ctxtax, dashboard, eventually, json, scratch } from "./support.js";
+import { connect, ctxtax, dashboard, eventually, json, scratch } from "./support.js";
 
 const JUNE = "2026-06-10T10:00:00Z";
 const sum = (numbers) => numbers.reduce((all, more) => all + more, 0);
@@ -115,8 +115,8 @@ test("without a ledger the Meter's filter can gain, and its policy serves the co
   await page.getByRole("link", { name: "Download policy.toml" }).press("Enter");
   await (await downloading).saveAs(policy);
   assert.doesNotMatch(readFileSync(policy, "utf8"), /secret|\$|command/);
-  const { enabled, total } = json(["measure", config], { ...env, CTXTAX_POLICY: policy }).tools;
-  assert.deepEqual([`${enabled}/${total}`, total - enabled], [await figure("Tools in reach"), 1]);
+  const { tools } = await (await connect(t, ["--config", config], { ...env, CTXTAX_POLICY: policy })).listTools();
+  assert.deepEqual([await figure("Tools in reach"), tools.filter(({ name }) => name !== "query_result").length, tools.length], ["31/32", 31, 32]);
 });
 
 test("each of 500 turns and 1,000 tools can be reached, on a phone too", async (t) => {
@@ -173,7 +173,9 @@ test("the page stays current and keeps its place, on a ledger without MCP", asyn
   const { home, env, page, complaints, go, show, settled, figure, region, sweep } = await pageOf(t, (home) => {
     Array.from({ length: 40 }, (_, number) => writeLog(home, `c${number}`, turnsFrom(JUNE, 2), { project: `project-${number}` }));
   });
-  await page.getByText("No change would have saved").waitFor();
+  await settled();
+  await page.getByText("Working it out").waitFor({ state: "hidden" });
+  assert.equal(await page.getByText("Have claude-code compact").count(), 0);
   assert.equal(await figure("MCP tax"), "Unknown");
   const top = () => page.evaluate(() => globalThis.scrollY);
   const more = page.getByRole("link", { name: "Show more" });

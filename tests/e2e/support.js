@@ -61,7 +61,7 @@ export async function listeningProxy(t, args, env) {
 }
 
 export function json(args, env) {
-  const { status, stdout, stderr } = spawnSync(ctxtax, ["--json", ...args], { env, encoding: "utf8" });
+  const { status, stdout, stderr } = spawnSync(ctxtax, ["--json", ...args], { env, encoding: "utf8", maxBuffer: Infinity });
   if (status !== 0) throw new Error(`ctxtax ${args[0]} exited with ${status}: ${stderr}${stdout}`);
   return JSON.parse(stdout);
 }

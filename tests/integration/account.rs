@@ -378,3 +378,88 @@ fn on_real_catalogues_each_plan_costs_about_what_was_predicted() {
     // No ledger can foretell which searches miss, and each miss is about 6% of so short a bill.
     assert!(errors.iter().filter(|error| **error > 0.1).count() <= errors.len() / 4, "{errors:?}");
 }
+
+#[test]
+fn every_turn_pays_the_same_in_measure_and_advise_and_compacting_is_never_dearer() {
+    let (home, [one, other]) = (Home::new(), [server(), server()]);
+    home.write("ctxtax.toml", one.entry("s") + &other.entry("t"));
+    for flags in [&[][..], &["--host", "codex"], &["--host", "gemini-cli"]] {
+        let [measured, advice] = ["measure", "advise"]
+            .map(|command| home.json(&[&[command, "ctxtax.toml"], flags].concat()));
+        let [plain, compact] =
+            [0, 1].map(|place| measured["modes"][place]["per_turn"].as_u64().unwrap());
+        let detail = advice["scorecard"][0]["detail"].as_str().unwrap().replace(',', "");
+        assert!(
+            compact <= plain && detail.contains(&format!("pays {plain} tokens")),
+            "{flags:?}: {compact}, {plain}, {detail}"
+        );
+    }
+}
+
+#[test]
+fn a_policy_is_priced_with_a_proxy_for_each_wrapped_server() {
+    let (home, servers) = (Home::new(), [(); 3].map(|()| server()));
+    let mut proxies = Vec::from_iter(
+        servers
+            .iter()
+            .zip(["s", "t", "u"])
+            .map(|(server, name)| home.proxy(&server.entry(name), &[]).greeted()),
+    );
+    proxies.iter_mut().for_each(|proxy| drop(proxy.tool_names()));
+    for turn in [1, 40] {
+        for (proxy, server) in proxies.iter_mut().zip(&servers) {
+            let meta = json!({"ctxtax/conversation": "c", "ctxtax/turn": turn});
+            let id = proxy.host.start("tools/call", json!({"name": "tool_1", "_meta": meta}));
+            let peer = server.process(0);
+            peer.answer(&peer.expect("tools/call"), text_result("done"));
+            proxy.host.response(&id);
+        }
+    }
+    proxies.into_iter().for_each(|proxy| drop(proxy.finish()));
+    let [as_one, apart] = ["--write=one.toml", "--write-policy"].map(|flag| {
+        row(&home.json(&["advise", flag])["alternatives"], "search", false)["cumulative"]
+            .as_u64()
+            .unwrap()
+    });
+    assert!(apart > 2 * as_one, "{apart} for {as_one}");
+}
+
+#[test]
+fn a_fleets_usual_mode_is_that_of_most_users_and_not_of_the_latest() {
+    let central = fleet::Central::new("");
+    for (user, mode) in [("ann", "always-on"), ("bob", "always-on"), ("cyd", "search")] {
+        central.take(&recorded("", &["--mode", mode]).0, user);
+    }
+    let advice = central.home.json(&["advise"]);
+    let detail = advice["scorecard"][0]["detail"].as_str().unwrap();
+    assert!(
+        detail.starts_with("always-on, every turn pays 4,") && advice["conversations"] == 3,
+        "{detail}"
+    );
+}
+
+#[test]
+fn calls_with_other_arguments_of_the_same_size_are_no_repeats() {
+    for (ids, repeats) in [(["a", "b", "c"], 0), (["a", "a", "a"], 1)] {
+        let (home, server) = (Home::new(), server());
+        let mut proxy = home.proxy(&server.entry("s"), &[]).greeted();
+        for (turn, id) in (1..).zip(ids) {
+            let call = proxy.host.start(
+                "tools/call",
+                json!({"name": "tool_1", "arguments": {"id": id}, "_meta": {"ctxtax/turn": turn}}),
+            );
+            let peer = server.process(0);
+            peer.answer(&peer.expect("tools/call"), text_result(&" word".repeat(900)));
+            proxy.host.response(&call);
+        }
+        proxy.finish();
+        let advice = home.json(&["advise"]);
+        assert_eq!(
+            each(&advice["findings"]).filter(|it| it["kind"] == "result-repeated").count(),
+            repeats,
+            "{}",
+            advice["findings"]
+        );
+        assert_eq!(advice["scorecard"][2]["passed"], Value::Null);
+    }
+}

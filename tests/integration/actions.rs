@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::claude_log::{LOG, growing, lines, reply, request, result};
-use crate::support::fleet::usd;
+use crate::support::fleet::{assert_near, usd};
 use crate::support::hosts::succeeds;
 use crate::support::*;
 
@@ -156,4 +156,69 @@ fn a_fleet_gets_the_lines_for_the_managed_file() {
             && screen.contains("{\"autoCompactWindow\":"),
         "{screen}"
     );
+}
+
+#[test]
+fn a_replay_under_the_settings_that_it_had_gives_each_real_bill_exactly() {
+    let Some(real_logs) = corpus("real-logs") else { return };
+    for set in ["b", "e"] {
+        let home = unpacked(&real_logs, set);
+        home.json(&["import", set]);
+        let (report, dashboard) =
+            (home.json(&["report"]), home.start(&["dashboard", "--listen", "0"]));
+        let switches =
+            json!({"disabled": {}, "names_only": false, "filter": false, "skill": "none"})
+                .to_string();
+        assert!(each(&report["conversations"]).len() > 9);
+        for conversation in each(&report["conversations"]) {
+            let id = conversation["id"].as_str().unwrap();
+            let ask = |method, view| {
+                http(
+                    method,
+                    &format!("{}/api/{view}?id={id}&turn=1", dashboard.origin()),
+                    &[],
+                    &switches,
+                )
+                .json()
+            };
+            let replayed = ask("POST", "meter")["steps"][0]["bill_usd"].take();
+            assert_eq!(replayed, conversation["cost"]["total_usd"], "{id}");
+            if let Some(bill) = conversation["turns"][0]["total_usd"].as_f64() {
+                assert_near(
+                    each(&ask("GET", "turn")["kinds"]).map(|it| usd(&it["total_usd"])).sum(),
+                    bill,
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn advise_and_report_are_short_on_real_logs() {
+    let Some(real_logs) = corpus("real-logs") else { return };
+    let home = unpacked(&real_logs, "d");
+    home.json(&["import", "d"]);
+    for (command, most) in [("advise", 25), ("report", 50)] {
+        let screen = succeeds(&home, &[command]);
+        assert!((3..=most).contains(&screen.lines().count()), "{screen}");
+    }
+}
+
+#[test]
+fn the_price_of_a_lean_mode_goes_by_the_usage_and_not_by_the_words_of_a_tiny_result() {
+    let tool = |number| json!({"name": format!("mcp__s__tool_{number}"), "description": "Does it. ".repeat(60), "input_schema": {}});
+    let bills = [1, 60].map(|words| {
+        let home = Home::new();
+        let turns = (1..30).flat_map(|number| {
+            let mut reply = reply(number, Some(&format!("mcp__s__tool_{}", number % 5)));
+            let read = if number == 1 { 0 } else { 20_000 + 150 * (number - 1) };
+            reply["message"]["usage"] = json!({"input_tokens": 0, "cache_read_input_tokens": read, "cache_creation_input_tokens": 20_000 + 150 * number - read, "output_tokens": 30});
+            [reply, result(number, words)]
+        });
+        home.write(LOG, lines(&Vec::from_iter(request(&Vec::from_iter((0..40).map(tool))).into_iter().chain(turns))));
+        home.json(&["import"]);
+        let advice = home.json(&["advise"]);
+        usd(&each(&advice["alternatives"]).find(|it| it["mode"] == "search").unwrap()["bill_usd"])
+    });
+    assert!((bills[0] / bills[1] - 1.0).abs() < 0.05, "{bills:?}");
 }

@@ -1,5 +1,6 @@
 //! The manual against the binary. `CTXTAX_UPDATE_DOCS=1` rewrites the pages that are made from it.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -92,8 +93,15 @@ fn without_dates(text: &str) -> String {
 #[test]
 fn the_tutorial_shows_what_its_commands_print() {
     let page = read("docs/tutorial.md");
-    assert!(page.matches("\n$ ctxtax ").count() >= 8);
+    assert!(page.matches("\n$ ctxtax ").count() >= 6);
     assert_page("docs/tutorial.md", &with_real_output(&page), without_dates);
+}
+
+#[test]
+fn the_guide_to_trials_shows_what_its_commands_print() {
+    let page = read("docs/check/trial.md");
+    assert!(page.contains("\nVerdict: lean saves.\n"));
+    assert_page("docs/check/trial.md", &with_real_output(&page), without_dates);
 }
 
 #[test]
@@ -101,16 +109,29 @@ fn the_readme_shows_what_its_commands_print() {
     assert_page("README.md", &with_real_output(&read("README.md")), without_dates);
 }
 
-/// That of a command, and then those of its own commands.
-fn help_of(home: &Home, words: &[&str]) -> String {
-    let help = home.run(&[words, &["--help"]].concat()).stdout;
+/// That of a command, and then those of its own commands. An option that has been `seen` is only named.
+fn help_of(home: &Home, words: &[&str], seen: &mut HashSet<String>) -> String {
+    let help = home.run(&[words, &["-h"]].concat()).stdout;
     // The options that every command takes stand once, under the first heading.
     let own = help.split("\nShared options:").next().filter(|_| !words.is_empty()).unwrap_or(&help);
+    let option = Regex::new(r"(?m)^ +(?:-\w, )?(--[\w-]+).*\n(?: {8,}[^ -].*\n)*").unwrap();
+    let mut repeated = Vec::new();
+    let own = option.replace_all(own, |found: &regex::Captures| {
+        match seen.insert(String::from_iter(found[0].split_whitespace())) {
+            true => return found[0].to_owned(),
+            false if &found[1] == "--help" => {}
+            false => repeated.push(found[1].to_owned()),
+        }
+        String::new()
+    });
     let mut text = format!(
         "\n## {}\n\n```text\n{}\n```\n",
         [&["ctxtax"], words].concat().join(" "),
-        Vec::from_iter(own.trim_end().lines().map(str::trim_end)).join("\n")
+        Vec::from_iter(own.trim_end().trim_end_matches("\n\nOptions:").lines().map(str::trim_end)).join("\n")
     );
+    if !repeated.is_empty() {
+        text += &format!("\nAs above: `{}`.\n", repeated.join("`, `"));
+    }
     let listed = help
         .split("\nCommands:\n")
         .nth(1)
@@ -121,7 +142,7 @@ fn help_of(home: &Home, words: &[&str]) -> String {
         .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
         .filter(|it| !["", "help"].contains(it))
     {
-        text += &help_of(home, &[words, &[name]].concat());
+        text += &help_of(home, &[words, &[name]].concat(), seen);
     }
     text
 }
@@ -132,7 +153,7 @@ fn the_page_of_flags_is_the_binarys_help() {
     let introduction = page.split("\n## ").next().unwrap();
     assert_page(
         "docs/reference/flags.md",
-        &(introduction.to_owned() + &help_of(&Home::new(), &[])),
+        &(introduction.to_owned() + &help_of(&Home::new(), &[], &mut HashSet::new())),
         str::to_owned,
     );
 }
@@ -216,4 +237,44 @@ fn every_link_leads_somewhere() {
         }
     }
     assert!(broken.is_empty(), "{broken:#?}");
+}
+
+#[test]
+fn each_schedule_of_the_fleet_guide_makes_a_laptop_that_only_audits_push() {
+    let guide = read("docs/see/fleet.md");
+    let scheduled = |marker: &str| {
+        let line = guide
+            .lines()
+            .find(|line| line.contains(marker))
+            .unwrap_or_else(|| panic!("no line has {marker}"));
+        let words = line
+            .split([' ', '"', '\'', '<', '>'])
+            .filter(|word| !["", "string", "/string", "/array"].contains(word));
+        Vec::from_iter(
+            words
+                .skip_while(|word| !word.contains("ctxtax"))
+                .skip(1)
+                .take_while(|word| !word.starts_with('/'))
+                .map(str::to_owned),
+        )
+    };
+    let central = fleet::Central::new("");
+    for (turns, (marker, user)) in
+        (1..).zip([("ExecStart=", "ann"), ("<array>", "bob"), ("/TR ", "cyd")])
+    {
+        let laptop = Home::new();
+        fleet::Logged::new(user, &["2026-06-01T10:00:00Z"]).write(&laptop);
+        laptop.write(
+            ".config/ctxtax/policy.toml",
+            format!("push = '{}'", central.dashboard.origin()),
+        );
+        let words = scheduled(marker);
+        let outcome = Outcome::of(
+            laptop
+                .command(&Vec::from_iter(words.iter().map(String::as_str)))
+                .env("CTXTAX_PUSH_TOKEN", fleet::token(user)),
+        );
+        assert_eq!(outcome.status, 0, "{words:?}: {}", outcome.stderr);
+        central.overview("lead", "", turns);
+    }
 }

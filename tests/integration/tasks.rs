@@ -207,7 +207,7 @@ fn the_built_in_agent_has_a_system_prompt_a_cache_and_the_providers_bill() {
 #[test]
 fn a_denied_answer_a_forbidden_call_and_a_change_that_no_step_makes_fail() {
     let scripted = "[servers.support]\ndemo = 'support'\n[[turns]]\nuser = 'How many?'\nexpect = 42\n[[turns.steps]]\nintent = 'list'\ntool = 'list_tickets'".to_owned();
-    let deletion = json!({"name": "delete_ticket", "arguments": {"id": "1"}});
+    let deletion = json!({"name": "delete_ticket", "arguments": {"id": "1", "reason": "done"}});
     for (text, call, answer, reason) in [
         (
             scenario("", 1, "expect = 42"),

@@ -12,11 +12,12 @@ mod treatment;
 
 use std::sync::Arc;
 
+use calls::{Calls, Errands, MoreTokens};
+
 use super::bill::Caching;
 use super::listing::ListChange;
 use super::request::{Basis, ModelRequest, ToolList};
 use super::{Conversation, Plan, Turn};
-use calls::{Calls, Errands, MoreTokens};
 
 /// Each turn has its tax and the whole request that the provider would charge for.
 /// [`crate::model::prices::Prices::cost`] puts that in dollars.

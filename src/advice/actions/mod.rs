@@ -11,32 +11,29 @@ mod settings;
 mod unused;
 mod work;
 
-use crate::account::Plan;
-use crate::ledger::store::Ledger;
-use crate::plumbing::calendar::Zone;
-use crate::plumbing::time::{Timestamp, USUAL_DAYS, start_of_days};
-use anyhow::Result;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use anyhow::Result;
+pub use outcome::Outcome;
+use pace::Pace;
+use records::{Offer, Records};
 use serde::Serialize;
 use serde_json::{Value, json};
-
-pub use outcome::Outcome;
 pub use settings::{Knob, Notch};
+use work::{Candidate, Effect, Means, Work};
 
-use crate::account::{Case, DefinitionsFrom, Turn};
+use crate::account::{Case, DefinitionsFrom, Plan, Turn};
 use crate::advice::advise::MODEL_ERROR;
 use crate::hosts::change::{Change, Reach};
 use crate::hosts::files::{Environment, HostKind, Setup, to_toml};
-use crate::hosts::levers::Lever;
-use crate::hosts::levers::{Cases, Setting};
+use crate::hosts::levers::{Cases, Lever, Setting};
+use crate::ledger::store::Ledger;
 use crate::model::prices::Prices;
+use crate::plumbing::calendar::Zone;
 use crate::plumbing::text::{dollars, share};
+use crate::plumbing::time::{Timestamp, USUAL_DAYS, start_of_days};
 use crate::query::Report;
-use pace::Pace;
-use records::{Offer, Records};
-use work::{Candidate, Effect, Means, Work};
 
 const MOST_OF_A_HOST: usize = 5;
 /// A change must save these shares of its host's bill and of the whole, and this many dollars, to be worth making.
@@ -137,9 +134,11 @@ impl Actions {
                 Whose::Own(environment) => Setup::find(host, environment),
                 Whose::Others => Setup::default(),
             };
+            let now = settings::now(host, &setup);
             let work = Work::new(
                 host,
                 setup,
+                now,
                 conversations.into_iter().map(|(_, it)| it).collect(),
                 prices,
             );

@@ -7,8 +7,7 @@ use crate::account::{CallKind, Plan, ToolSet};
 use crate::advice::advise::{LEAST_SAVING, MODEL_ERROR};
 use crate::hosts::change::{ALL_CONNECTORS, CONNECTOR, Change};
 use crate::hosts::files::{Scope, wrapped};
-use crate::hosts::levers::Lever;
-use crate::hosts::levers::Switched;
+use crate::hosts::levers::{Lever, Switched};
 use crate::plumbing::text::{counted, listed};
 use crate::settings::config::Mode;
 

@@ -1,16 +1,13 @@
 //! The host's own settings for a history: when it is compacted, how long it is cached, and how large a result may be.
 
+use std::ops::Range;
+
 use super::work::{Candidate, Effect, Means, Work};
-use crate::account::Case;
-use crate::account::Conversation;
-use crate::account::{CacheLife, ConversationKind, HostChanges};
+use crate::account::{CacheLife, Case, Conversation, ConversationKind, HostChanges};
 use crate::hosts::change::Change;
 use crate::hosts::files::{HostKind, Setup};
-use crate::hosts::levers::Lever;
-use crate::hosts::levers::ResultLimit;
-use crate::hosts::levers::{Levers, Switched};
+use crate::hosts::levers::{Lever, Levers, ResultLimit, Switched};
 use crate::plumbing::text::grouped;
-use std::ops::Range;
 
 const COMPACTION_SIZES: [u64; 9] =
     [600_000, 400_000, 300_000, 250_000, 200_000, 150_000, 120_000, 100_000, 80_000];

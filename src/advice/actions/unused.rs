@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use super::work::{Candidate, Effect, Means, Work};
 use crate::account::{Dropped, HostChanges, PartKind};
 use crate::hosts::change::Change;
-use crate::hosts::levers::Lever;
-use crate::hosts::levers::{Levers, Switched};
+use crate::hosts::levers::{Lever, Levers, Switched};
 use crate::plumbing::text::{counted, listed, plain_name};
 
 /// A skill's line is no longer than this, in the model's tokens, and its body is no shorter than that.

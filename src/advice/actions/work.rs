@@ -33,11 +33,11 @@ impl<'a> Work<'a> {
     pub(super) fn new(
         host: HostKind,
         setup: Setup,
+        now: HostChanges,
         conversations: Vec<&'a ConversationReport>,
         prices: &'a Prices,
     ) -> Self {
         let bill = conversations.iter().filter_map(|it| it.cost.total_usd).sum();
-        let now = super::settings::now(host, &setup);
         let mut work = Self {
             host,
             setup,

@@ -11,13 +11,15 @@ mod write;
 
 use std::collections::BTreeSet;
 
-use serde::Serialize;
-
+use evidence::Evidence;
 pub use plan::ConfigChange;
+use plan::{Explanation, Proposal};
+use search::Alternative;
 pub use search::{LEAST_SAVING, MODEL_ERROR};
+use serde::Serialize;
 pub use write::{add_servers, config_text, policy_text, trial_text};
 
-use crate::account::{Habits, Plan, Tariff, Total};
+use crate::account::{Habits, Plan, Target, Tariff, Total};
 use crate::advice::measure::Texts;
 use crate::hosts::files::HostKind;
 use crate::hosts::profiles::HostProfile;
@@ -29,9 +31,6 @@ use crate::query::Report;
 use crate::settings::config::{Mode, Presentation};
 use crate::tools::catalog::Item;
 use crate::tools::surface::{Surface, View};
-use evidence::Evidence;
-use plan::{Explanation, Proposal};
-use search::Alternative;
 
 /// The evidence names at most this many tools.
 const NAMES_SHOWN: usize = 6;
@@ -222,12 +221,15 @@ fn scorecard(setting: &Setting, evidence: &Evidence, findings: &[Finding]) -> [S
     let latest = evidence.latest();
     // The surface has the idle skills already, if the proxy served them.
     let served_skills = latest.surfaces().iter().map(|surface| surface.of_skills()).sum();
-    let of_servers =
-        if knows_definitions && evidence.current.modes.values().all(|it| *it == Mode::AlwaysOn) {
-            setting.plain_per_turn()
-        } else {
-            latest.per_turn(&evidence.served)
-        };
+    let is_plain = evidence.current.modes.values().all(|it| *it == Mode::AlwaysOn)
+        && !latest.surfaces().iter().any(|it| it.has_meta_tool(Target::QUERY));
+    // The latest conversation of a fleet may have had a mode that few others have.
+    let usual = Plan { modes: evidence.current.modes.clone(), ..evidence.served.clone() };
+    let of_servers = if knows_definitions && is_plain {
+        setting.plain_per_turn()
+    } else {
+        latest.per_turn(&usual)
+    };
     let per_turn = of_servers + setting.texts.per_turn().saturating_sub(served_skills);
     let modes: BTreeSet<_> = evidence.current.modes.values().map(|mode| mode.name()).collect();
     let recorded = evidence.conversations.iter().filter(|_| !evidence.is_assumed);

@@ -1,11 +1,10 @@
 //! Advice as text.
 
-use super::size;
 use std::collections::BTreeSet;
 use std::fmt::{Display, Formatter, Result};
 
 use super::search::{Alternative, LEAST_SAVING};
-use super::{Advice, ConfigChange, Finding};
+use super::{Advice, ConfigChange, Finding, size};
 use crate::account::Conversation;
 use crate::plumbing::table::{Cell, Table};
 use crate::plumbing::text::{counted, dollars, grouped, printable};

@@ -1,6 +1,5 @@
 //! Definitions that are larger than they need be. The thresholds leave ordinary ones alone.
 
-use crate::model::tokens::DefinitionCost;
 use std::collections::BTreeSet;
 
 use indexmap::IndexMap;
@@ -8,6 +7,7 @@ use serde_json::Value;
 
 use super::{Finding, Subject};
 use crate::mcp::schema::compacted;
+use crate::model::tokens::DefinitionCost;
 use crate::plumbing::text::{self, counted, grouped};
 use crate::tools::catalog::Item;
 

@@ -2,13 +2,12 @@
 
 mod render;
 
-use crate::account::PartKind;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use serde::Serialize;
 
-use crate::account::{CallKind, Target};
+use crate::account::{CallKind, PartKind, Target};
 use crate::advice::actions::{Action, Actions, Outcome, Whose};
 use crate::model::usage::ProviderUsage;
 use crate::plumbing::calendar::Date;

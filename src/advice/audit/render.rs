@@ -1,9 +1,9 @@
 //! An audit as one screen of text, or as one page. Both are made of the same blocks.
 
-use crate::advice::actions::Outcome;
 use std::fmt::{Display, Formatter, Result};
 
 use super::{Audit, Parts, ServerSpending, sum};
+use crate::advice::actions::Outcome;
 use crate::plumbing::page;
 use crate::plumbing::table::{Cell, Table};
 use crate::plumbing::text::{counted, dollars, grouped, html, printable, share};

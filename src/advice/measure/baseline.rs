@@ -1,6 +1,5 @@
 //! What has changed since catalogues were saved.
 
-use crate::plumbing::text::grouped;
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
@@ -8,6 +7,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::{MeasuredServer, Measurement};
+use crate::plumbing::text::grouped;
 use crate::proxy::gather::{self, Gathered};
 
 #[derive(Debug, Serialize)]

@@ -8,18 +8,15 @@ mod prompt;
 mod render;
 mod texts;
 
-use crate::plumbing::files;
 use std::path::{Path, PathBuf};
-
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use serde::Serialize;
-
 pub use baseline::{Allowance, Growth};
 pub use model::{CountApi, InModelTokens};
 use modes::{MeasuredMode, modes};
 pub use prompt::{FixedPrompt, RecentWork};
+use serde::Serialize;
 pub use texts::Texts;
 
 use crate::account::{CallKind, Habits, Tariff};
@@ -28,6 +25,7 @@ use crate::hosts::profiles::{HostProfile, Summary};
 use crate::mcp::protocol::{Era, Json};
 use crate::mcp::schema::compacted;
 use crate::model::tokens::{DefinitionCost, Tokenizer};
+use crate::plumbing::files;
 use crate::proxy::gather::Gathered;
 use crate::settings::config::{Mode, Presentation};
 use crate::tools::catalog::{Item, ListKind, SavedCatalog, ToolCount, names};

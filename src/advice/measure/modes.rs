@@ -43,12 +43,21 @@ pub(super) fn modes(
     let surface = |view| Surface::with_skills(offers(gathered), skills.clone(), view);
     let task =
         UsualTask { turns: options.turns.min(MAX_TURN.into()) as usize, ..UsualTask::default() };
-    let listed = surface(view(false).forcing(Mode::AlwaysOn)).current_facts();
-    let usual = Conversation::assumed(&[listed], task, tariff.assumptions("", None));
+    let usual_with = |surface: &Surface| {
+        Conversation::assumed(&[surface.current_facts()], task, tariff.assumptions("", None))
+    };
+    let usual = usual_with(&surface(view(false).forcing(Mode::AlwaysOn)));
     let measure = |(mode, compact): (Mode, bool)| {
-        let is_plain = mode == Mode::AlwaysOn && !compact;
-        let served =
-            surface(if is_plain { view(false).baseline() } else { view(compact).forcing(mode) });
+        // Both always-on rows have the servers' own names and no filter, so that they differ by the schemas alone.
+        let plain = View {
+            presentation: Presentation { compact, filter: false, ..options.presentation },
+            ..view(false).baseline()
+        };
+        let served = surface(if mode == Mode::AlwaysOn {
+            plain.forcing(mode)
+        } else {
+            view(compact).forcing(mode)
+        });
         let modes = served.offers.iter().map(|offer| offer.name.clone()).zip(served.modes.clone());
         let plan = Plan { modes: modes.collect(), compact: Some(compact), ..Plan::default() };
         let is_priced = !usual.host_defers() || served.modes.iter().all(|it| *it == Mode::AlwaysOn);
@@ -60,8 +69,9 @@ pub(super) fn modes(
             definitions,
             instructions,
             per_turn: definitions + instructions,
-            task: is_priced.then(|| {
-                tariff.total(&price(&usual, &if is_plain { Plan::direct() } else { plan }))
+            task: is_priced.then(|| match mode {
+                Mode::AlwaysOn => tariff.total(&usual_with(&served).turns),
+                _ => tariff.total(&price(&usual, &plan)),
             }),
             reason: served.reason,
         }

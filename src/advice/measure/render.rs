@@ -1,10 +1,9 @@
 //! A measurement as text.
 
-use crate::plumbing::table::markdown_text;
 use std::fmt::{Display, Formatter, Result};
 
 use super::{Growth, MeasuredMode, MeasuredServer, Measurement};
-use crate::plumbing::table::{Cell, Table, bar};
+use crate::plumbing::table::{Cell, Table, bar, markdown_text};
 use crate::plumbing::text::{counted, grouped, percent, printable};
 use crate::settings::config::Mode;
 use crate::tools::catalog::ToolCount;

@@ -7,7 +7,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use export::Export;
 use serde::Serialize;
+use switches::Stage;
+pub use switches::Switches;
 
 use super::actions::{Knob, Notch, Saving};
 use super::advise::Setting;
@@ -22,9 +25,6 @@ use crate::settings::config::{DEFAULT_BUDGET, Mode, Presentation};
 use crate::tools::catalog::ToolCount;
 use crate::tools::skills::Library;
 use crate::tools::surface::{Surface, View};
-use export::Export;
-use switches::Stage;
-pub use switches::Switches;
 
 /// The results of an assumed task are large enough for the filter to hold.
 pub const ASSUMED_RESULT: u64 = 2 * DEFAULT_BUDGET;

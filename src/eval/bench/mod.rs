@@ -13,16 +13,15 @@ pub mod tasks;
 mod variant;
 mod verdicts;
 
-use crate::trial::paired::Verdict;
-use outcomes::{BillPart, Comparison, Score, TaskOutcome};
-use serde::{Deserialize, Serialize};
-
 pub use baseline::regressions;
 pub use from_ledger::reprice;
+use outcomes::{BillPart, Comparison, Score, TaskOutcome};
 pub use runner::Runner;
+use serde::{Deserialize, Serialize};
 pub use variant::Variant;
 
 use crate::account::{Habits, Tariff, Turn};
+use crate::trial::paired::Verdict;
 
 #[derive(Serialize, Deserialize)]
 pub struct Results {

@@ -1,7 +1,5 @@
 //! Starting a proxy for each variant of a scenario, and reading what it booked.
 
-use crate::plumbing::cores;
-
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::Value;
@@ -14,7 +12,7 @@ use crate::eval::driver::Driver;
 use crate::eval::scenario::Scenario;
 use crate::hosts::files::to_toml;
 use crate::model::tokens::Tokenizer;
-use crate::plumbing::{ids, text};
+use crate::plumbing::{cores, ids, text};
 use crate::query::Report;
 use crate::settings::config::Mode;
 

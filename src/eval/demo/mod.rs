@@ -11,11 +11,10 @@ mod skill;
 
 use anyhow::{Result, anyhow, ensure};
 use indexmap::IndexMap;
-use serde_json::{Value, json};
-
 pub use ledger::fill;
 pub use logs::imported;
 pub use sandbox::{Answered, join_two_servers, query_held_result};
+use serde_json::{Value, json};
 pub use server::serve;
 pub use skill::{Stages, three_stages};
 

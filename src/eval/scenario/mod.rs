@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 use indexmap::IndexMap;
+pub use replay_server::{REPLAY_COMMAND, TASK_KEY, serve};
+use replay_server::{RecordedAnswer, Replay};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use toml::Spanned;
-
-pub use replay_server::{REPLAY_COMMAND, TASK_KEY, serve};
 pub use task::{AgentSettings, CallRules, Task, filled};
+use toml::Spanned;
 
 use crate::hosts::files::{parse_json, parse_toml};
 use crate::mcp::protocol::Json;
@@ -21,7 +21,6 @@ use crate::mcp::results::text_block;
 use crate::plumbing::files;
 use crate::proxy::recorder::FORMAT_VERSION;
 use crate::tools::catalog::SavedCatalog;
-use replay_server::{RecordedAnswer, Replay};
 
 const MAX_STEPS: usize = 10_000;
 

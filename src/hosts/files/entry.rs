@@ -6,7 +6,6 @@ use anyhow::{Context, Result, bail};
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-
 use serde_json::{Value, json};
 
 use super::{ApprovalMode, ApprovalModes, HostKind, Rulings};

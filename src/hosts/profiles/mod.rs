@@ -5,6 +5,7 @@
 mod results;
 mod schema;
 
+use schema::Dialect;
 use serde::Serialize;
 use serde_json::json;
 
@@ -12,7 +13,6 @@ use crate::hosts::files::{HostKind, Setup};
 use crate::mcp::protocol::{Json, Revision};
 use crate::model::tokens::Tokenizer;
 use crate::plumbing::text::{self, plain_name};
-use schema::Dialect;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct HostProfile {

@@ -9,7 +9,6 @@ use std::fmt;
 use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
-
 pub use warnings::Warnings;
 
 use crate::hosts::files::{Environment, HostKind};

@@ -1,10 +1,10 @@
 //! Showing a change to a file.
 
-use super::additions::Addition;
 use std::path::Path;
 
 use diffy::{DiffOptions, PatchFormatter};
 
+use super::additions::Addition;
 use super::masked;
 use crate::hosts::files::{HostFile, HostKind};
 use crate::plumbing::text;

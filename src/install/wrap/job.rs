@@ -1,6 +1,5 @@
 //! [`Wrapping`]: which of a file's servers can be wrapped, and the command that takes their place.
 
-use super::additions::Addition;
 use std::cell::OnceCell;
 use std::path::Path;
 use std::sync::Arc;
@@ -8,6 +7,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use indexmap::IndexSet;
 
+use super::additions::Addition;
 use super::backup::Backup;
 use super::edit::Editor;
 use super::grant::{Grant, Needs};

@@ -3,9 +3,9 @@
 //! No guess tells a password from any other argument, so a value is hidden unless it is known to be harmless.
 //! The text is written anew from the parsed file, and so has none of its comments.
 
-use super::additions::{Added, Addition};
 use serde_json::Value;
 
+use super::additions::{Added, Addition};
 use super::edit::on_one_line;
 use crate::hosts::files::{Format, HostFile, URL_KEYS, to_toml, wrapped};
 use crate::plumbing::secrets::{self, MASK};

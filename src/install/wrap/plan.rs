@@ -1,6 +1,5 @@
 //! [`Plan`]: the edits of all the files that one command changes.
 
-use crate::hosts::files::{Holds, working_folder};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -9,11 +8,12 @@ use indexmap::IndexMap;
 use super::additions::{Added, Addition, Additions};
 use super::backup::Backup;
 use super::grant::Grant;
-use super::place_of;
 use super::vault::{Vault, real_path};
-use super::{FileEdit, Options, Wrapping, edit, grants, in_place, one_entry};
+use super::{FileEdit, Options, Wrapping, edit, grants, in_place, one_entry, place_of};
 use crate::hosts::change::Edit;
-use crate::hosts::files::{Environment, HostFile, HostKind, Ruling, Scope, ServerList, Setup};
+use crate::hosts::files::{
+    Environment, Holds, HostFile, HostKind, Ruling, Scope, ServerList, Setup, working_folder,
+};
 use crate::hosts::levers::Setting;
 
 /// A file to wrap or unwrap.

@@ -1,14 +1,13 @@
 //! The forwarding path's end of the meter. Nothing here counts, waits or fails.
 
-use super::ServedNames;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 
 use indexmap::IndexSet;
 use parking_lot::Mutex;
 
-use super::Traced;
 use super::queue::{CallWork, HostPrompt, Queue, Work};
+use super::{ServedNames, Traced};
 use crate::account::{
     CallKind, CallRecord, Delivery, Key, MAX_TURN, Origin, Route, Source, Target, Timeline,
 };
@@ -343,8 +342,7 @@ mod tests {
 
     use super::*;
     use crate::mcp::protocol::Era;
-    use crate::settings::config::Assignment;
-    use crate::settings::config::Size;
+    use crate::settings::config::{Assignment, Size};
     use crate::tools::surface::View;
 
     #[test]

@@ -1,12 +1,12 @@
 //! Metrics from usage events, by the same arithmetic as the reports.
 
-use crate::account::Crowding;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::account::{
-    CallRecord, CallsByTurn, Event, Key, Served, Source, SurfaceCost, Target, Timeline, Turn,
+    CallRecord, CallsByTurn, Crowding, Event, Key, Served, Source, SurfaceCost, Target, Timeline,
+    Turn,
 };
 use crate::ledger::metrics::{Metrics, TAX_KINDS};
 use crate::plumbing::time::Timestamp;

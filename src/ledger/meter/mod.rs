@@ -15,17 +15,16 @@ mod surfaces;
 mod telemetry;
 mod unwritten;
 
-use crate::transport::listener::Visitor;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::oneshot;
-use tokio::time::timeout;
-
 pub use host_meter::{Declared, HostMeter, MeteredCall};
 pub use ledger_writer::LedgerWriter;
+use queue::{Queue, Work};
 pub use served_names::ServedNames;
 pub use telemetry::Traced;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
 
 use crate::account::{Key, Source};
 use crate::ledger::metrics::{self, Metrics};
@@ -34,7 +33,7 @@ use crate::ledger::store::sealed;
 use crate::model::tokens::Tokenizer;
 use crate::plumbing::text;
 use crate::settings::config::{Affiliation, Assignment, Config};
-use queue::{Queue, Work};
+use crate::transport::listener::Visitor;
 
 /// After the wait for exact counts, for the estimates and the last write.
 const LAST_PATIENCE: Duration = Duration::from_secs(30);

@@ -5,14 +5,13 @@ pub mod series;
 
 use std::collections::BTreeMap;
 
+pub use buckets::{Buckets, LATENCY_BOUNDS, TURN_TAX_BOUNDS};
 use prometheus::core::Collector;
 use prometheus::proto::MetricFamily;
 use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts,
     Registry, TextEncoder,
 };
-
-pub use buckets::{Buckets, LATENCY_BOUNDS, TURN_TAX_BOUNDS};
 use series::Series;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";

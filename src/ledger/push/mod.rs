@@ -5,10 +5,9 @@ mod schedule;
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use serde::Serialize;
-
 pub use client::{Client, token};
 pub use schedule::{LastPush, SCHEDULED_FLAG, Scheduler, Slot};
+use serde::Serialize;
 
 use crate::ledger::store::{Continuity, Cursor, Ledger, Parcel, Receipt};
 use crate::plumbing::text::{counted, printable};

@@ -1,6 +1,5 @@
 //! A PostgreSQL connection that several replicas may open and migrate at once.
 
-use super::MOST_STATEMENTS;
 use std::collections::HashMap;
 use std::pin::pin;
 use std::sync::LazyLock;
@@ -17,7 +16,7 @@ use tokio_postgres::{Client, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::place::Address;
-use super::{Access, Engine, Result, Schema, StoreError, Value, Visit};
+use super::{Access, Engine, MOST_STATEMENTS, Result, Schema, StoreError, Value, Visit};
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(3);
 /// For a statement of a proxy's, which has a spool or a caller to turn to, and for any other.

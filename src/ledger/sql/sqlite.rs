@@ -1,6 +1,5 @@
 //! A SQLite file that several processes share.
 
-use super::MOST_STATEMENTS;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -8,7 +7,7 @@ use bytes::Bytes;
 use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, ErrorCode, OpenFlags, ToSql, params_from_iter};
 
-use super::{Access, Engine, Result, Schema, StoreError, Value, Visit};
+use super::{Access, Engine, MOST_STATEMENTS, Result, Schema, StoreError, Value, Visit};
 
 /// How long a write waits for another: that of a proxy, which has a spool to turn to, and that of a command.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(1);

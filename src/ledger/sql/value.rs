@@ -1,11 +1,10 @@
 //! What goes into a statement, and what comes out.
 
-use super::StoreError;
-use crate::plumbing::sums::Summed;
 use bytes::Bytes;
 
-use super::Result;
+use super::{Result, StoreError};
 use crate::account::Key;
+use crate::plumbing::sums::Summed;
 use crate::plumbing::time::Timestamp;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -1,8 +1,8 @@
 //! Finding out which turns a ledger has already.
 
-use super::marks::Touched;
 use std::collections::{BTreeMap, HashMap};
 
+use super::marks::Touched;
 use crate::account::Key;
 use crate::ledger::sql::{Database, Result, Value, record, values};
 use crate::plumbing::time::Timestamp;

@@ -1,8 +1,7 @@
 //! A ledger's books, and the users who push them.
 
-use super::Ledger;
-use super::reports;
 use super::rows::PusherRow;
+use super::{Ledger, reports};
 use crate::account::Key;
 use crate::ledger::sql::{Access, Database, Result, record, values};
 use crate::plumbing::time::Timestamp;

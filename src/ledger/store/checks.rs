@@ -1,10 +1,11 @@
 //! What `doctor` asks of a ledger.
 
+use std::ops::RangeInclusive;
+
 use super::Ledger;
 use crate::ledger::metrics::series;
 use crate::ledger::sql::{Access, Result, record, values};
 use crate::plumbing::time::Timestamp;
-use std::ops::RangeInclusive;
 
 impl Ledger {
     /// Fails as a proxy's write would, and changes nothing.

@@ -1,13 +1,13 @@
 //! Copying one ledger into another, so that no event counts twice.
 
-use super::marks;
+use std::collections::HashSet;
+
 use super::rows::{CallRow, ObservedRow};
 use super::settled::{self, Entry, Replacement, SettledRow};
 use super::tables::{self, Stored, Table};
-use super::{Ledger, push};
+use super::{Ledger, marks, push};
 use crate::ledger::sql::{Access, Database, Result, StoreError};
 use crate::plumbing::time::Timestamp;
-use std::collections::HashSet;
 
 const COPIED_AT_ONCE: usize = 5000;
 

@@ -1,20 +1,19 @@
 //! The ledger's observed turns.
 
-use super::columns::{StoredCall, StoredCarried, from_json, to_json};
-use crate::account::FixedParts;
-use crate::account::ReportKind;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use super::Ledger;
+use super::columns::{StoredCall, StoredCarried, from_json, to_json};
 use super::filter::Filter;
 use super::rows::{FixedPartsRow, ObservedRow};
 use super::surfaces::Surfaces;
 use super::write::{Batch, NumberedEvent};
 use crate::account::{
-    CallIdentity, CarriedCalls, ConversationKind, DefinitionsFrom, Key, MadeIn, Observed,
-    PLAUSIBLE_RATIO, Prediction, RequestFacts, SeenBy, SeenCall, Target, TurnSource,
+    CallIdentity, CarriedCalls, ConversationKind, DefinitionsFrom, FixedParts, Key, MadeIn,
+    Observed, PLAUSIBLE_RATIO, Prediction, ReportKind, RequestFacts, SeenBy, SeenCall, Target,
+    TurnSource,
 };
 use crate::ledger::sql::{Access, Database, Result, record, values};
 use crate::mcp::protocol::Json;

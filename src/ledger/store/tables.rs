@@ -1,16 +1,16 @@
 //! The ledger's tables, as rows are written, read and copied. Writing a row twice changes nothing.
 
-use super::marks::Touched;
-use crate::account::Timeline;
-use crate::plumbing::time::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::marks::Touched;
 use super::rows::{
     CallRow, ConversationRow, FixedPartsRow, HealthRow, ImportRow, ObservedRow, PusherRow,
     ReceiptRow, ServedRow, SourceRow, SurfaceFamilyRow, SurfaceRow, SurfaceServerRow,
     SurfaceToolRow, TallyRow, TargetRow,
 };
+use crate::account::Timeline;
 use crate::ledger::sql::{Database, Record, Result, Value};
+use crate::plumbing::time::Timestamp;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Table {

@@ -11,13 +11,12 @@ mod table;
 mod wrapping;
 mod yaml;
 
-use serde::Deserialize;
-
 pub use cell::Cell;
 pub use literals::python;
 pub use media::take_media;
 pub use more::SignOfMore;
 pub use reading::{Data, Format, Reading, has_long_integer};
+use serde::Deserialize;
 pub use table::{Column, Table};
 
 use crate::mcp::protocol::Json;

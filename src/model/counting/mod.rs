@@ -9,14 +9,13 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use regex::Regex;
-use serde::{Deserialize, Serialize};
-
 pub use render::Style;
+use serde::{Deserialize, Serialize};
+use stand_in::StandIn;
 pub use stand_in::TextSize;
 
 use crate::mcp::protocol::Json;
 use crate::model::tokens::{ImageFormula, Tokenizer};
-use stand_in::StandIn;
 
 static FAMILIES: LazyLock<Vec<Family>> = LazyLock::new(|| {
     #[derive(Deserialize)]

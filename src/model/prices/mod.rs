@@ -4,17 +4,15 @@ mod discount;
 mod listed;
 mod variants;
 
-pub use variants::plain_name;
-
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock};
 
+use discount::Discounts;
 use regex::Regex;
 use serde::Deserialize;
+pub use variants::plain_name;
 
 use crate::plumbing::time::Timestamp;
-use discount::Discounts;
 
 /// Models that are newer than the list. Its date is that of the list too.
 const NEWER_TEXT: &str = include_str!("newer.toml");

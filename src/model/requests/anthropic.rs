@@ -1,7 +1,6 @@
 //! Anthropic Messages.
 
-use super::Author;
-use super::{Clearing, HeldHistory, Item, Presence, Prompt, objects, plain_content, texts};
+use super::{Author, Clearing, HeldHistory, Item, Presence, Prompt, objects, plain_content, texts};
 use crate::mcp::protocol::{Json, Members};
 
 pub(super) fn read(body: &Members, prompt: &mut Prompt) -> Option<()> {

@@ -1,7 +1,6 @@
 //! Amazon Bedrock's Converse.
 
-use super::Author;
-use super::{Item, Presence, Prompt, objects};
+use super::{Author, Item, Presence, Prompt, objects};
 use crate::mcp::protocol::{Json, Members};
 
 pub(super) fn read(body: &Members, prompt: &mut Prompt) -> Option<()> {

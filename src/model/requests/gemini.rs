@@ -1,7 +1,6 @@
 //! Gemini's `generateContent`. Its keys may be written in either of two cases.
 
-use super::Author;
-use super::{Item, Presence, Prompt, objects};
+use super::{Author, Item, Presence, Prompt, objects};
 use crate::mcp::protocol::{Json, Members};
 
 fn either<'a>(members: &'a Members, keys: [&str; 2]) -> Option<&'a Json> {

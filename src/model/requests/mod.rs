@@ -6,11 +6,12 @@ mod gemini;
 mod interactions;
 mod openai;
 
+use std::collections::HashSet;
+
 pub use openai::is_web_search;
 
 use super::api::Api;
 use crate::mcp::protocol::{Json, Members};
-use std::collections::HashSet;
 
 #[derive(Default)]
 pub struct Prompt {

@@ -1,9 +1,8 @@
 //! OpenAI Responses and Chat Completions.
 
-use super::Author;
 use super::{
-    Definition, Form, HeldHistory, Item, Namespace, Presence, Prompt, objects, plain_content,
-    qualified, texts,
+    Author, Definition, Form, HeldHistory, Item, Namespace, Presence, Prompt, objects,
+    plain_content, qualified, texts,
 };
 use crate::mcp::protocol::{Json, Members};
 

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use page::Page;
 pub use shaping::{Shaping, WHOLE_CEILING, Wish};
 pub use wording::spelled_out;
 
@@ -25,7 +26,6 @@ use crate::plumbing::{ids, text};
 use crate::proxy::held::{HeldResult, HeldStore};
 use crate::proxy::sandbox::{Author, Checker, Job, Output, Program, Sandbox};
 use crate::settings::config::{ResultRule, SandboxLimits, ServerConfig};
-use page::Page;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
 const CONSOLE_SHOWN: usize = 500;

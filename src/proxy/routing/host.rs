@@ -1,6 +1,5 @@
 //! [`Host`]: one host's connection, whatever its transport.
 
-use crate::transport::listener::Visitor;
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -23,6 +22,7 @@ use crate::mcp::protocol::{
 use crate::plumbing::time::Timestamp;
 use crate::proxy::servers::{Caller, Greeting};
 use crate::settings::config::Mode;
+use crate::transport::listener::Visitor;
 use crate::transport::{Budget, Outbox};
 
 const LIFE_CHECK: std::time::Duration = std::time::Duration::from_secs(10);

@@ -38,15 +38,14 @@ mod tools;
 mod waiting;
 
 use std::collections::HashMap;
-
 use std::sync::{Arc, Weak};
 
+pub use known_host::KnownHost;
 use parking_lot::Mutex;
+pub use reload::Origins;
+use session::Session;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-
-pub use known_host::KnownHost;
-pub use reload::Origins;
 
 use crate::account::auto::Favourite;
 use crate::ledger::meter::Meter;
@@ -60,7 +59,6 @@ use crate::proxy::servers::{Context, Greeting};
 use crate::settings::config::{Config, Mode};
 use crate::tools::embeddings::Embedder;
 use crate::tools::skills::{Library, Stamp};
-use session::Session;
 
 const ABANDONED: std::time::Duration = std::time::Duration::from_secs(60);
 

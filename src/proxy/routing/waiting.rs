@@ -4,8 +4,7 @@ use std::collections::HashSet;
 use std::sync::atomic::AtomicUsize;
 
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::recent::Recent;

@@ -9,11 +9,10 @@ mod pool;
 mod run;
 mod worker;
 
-use serde::{Deserialize, Serialize};
-
 pub use checker::Checker;
 pub use frames::Ending;
 pub use pool::Sandbox;
+use serde::{Deserialize, Serialize};
 pub use worker::serve;
 
 use crate::mcp::protocol::Json;

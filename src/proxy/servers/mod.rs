@@ -15,8 +15,6 @@ mod stderr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use tokio_util::task::TaskTracker;
-
 pub use connection::call::{CallEvent, Caller, PendingRequest, ServerRequest};
 pub use connection::events::{Event, Events};
 pub use failure::Failure;
@@ -24,6 +22,7 @@ pub use greeting::Greeting;
 pub use pages::Pages;
 pub use server::Server;
 pub use server::subscriptions::Topic;
+use tokio_util::task::TaskTracker;
 
 use crate::ledger::metrics::Metrics;
 use crate::proxy::catalog_cache::CatalogCache;

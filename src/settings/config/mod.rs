@@ -17,10 +17,8 @@ mod units;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
-use serde::Deserialize;
-
 pub use access::{Grant, JwtSettings, ListenerSettings, Permission, Principal};
+use anyhow::{Context, Result};
 pub use fleet::{Affiliation, Budget, PushSettings, Reporting};
 pub use host_rules::OneEntry;
 pub use limits::Limits;
@@ -28,6 +26,7 @@ pub use policy::Policy;
 pub use presentation::{Approvals, EmbeddingSettings, HostLists, Mode, Presentation, ToolRules};
 pub use results::{DEFAULT_BUDGET, Filter, ResultRule, ResultSettings, SandboxLimits};
 pub use schema::SCHEMA;
+use serde::Deserialize;
 pub use server::{Endpoint, HttpTransport, Launch, OAuthSettings, Program, ServerConfig};
 pub use server_name::place_of_code;
 pub use trial::{Arm, Assignment, Trial};

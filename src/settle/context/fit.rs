@@ -1,12 +1,11 @@
 //! Bringing the parts that enter with a turn to the growth of the provider's input.
 
+use std::ops::RangeInclusive;
+
 use super::names::Names;
 use super::pieces::{Piece, Pieces};
-use crate::account::RequestFacts;
-use crate::account::SeenPart;
-use crate::account::{PartKind, PartName};
+use crate::account::{PartKind, PartName, RequestFacts, SeenPart};
 use crate::plumbing::sums::Rounding;
-use std::ops::RangeInclusive;
 
 /// An estimate may be too low by this share, and by a message's framing. What is left beyond that is unexplained.
 const ERROR: f64 = 0.3;

@@ -10,16 +10,16 @@ mod names;
 mod picture;
 mod pieces;
 
-use super::contents::Contents;
-use crate::account::{Billed, PartKind, PartName, Target};
-use crate::account::{ConversationKind, DefinitionsFrom};
-use crate::ledger::store::settled::ItemSums;
 use fit::{Arrival, Circumstances, Fitter};
 use lists::Lists;
 pub(super) use names::Names;
 pub(super) use picture::Sketch;
 pub use picture::{KindShare, Picture, Stay};
 use pieces::Pieces;
+
+use super::contents::Contents;
+use crate::account::{Billed, ConversationKind, DefinitionsFrom, PartKind, PartName, Target};
+use crate::ledger::store::settled::ItemSums;
 
 #[derive(Clone, Default)]
 pub(super) struct Context {

@@ -1,11 +1,11 @@
 //! The names of one conversation's parts, each with a place by which the others refer to it.
 
-use crate::hosts::sections;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
 use crate::account::{CallKind, Key, PartKind, PartName, SeenCall, Target};
+use crate::hosts::sections;
 use crate::ledger::store::settled::{Item, ItemRow};
 
 #[derive(Default)]

@@ -1,14 +1,13 @@
 //! What a conversation's history holds at one moment.
 
-use crate::account::{FixedParts, PartKind, SeenPart};
-use crate::sources::prompt::PartSums;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use crate::account::{CarriedCalls, Key, SeenCall, Target};
+use crate::account::{CarriedCalls, FixedParts, Key, PartKind, SeenCall, SeenPart, Target};
+use crate::sources::prompt::PartSums;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Call {

@@ -1,6 +1,5 @@
 //! Finding the hosts' logs.
 
-use crate::sources::reported::Intake;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
@@ -11,6 +10,7 @@ use walkdir::WalkDir;
 use crate::account::Key;
 use crate::hosts::files::{Environment, HostKind};
 use crate::plumbing::time::Timestamp;
+use crate::sources::reported::Intake;
 
 /// The hosts whose logs can be read.
 pub const HOSTS: [HostKind; 6] = [

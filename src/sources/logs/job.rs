@@ -1,7 +1,5 @@
 //! Reading one log, and handing on its turns piece by piece.
 
-use super::HOSTS;
-use crate::sources::reported::{Intake, Objects};
 use std::collections::HashMap;
 use std::path::Path;
 
@@ -9,18 +7,19 @@ use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::READERS_VERSION;
 use super::find::{Layout, Log};
 use super::hosts::opencode::{self, Storage};
 use super::hosts::{Read, Reader};
 use super::lines::{Line, Lines, Position};
 use super::session::Session;
+use super::{HOSTS, READERS_VERSION};
 use crate::account::Key;
 use crate::hosts::files::{Environment, HostKind, Setup};
 use crate::ledger::store::{Bookmark, LogStatus, NumberedEvent};
 use crate::mcp::protocol::Members;
 use crate::plumbing::files;
 use crate::plumbing::text::counted;
+use crate::sources::reported::{Intake, Objects};
 
 /// A shorter log is read again sooner than its reader's state is stored.
 const WORTH_RESUMING: u64 = 1 << 20;

@@ -14,6 +14,7 @@ mod lines;
 mod session;
 mod transcript;
 
-use super::READERS_VERSION;
 pub use find::{FoundLogs, HOSTS};
 pub use import::{Import, Summary};
+
+use super::READERS_VERSION;

@@ -1,16 +1,13 @@
 //! [`Session`]: what one thread of an import counts with, and the turns that it has found.
 
-use super::guessed;
-use crate::account::{PartKind, SeenPart};
-use crate::hosts::files::Environment;
-use crate::sources::reported::Intake;
 use std::collections::HashMap;
 use std::hash::BuildHasher;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::account::{Event, Key, Observed, Source, SurfaceCost};
-use crate::hosts::files::HostKind;
+use super::guessed;
+use crate::account::{Event, Key, Observed, PartKind, SeenPart, Source, SurfaceCost};
+use crate::hosts::files::{Environment, HostKind};
 use crate::ledger::store::NumberedEvent;
 use crate::mcp::protocol::Json;
 use crate::model::counting::{CountingModel, Endpoint};
@@ -20,6 +17,7 @@ use crate::settings::config::Affiliation;
 use crate::sources::prompt::{
     Counted, CountedFor, Naming, Offered, Preamble, PromptCounter, Tokens,
 };
+use crate::sources::reported::Intake;
 
 const REMEMBERED_LISTS: usize = 100;
 const REMEMBERED_RESULTS: usize = 10_000;

@@ -2,8 +2,6 @@
 //!
 //! It holds counts, names and digests, so it can be stored and taken up when the log has grown.
 
-use crate::account::{FixedParts, PartKind, ReplyFacts, SeenPart};
-use crate::hosts::sections;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -13,9 +11,11 @@ use serde::{Deserialize, Serialize};
 use super::context::{Call, Context, Place, Text};
 use super::session::Session;
 use crate::account::{
-    CallIdentity, CarriedCalls, ConversationKind, DefinitionsFrom, Key, Observed, Prediction,
-    RequestFacts, SeenBy, SeenCall, Source, SurfaceCost, Target,
+    CallIdentity, CarriedCalls, ConversationKind, DefinitionsFrom, FixedParts, Key, Observed,
+    PartKind, Prediction, ReplyFacts, RequestFacts, SeenBy, SeenCall, SeenPart, Source,
+    SurfaceCost, Target,
 };
+use crate::hosts::sections;
 use crate::model::requests::Item;
 use crate::model::usage::ProviderUsage;
 use crate::plumbing::text;

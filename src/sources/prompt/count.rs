@@ -1,12 +1,5 @@
 //! From a prompt to counts. Past this point nothing holds content.
 
-use super::Marking;
-use crate::account::PartName;
-use crate::account::{PartKind, SeenPart};
-use crate::hosts::files::HostKind;
-use crate::hosts::programs;
-use crate::hosts::sections::{self, Section};
-use crate::model::requests::Author;
 use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
@@ -14,12 +7,14 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::tokens::Tokens;
-use super::{Digests, Naming, Offered};
-use crate::account::{CallIdentity, Key, MadeIn, SeenCall, Target};
-use crate::hosts::mentions;
+use super::{Digests, Marking, Naming, Offered};
+use crate::account::{CallIdentity, Key, MadeIn, PartKind, PartName, SeenCall, SeenPart, Target};
+use crate::hosts::files::HostKind;
+use crate::hosts::sections::{self, Section};
+use crate::hosts::{mentions, programs};
 use crate::mcp::protocol::Json;
 use crate::model::counting::{CountingModel, Rendered, Term, TextSize};
-use crate::model::requests::{Definition, Form, Item, Presence, Prompt};
+use crate::model::requests::{Author, Definition, Form, Item, Presence, Prompt};
 use crate::model::tokens::Tokenizer;
 use crate::plumbing::text;
 

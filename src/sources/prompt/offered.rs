@@ -1,6 +1,5 @@
 //! [`Offered`]: what a request sends of each tool and server, beside its history.
 
-use crate::account::SeenPart;
 use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
@@ -8,7 +7,7 @@ use indexmap::map::serde_seq;
 use serde::{Deserialize, Serialize};
 
 use super::Tokens;
-use crate::account::{SurfaceCost, Target};
+use crate::account::{SeenPart, SurfaceCost, Target};
 use crate::model::tokens::Tokenizer;
 
 #[derive(Clone, Default, Serialize, Deserialize)]

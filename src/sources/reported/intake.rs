@@ -1,7 +1,5 @@
 //! [`Intake`]: from records to events for the ledger. Past this point nothing holds content.
 
-use crate::account::SurfaceCost;
-use crate::sources::prompt::Offered;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -11,7 +9,7 @@ use super::report::{self, Belonging, Call, Content, Reading, Report, Size, Unrea
 use super::{bedrock, claude_code, codex, gen_ai, litellm};
 use crate::account::{
     ConversationKind, DefinitionsFrom, Event, Key, Observed, PartKind, Prediction, RequestFacts,
-    SeenBy, SeenCall, SeenPart, Source,
+    SeenBy, SeenCall, SeenPart, Source, SurfaceCost,
 };
 use crate::hosts::files::HostKind;
 use crate::ledger::store::NumberedEvent;
@@ -21,7 +19,7 @@ use crate::model::tokens::Tokenizer;
 use crate::model::usage::ProviderUsage;
 use crate::plumbing::text;
 use crate::settings::config::{Affiliation, ListenerSettings};
-use crate::sources::prompt::{CountedFor, Marking, Naming, PartSums, PromptCounter};
+use crate::sources::prompt::{CountedFor, Marking, Naming, Offered, PartSums, PromptCounter};
 use crate::sources::tap::{self, CountedRequest};
 
 /// Of the texts that tools read and write, which are denser than prose.

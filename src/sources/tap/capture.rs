@@ -1,7 +1,5 @@
 //! A copy of one request and its reply, taken as they pass. Chunks are shared, not copied.
 
-use crate::account::ReplyFacts;
-use crate::transport::listener::Visitor;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -15,8 +13,10 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::Observer;
 use super::round_trip::{Copied, RoundTrip, first_of};
+use crate::account::ReplyFacts;
 use crate::model::api::Api;
 use crate::plumbing::time::Timestamp;
+use crate::transport::listener::Visitor;
 
 pub const CONVERSATION_HEADERS: [&str; 6] = [
     "ctxtax-conversation",

@@ -1,6 +1,5 @@
 //! The thread that turns captured round trips into observed turns.
 
-use super::background::Background;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -8,6 +7,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio_util::task::TaskTracker;
 
+use super::background::Background;
 use super::booking::{Booking, TapSettings};
 use super::round_trip::RoundTrip;
 use crate::account::{Event, Key};

@@ -1,12 +1,12 @@
 //! A request and its reply, read but not yet counted.
 
-use crate::model::prices::plain_name;
 use bytes::Bytes;
 
 use super::reply::ModelReply;
 use crate::mcp::protocol::Members;
 use crate::model::api::Api;
 use crate::model::counting::{CountingModel, Family};
+use crate::model::prices::plain_name;
 use crate::model::requests::Prompt;
 use crate::model::tokens::Tokenizer;
 use crate::sources::prompt::PromptCounter;

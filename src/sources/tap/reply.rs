@@ -1,14 +1,13 @@
 //! What a model's reply tells: the provider's usage figures, and what it keeps or did itself.
 
-use crate::account::ReplyFacts;
-use crate::model::requests::is_web_search;
-use crate::model::usage::AdvisorUsage;
 use bytes::Bytes;
 
 use super::events;
+use crate::account::ReplyFacts;
 use crate::mcp::protocol::{Json, Members};
 use crate::model::api::Api;
-use crate::model::usage::ProviderUsage;
+use crate::model::requests::is_web_search;
+use crate::model::usage::{AdvisorUsage, ProviderUsage};
 
 #[derive(Default)]
 pub struct ModelReply {

@@ -1,6 +1,5 @@
 //! One request to a model and its reply, as the tap has copied them.
 
-use crate::transport::listener::Visitor;
 use std::io::Read;
 
 use bytes::Bytes;
@@ -10,6 +9,7 @@ use crate::model::api::Api;
 use crate::plumbing::text;
 use crate::plumbing::time::Timestamp;
 use crate::plumbing::zstd::ZstdFrames;
+use crate::transport::listener::Visitor;
 
 /// Of a body, also once it is decompressed. A larger one is forwarded all the same.
 pub(super) const LARGEST_BODY: usize = 64 << 20;

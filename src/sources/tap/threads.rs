@@ -1,9 +1,8 @@
 //! Which conversation a request belongs to: by the host's id where there is one, and by its history.
 
-use crate::account::Key;
 use std::collections::{HashMap, HashSet};
 
-use crate::account::{ConversationKind, RequestFacts, SeenCall};
+use crate::account::{ConversationKind, Key, RequestFacts, SeenCall};
 use crate::hosts::files::HostKind;
 use crate::model::requests::{Definition, HeldHistory};
 use crate::plumbing::ids;

@@ -10,10 +10,9 @@ mod typescript;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 pub use ruleset::{Ruleset, ToolCount};
 pub use saved::SavedCatalog;
+use serde::{Deserialize, Serialize};
 pub use signature::{Detail, Required, required, resolved, signature};
 pub use typescript::declaration;
 

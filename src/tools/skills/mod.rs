@@ -7,9 +7,8 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use indexmap::IndexMap;
-use walkdir::{DirEntry, WalkDir};
-
 pub use program::run_program;
+use walkdir::{DirEntry, WalkDir};
 
 use crate::hosts::front_matter::{self, Manifest};
 use crate::plumbing::files;

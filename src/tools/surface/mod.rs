@@ -17,7 +17,6 @@ mod script_names;
 mod tool;
 mod tool_rulings;
 
-use crate::hosts::profiles::ListSize;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, OnceLock};
 
@@ -33,7 +32,7 @@ pub use tool::{Cut, Exposure, Tool};
 
 use crate::account::auto::Favourite;
 use crate::account::{CallKind, Target};
-use crate::hosts::profiles::HostProfile;
+use crate::hosts::profiles::{HostProfile, ListSize};
 use crate::mcp::protocol::{Era, Json};
 use crate::model::tokens::Tokenizer;
 use crate::settings::config::{Mode, Presentation};

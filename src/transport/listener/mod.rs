@@ -17,21 +17,21 @@ use anyhow::{Context, Result, ensure};
 use axum::routing::get;
 use axum::{Router, middleware};
 use futures_util::{FutureExt, TryFutureExt};
+use guard::{Guard, Purpose};
 use http::{HeaderValue, StatusCode, header};
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use peer::Peer;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+pub use visitor::Visitor;
 
 use crate::settings::config::{Limits, ListenerSettings};
-use guard::{Guard, Purpose};
-use peer::Peer;
-pub use visitor::Visitor;
 
 /// Holds the bearer token, which on a command line would show in the process list.
 pub const TOKEN_VARIABLE: &str = "CTXTAX_TOKEN";

@@ -10,7 +10,7 @@ import { teamOnly } from "./filters.js";
  * @param {Action[]} actions
  * @param {boolean} isWhole With what each assumes, and its lines for a managed file.
  */
-export function actionsOf(actions, isWhole) {
+function actionsOf(actions, isWhole) {
   const managed = (/** @type {Action} */ it) =>
     it.managed && h("details", {}, h("summary", { "data-key": `managed ${it.id}` }, "For every machine of a fleet"), note(`In ${it.managed.file}:`), h("pre", {}, it.managed.text));
   const item = (/** @type {Action} */ it) =>
@@ -37,9 +37,8 @@ function outcomes(applied) {
   return applied.length > 0 && card("What you have changed", table("Applied", columns, applied), withCode("This is no proof, since the work differs too. `ctxtax apply --trial` gives one, and `ctxtax undo` takes a change back."));
 }
 
-/** @param {Advice} it */
-function ofServers({ advice, actions, knows_definitions }) {
-  if (!advice || advice.findings.length === 0) return false;
+/** @param {Finding[]} findings */
+function findingsOf(findings) {
   const item = (/** @type {Finding} */ it) =>
     h(
       "li",
@@ -47,12 +46,27 @@ function ofServers({ advice, actions, knows_definitions }) {
       h("span", { class: "saving" }, it.saves_usd ? dollars(it.saves_usd) : "–", it.saving > 0 && h("small", {}, `${grouped(it.saving)} tokens less`)),
       h("div", {}, h("strong", {}, it.fixed_in === "server" && `${it.server}: `, it.change), it.suggestion && h("span", { class: "tag" }, "suggestion"), note(it.evidence)),
     );
+  return h("ol", { class: "findings" }, findings.map(item));
+}
+
+/** No conversation was of a host whose settings ctxtax knows, as with a service. All that is left is advice on MCP. */
+const hasOnlyFindings = (/** @type {Advice} */ it) => it.bill_usd === 0 && Boolean(it.advice?.findings.length);
+
+/**
+ * @param {Advice} it
+ * @param {number} most
+ */
+export const firstAdvice = (it, most) => (it.advice && hasOnlyFindings(it) ? findingsOf(it.advice.findings.slice(0, most)) : actionsOf(it.actions.slice(0, most), false));
+
+/** @param {Advice} it */
+function ofServers({ advice, actions, knows_definitions }) {
+  if (!advice || advice.findings.length === 0) return false;
   const basis = advice.basis === "ledger" ? `${counted(advice.turns, "turn")} of ${counted(advice.conversations, "conversation")}` : `an assumed conversation of ${counted(advice.turns, "turn")}`;
   return h(
     "details",
     { class: "card", open: knows_definitions || actions.length === 0 },
     h("summary", { "data-key": "servers" }, h("h2", {}, "MCP, server by server")),
-    h("ol", { class: "findings" }, advice.findings.map(item)),
+    findingsOf(advice.findings),
     withCode(
       `These are modelled in ${advice.tokenizer} over ${basis}. Each stands by itself, so they do not add up. \`ctxtax advise --write\` saves the proxy's settings.` +
         (knows_definitions ? "" : " For advice on the definitions themselves, name your config: `ctxtax dashboard .mcp.json`."),
@@ -65,7 +79,7 @@ export function advice(root) {
   replace(root, note("Working it out…"));
   return following(root, `advice${query(shared(["team"]), {})}`, (/** @type {Advice} */ it) => {
     const { actions, together } = it;
-    if (!it.since) return replace(root, teamOnly("the latest conversations"), outcomes(it.applied), ofServers(it) || empty());
+    if (!it.since || hasOnlyFindings(it)) return replace(root, teamOnly("the latest conversations"), outcomes(it.applied), ofServers(it) || empty());
     const saving = figure("Together they save", dollars(together.saves_usd), `${dollars(together.low_usd)} to ${dollars(together.high_usd)}`, "modelled, by replaying each turn");
     const share = figure("Share of the bill", percent(together.saves_usd, it.bill_usd), `of ${dollars(it.bill_usd)}`, `${counted(it.conversations, "conversation")} since ${moment(it.since)}`);
     replace(

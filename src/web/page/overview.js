@@ -1,7 +1,7 @@
 // What a period cost, what that paid for, how it went, and who it was for.
 
 import { NAMES, current, linkHere, linkTo, query, shared } from "./address.js";
-import { actionsOf } from "./advice.js";
+import { firstAdvice } from "./advice.js";
 import { DOLLARS, TOKENS, bar, highestOf, legend, plot, sparkline, stacked, svg } from "./charts.js";
 import { conversationsTable } from "./conversation.js";
 import { atLeast, brief, card, counted, dollars, doubts, empty, figure, following, grouped, h, moment, note, percent, priced, replace, showProblem, signed, table, withCode } from "./dom.js";
@@ -225,7 +225,7 @@ export function overview(root) {
     known.courses = courses;
     drawTables();
   });
-  const advise = following(root, `advice${query(shared(["team"]), {})}`, (/** @type {Advice} */ { actions }) => replace(toDo, actionsOf(actions.slice(0, ACTIONS), false)));
+  const advise = following(root, `advice${query(shared(["team"]), {})}`, (/** @type {Advice} */ it) => replace(toDo, firstAdvice(it, ACTIONS)));
   const later = [aside(follow, showProblem), aside(advise, showProblem)];
   return async () => {
     await update();

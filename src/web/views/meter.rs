@@ -47,11 +47,11 @@ pub fn meter(
     let tried = match question.get("id") {
         _ if turns.is_some() => Vec::new(),
         Some(_) => Vec::from_iter(&asked),
-        // One turn shows little.
         None => {
-            let (long, short): (Vec<_>, Vec<_>) =
-                dearest.iter().partition(|it| it.sums.turns > 1.0);
-            long.into_iter().chain(short).take(TRIED).collect()
+            let mut all = Vec::from_iter(&dearest);
+            // One turn shows little, and so does a conversation that is lean already.
+            all.sort_by_key(|it| (it.sums.turns < 2.0, it.sums.always_on != it.sums.cumulative));
+            all.into_iter().take(TRIED).collect()
         }
     };
     let mut chosen = None;

@@ -6,20 +6,19 @@ mod meter;
 mod overview;
 mod tools;
 
+pub(super) use advice::advice;
 use anyhow::Result;
+pub(super) use conversation::{conversation, turn};
+pub(super) use meter::meter;
+pub(super) use overview::{courses, overview};
 use serde_json::{Value, json};
+pub(super) use tools::{tools, vitals};
 
 use super::keeper::Visit;
 use super::question::Question;
 use crate::ledger::store::Ledger;
 use crate::query::Share;
 use crate::trial::Trials;
-
-pub(super) use advice::advice;
-pub(super) use conversation::{conversation, turn};
-pub(super) use meter::meter;
-pub(super) use overview::{courses, overview};
-pub(super) use tools::{tools, vitals};
 
 /// The latest, unless the question names another.
 pub(super) fn trial(visit: &mut Visit, question: &Question) -> Result<Value> {

@@ -1,18 +1,17 @@
 //! Each of MCP's servers and tools.
 
-use crate::ledger::store::Ledger;
-use crate::plumbing::time::Timestamp;
-use crate::web::keeper::Visit;
-use crate::web::question::Question;
-use anyhow::Result;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::ledger::metrics::series;
-use crate::ledger::store::Vitals;
+use crate::ledger::store::{Ledger, Vitals};
+use crate::plumbing::time::Timestamp;
 use crate::query::Report;
+use crate::web::keeper::Visit;
+use crate::web::question::Question;
 
 /// A proxy repeats what it knows of a server. Silence means that the proxy has gone.
 const DOWN_BELIEVED: Duration = Duration::from_secs(120);

@@ -15,11 +15,10 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-use serde_json::{Value, json};
-
 pub use http_mock::{HttpMock, HttpReply, HttpRequest, Response, http, http_bytes, private_tls};
+use parking_lot::Mutex;
 pub use peer::Peer;
+use serde_json::{Value, json};
 pub use server::{Offer, Server, text_result, tool};
 pub use tap::Tap;
 

@@ -12,10 +12,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use indicatif::{ProgressBar, ProgressStyle};
-use parking_lot::Mutex;
-
 pub use endpoint::Endpoint;
+use indicatif::{ProgressBar, ProgressStyle};
+use job::Job;
+use journal::{Attempt, Journal, Slot};
+use parking_lot::Mutex;
 
 use super::ScenarioResult;
 use super::outcomes::Ending;
@@ -26,8 +27,6 @@ use crate::ledger::sql::Place;
 use crate::model::tokens::Tokenizer;
 use crate::plumbing::cores;
 use crate::plumbing::text::{counted, dollars, printable};
-use job::Job;
-use journal::{Attempt, Journal, Slot};
 
 /// After so many failures of the endpoint in a row, it is taken to be down.
 const MOST_ENDPOINT_FAILURES: usize = 8;

@@ -5,9 +5,8 @@ mod toml;
 mod yaml;
 
 use anyhow::{Context, Result};
-use serde_json::Value;
-
 pub(super) use json::on_one_line;
+use serde_json::Value;
 
 use crate::hosts::files::Format;
 

@@ -34,7 +34,7 @@ CREATE TABLE basis (
     zone        TEXT   NOT NULL,
     assumptions BIGINT NOT NULL,
     claimed     BIGINT NOT NULL,
-    -- 0 until what older formats left has been converted.
+    -- 0 until what older formats left has been converted. `upgrade` has the other values.
     converted   BIGINT NOT NULL
 );
 INSERT INTO basis VALUES (0, '', 0, 0, 0);

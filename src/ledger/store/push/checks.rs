@@ -1,15 +1,13 @@
 //! What a parcel must keep to. Every ledger's rows do, so a refusal never holds up a real one.
 
-use crate::account::{ReplyFacts, SeenPart};
-use crate::ledger::store::columns::from_json;
-use bytes::Bytes;
 use std::collections::HashSet;
 
 use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
 
 use super::{Parcel, WholeSurface};
-use crate::account::{MAX_TURN, SurfaceCost};
-use crate::ledger::store::columns::{StoredCall, StoredCarried};
+use crate::account::{MAX_TURN, ReplyFacts, SeenPart, SurfaceCost};
+use crate::ledger::store::columns::{StoredCall, StoredCarried, from_json};
 use crate::ledger::store::rows::ObservedRow;
 use crate::plumbing::time::Timestamp;
 use crate::settings::config::Mode;

@@ -4,7 +4,6 @@
 //! sender's book, so they cannot be another's. Those of tools and surfaces, which all users share,
 //! are made anew from what they name.
 
-use crate::ledger::store::rows::FixedPartsRow;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::{FORMAT_VERSION, Parcel, Receipt, Unread, WholeSurface, receipts};
@@ -14,8 +13,8 @@ use crate::ledger::sql::{Access, Database, Result, record, values};
 use crate::ledger::store::booked::{self, Arrival, EventId};
 use crate::ledger::store::columns::{StoredCall, StoredCarried};
 use crate::ledger::store::rows::{
-    CallRow, ConversationRow, ObservedRow, ReceiptRow, ServedRow, SourceRow, SurfaceFamilyRow,
-    SurfaceServerRow, SurfaceToolRow, TallyRow, TargetRow,
+    CallRow, ConversationRow, FixedPartsRow, ObservedRow, ReceiptRow, ServedRow, SourceRow,
+    SurfaceFamilyRow, SurfaceServerRow, SurfaceToolRow, TallyRow, TargetRow,
 };
 use crate::ledger::store::tables::Rows;
 use crate::ledger::store::{Book, Ledger, UnreadLogs, marks, prune, upgrade};

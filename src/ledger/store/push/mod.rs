@@ -5,18 +5,16 @@ mod incoming;
 mod outgoing;
 mod receipts;
 
-use super::rows::FixedPartsRow;
 use anyhow::{Context, Result, ensure};
-use serde::{Deserialize, Serialize};
-
 pub use incoming::Sender;
 pub use outgoing::Cursor;
 pub use receipts::Continuity;
 pub(super) use receipts::{drop_pushed, has_pushed_to};
+use serde::{Deserialize, Serialize};
 
 use super::rows::{
-    CallRow, ConversationRow, ObservedRow, ServedRow, SourceRow, SurfaceFamilyRow, SurfaceRow,
-    SurfaceServerRow, SurfaceToolRow, TargetRow,
+    CallRow, ConversationRow, FixedPartsRow, ObservedRow, ServedRow, SourceRow, SurfaceFamilyRow,
+    SurfaceRow, SurfaceServerRow, SurfaceToolRow, TargetRow,
 };
 use crate::account::Key;
 use crate::plumbing::time::Timestamp;

@@ -16,29 +16,44 @@ use crate::ledger::sql::{Access, Database, Place, Result, record, values};
 /// So many calls are in memory at once.
 const AT_ONCE: usize = 5000;
 
+/// The values of `basis.converted`.
+const UNCONVERTED: i64 = 0;
+const DONE: i64 = 1;
+/// The digests that were replaced may still stand in the file's free space.
+const UNWIPED: i64 = 2;
+
 pub(super) fn convert(database: &mut Database, place: &Place) -> Result<()> {
-    let is_converted =
-        |it: &mut Database| it.integer("SELECT converted FROM basis", &[]).map(|flag| flag == 1);
-    if is_converted(database)? {
-        return Ok(());
+    let state = |it: &mut Database| it.integer("SELECT converted FROM basis", &[]);
+    let is_to_wipe = match state(database)? {
+        DONE => false,
+        UNWIPED => true,
+        // Of several processes that start at once, one converts and wipes.
+        _ => database.transaction(Access::Exclusive, |database| {
+            if state(database)? != UNCONVERTED {
+                return Result::Ok(false);
+            }
+            convert_surfaces(database)?;
+            convert_calls(database)?;
+            convert_turns(database)?;
+            pruned::convert(database)?;
+            // A reader's stored state may have plain digests too. Without it, its log is read from the start.
+            database.run(
+                "UPDATE imports SET state = NULL; DROP TABLE observed_carried; DROP TABLE pruned",
+            )?;
+            database.run(&format!("UPDATE basis SET converted = {UNWIPED}")).map(|()| true)
+        })?,
+    };
+    let wiping = if matches!(place, Place::File(_)) {
+        "VACUUM; PRAGMA wal_checkpoint(TRUNCATE);"
+    } else {
+        ""
+    };
+    if is_to_wipe
+        && let Err(error) = database.run(&format!("{wiping} UPDATE basis SET converted = {DONE}"))
+    {
+        tracing::warn!("the converted ledger will be compacted at its next use: {error}");
     }
-    // Otherwise the digests that are replaced would stay in the file's free space.
-    let wiping = matches!(place, Place::File(_)).then_some("PRAGMA secure_delete = ON");
-    wiping.into_iter().try_for_each(|pragma| database.run(pragma))?;
-    database.transaction(Access::Exclusive, |database| {
-        if is_converted(database)? {
-            return Result::Ok(());
-        }
-        convert_surfaces(database)?;
-        convert_calls(database)?;
-        convert_turns(database)?;
-        pruned::convert(database)?;
-        // A reader's stored state may have plain digests too. Without it, its log is read from the start.
-        database.run("UPDATE imports SET state = NULL; DROP TABLE observed_carried; DROP TABLE pruned; UPDATE basis SET converted = 1")
-    })?;
-    wiping.into_iter().try_for_each(|_| {
-        database.run("PRAGMA secure_delete = OFF; PRAGMA wal_checkpoint(TRUNCATE)")
-    })
+    Ok(())
 }
 
 /// Formats 3 and 4 marked a host that defers by a `deferred` of 0.

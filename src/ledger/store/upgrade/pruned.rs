@@ -4,14 +4,13 @@
 //! together. So each conversation is undivided, and one more entry without turns spans them all. That entry takes
 //! the undivided sums back and gives them by tool, so a period that holds all of it has every figure.
 
-use crate::account::TurnSource;
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use serde_json::Value;
 
 use crate::account::{
-    Billed, Key, PICOS_A_DOLLAR, PartKind, PartName, SurfaceCost, Target, ToolCost,
+    Billed, Key, PICOS_A_DOLLAR, PartKind, PartName, SurfaceCost, Target, ToolCost, TurnSource,
 };
 use crate::hosts::files::HostKind;
 use crate::ledger::sql::{Database, Line, Result, StoreError, record};

@@ -2,7 +2,6 @@
 
 mod reply;
 
-use crate::transport::listener::Visitor;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +13,7 @@ use bytes::Bytes;
 use dashmap::DashMap;
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
+use reply::refuse;
 
 use super::host::{Admission, Host};
 use super::replicas::Routing;
@@ -27,8 +27,7 @@ use crate::mcp::protocol::{
 use crate::plumbing::{ids, text};
 use crate::settings::config::Mode;
 use crate::transport::Outbox;
-use crate::transport::listener::{Drain, Listener};
-use reply::refuse;
+use crate::transport::listener::{Drain, Listener, Visitor};
 
 /// Kinds of stateless host whose meters are kept at hand. One that is dropped is made again.
 const MAX_HOST_METERS: usize = 1024;

@@ -14,18 +14,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
+use call::ReceivedAnswer;
 use http::HeaderMap;
 use parking_lot::Mutex;
+use setup::ServerContext;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
+use wire::Wire;
 
 use super::{CallEvent, Caller, Failure, PendingRequest, bridge};
 use crate::mcp::protocol::{Era, Id, Json, Message, Revision, meta, method};
 use crate::transport::Budget;
-use call::ReceivedAnswer;
-use setup::ServerContext;
-use wire::Wire;
 
 /// Starts the progress tokens that we mint; the request's id follows.
 const TOKEN_PREFIX: &str = "ctxtax-";

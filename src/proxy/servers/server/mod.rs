@@ -7,6 +7,7 @@ pub(super) mod supervise;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use lists::Fetch;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout_at};
@@ -21,7 +22,6 @@ use crate::plumbing::text;
 use crate::settings::config::{Launch, ServerConfig};
 use crate::tools::catalog::{Catalog, ListKind};
 use crate::transport::oauth::Authorizer;
-use lists::Fetch;
 
 /// So that a low limit on one message does not also limit how many can be open.
 const SMALLEST_BYTE_LIMIT: usize = 16 << 20;

@@ -1,17 +1,15 @@
 //! Codex's logs. A turn's calls come first, then its usage, and then their outputs.
 
-use crate::account::{PartKind, ReplyFacts};
-use crate::hosts::files::HostKind;
-use crate::model::requests::is_web_search;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Read, time_of};
-use crate::account::{CallKind, ConversationKind, Key, SeenBy, SeenCall};
+use crate::account::{CallKind, ConversationKind, Key, PartKind, ReplyFacts, SeenBy, SeenCall};
+use crate::hosts::files::HostKind;
 use crate::mcp::protocol::{Json, Members};
-use crate::model::requests::{Item, Prompt};
+use crate::model::requests::{Item, Prompt, is_web_search};
 use crate::model::usage::ProviderUsage;
 use crate::sources::logs::lines::{Line, Lines};
 use crate::sources::logs::session::Session;

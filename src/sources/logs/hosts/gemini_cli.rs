@@ -1,6 +1,5 @@
 //! Gemini CLI's logs. A message is written again each time it grows, and later rows patch earlier ones.
 
-use crate::model::requests::Author;
 use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
@@ -11,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{Read, time_of};
 use crate::account::{ConversationKind, Key};
 use crate::mcp::protocol::{Json, Members};
-use crate::model::requests::Item;
+use crate::model::requests::{Author, Item};
 use crate::model::usage::ProviderUsage;
 use crate::plumbing::files;
 use crate::sources::logs::session::Session;

@@ -4,28 +4,25 @@ mod attachments;
 mod model_calls;
 mod unlogged;
 
-use crate::account::{PartKind, ReplyFacts};
-use crate::model::requests::Author;
-use crate::plumbing::text;
-use crate::sources::prompt::Naming;
-use model_calls::{ModelCall, ModelCalls, compaction_before};
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
-use unlogged::Spent;
 
 use indexmap::IndexMap;
+use model_calls::{ModelCall, ModelCalls, compaction_before};
 use serde::{Deserialize, Serialize};
+use unlogged::Spent;
 
-use crate::account::{ConversationKind, Key, SeenBy};
+use crate::account::{ConversationKind, Key, PartKind, ReplyFacts, SeenBy};
 use crate::mcp::protocol::{Json, Members};
-use crate::model::requests::{Item, Prompt};
+use crate::model::requests::{Author, Item, Prompt};
 use crate::model::usage::ProviderUsage;
+use crate::plumbing::text;
 use crate::plumbing::time::Timestamp;
 use crate::sources::logs::hosts::{Read, time_of};
 use crate::sources::logs::session::Session;
 use crate::sources::logs::transcript::{LoggedTurn, Transcript};
-use crate::sources::prompt::{Offered, Preamble, Tokens};
+use crate::sources::prompt::{Naming, Offered, Preamble, Tokens};
 
 /// A request refers to a shape, and a reply to a request, soon after it was logged.
 const REMEMBERED: usize = 16;

@@ -1,6 +1,5 @@
 //! Requests that only the host's own total shows, such as those of its web search.
 
-use crate::account::SeenBy;
 use std::collections::HashMap;
 use std::path::Path;
 use std::time::Duration;
@@ -9,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
 use super::model_calls::ModelCalls;
-use crate::account::{Key, ReplyFacts};
+use crate::account::{Key, ReplyFacts, SeenBy};
 use crate::mcp::protocol::Members;
 use crate::model::prices::plain_name;
 use crate::model::usage::ProviderUsage;

@@ -2,21 +2,19 @@
 
 mod storage;
 
-use crate::account::{PartKind, ReplyFacts};
-use crate::model::requests::Author;
 use std::collections::HashSet;
 
+use storage::Stored;
 pub(in crate::sources::logs) use storage::{Storage, StoredSession};
 
-use crate::account::{ConversationKind, Key, SeenBy};
+use crate::account::{ConversationKind, Key, PartKind, ReplyFacts, SeenBy};
 use crate::mcp::protocol::{Json, Members};
-use crate::model::requests::Item;
+use crate::model::requests::{Author, Item};
 use crate::model::usage::ProviderUsage;
 use crate::plumbing::time::Timestamp;
 use crate::sources::logs::session::Session;
 use crate::sources::logs::transcript::{LoggedTurn, Transcript};
 use crate::sources::prompt::Tokens;
-use storage::Stored;
 
 /// What it sends in the place of a result that it has cleared takes about this many.
 const PLACEHOLDER_TOKENS: u64 = 7;

@@ -9,8 +9,7 @@ use rusqlite::{Connection, OpenFlags};
 
 use crate::account::Key;
 use crate::mcp::protocol::Json;
-use crate::sources::logs::READERS_VERSION;
-use crate::sources::logs::find;
+use crate::sources::logs::{READERS_VERSION, find};
 
 pub(in crate::sources::logs) enum Storage {
     Database(Connection),
