@@ -1,6 +1,6 @@
 //! The sizes that stand in where a plan needs something that never happened, such as a lookup.
 //!
-//! All are tokens. `docs/concepts/tax.md` says when each is used.
+//! All are tokens. `docs/see/tax.md` says when each is used.
 
 use super::Sizes;
 

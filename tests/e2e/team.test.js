@@ -1,4 +1,4 @@
-// The deployment of docs/guides/team-proxy.md: replicas behind nginx, on PostgreSQL.
+// The deployment of docs/change/team-proxy.md: replicas behind nginx, on PostgreSQL.
 
 import assert from "node:assert/strict";
 import { execFile, spawn, spawnSync } from "node:child_process";
@@ -14,7 +14,7 @@ import { Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/cli
 import { PASSWORD, startPostgres } from "./postgres.js";
 import { ctxtax, dashboard, eventually, freePort, here, json, npmServer, scratch, serve } from "./support.js";
 
-const manual = readFileSync(here("../../docs/guides/team-proxy.md"), "utf8");
+const manual = readFileSync(here("../../docs/change/team-proxy.md"), "utf8");
 const example = (language) => manual.match(new RegExp(`\`\`\`${language}\n([^]*?)\`\`\``))[1];
 const tokens = { SEARCH_BOT_TOKEN: "search-0123456789", PROMETHEUS_TOKEN: "prometheus-0123456789" };
 
