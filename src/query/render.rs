@@ -48,7 +48,11 @@ impl Report {
         };
         let is_minor = !is_asked_for
             && self.conversations.iter().all(|it| it.turn_source == TurnSource::Logged)
-            && self.cost.usd.zip(self.cost.total_usd).is_some_and(|(tax, bill)| tax < bill * NOTABLE_TAX);
+            && self
+                .cost
+                .usd
+                .zip(self.cost.total_usd)
+                .is_some_and(|(tax, bill)| tax < bill * NOTABLE_TAX);
         if let Some(latest) = self.conversations.iter().rfind(taxed).filter(|_| !is_minor) {
             if self.conversation_count() > 1 {
                 writeln!(

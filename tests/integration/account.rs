@@ -415,13 +415,16 @@ fn a_policy_is_priced_with_a_proxy_for_each_wrapped_server() {
             proxy.host.response(&id);
         }
     }
-    proxies.into_iter().for_each(|proxy| drop(proxy.finish()));
+    for mut proxy in proxies {
+        proxy.finish();
+    }
     let [as_one, apart] = ["--write=one.toml", "--write-policy"].map(|flag| {
         row(&home.json(&["advise", flag])["alternatives"], "search", false)["cumulative"]
             .as_u64()
             .unwrap()
     });
-    assert!(apart > 2 * as_one, "{apart} for {as_one}");
+    // Each of 40 turns pays for two more sets of meta-tools, of about 160 tokens.
+    assert!((40 * 2 * 130..40 * 2 * 200).contains(&(apart - as_one)), "{apart} for {as_one}");
 }
 
 #[test]

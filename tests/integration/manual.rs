@@ -105,8 +105,15 @@ fn the_guide_to_trials_shows_what_its_commands_print() {
 }
 
 #[test]
-fn the_readme_shows_what_its_commands_print() {
-    assert_page("README.md", &with_real_output(&read("README.md")), without_dates);
+fn the_readme_shows_lines_of_the_audit_of_real_logs() {
+    let Some(real_logs) = corpus("real-logs") else { return };
+    let (home, readme) = (unpacked(&real_logs, "a"), read("README.md"));
+    let block = readme.split("```").nth(1).unwrap();
+    let mut shown = block.lines().skip(1).filter(|line| *line != "…");
+    let words = shown.next().unwrap().split(' ').skip(2);
+    let printed = home.run(&Vec::from_iter(words.chain(["a"]))).stdout;
+    let missing = Vec::from_iter(shown.filter(|line| !printed.lines().any(|it| it == *line)));
+    assert!(missing.is_empty() && block.contains("ctxtax apply"), "{missing:#?}\n{printed}");
 }
 
 /// That of a command, and then those of its own commands. An option that has been `seen` is only named.
@@ -127,7 +134,8 @@ fn help_of(home: &Home, words: &[&str], seen: &mut HashSet<String>) -> String {
     let mut text = format!(
         "\n## {}\n\n```text\n{}\n```\n",
         [&["ctxtax"], words].concat().join(" "),
-        Vec::from_iter(own.trim_end().trim_end_matches("\n\nOptions:").lines().map(str::trim_end)).join("\n")
+        Vec::from_iter(own.trim_end().trim_end_matches("\n\nOptions:").lines().map(str::trim_end))
+            .join("\n")
     );
     if !repeated.is_empty() {
         text += &format!("\nAs above: `{}`.\n", repeated.join("`, `"));

@@ -48,9 +48,9 @@ impl std::fmt::Display for Pace {
         let cost = self.turn_usd.map(|usd| format!(" and {}", dollars(usd))).unwrap_or_default();
         write!(
             out,
-            "{} tokens{cost} a turn; {} in each of {}",
+            "{} tokens{cost} a turn; {:.1} turns on average in {}",
             grouped(self.mean_context),
-            counted(self.turns / self.conversations.max(1), "turn"),
+            self.turns as f64 / self.conversations.max(1) as f64,
             counted(self.conversations, "conversation")
         )
     }
