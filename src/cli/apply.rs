@@ -91,7 +91,10 @@ impl Arguments {
         let mut applied = Applied {
             change: change.clone(),
             at: Timestamp::now(),
-            offer: records.offered(&id).cloned(),
+            offer: records
+                .offered(&id)
+                .filter(|it| it.replaced == change.replaced(&setup))
+                .cloned(),
             wrapped: Vec::new(),
             earlier_wrap: None,
             trial: None,
@@ -131,7 +134,7 @@ impl Arguments {
                 Ok(())
             })
         };
-        if edits.carry_out(plan, Vec::new(), keep)? {
+        if edits.carry_out(plan, Vec::from_iter(change.remark()), keep)? {
             edits.remark(self.next_steps(change))?;
         }
         Ok(())
@@ -209,7 +212,11 @@ pub(super) fn undo(arguments: &UndoArguments, shared: &Shared) -> Result<Exit> {
                 Ok(())
             })
         };
-        edits.carry_out(plan, Vec::new(), forget)?;
+        let is_overruled = |it: &&Applied| !it.stands(&Setup::find(it.change.host, &environment));
+        let remark = applied
+            .filter(is_overruled)
+            .map(|_| format!("What has been changed since {id} was applied stays as it is."));
+        edits.carry_out(plan, Vec::from_iter(remark), forget)?;
     }
     edits.finish()
 }

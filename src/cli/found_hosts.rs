@@ -62,6 +62,21 @@ pub(super) fn all(
     present(only, environment).map(of_host).filter(says_something).collect()
 }
 
+/// Those that are here and whose own prompt is known, which is all that their turns start with.
+pub(super) fn bare(
+    only: Option<HostKind>,
+    starting: Starting,
+    environment: &Environment,
+) -> Vec<Inputs> {
+    let of_host = |host| {
+        let mut inputs = starting.inputs(Some(host), environment);
+        inputs.prompt_files = Setup::find(host, environment).prompt_files();
+        inputs
+    };
+    let is_known = |host: &HostKind| host.own_prompt().is_some() && host.is_present(environment);
+    present(only, environment).filter(is_known).map(of_host).collect()
+}
+
 pub(super) fn present(
     only: Option<HostKind>,
     environment: &Environment,

@@ -181,6 +181,13 @@ impl Arguments {
         let server = self.server.resolve(environment)?;
         if server.is_none() && self.files.is_empty() && self.config.is_empty() {
             let found = found_hosts::all(self.host, starting, environment);
+            if found.is_empty()
+                && starting.finds_prompt
+                && let bare = found_hosts::bare(self.host, starting, environment)
+                && !bare.is_empty()
+            {
+                return Ok(bare);
+            }
             let remarks = found.iter().flat_map(|it| it.unread.iter().chain(&it.passed_over));
             ensure!(
                 found.iter().any(|it| !it.is_empty() || it.has_prompt_files()),
@@ -207,7 +214,7 @@ impl Arguments {
         shared: &Shared,
     ) -> Result<Measurement> {
         // Read first: it may be the folder that is about to be saved to.
-        let baseline = self.baseline.as_deref().map(Growth::read_baseline).transpose()?;
+        let mut baseline = self.baseline.as_deref().map(Growth::read_baseline).transpose()?;
         let mut options = Options {
             presentation: Presentation {
                 compact: self.compact || inputs.presentation.compact,
@@ -227,6 +234,15 @@ impl Arguments {
         let (unread, passed_over) = (take(&mut inputs.unread), take(&mut inputs.passed_over));
         let prompt_files = inputs.prompt_files.clone();
         let gathered = process::block_on(Threads::One, inputs.gather())?;
+        // One server of the command line says nothing of the others that were saved beside it.
+        if let (Some(saved), [only]) = (&mut baseline, &gathered[..])
+            && saved.len() > 1
+            && self.files.is_empty()
+            && self.config.is_empty()
+            && files.is_empty()
+        {
+            saved.retain(|it| it.name == only.name);
+        }
         options.profile = options.profile.map(|it| it.facing(Gathered::size_of(&gathered)));
         let tariff = self.prices.tariff()?.or_usual_model();
         let priced = model.clone().filter(|it| self.model.is_some() || tariff.prices.knows(it));

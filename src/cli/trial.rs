@@ -10,7 +10,7 @@ use super::{Exit, Shared, ledger, output};
 use crate::query::{self, Selection};
 use crate::trial::Trials;
 
-const NO_TRIAL: &str = "no host has taken part in a trial yet; add [trial] to the config or the policy, or run `ctxtax advise --write-trial`, and then restart the hosts";
+const NO_TRIAL: &str = "no host has taken part in a trial yet; a host joins one when it starts, so restart it. To begin one, run `ctxtax apply ID --trial`, or add [trial] to the config or the policy";
 
 #[derive(Args)]
 pub(super) struct Arguments {

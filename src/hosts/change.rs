@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::files::{HostKind, Listed, Scope, Setup};
 use super::levers::{Dial, Lever, Levers, Setting, Switch, Switched};
 use crate::plumbing::ids;
-use crate::plumbing::text::plain_name;
+use crate::plumbing::text::{grouped, plain_name};
 
 /// A longer id has a digest in the place of its values.
 const LONGEST_ID: usize = 70;
@@ -113,6 +114,12 @@ impl Change {
     /// Fails if something stronger would override one.
     pub fn edits(&self, setup: &Setup, reach: Reach) -> Result<Vec<Edit>> {
         let levers = self.levers()?;
+        if let Some(key) = self.compaction().and_then(|dial| dial.needs.as_ref())
+            && let Some(layer) = setup.layer_with(&format!("/{key}"))
+            && layer.settings[key] == false
+        {
+            bail!("`{key}` is false in {}; set it to true first", layer.file.path.display());
+        }
         let own = match reach {
             Reach::User => self
                 .host
@@ -130,7 +137,10 @@ impl Change {
                 .map(|it| (it.scope, it.file))
                 .or(strongest.map(|it| (it.scope, it.file.path.clone())));
             let file = match holder {
-                Some((Scope::Managed | Scope::Invocation, path)) => {
+                Some((Scope::Invocation, profile)) => {
+                    bail!("{} has the last word on `{key}`; change it there", profile.display())
+                }
+                Some((Scope::Managed, path)) => {
                     bail!("{} has the last word on `{key}`; ask whoever manages it", path.display())
                 }
                 Some((Scope::Project, path)) => {
@@ -148,6 +158,23 @@ impl Change {
             Ok(Edit { file, setting })
         };
         self.wanted(setup)?.into_iter().map(edit).collect()
+    }
+
+    /// What the host's files have now in the places of the values that it sets.
+    pub fn replaced(&self, setup: &Setup) -> Vec<Option<Value>> {
+        let values = self.settings(setup).into_iter().flatten().filter(|it| !it.is_element);
+        values.map(|it| setup.setting(&it.pointer()).cloned()).collect()
+    }
+
+    /// Why the file gets another number than the id has, if it does.
+    pub fn remark(&self) -> Option<String> {
+        let dial = self.compaction().filter(|dial| dial.offset > 0)?;
+        let (host, key) = (self.host.name(), dial.place.join("."));
+        Some(format!("{host} compacts {} tokens before its `{key}` is full.", grouped(dial.offset)))
+    }
+
+    fn compaction(&self) -> Option<&'static Dial> {
+        self.host.levers()?.compaction.as_ref().filter(|_| self.lever == Lever::CompactAt)
     }
 
     pub fn levers(&self) -> Result<&'static Levers> {
@@ -185,6 +212,7 @@ impl Change {
             (Lever::AgentCache, [life @ ("5m" | "1h")]) => {
                 Ok(vec![switched(self.switch(Switched::AgentCache)?, life)])
             }
+            (Lever::Cache | Lever::AgentCache, _) => bail!("a cache is kept for 5m or 1h"),
             (Lever::UnusedOff, all) => all.iter().map(|it| self.unused_off(it, setup)).collect(),
             (Lever::ServersOff, all) => all.iter().map(|it| self.server_off(it, setup)).collect(),
             (Lever::McpTools, all) => self.mcp_tools(all, setup),

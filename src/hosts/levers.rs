@@ -70,13 +70,15 @@ pub struct Dial {
     /// The setting is `offset` more than the tokens, times this.
     a_token: Option<f64>,
     #[serde(default)]
-    offset: u64,
+    pub offset: u64,
     /// It is a variable, and so a string.
     #[serde(default)]
     is_text: bool,
     /// In tokens: the least that is worth trying, and the default if that is one number.
     pub least: u64,
     pub usual: Option<u64>,
+    /// A setting that turns it off if that is false.
+    pub needs: Option<String>,
     /// Variables that override it.
     #[serde(default)]
     pub beaten_by: Vec<String>,

@@ -212,7 +212,7 @@ impl Inputs {
     pub async fn gather(self) -> Result<Vec<Gathered>> {
         let has_texts = !self.skills.is_empty()
             || !self.instruction_files.is_empty()
-            || self.has_prompt_files();
+            || self.prompt_files.is_some();
         ensure!(
             !self.inputs.is_empty() || has_texts,
             "there is nothing to measure: no server is enabled"

@@ -84,6 +84,14 @@ impl Comparison {
 }
 
 impl ConversationReport {
+    /// False for a gateway's report without any call, which may have been redacted.
+    pub fn knows_calls(&self) -> bool {
+        let has_call = |turn: &Turn| {
+            !turn.made.is_empty() || turn.of_host.as_ref().is_some_and(|it| !it.calls.is_empty())
+        };
+        self.turn_source != TurnSource::Reported || self.booked.turns.iter().any(has_call)
+    }
+
     /// All that follows from its turns. Those outside the selection's period bear on the others, and are then dropped.
     pub(super) fn new(settled: Settled, selection: &Selection) -> Self {
         let Settled {

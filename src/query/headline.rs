@@ -90,6 +90,10 @@ impl Report {
                 grouped(all().map(|lost| lost.tokens).sum()),
                 usd.map(|usd| format!(", which cost {} more", dollars(usd))).unwrap_or_default()
             ));
+            let whole = dollars(self.by_part.iter().filter_map(|part| part.lost_usd).sum());
+            lines.extend(usd.filter(|usd| dollars(*usd) != whole).map(|_| {
+                format!("With small misses, and turns without a cache, that is {whole}.")
+            }));
         }
         lines.extend(self.drift.iter().take(MODELS_SHOWN).map(ToString::to_string));
         lines
@@ -313,8 +317,17 @@ impl Report {
         warning.into_iter().chain(self.budgets.iter().map(ToString::to_string)).collect()
     }
 
+    /// Whether a tool without calls was really not called.
+    pub fn knows_calls(&self) -> bool {
+        !self.groups.iter().any(report::hides_calls)
+    }
+
     /// Of logged turns whose definitions the log does not have.
     pub fn of_definitions(&self) -> Vec<String> {
+        let without_calls = self.groups.iter().find(|it| report::hides_calls(it)).map(|it| {
+            let host = it.key.host.as_deref().unwrap_or_default();
+            format!("Some reports of {host} have definitions and no calls, so MCP's share may be too low, and no tool is said to be unused. LiteLLM hides calls with turn_off_message_logging.")
+        });
         let (reported, others): (Vec<_>, Vec<_>) =
             self.groups.iter().partition(|it| it.key.turn_source == TurnSource::Reported.name());
         let untold = report::turns_by_host(reported, DefinitionsFrom::Unknown).into_iter().map(|(host, turns)| {
@@ -334,7 +347,7 @@ impl Report {
                     counted(turns, "turn")
                 )
             });
-        untold.chain(unknown).chain(supplied).collect()
+        untold.chain(without_calls).chain(unknown).chain(supplied).collect()
     }
 
     /// What a reader must know to trust the figures.

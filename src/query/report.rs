@@ -189,8 +189,10 @@ impl Report {
         let (cost, share) = (sums.amount.cost(sums.weights), sums.amount.share());
         let (by_tool, without_ctxtax) = (causes.by_tool(cost.usd.is_some()), without_ctxtax(sums));
         let undivided = BTreeSet::from_iter(causes.undivided().map(|(server, _)| server));
+        let knows_calls = !groups.iter().any(hides_calls);
         let is_never_called = |tool: &&ToolShare| {
-            tool.usage.calls == 0
+            knows_calls
+                && tool.usage.calls == 0
                 && tool.kind == CallKind::Tool
                 && !undivided.contains(&tool.server)
         };
@@ -379,6 +381,14 @@ fn sum<'a>(groups: impl Iterator<Item = &'a Group>) -> GroupSums {
     let mut sum = GroupSums::default();
     groups.for_each(|group| sum += group.sums);
     sum
+}
+
+/// A redacted log has the definitions and no calls, which does not show that there were none.
+pub(super) fn hides_calls(group: &Group) -> bool {
+    let sums = group.sums.turns;
+    group.key.turn_source == TurnSource::Reported.name()
+        && sums.definitions > 0.0
+        && sums.arguments + sums.results == 0.0
 }
 
 /// The turns whose definitions are known from there.

@@ -87,6 +87,11 @@ impl Paired {
         let bill = sample((changed / other).ln(), &deviation);
 
         let now = Self::at(tasks, success, bill, standard);
+        // A lower bill is no gain where nothing gets done.
+        if now.verdict != Verdict::Worse && mean(|it| it.changed.success + it.other.success) == 0.0
+        {
+            return Self { verdict: Verdict::Undecided, ..now };
+        }
         let sought = Sample {
             mean: bill.mean.abs().max(SMALLEST_SOUGHT.ln_1p()).copysign(bill.mean),
             ..bill

@@ -1,5 +1,8 @@
 //! [`Keeper`]: the dashboard's hold on the ledger. It keeps the daily totals up with the evidence, and opens them for views.
 
+use crate::plumbing::time::start_of_days;
+use crate::query::Dimension;
+use crate::query::Query;
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -86,11 +89,22 @@ impl Outlook {
         totals: &mut Totals,
     ) -> Result<Vec<Attendance>> {
         let users = HashSet::<_>::from_iter(pushers.iter().map(|it| &it.user));
-        let absent = self
-            .expected
-            .iter()
-            .filter(|it| !users.contains(&it.user))
-            .map(|it| Attendance::of_absent(it));
+        let mut absent =
+            Vec::from_iter(self.expected.iter().filter(|it| !users.contains(&it.user)));
+        if !absent.is_empty() {
+            // A token that may push may send telemetry instead.
+            let days = self.reporting.silent_after.0.as_secs().div_ceil(24 * 60 * 60) + 1;
+            let since = start_of_days(
+                days.try_into().unwrap_or(u32::MAX),
+                Timestamp::now(),
+                &self.reporting.zone,
+            );
+            let lately = Query { period: Some(since..Timestamp::LAST), ..Query::default() };
+            let rows = totals.rows(&lately, &[Dimension::User])?;
+            let reporting = HashSet::<_>::from_iter(rows.iter().map(|row| row.name(0)));
+            absent.retain(|it| !reporting.contains(it.user.as_str()));
+        }
+        let absent = absent.into_iter().map(|it| Attendance::of_absent(it));
         Ok(absent.chain(Attendance::all(pushers, totals, self.reporting.silent_after)?).collect())
     }
 }

@@ -65,7 +65,7 @@ for (const [device, viewport] of Object.entries(DEVICES)) {
     assert.match(await region("Stopped reporting").innerText(), /cyd[^]*never/);
     assert.match(await region("Budgets").innerText(), /search[^]*over/);
 
-    await page.getByLabel("From").fill("2026-06-01");
+    await page.getByRole("textbox", { name: "From" }).fill("2026-06-01");
     await page.locator("[name=to]").fill("2026-06-30");
     await page.getByRole("button", { name: "Show", exact: true }).press("Enter");
     await billIs("--until", "2026-06");

@@ -11,7 +11,7 @@ export const number = (text) => Number(text.replace(/[$,≥%]/g, ""));
 export const DEVICES = { desktop: { width: 1280, height: 800 }, phone: { width: 340, height: 700 } };
 
 /** The page rounds to cents, and amounts under a dollar to four places. */
-export const assertShows = (text, usd) => assert.ok(Math.abs(number(text) - usd) <= (Math.abs(usd) < 1 ? 0.00005001 : 0.005001), `${text} for ${usd}`);
+export const assertShows = (text, usd) => assert.ok(usd === null ? text === "no price" : Math.abs(number(text) - usd) <= (Math.abs(usd) < 1 ? 0.00005001 : 0.005001), `${text} for ${usd}`);
 
 export async function assertAccessible(page, what) {
   await page.evaluate(axe.source);

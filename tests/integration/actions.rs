@@ -222,3 +222,20 @@ fn the_price_of_a_lean_mode_goes_by_the_usage_and_not_by_the_words_of_a_tiny_res
     });
     assert!((bills[0] / bills[1] - 1.0).abs() < 0.05, "{bills:?}");
 }
+
+#[test]
+fn a_prediction_is_not_kept_for_other_settings_than_it_was_made_for() {
+    let Some(real_logs) = corpus("real-logs") else { return };
+    let home = unpacked(&real_logs, "e");
+    home.json(&["import", "e"]);
+    let audit = || home.json(&["audit", "--since", "2025-01-01"]);
+    let id = audit()["actions"][0]["id"].as_str().unwrap().to_owned();
+    for (settings, is_predicted) in [("{}", true), (r#"{"autoCompactWindow": 100000}"#, false)] {
+        home.write(".claude/settings.json", settings);
+        assert!(
+            succeeds(&home, &["apply", &id, "--yes"]).contains("compacts 33,000 tokens before")
+        );
+        assert_eq!(audit()["applied"][0]["predicted_share"].is_number(), is_predicted);
+        succeeds(&home, &["undo", &id, "--yes"]);
+    }
+}

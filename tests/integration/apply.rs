@@ -252,3 +252,41 @@ fn a_trial_books_each_start_to_the_arm_that_it_began_with() {
         fleet::assert_near(fleet::usd(&arm["total_usd"]), each_usd * f64::from(starts));
     }
 }
+
+#[test]
+fn a_comment_stays_on_the_line_of_its_setting() {
+    for (last, then) in [
+        (
+            "\"model\": \"opus\" // pinned",
+            "\"model\": \"opus\", // pinned\n  \"promptCacheTtl\": \"1h\"\n",
+        ),
+        ("\"model\": \"opus\", /* pinned */", "/* pinned */\n  \"promptCacheTtl\": \"1h\",\n"),
+        ("\"model\": \"opus\" /* long\n */", "/* long\n */\n  \"promptCacheTtl\": \"1h\"\n"),
+    ] {
+        let (home, text) = (Home::new(), format!("{{\n  {last}\n}}\n"));
+        home.write(CLAUDE, &text);
+        succeeds(&home, &["apply", "claude-code.cache.1h", "--yes"]);
+        let applied = std::fs::read_to_string(home.path(CLAUDE)).unwrap();
+        assert!(applied.contains(then), "{applied}");
+        home.write(CLAUDE, applied + "// edited");
+        succeeds(&home, &["undo", "claude-code.cache.1h", "--yes"]);
+        assert_eq!(std::fs::read_to_string(home.path(CLAUDE)).unwrap(), text + "// edited");
+    }
+}
+
+#[test]
+fn a_change_that_could_have_no_effect_is_refused_with_its_cause() {
+    let profile = "profile = 'w'\n[profiles.w]\nmodel_auto_compact_token_limit = 200000";
+    for (file, text, id, cause) in [
+        (CLAUDE, r#"{"autoCompactEnabled": false}"#, COMPACT, "`autoCompactEnabled` is false in"),
+        (".claude.json", r#"{"autoCompactEnabled": false}"#, COMPACT, ".claude.json; set it"),
+        (CLAUDE, r#"{"env": {"DISABLE_AUTO_COMPACT": "1"}}"#, COMPACT, "DISABLE_AUTO_COMPACT"),
+        (CLAUDE, "{}", "claude-code.cache.2h", "5m or 1h"),
+        (CODEX, profile, "codex.compact-at.80000", "[profiles.w] in "),
+    ] {
+        let home = Home::new();
+        home.write(file, text);
+        let message = refusal(&home, &["apply", id, "--yes"]);
+        assert!(message.contains(cause), "{message}");
+    }
+}

@@ -169,3 +169,14 @@ fn a_host_defers_by_its_model_its_settings_or_the_number_of_tools() {
         assert_eq!(defers("kiro", 1, &files), is_on);
     }
 }
+
+#[test]
+fn a_host_without_servers_or_files_still_has_its_own_prompt() {
+    let home = Home::new();
+    home.write(".claude/settings.json", "{}");
+    let prompt = home.json(&["measure"])["fixed_prompt"].take();
+    assert!(
+        prompt["total"] == prompt["host_prompt"] && prompt["total"].as_u64() > Some(10_000),
+        "{prompt}"
+    );
+}

@@ -103,3 +103,16 @@ fn advise_takes_a_command_and_points_to_repeats_and_large_schemas() {
         home.json(&["advise", "--", env!("CARGO_BIN_EXE_ctxtax"), "demo-server", "support"]);
     assert_eq!(each(&advice["largest"]).len(), 5);
 }
+
+#[test]
+fn another_server_in_the_baseline_does_not_hide_the_growth_of_the_one_that_is_named() {
+    let home = Home::new();
+    let measure = |flags: &[&str], demo| {
+        let server = ["--", env!("CARGO_BIN_EXE_ctxtax"), "demo-server", demo];
+        home.run(&[&["measure"], flags, &server].concat()).status
+    };
+    home.write("saved/shop.json", catalog(&[tool("first")]));
+    assert_eq!(measure(&["--name", "other", "--save", "saved"], "orders"), 0);
+    let gate = |name| ["--name", name, "--baseline", "saved", "--max-increase", "5%"];
+    assert_eq!([measure(&gate("shop"), "calendar"), measure(&gate("other"), "orders")], [1, 0]);
+}

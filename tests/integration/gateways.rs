@@ -117,6 +117,14 @@ fn what_was_not_billed_is_no_turn_and_what_was_redacted_keeps_its_bill() {
     let report = report_of(&[("log.jsonl", lines(&rows).into())]);
     assert_eq!((&report["turns"], usd(&report["cost"]["total_usd"])), (&json!(4), 1.0));
     assert!(usd(&report["by_tool"][0]["usd"]) > 0.0);
+    assert_eq!(report["never_called"], json!([]));
+
+    let home = Home::new();
+    home.write("log.jsonl", lines(&rows));
+    let screen = home.run(&["audit", "log.jsonl", "--since", "2020-01-01"]).stdout;
+    let is_told =
+        ["definitions and no calls", "a gateway gave its own cost"].map(|it| screen.contains(it));
+    assert!(is_told == [true; 2] && !screen.contains("never called"), "{screen}");
 }
 
 #[test]

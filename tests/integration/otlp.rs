@@ -307,3 +307,17 @@ fn telemetry_fills_in_a_turn_that_the_gateway_has_missed() {
     );
     assert_eq!(report["turns_without_definitions"], 0);
 }
+
+#[test]
+fn a_user_who_sends_telemetry_in_the_place_of_pushes_is_not_silent() {
+    let central = central("");
+    let silent = || {
+        let metrics = central.ask("lead", "GET", "/metrics", "").text();
+        let counts = metrics.lines().filter(|line| line.contains("state=\"silent\""));
+        counts.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum::<u64>()
+    };
+    let (before, now) = (silent(), jiff::Timestamp::now().to_string());
+    let body = export(&[api_request("s", &now, 20_000)]).to_string();
+    assert_eq!(send(&central, "ann", "/v1/logs", &[JSON], &body).status(), 200);
+    eventually("ann is not silent", || (silent() == before - 1).then_some(()));
+}

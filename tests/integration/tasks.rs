@@ -352,3 +352,35 @@ fn mistakes_in_tasks_are_named() {
         assert!(outcome.status == 2 && outcome.stderr.contains(expected), "{}", outcome.stderr);
     }
 }
+
+#[test]
+fn where_nothing_passes_no_mode_is_better_and_the_cause_is_named() {
+    let home = Home::new();
+    let api = model(listing(), "7", |_| false);
+    home.write("s.toml", scenario("", 8, "expect = 42"));
+    let (outcome, result) = with_model(&home, &api, &TWO_MODES);
+    let comparison = &result["comparisons"][0];
+    assert!(comparison["bill"]["high"].as_f64().unwrap() < 0.0, "{comparison}");
+    assert_eq!((outcome.status, &comparison["verdict"]), (0, &json!("undecided")));
+
+    let broken = "[servers.db]\ncommand = 'no-such-program'\n";
+    let greeting = json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "a", "version": "1"}}});
+    let agent = shell(&format!(
+        r#"echo '{greeting}' | eval "$(echo '{{{{mcp_program}}}} {{{{mcp_args}}}}' | tr -d ,)" > /dev/null "#
+    ));
+    home.write("s.toml", scenario(&agent, 1, "expect = 42") + broken);
+    let screen =
+        home.run(&[&["bench", "s.toml", "--repeats", "1"][..], &TWO_MODES].concat()).stdout;
+    assert!(
+        screen.contains("No task passed") && screen.contains("server \"db\" was down"),
+        "{screen}"
+    );
+
+    home.write("s.toml", scenario(&agent, 1, "forbids = ['suport/delete_*']"));
+    let outcome = home.run(&["bench", "s.toml"]);
+    assert!(
+        outcome.status == 2 && outcome.stderr.contains("not in [servers]"),
+        "{}",
+        outcome.stderr
+    );
+}

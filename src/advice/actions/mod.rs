@@ -189,12 +189,13 @@ fn candidates(work: &Work) -> Vec<Candidate> {
     let mut all = Vec::new();
     if let Some(levers) = work.host.levers().filter(|_| work.is_billed()) {
         all.extend(settings::candidates(work, levers));
-        all.extend(unused::candidate(work, levers));
+        all.extend(unused::candidate(work, levers).filter(|_| work.knows_calls()));
         all.extend(habits::candidates(work));
     }
     // No change to MCP can save more than MCP costs.
     if work.conversations.iter().filter_map(|it| it.cost.usd).sum::<f64>()
         >= work.bill * LEAST_SHARE
+        && work.knows_calls()
     {
         all.extend(servers::candidates(work));
     }
@@ -312,6 +313,7 @@ impl Action {
         action.offer = Some(Offer {
             change: change.clone(),
             title: action.title.clone(),
+            replaced: change.replaced(&work.setup),
             saving,
             bill_usd: work.bill,
             before: Pace::of(&work.conversations, ..),

@@ -30,6 +30,8 @@ pub struct Records {
 pub struct Offer {
     pub change: Change,
     pub title: String,
+    /// The settings against which it was priced, as [`Change::replaced`] gives them.
+    pub replaced: Vec<Option<serde_json::Value>>,
     /// Of `bill_usd`.
     pub saving: Saving,
     pub bill_usd: f64,

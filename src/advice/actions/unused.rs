@@ -112,12 +112,12 @@ pub(super) fn candidate(work: &Work, levers: &'static Levers) -> Option<Candidat
         let count = all.iter().filter(|it| it.value.starts_with(kind)).count() as u64;
         (count > 0).then(|| counted(count, kind))
     });
+    let what = match &all[..] {
+        [only] => format!("the {}, which", only.value.replacen(':', " ", 1)),
+        _ => format!("{} that", listed(&Vec::from_iter(counts))),
+    };
     Some(Candidate {
-        title: format!(
-            "Turn off {} that {} never used",
-            listed(&Vec::from_iter(counts)),
-            work.host.name()
-        ),
+        title: format!("Turn off {what} {} never used", work.host.name()),
         assumes: "the work is done as well without what it has not used so far".to_owned(),
         means: Means::Change(Change::new(
             work.host,

@@ -58,6 +58,12 @@ impl<'a> Work<'a> {
         self.conversations.iter().all(|it| it.turn_source.has_usage())
     }
 
+    /// A short conversation may well have no call. Where those are most of the turns, the calls were not reported.
+    pub(super) fn knows_calls(&self) -> bool {
+        let untold = self.conversations.iter().filter(|it| !it.knows_calls());
+        2 * untold.map(|it| it.booked.turns.len()).sum::<usize>() <= self.turns().count()
+    }
+
     pub(super) fn turns(&self) -> impl Iterator<Item = &'a crate::account::Turn> + Clone {
         self.conversations.iter().flat_map(|it| &it.booked.turns)
     }

@@ -57,7 +57,7 @@ impl<'a> Evidence<'a> {
         let unpriced = of_host().filter(|it| !it.unpriced_models.is_empty());
         let is_mostly_priced = turns_in(unpriced) <= turns_in(of_host()) * MOST_UNPRICED;
         let (users, mut conversations): (Vec<_>, Vec<_>) = of_host()
-            .filter(|it| !is_mostly_priced || it.unpriced_models.is_empty())
+            .filter(|it| it.knows_calls() && (!is_mostly_priced || it.unpriced_models.is_empty()))
             .map(|it| match it.booked.with_called_tools() {
                 Cow::Borrowed(booked) => (&it.affiliation.user, tariff.with_model(booked)),
                 logged => (&it.affiliation.user, logged),

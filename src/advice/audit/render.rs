@@ -261,12 +261,19 @@ impl Audit<'_> {
         let prices = self.prices_date.filter(|_| self.total_usd.is_some()).map(|date| {
             format!("These are list prices (of {date}). If a subscription paid for the work, go by the shares.")
         });
-        (prices.into_iter().chain(self.report.of_definitions()).chain(self.left_out()))
-            .chain(self.report.of_estimates())
-            .chain(self.report.of_implausible_turns())
-            .chain(unpriced)
-            .chain(self.report.of_unpriced_models())
-            .collect()
+        let charged = (self.report.sums.turns.bill.charged > 0.0).then(|| {
+            "Where a gateway gave its own cost, that is taken instead of any price.".to_owned()
+        });
+        (prices
+            .into_iter()
+            .chain(charged)
+            .chain(self.report.of_definitions())
+            .chain(self.left_out()))
+        .chain(self.report.of_estimates())
+        .chain(self.report.of_implausible_turns())
+        .chain(unpriced)
+        .chain(self.report.of_unpriced_models())
+        .collect()
     }
 }
 

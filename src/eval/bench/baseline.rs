@@ -4,10 +4,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Results, Run, outcomes};
+use super::outcomes::{self, Score};
+use super::{Results, Run};
 use crate::hosts::files::parse_json;
 use crate::plumbing::files;
-use crate::plumbing::text::grouped;
+use crate::plumbing::text::{grouped, printable};
 use crate::trial::paired::{Paired, Standard};
 
 impl Results {
@@ -34,11 +35,11 @@ pub fn regressions(before: &Results, now: &Results, tolerance: f64) -> Result<Ve
             compared += 1;
             let place = format!("{}, {}", scenario.name, new.label());
             if old.model.is_some() && new.model.is_some() {
-                let comparisons = scenario.runs.len();
-                found.extend(
-                    sure_fall(old, new, tolerance, comparisons)
-                        .map(|fall| format!("{place}: {fall}")),
-                );
+                match sure_fall(old, new, tolerance, scenario.runs.len()) {
+                    Some(fall) => found.push(format!("{place}: {fall}")),
+                    None => doubts(old, new)
+                        .for_each(|it| tracing::warn!("{}: {it}", printable(&place))),
+                }
             } else if old.correct == Some(true) && new.correct == Some(false) {
                 found.push(format!("{place}: no longer correct"));
             } else if new.cumulative as f64 > old.cumulative as f64 * (1.0 + tolerance / 100.0) {
@@ -64,14 +65,30 @@ fn sure_fall(old: &Run, new: &Run, tolerance: f64, comparisons: usize) -> Option
         0 => before.interval.zip(now.interval).is_some_and(|([low, _], [_, high])| high < low),
         _ => success.high.is_some_and(|high| high < 0.0),
     };
-    let fall = has_fallen.then(|| {
-        format!(
-            "{} of {} passed, down from {} of {}",
-            now.successes, now.tasks, before.successes, before.tasks
-        )
-    });
+    let fall = has_fallen.then(|| fall_in_words(before, now));
     fall.or_else(|| {
-        (bill.low * 100.0 > tolerance)
+        (bill.low * 100.0 > tolerance && old.is_bill_modelled == new.is_bill_modelled)
             .then(|| format!("the bill is up by at least {:.0}%", bill.low * 100.0))
     })
+}
+
+/// What passes the gate, and is no good news either.
+fn doubts(old: &Run, new: &Run) -> impl Iterator<Item = String> {
+    let scores = old.model.as_ref().zip(new.model.as_ref());
+    let fall = scores
+        .filter(|(before, now)| now.successes * before.tasks < before.successes * now.tasks)
+        .map(|(before, now)| {
+            format!("{}, but with so few tasks that may be chance", fall_in_words(before, now))
+        });
+    let unlike = (old.is_bill_modelled != new.is_bill_modelled).then(|| {
+        "only one of its bill and the baseline's is modelled, so they are not compared".to_owned()
+    });
+    fall.into_iter().chain(unlike)
+}
+
+fn fall_in_words(before: &Score, now: &Score) -> String {
+    format!(
+        "{} of {} passed, down from {} of {}",
+        now.successes, now.tasks, before.successes, before.tasks
+    )
 }

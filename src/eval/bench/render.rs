@@ -96,7 +96,7 @@ impl Results {
                 self.scenarios.iter().flat_map(|it| &it.runs).any(|run| run.is_bill_modelled);
             return match is_modelled {
                 true => format!(
-                    "Where no provider's usage was seen, the bill is modelled, with caching, {}, at {}'s prices of {date}. --model-url gives the real one.",
+                    "Where no provider's usage was seen, the bill is modelled, with caching, {}, at {}'s prices of {date}. The real one needs --model-url, an agent that sends its requests to CTXTAX_MODEL_URL, and replies with usage.",
                     self.assumed, self.price_model
                 ),
                 false => format!("The bill is the provider's own usage, at the prices of {date}."),

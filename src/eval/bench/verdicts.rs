@@ -35,13 +35,19 @@ impl ScenarioResult {
             (!labels.is_empty()).then(|| format!("{words}: {}.", listed(&labels)))
         };
         let unfinished = self.unfinished.as_ref().map(|why| format!("Not finished, as {why}."));
+        let is_futile =
+            self.runs.iter().flat_map(|run| &run.tasks).all(|it| it.ending != Ending::Passed);
+        let futile =
+            is_futile.then(|| "No task passed in any mode; the failures below say why.".to_owned());
         let verdicts = [
             (Verdict::Better, "Better than always-on"),
             (Verdict::Worse, "Worse than always-on"),
             (Verdict::Undecided, "Undecided"),
         ];
-        Vec::from_iter(unfinished.into_iter().chain(verdicts.into_iter().filter_map(sentence)))
-            .join(" ")
+        Vec::from_iter(
+            unfinished.into_iter().chain(futile).chain(verdicts.into_iter().filter_map(sentence)),
+        )
+        .join(" ")
     }
 
     pub(super) fn comparisons_table(&self) -> Table {

@@ -317,6 +317,12 @@ impl Scenario {
                 it if !it.can_fail() => {
                     "nothing could fail this task; give it `check`, `expect` or `requires`"
                 }
+                it if it
+                    .servers_named()
+                    .any(|glob| !self.servers.keys().any(|it| glob.matches(it))) =>
+                {
+                    "`requires` or `forbids` names a server that is not in [servers]"
+                }
                 _ => continue,
             };
             return Err(self.mistake(task, fault));

@@ -66,6 +66,14 @@ impl Task {
         CallRules { requires: self.requires.clone(), forbids: self.forbids.clone() }
     }
 
+    /// The globs for servers that its rules name.
+    pub(super) fn servers_named(&self) -> impl Iterator<Item = WildMatch> {
+        let rules = self.requires.iter().chain(&self.forbids);
+        let servers = rules.filter_map(|rule| Some(rule.split_once('/')?.0));
+        // Those in brackets are the proxy's own.
+        servers.filter(|it| !it.starts_with('(')).map(WildMatch::new)
+    }
+
     pub(super) fn can_fail(&self) -> bool {
         !self.check.is_empty()
             || self.expect.is_some()

@@ -71,7 +71,11 @@ impl Setup {
     /// A profile's table in the config, as older versions have it, and then each `-c key=value`.
     fn of_codex(&self, flags: &[String]) -> Vec<HostFile> {
         let table = self.profile_name(flags).and_then(|name| {
-            self.outside_project().rev().find_map(|it| it.settings["profiles"].get(&name).cloned())
+            self.outside_project().rev().find_map(|it| {
+                let place = format!("[profiles.{name}] in {}", it.file.path.display());
+                let table = it.settings["profiles"].get(&name)?.clone();
+                Some(HostFile::of_value(place.as_ref(), self.host, table))
+            })
         });
         let setting = |flag: &str| {
             let (key, text) = flag.split_once('=')?;
@@ -81,11 +85,8 @@ impl Setup {
             Some(key.trim().rsplit('.').fold(value, |value, key| Value::from_iter([(key, value)])))
         };
         let given = flag_values(flags, &["-c", "--config"]).into_iter().filter_map(setting);
-        table
-            .into_iter()
-            .chain(given)
-            .map(|it| HostFile::of_value("-c".as_ref(), self.host, it))
-            .collect()
+        let given = given.map(|it| HostFile::of_value("-c".as_ref(), self.host, it));
+        table.into_iter().chain(given).collect()
     }
 
     fn of_claude_code(&mut self, flags: &[String]) -> Vec<HostFile> {

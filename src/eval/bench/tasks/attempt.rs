@@ -103,6 +103,8 @@ impl Setting<'_> {
         let mut ledger = Ledger::create(&Place::File(ledger))?;
         let (mut attempt, turns) = self.billed(&mut ledger, variant, slot)?;
         let history = ledger.history(Book::DIRECT, &Timestamp::ALL_TIME)?;
+        let health = ledger.vitals()?.servers;
+        let down = health.iter().find(|(_, it)| !it.is_up).map(|(name, _)| name);
         let mut first_unjudged = 0;
         for (prompt, Reply { answer, turns: own_turns, failure }) in job.prompts.iter().zip(replies)
         {
@@ -130,6 +132,10 @@ impl Setting<'_> {
                     let fault = prompt
                         .fault(&answer, &called)
                         .or(checked.map(|it| format!("its check {it}")));
+                    let fault = fault.map(|fault| match down {
+                        Some(name) => format!("{fault}; server {name:?} was down, and `ctxtax measure` on its command says why"),
+                        None => fault,
+                    });
                     fault.map(|fault| Stop {
                         ending: Ending::Failed,
                         reason: failure

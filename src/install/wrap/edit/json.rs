@@ -1,12 +1,14 @@
 //! Editing JSON with comments, by splicing its text.
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
 use jsonc_parser::ast::{self, Object, ObjectProp};
 use jsonc_parser::common::Ranged;
 use jsonc_parser::tokens::Token;
 use jsonc_parser::{CollectOptions, ParseOptions, parse_to_ast};
+use regex::Regex;
 use serde_json::Value;
 
 use super::Editor;
@@ -70,8 +72,28 @@ impl<'a> Parsed<'a> {
             let inside = self.object.start() + 1;
             return vec![(inside..inside, member)];
         };
-        let spacing = self.indentation(last.start()).unwrap_or(" ");
-        vec![(last.end()..last.end(), format!(",{spacing}{member}"))]
+        let (spacing, end) = (self.indentation(last.start()).unwrap_or(" "), last.end());
+        let Some(line_end) = self.end_of_comment_after(end) else {
+            return vec![(end..end, format!(",{spacing}{member}"))];
+        };
+        // The comment stays with its member.
+        let line = self.indentation(last.start()).unwrap_or("\n");
+        match self.comma_after(end) {
+            Some(_) => vec![(line_end..line_end, format!("{line}{member},"))],
+            None => {
+                vec![(end..end, ",".to_owned()), (line_end..line_end, format!("{line}{member}"))]
+            }
+        }
+    }
+
+    /// Where the line of the object's last member ends, if that is after a comment and any comma.
+    fn end_of_comment_after(&self, end: usize) -> Option<usize> {
+        static COMMENTS: LazyLock<Regex> = LazyLock::new(|| {
+            let pattern = r"\A((?:[ \t,]*(?:/\*(?s:.*?)\*/|//[^\r\n]*))+[ \t,]*)[\r\n]";
+            Regex::new(pattern).expect("the pattern is valid")
+        });
+        let line_end = end + COMMENTS.captures(&self.text[end..self.object.end()])?[1].len();
+        self.comma_after(end).is_none_or(|it| it < line_end).then_some(line_end)
     }
 
     fn array(&self, key: &str) -> Option<&ast::Array<'a>> {
