@@ -249,6 +249,7 @@ fn main() -> Result<()> {
     );
     for view in [
         "overview",
+        "courses",
         &week,
         "overview?team=team3",
         "overview?user=user7",

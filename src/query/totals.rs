@@ -287,8 +287,11 @@ impl Totals<'_> {
         Ok(self.database.all::<Ranked>(&from, &parameters)?.into_iter().map(|it| it.id).collect())
     }
 
-    /// Of the conversations that a host in a trial may have had.
-    pub fn outcomes(&mut self, query: &Query) -> Result<Vec<Line<OutcomeKey, Outcome>>> {
+    /// Of the conversations that a host in a trial may have had. A fleet has too many to hold twice.
+    pub fn each_outcome(
+        &mut self,
+        visit: impl FnMut(Line<OutcomeKey, Outcome>) -> Result<()>,
+    ) -> Result<()> {
         let (bill, none) = (weight("bill"), "CAST(0 AS FLOAT8)");
         let columns = format!(
             "settled.id, book, name, kind, started, ended, standing, {none}, turns, tax, {none}, {}, {}, turns * (1 - priced), {none},
@@ -296,7 +299,12 @@ impl Totals<'_> {
             picos("taxed"),
             picos("bill")
         );
-        self.select(&columns, query, Lines::Trial, "")
+        let Clauses { text, parameters } = self.query.clauses(Lines::Trial);
+        self.database.each_line(
+            &format!("{} SELECT {columns} {text}", self.rates),
+            &parameters,
+            visit,
+        )
     }
 
     /// Of the other conversations that were active in `span`. Their standing is empty.

@@ -105,7 +105,7 @@ impl Trials {
         recorded
             .retain(|arm| team.is_none_or(|it| it == arm.team.as_deref().unwrap_or(UNLABELLED)));
         let mut stints = Vec::new();
-        for Line { key: mut of, sums: outcome } in totals.outcomes(&totals.query.clone())? {
+        totals.each_outcome(|Line { key: mut of, sums: outcome }| {
             let standing = serde_json::from_slice(&std::mem::take(&mut of.standing))
                 .map_err(|_| StoreError::Damaged("standing".to_owned()))?;
             if let (Standing::Assigned(Start { assignment, .. }), None) = (&standing, &of.name) {
@@ -122,7 +122,8 @@ impl Trials {
                 }
             }
             stints.push(Stint { of, standing, outcome });
-        }
+            Ok(())
+        })?;
         Ok(Self { arms: recorded, stints })
     }
 

@@ -261,13 +261,25 @@ impl Database {
     }
 
     /// `sql` selects the columns of `K`, and then the figures of `S`.
+    pub fn each_line<K: Record, S: Summed>(
+        &mut self,
+        sql: &str,
+        parameters: &[Value],
+        mut visit: impl FnMut(Line<K, S>) -> Result<()>,
+    ) -> Result<()> {
+        self.0.query(sql, parameters, &mut |row| visit(Line::read(row)?))
+    }
+
     pub fn lines<K: Record, S: Summed>(
         &mut self,
         sql: &str,
         parameters: &[Value],
     ) -> Result<Vec<Line<K, S>>> {
         let mut found = Vec::new();
-        self.0.query(sql, parameters, &mut |row| Line::read(row).map(|line| found.push(line)))?;
+        self.each_line(sql, parameters, |line| {
+            found.push(line);
+            Ok(())
+        })?;
         Ok(found)
     }
 
