@@ -10,11 +10,11 @@ import { chips } from "./filters.js";
 const FIRST_ROWS = 300;
 
 /** @type {Column<Usage>} */
-const HEALTH = { label: "Health", value: (it) => it.health, cell: (it) => (it.server.startsWith("(") ? "" : h("span", { class: `state ${it.health}` }, it.health)) };
+const HEALTH = { label: "Health", value: (it) => it.health, cell: (it) => (it.server.startsWith("(") || it.health === "unknown" ? "" : h("span", { class: `state ${it.health}` }, it.health)) };
 
 /** @type {Column<Usage>[]} */
 const FIGURES = [
-  { label: "Definition", value: (it) => it.size },
+  { label: "Definition", value: (it) => it.size, cell: (it) => (it.size > 0 ? grouped(it.size) : "") },
   { label: "Calls", value: (it) => it.calls },
   { label: "Errors", value: (it) => it.errors },
   { label: "Raw results", value: (it) => it.raw },
@@ -92,7 +92,7 @@ export function tools(root) {
       replace(root, chips(), search, h("label", {}, neverCalled, " Only tools that were never called"), card("Servers", servers.element), card("Tools", all.element), method);
     }
     const doubt = doubts({ ...it.cost, turns: it.turns });
-    method.textContent = `${lacking(it)}Tokens are ${it.tokenizer}. A definition costs that much on every turn that lists it. Results are counted once: as the server sent them, and as the model got them. The whole bill is ${priced(it.cost.total_usd)}${doubt && `, with ${doubt} turns`}.`;
+    method.textContent = `${lacking(it)}Tokens are ${it.tokenizer}. A definition is as it was last listed, and costs that much on every turn. Only a proxy knows health and latency. Results are counted once: as the server sent them, and as the model got them. The whole bill is ${priced(it.cost.total_usd)}${doubt && `, with ${doubt} turns`}.`;
     const show = () => {
       const words = search.value.toLowerCase().split(/\s+/);
       const wanted = it.tools.filter((tool) => !neverCalled.checked || tool.is_never_called);
