@@ -12,7 +12,7 @@ use super::{Exit, Shared, output};
 use crate::account::{ConversationKind, ReplyFacts, Tariff};
 use crate::advice::status::{LargestPart, Status};
 use crate::mcp::protocol::Json;
-use crate::model::prices::Priced;
+use crate::model::prices::{Priced, recall_present_price};
 use crate::model::usage::ProviderUsage;
 use crate::plumbing::time::Timestamp;
 use crate::query::{Outlay, PartLabel, Report, Selection};
@@ -73,7 +73,9 @@ fn of_bar(given: &Json, tariff: &Tariff) -> Option<Status> {
         .map_or((String::new(), ReplyFacts::default()), |Reply { model, facts, .. }| {
             (model, facts)
         });
-    let model = text(&["model", "id"]).filter(|it| tariff.prices.knows(it)).unwrap_or(model);
+    let named = text(&["model", "id"]);
+    named.iter().chain([&model]).for_each(|it| recall_present_price(it));
+    let model = named.filter(|it| tariff.prices.knows(it)).unwrap_or(model);
     let mut status = Status::after(
         usage,
         Priced { model: &model, variant: &facts.variant, ..Priced::default() },

@@ -139,7 +139,7 @@ const checkSaving = (name, lever, { script, check, ...setup }) =>
 const effects = {
   "claude-code": { "limit.shell+2000": "Rule 300" },
   codex: { "unused-off.tool:agents": "spawn_agent" },
-  "gemini-cli": { "limit.tool+2000": "Rule 150", "unused-off.tool:agents": "<available_subagents>", "unused-off.tool:skills": "<available_skills>", "servers-off.calendar": "list_events", "mcp-tools.orders/get_order": "list_shipments" },
+  "gemini-cli": { "limit.tool+2000": "Rule 150", "unused-off.tool:agents": "<available_subagents>", "unused-off.tool:skills": "skill-creator", "servers-off.calendar": "list_events", "mcp-tools.orders/get_order": "list_shipments" },
   opencode: { "limit.tool+2000": "Rule 150", "unused-off.tool:task": '"name":"task"', "unused-off.tool:todowrite": '"name":"todowrite"', "servers-off.calendar": "list_events", "mcp-tools.orders/list_shipments": '"name":"orders_list_shipments"' },
 };
 
@@ -150,7 +150,7 @@ const checkEffects = (name) =>
     const original = text();
     await run("apply", ...ids, "--yes");
     const after = await converse(reading({ shell: players[name].shell }, 1, 0));
-    assert.deepEqual(changes.filter(([, gone]) => !before.includes(gone) || after.includes(gone)), []);
+    assert.deepEqual(changes.map(([id, gone]) => [id, before.includes(gone), after.includes(gone)]), changes.map(([id]) => [id, true, false]));
     await run("undo", ...ids, "--yes");
     assert.equal(text(), original);
   });

@@ -55,3 +55,18 @@ fn it_never_fails_aloud_in_a_status_bar() {
     let input = json!({"model": {"id": "claude-sonnet-4-6"}, "context_window": {"current_usage": {"input_tokens": 9000}}});
     assert_eq!(in_bar(&home, input.to_string()), "context 9k · no price\n");
 }
+
+#[test]
+fn a_kept_price_that_is_stale_or_damaged_is_looked_up_again() {
+    let home = Home::new();
+    home.write(LOG, growing("c1", 21, 4000, 0));
+    let input = json!({"transcript_path": home.path(LOG)}).to_string();
+    let line = in_bar(&home, &input);
+    assert_eq!(in_bar(&home, &input), line);
+    let kept =
+        home.path(".cache/ctxtax/prices").read_dir().unwrap().next().unwrap().unwrap().path();
+    for text in [r#"{"stamp": "old", "price": {"input": 99, "output": 99}}"#, "{"] {
+        std::fs::write(&kept, text).unwrap();
+        assert_eq!(in_bar(&home, &input), line);
+    }
+}

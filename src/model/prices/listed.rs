@@ -39,6 +39,14 @@ struct Listing<'a> {
     at: Timestamp,
 }
 
+pub(super) fn period_of(at: Timestamp) -> i64 {
+    at.0 / PERIOD_MICROS
+}
+
+pub(super) fn assume(model: &str, price: Option<Arc<Price>>) {
+    KNOWN.lock().insert(model.to_owned(), price.map_or(Known::Never, Known::Always));
+}
+
 pub(super) fn price(model: &str, at: Timestamp) -> Option<Arc<Price>> {
     let mut all = KNOWN.lock();
     if !all.contains_key(model) {
@@ -57,7 +65,7 @@ pub(super) fn price(model: &str, at: Timestamp) -> Option<Arc<Price>> {
         Known::Never => None,
         Known::Always(price) => Some(price.clone()),
         Known::Dated { by_period, by_cost } => {
-            let period = at.0 / PERIOD_MICROS;
+            let period = period_of(at);
             if let Some(price) = by_period.get(&period) {
                 return Some(price.clone());
             }

@@ -2,14 +2,16 @@
 
 mod discount;
 mod listed;
+mod recalled;
 mod variants;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock};
 
 use discount::Discounts;
+pub use recalled::recall_present_price;
 use regex::Regex;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 pub use variants::plain_name;
 
 use crate::plumbing::time::Timestamp;
@@ -44,7 +46,7 @@ pub struct OwnPrices {
 }
 
 /// US dollars a million tokens. A cache price that is not given is the input price.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 struct Price {
     input: Dollars,
@@ -76,7 +78,7 @@ pub struct Priced<'a> {
     pub input: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 #[serde(try_from = "f64")]
 struct Dollars(f64);
 
