@@ -28,6 +28,8 @@ const CLAIM_EVERY: Duration = Duration::from_secs(3600);
 const MOST_TO_WAIT_FOR: u64 = 100_000;
 /// For each host of a fleet, so many conversations are read turn by turn, for the advice and the Meter.
 const LATEST: usize = 100;
+/// More turns than this take too long to replay for a page.
+const MOST_REPLAYED: u64 = 50_000;
 /// Those are reused for this many times as long as reading them took.
 const REST: u32 = 8;
 const MOST_IDLE: usize = 4;
@@ -236,21 +238,20 @@ impl Visit<'_> {
         })
     }
 
-    /// The report of all time, with the conversations that `advise` goes by. Of a fleet, it has only each host's latest.
+    /// The report with the conversations that `advise` goes by. Of a fleet or of
+    /// very many turns, it has only each host's latest.
     pub(super) fn with_latest(&mut self, team: Option<&str>) -> Result<Arc<Report>> {
         let (started, key) = (Instant::now(), team.map(str::to_owned));
         self.keeper.latest.retain(|_, recent| recent.stands_until > started);
         if let Some(recent) = self.keeper.latest.get(&key) {
             return Ok(recent.report.clone());
         }
-        let most_listed = self.fact(Ledger::is_of_fleet)?.then_some(LATEST);
-        let selection = Selection {
-            most_listed,
-            period: self.fact(actions::usual_period)?,
-            ..self.selection(team)
-        };
+        let is_of_fleet = self.fact(Ledger::is_of_fleet)?;
+        let mut selection =
+            Selection { period: self.fact(actions::usual_period)?, ..self.selection(team) };
         let (mut report, latest) = self.totals(team, |totals| {
             let report = Report::outline(totals, &selection)?;
+            selection.most_listed = (is_of_fleet || report.turns > MOST_REPLAYED).then_some(LATEST);
             let latest = report.latest(totals, &selection)?;
             Ok((report, latest))
         })?;

@@ -132,15 +132,12 @@ impl<'a> Evidence<'a> {
         let plan = &Plan { keeps_proxies_apart: self.keeps_proxies_apart, ..plan.clone() };
         let mut never_leaner = plan.clone();
         never_leaner.modes.retain(|_, mode| *mode == Mode::AlwaysOn);
+        let each = crate::plumbing::cores::map(&self.conversations, |conversation| {
+            let can_be_lean = !conversation.host_defers() && !conversation.lacks_definitions();
+            self.tariff.total(&price(conversation, if can_be_lean { plan } else { &never_leaner }))
+        });
         let mut total = Total::default();
-        for conversation in &self.conversations {
-            let plan = if conversation.host_defers() || conversation.lacks_definitions() {
-                &never_leaner
-            } else {
-                plan
-            };
-            total += self.tariff.total(&price(conversation, plan));
-        }
+        each.into_iter().for_each(|more| total += more);
         total
     }
 
