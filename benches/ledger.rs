@@ -25,7 +25,7 @@ const MULTIPLY: &str = "
     PRAGMA wal_checkpoint(TRUNCATE)";
 const PATHS: [&str; 6] =
     ["/api/overview", "/api/conversation", "/api/tools", "/api/meter", "/api/advice", "/metrics"];
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 3;
 
 fn ctxtax(home: &Path, arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_ctxtax"));

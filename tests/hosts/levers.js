@@ -155,15 +155,15 @@ const checkEffects = (name) =>
     assert.equal(text(), original);
   });
 
-/** It compacts only before a later prompt. */
+/** It compacts only what came before its latest prompt. */
 const checkGeminisCompaction = () =>
   withPlayer(players["gemini-cli"], {}, async ({ run, converse, summaries }) => {
-    const long = (step) => (step < 36 ? players["gemini-cli"].shell(`sh all.sh; echo ${step}`) : undefined);
-    await converse((step) => long(step) && { ...long(step), usage: { promptTokenCount: 7000 * step + 9000 } });
-    await converse(() => undefined, "--resume", "latest");
+    const large = (step) => step < 3 && { ...players["gemini-cli"].shell(`sh all.sh; echo ${step}`), usage: { promptTokenCount: 150_000 } };
+    await converse(large);
+    await converse(large, "--resume", "latest");
     assert.equal(summaries(), 0);
     await run("apply", "gemini-cli.compact-at.100000", "--yes");
-    await converse(() => undefined, "--resume", "latest");
+    await converse(large, "--resume", "latest");
     assert.ok(summaries() > 0);
   });
 

@@ -46,9 +46,9 @@ mod tests {
         let is_valid = |text: &str| validator.is_valid(&toml::from_str(text).unwrap());
         for page in [
             "reference/configuration.md",
-            "guides/team-proxy.md",
-            "guides/fleet.md",
-            "guides/trial.md",
+            "change/team-proxy.md",
+            "see/fleet.md",
+            "see/gateways.md",
         ] {
             let page = std::fs::read_to_string(manual(page)).unwrap();
             let example = page.split("```toml").nth(1).unwrap().split("```").next().unwrap();
