@@ -84,12 +84,14 @@ impl Comparison {
 }
 
 impl ConversationReport {
-    /// False for a gateway's report without any call, which may have been redacted.
+    /// False for a report that has neither whole requests nor any call, and so may have been redacted.
     pub fn knows_calls(&self) -> bool {
-        let has_call = |turn: &Turn| {
-            !turn.made.is_empty() || turn.of_host.as_ref().is_some_and(|it| !it.calls.is_empty())
+        let tells = |turn: &Turn| {
+            turn.observed.as_ref().is_some_and(|it| it.counted.is_some())
+                || !turn.made.is_empty()
+                || turn.of_host.as_ref().is_some_and(|it| !it.calls.is_empty())
         };
-        self.turn_source != TurnSource::Reported || self.booked.turns.iter().any(has_call)
+        self.turn_source != TurnSource::Reported || self.booked.turns.iter().any(tells)
     }
 
     /// All that follows from its turns. Those outside the selection's period bear on the others, and are then dropped.

@@ -387,6 +387,7 @@ fn sum<'a>(groups: impl Iterator<Item = &'a Group>) -> GroupSums {
 pub(super) fn hides_calls(group: &Group) -> bool {
     let sums = group.sums.turns;
     group.key.turn_source == TurnSource::Reported.name()
+        && sums.whole_requests < sums.turns
         && sums.definitions > 0.0
         && sums.arguments + sums.results == 0.0
 }

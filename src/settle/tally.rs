@@ -326,6 +326,7 @@ impl Cell {
                 .reply()
                 .is_some_and(|reply| reply.follows_unbilled_compaction)
                 .into(),
+            whole_requests: facts.is_some_and(|facts| facts.counted.is_some()).into(),
             implausible: facts
                 .and_then(|facts| facts.usage)
                 .is_some_and(|usage| !usage.is_plausible())

@@ -237,3 +237,11 @@ fn the_tap_takes_the_model_behind_an_alias_from_the_gateways_header() {
         0.00315,
     );
 }
+
+#[test]
+fn whole_requests_without_a_call_do_show_that_a_tool_was_unused() {
+    let mut row = payload("a", 0);
+    row["response"]["choices"][0]["message"] = json!({"role": "assistant", "content": "Hello."});
+    let report = report_of(&[("log.jsonl", lines(&[row]).into())]);
+    assert!(each(&report["never_called"]).any(|it| it["name"] == "read"), "{report}");
+}

@@ -149,6 +149,8 @@ summed!(TurnSums {
     estimated_calls: f64,
     estimated_outputs: f64,
     unbilled_compactions: f64,
+    /// Turns whose source showed all of the request.
+    whole_requests: f64,
     implausible: f64,
     /// Pruned turns of which only the tax and the dollars are known.
     undivided: f64,
