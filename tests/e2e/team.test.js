@@ -174,6 +174,6 @@ test("the tests of the ledger and of held results pass on PostgreSQL", async (t)
   const modules = ["account", "report", "observed", "held", "filters", "dashboard", "callers", "replicas", "audit", "logs_of_real_hosts", "push", "periods", "settling", "pruning", "upgrades", "parts", "fleet_page", "trial"].map((name) => `${name}::`);
   const env = { ...process.env, CTXTAX_TEST_POSTGRES: postgres.origin };
   const { stdout } = await promisify(execFile)("cargo", ["test", "--locked", "--test", "integration", "--", ...modules], { env, cwd: here("../..") }).catch((failure) => failure);
-  assert.match(stdout, /test result: ok/);
+  assert.match(stdout, /test result: ok/, stdout);
   assert.ok(Number(postgres.sql("SELECT count(*) FROM pg_database")) > 30);
 });

@@ -399,12 +399,12 @@ fn every_turn_pays_the_same_in_measure_and_advise_and_compacting_is_never_dearer
 #[test]
 fn a_policy_is_priced_with_a_proxy_for_each_wrapped_server() {
     let (home, servers) = (Home::new(), [(); 3].map(|()| server()));
-    let mut proxies = Vec::from_iter(
-        servers
-            .iter()
-            .zip(["s", "t", "u"])
-            .map(|(server, name)| home.proxy(&server.entry(name), &[]).greeted()),
-    );
+    let mut proxies = Vec::from_iter(servers.iter().zip(["s", "t", "u"]).map(|(server, name)| {
+        // A proxy follows its file, so each has its own.
+        let config = format!("{name}.toml");
+        home.write(&config, server.entry(name));
+        home.start(&["proxy", "--config", &config]).greeted()
+    }));
     proxies.iter_mut().for_each(|proxy| drop(proxy.tool_names()));
     for turn in [1, 40] {
         for (proxy, server) in proxies.iter_mut().zip(&servers) {
