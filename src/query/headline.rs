@@ -317,11 +317,6 @@ impl Report {
         warning.into_iter().chain(self.budgets.iter().map(ToString::to_string)).collect()
     }
 
-    /// Whether a tool without calls was really not called.
-    pub fn knows_calls(&self) -> bool {
-        !self.groups.iter().any(report::hides_calls)
-    }
-
     /// Of logged turns whose definitions the log does not have.
     pub fn of_definitions(&self) -> Vec<String> {
         let without_calls = self.groups.iter().find(|it| report::hides_calls(it)).map(|it| {

@@ -76,6 +76,9 @@ pub struct Report {
     pub pushers: Vec<Attendance>,
     /// Tools that turns paid for, and that nothing called.
     pub never_called: Vec<ToolShare>,
+    /// Whether a tool without calls was really not called.
+    #[serde(skip)]
+    pub knows_calls: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pruned: Option<PrunedPart>,
     /// See [`Selection::most_explained`].
@@ -235,6 +238,7 @@ impl Report {
             by_host_tool: causes.by_host_tool(),
             by_kind: shares::by_kind(&by_tool),
             never_called: by_tool.iter().filter(is_never_called).cloned().collect(),
+            knows_calls,
             by_tool,
             timezone: selection.zone.name.clone(),
             breakdowns: Breakdowns::default(),

@@ -139,7 +139,7 @@ impl<'a> Audit<'a> {
             cache_losses: &report.cache_losses,
             never_called: servers
                 .iter()
-                .filter(|_| report.knows_calls())
+                .filter(|_| report.knows_calls)
                 .filter(|it| {
                     it.calls == 0 && report.causes.undivided().all(|(server, _)| server != it.name)
                 })
