@@ -49,7 +49,7 @@ fn write_logs(home: &Path) -> Result<()> {
             let call = (turn % 3 > 0).then(|| json!({"type": "tool_use", "id": id, "name": name(conversation * 5 + turn % 7), "input": {"id": id}}));
             let usage = json!({"input_tokens": 5, "cache_read_input_tokens": 30_000 + 700 * turn, "cache_creation_input_tokens": 700, "output_tokens": 200});
             let message = json!({"id": id, "model": "claude-sonnet-4-6", "usage": usage, "content": Vec::from_iter(&call)});
-            rows.push(json!({"type": "assistant", "cwd": "/work/shop", "requestRef": "r", "uuid": id, "timestamp": time, "message": message}));
+            rows.push(json!({"type": "assistant", "cwd": "/srv/shop", "requestRef": "r", "uuid": id, "timestamp": time, "message": message}));
             let result =
                 json!({"type": "tool_result", "tool_use_id": id, "content": " word".repeat(600)});
             rows.extend(call.map(

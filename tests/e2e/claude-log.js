@@ -30,7 +30,7 @@ export function writeLog(home, id, turns, { model = "claude-sonnet-4-6", project
     const results = calls.map(([, tokens], number) => ({ type: "tool_result", tool_use_id: uses[number].id, content: " word".repeat(tokens) }));
     [cached, input] = [input, calls.reduce((sum, [, tokens]) => sum + Math.round(tokens * 1.1) + 40, input + 10)];
     const message = { id: key, model, usage, stop_reason: uses.length > 0 ? "tool_use" : "end_turn", content: uses };
-    return [...before, { type: "assistant", cwd: `/work/${project}`, requestRef: shape, uuid: key, timestamp, message }, { type: "user", timestamp, message: { content: results.length > 0 ? results : "Go on." } }];
+    return [...before, { type: "assistant", cwd: `/srv/${project}`, requestRef: shape, uuid: key, timestamp, message }, { type: "user", timestamp, message: { content: results.length > 0 ? results : "Go on." } }];
   });
   const whose = parent ? { sessionId: parent, isSidechain: true, agentId: id } : { sessionId: id };
   const path = join(home, ".claude/projects", project, parent ? `${parent}/subagents/agent-${id}.jsonl` : `${id}.jsonl`);

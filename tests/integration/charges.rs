@@ -162,7 +162,7 @@ fn a_log_gives_its_tier_its_region_and_what_only_the_hosts_total_has() {
     let usage =
         json!({"input_tokens": 110_000, "cached_input_tokens": 100_000, "output_tokens": 2000});
     let codex = [
-        row("session_meta", json!({"id": "t", "cwd": "/work/shop"})),
+        row("session_meta", json!({"id": "t", "cwd": "/srv/shop"})),
         row(
             "event_msg",
             json!({"type": "thread_settings_applied", "thread_settings": {"service_tier": "priority"}}),

@@ -337,7 +337,7 @@ fn opencodes_older_files_and_its_forks_are_read() {
     {
         write(
             format!("session/p/{session}"),
-            json!({"directory": "/work/shop", "time": {"created": created}}),
+            json!({"directory": "/srv/shop", "time": {"created": created}}),
         );
         for time in times {
             let tokens = json!({"input": 5, "output": 1, "reasoning": 1, "cache": {"read": time, "write": 0}});

@@ -65,7 +65,7 @@ fn a_branch_of_pis_carries_nothing_of_the_branch_that_it_left() {
     let entry = |id: &str, parent: Option<&str>, message: Value| json!({"type": "message", "id": id, "parentId": parent, "timestamp": format!("2026-06-01T12:00:0{id}Z"), "message": message});
     let reply = |input: u64, content: Value| json!({"role": "assistant", "model": "gpt-5", "content": content, "usage": {"input": input, "output": 5}});
     let rows = [
-        json!({"type": "session", "id": "s", "timestamp": "2026-06-01T12:00:00Z", "cwd": "/work/shop"}),
+        json!({"type": "session", "id": "s", "timestamp": "2026-06-01T12:00:00Z", "cwd": "/srv/shop"}),
         entry("1", None, json!({"role": "user", "content": "Go."})),
         entry(
             "2",

@@ -213,7 +213,7 @@ fn a_dry_run_prints_the_very_bytes_and_names_can_be_withheld() {
         mock.requests().is_empty()
             && shown.contains("shop")
             && !shown.contains("secret")
-            && !shown.contains("/work")
+            && !shown.contains("/srv")
     );
     assert_eq!(
         push(&home, "ann", &[&mock.origin]).stdout,

@@ -26,7 +26,7 @@ pub fn reply(number: u64, tool: Option<&str>) -> Value {
     let call = tool.map(|name| json!({"type": "tool_use", "id": format!("toolu_{number}"), "name": name, "input": {"n": number}}));
     let usage = json!({"input_tokens": 20_000 * number, "output_tokens": 10});
     json!({
-        "type": "assistant", "sessionId": "c1", "cwd": "/work/shop", "requestRef": "r", "uuid": format!("a{number}"), "timestamp": time(number),
+        "type": "assistant", "sessionId": "c1", "cwd": "/srv/shop", "requestRef": "r", "uuid": format!("a{number}"), "timestamp": time(number),
         "message": {"id": format!("msg_{number}"), "model": "claude-sonnet-4-6", "usage": usage, "content": Vec::from_iter(call)},
     })
 }

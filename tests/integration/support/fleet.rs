@@ -109,7 +109,7 @@ impl<'a> Logged<'a> {
             let tool = self.tool.filter(|_| number < self.times.len() as u64);
             let mut reply = claude_log::reply(number, tool);
             (reply["cwd"], reply["message"]["model"]) =
-                (json!(format!("/work/{}", self.project)), json!(self.model));
+                (json!(format!("/srv/{}", self.project)), json!(self.model));
             reply["message"]["id"] = json!(format!("{}-{number}", self.id));
             let prompt = json!({"type": "user", "message": {"content": "Go on."}});
             for mut row in
