@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use crate::account::Tariff;
 use crate::eval::scenario::TASK_KEY;
 use crate::ledger::sql::Place;
-use crate::ledger::store::Ledger;
+use crate::ledger::store::{Ledger, Overlap, ScratchLedger};
 use crate::mcp::protocol::{Json, Message, Outcome, Revision, RpcError, meta, method};
 use crate::plumbing::time::Timestamp;
 use crate::plumbing::{files, machine};
@@ -26,7 +26,7 @@ pub struct Driver {
     // Dropped in this order, so that the proxy has ended before its folder goes.
     pub link: Link,
     _folder: TempDir,
-    ledger: Place,
+    ledger: ScratchLedger,
     started: Timestamp,
     pub conversation: String,
     /// The place of the scenario's turn that calls belong to.
@@ -68,24 +68,32 @@ pub fn proxy_arguments(folder: &Path, config: &str) -> Result<Vec<String>> {
     Ok(["proxy".to_owned(), "--no-cache".to_owned()].into_iter().chain(places).chain(own).collect())
 }
 
+/// Adds a run's scratch ledger to the one that the user has named, if any.
+pub fn keep(run: &mut Ledger, kept: Option<&Place>) -> Result<()> {
+    let Some(place) = kept else { return Ok(()) };
+    let copied = Ledger::create(place)
+        .and_then(Ledger::patient)
+        .and_then(|mut kept| kept.copy_from(run, Overlap::Add));
+    copied.map(drop).with_context(|| format!("cannot keep a run in the ledger {place}"))
+}
+
 impl Driver {
     /// Starts `program proxy` with this JSON or TOML config and these flags, and lists its tools.
-    /// With a `ledger`, that is written instead of a temporary one.
+    /// Without a `ledger` it writes a scratch ledger of its own.
     pub fn start(
         program: &Path,
         config: &str,
         flags: &[impl AsRef<OsStr>],
         conversation: &str,
-        ledger: Option<&Place>,
+        ledger: Option<&ScratchLedger>,
     ) -> Result<Self> {
         let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
-        let ledger =
-            ledger.cloned().unwrap_or_else(|| Place::File(folder.path().join("ledger.sqlite")));
+        let ledger = ledger.cloned().map_or_else(|| ScratchLedger::create(folder.path()), Ok)?;
         let mut command = Command::new(program);
         command
             .args(proxy_arguments(folder.path(), config)?)
             .args(flags)
-            .env("CTXTAX_LEDGER", ledger.in_full());
+            .env("CTXTAX_LEDGER", ledger.place().in_full());
         let started = Timestamp::now();
         let link = Link::start(&mut command, "ctxtax")?;
         Ok(Self {
@@ -107,8 +115,8 @@ impl Driver {
         self.link.request(method::CALL_TOOL, Some(Json::object(params)))
     }
 
-    /// Hangs up, and reads what the proxy booked.
-    pub fn finish(self, tariff: &Tariff) -> Result<Report> {
+    /// Hangs up, and reads what the proxy booked. That is added to the ledger `kept`.
+    pub fn finish(self, tariff: &Tariff, kept: Option<&Place>) -> Result<Report> {
         let Self {
             link: Link { mut process, input, .. },
             _folder,
@@ -125,7 +133,9 @@ impl Driver {
             tariff: tariff.clone(),
             ..Selection::default()
         };
-        Report::read(Some(&mut Ledger::open_with_spooled(&ledger)?), &selection)
+        let mut ledger = ledger.open()?;
+        keep(&mut ledger, kept)?;
+        Report::read(Some(&mut ledger), &selection)
     }
 }
 

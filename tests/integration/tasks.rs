@@ -26,6 +26,24 @@ fn shell(script: &str) -> String {
     format!("command = ['sh', '-c', '''{script}''']")
 }
 
+/// A line of shell that greets the run's proxy, makes these calls and hangs up.
+fn told_to_the_proxy(calls: &[Value]) -> String {
+    let requests = [("initialize", &greeting("2025-06-18", json!({})))]
+        .into_iter()
+        .chain(calls.iter().map(|it| ("tools/call", it)))
+        .enumerate()
+        .map(|(id, (method, params))| {
+            format!(
+                "'{}' ",
+                json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params})
+            )
+        })
+        .collect::<String>();
+    format!(
+        r#"printf '%s\n' {requests}| eval "$(echo '{{{{mcp_program}}}} {{{{mcp_args}}}}' | tr -d ,)" > /dev/null "#
+    )
+}
+
 fn bench(home: &Home, args: &[&str]) -> (Outcome, Value) {
     let outcome = home.run(&[&["bench", "s.toml", "--json"], args].concat());
     assert!(!outcome.stdout.is_empty(), "{}", outcome.stderr);
@@ -364,10 +382,7 @@ fn where_nothing_passes_no_mode_is_better_and_the_cause_is_named() {
     assert_eq!((outcome.status, &comparison["verdict"]), (0, &json!("undecided")));
 
     let broken = "[servers.db]\ncommand = 'no-such-program'\n";
-    let greeting = json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "a", "version": "1"}}});
-    let agent = shell(&format!(
-        r#"echo '{greeting}' | eval "$(echo '{{{{mcp_program}}}} {{{{mcp_args}}}}' | tr -d ,)" > /dev/null "#
-    ));
+    let agent = shell(&told_to_the_proxy(&[]));
     home.write("s.toml", scenario(&agent, 1, "expect = 42") + broken);
     let screen =
         home.run(&[&["bench", "s.toml", "--repeats", "1"][..], &TWO_MODES].concat()).stdout;
@@ -383,4 +398,32 @@ fn where_nothing_passes_no_mode_is_better_and_the_cause_is_named() {
         "{}",
         outcome.stderr
     );
+}
+
+#[test]
+fn a_run_whose_ledger_is_slow_has_all_its_calls_and_leaves_no_spool() {
+    let home = Home::new();
+    let agent = shell(&format!(
+        r#"cd '{}'; dirname "$CTXTAX_MCP_CONFIG" > new; mv new folder
+        until [ -f locked ]; do sleep 0.05; done
+        {}; touch called"#,
+        home.path("").display(),
+        told_to_the_proxy(&[listing()])
+    ));
+    home.write("s.toml", scenario(&agent, 1, "requires = ['list_tickets']"));
+    let (outcome, result) = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let folder =
+                eventually("the run", || std::fs::read_to_string(home.path("folder")).ok());
+            let lock =
+                rusqlite::Connection::open(format!("{}/ctxtax-scratch.sqlite", folder.trim()))
+                    .unwrap();
+            lock.execute_batch("BEGIN IMMEDIATE").unwrap();
+            home.write("locked", "");
+            eventually("the call", || home.path("called").exists().then_some(()));
+        });
+        bench(&home, &["--mode", "always-on", "--filter", "without", "--repeats", "1"])
+    });
+    assert_eq!(result["runs"][0]["model"]["successes"], 1, "{result}\n{}", outcome.stderr);
+    assert!(!home.path(".local/share/ctxtax/spool").exists());
 }

@@ -19,7 +19,7 @@ use crate::settings::config::Mode;
 pub struct Runner {
     pub tokenizer: Tokenizer,
     pub tariff: Tariff,
-    /// Otherwise each run has a ledger of its own, which is thrown away.
+    /// Each run has a scratch ledger of its own, which is added to this one.
     pub ledger: Option<crate::ledger::sql::Place>,
 }
 
@@ -49,7 +49,7 @@ impl Runner {
     pub fn observe(&self, scenario: &Scenario, base: &Value) -> Result<Report> {
         let mut driver = self.start(scenario, base, &Variant::of(Mode::AlwaysOn, false))?;
         Agent::new(&mut driver, scenario)?.perform()?;
-        driver.finish(&self.tariff)
+        driver.finish(&self.tariff, self.ledger.as_ref())
     }
 
     fn start(&self, scenario: &Scenario, base: &Value, variant: &Variant) -> Result<Driver> {
@@ -60,7 +60,7 @@ impl Runner {
             &to_toml(variant.config(base.clone()))?,
             &flags,
             &id,
-            self.ledger.as_ref(),
+            None,
         )
         .with_context(|| format!("scenario {:?}", scenario.name))
     }
@@ -73,7 +73,7 @@ impl Runner {
         let mut agent = Agent::new(&mut driver, scenario)?;
         let ((answers, failure), read_whole) = (agent.perform()?, agent.read_whole);
         drop(agent);
-        let conversation = driver.finish(&self.tariff)?.conversations.pop();
+        let conversation = driver.finish(&self.tariff, self.ledger.as_ref())?.conversations.pop();
         let turns = conversation.as_ref().map(|it| it.booked.turns.clone()).unwrap_or_default();
         let billed = Conversation::new(turns, self.tariff.assumptions("", None));
         Ok(Run {

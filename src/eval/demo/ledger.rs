@@ -1,5 +1,6 @@
 //! A ledger and a config for `demo --serve`.
 
+use crate::ledger::store::ScratchLedger;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -14,7 +15,7 @@ use crate::settings::config::Mode;
 
 /// The demo's conversation in three ways. Always-on comes last, so the page opens on the full tax.
 pub fn fill(folder: &Path, tokenizer: Tokenizer) -> Result<(Place, PathBuf)> {
-    let (ledger, file) = (Place::File(folder.join("ledger.sqlite")), folder.join("servers.json"));
+    let (ledger, file) = (ScratchLedger::create(folder)?, folder.join("servers.json"));
     std::fs::write(&file, config()?)?;
     let skills = Scenario::built_in_named("procedure")?.write_skills(folder)?.unwrap_or_default();
     let skills = skills.to_string_lossy();
@@ -47,5 +48,5 @@ pub fn fill(folder: &Path, tokenizer: Tokenizer) -> Result<(Place, PathBuf)> {
         }
         super::finish(driver)?;
     }
-    Ok((ledger, file))
+    Ok((ledger.place().clone(), file))
 }

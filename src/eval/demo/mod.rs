@@ -20,7 +20,7 @@ pub use skill::{Stages, three_stages};
 
 use crate::account::Tariff;
 use crate::eval::driver::Driver;
-use crate::ledger::sql::Place;
+use crate::ledger::store::ScratchLedger;
 use crate::mcp::protocol::Json;
 use crate::mcp::results;
 use crate::model::tokens::Tokenizer;
@@ -90,7 +90,7 @@ pub fn run(mode: Mode, tokenizer: Tokenizer) -> Result<Report> {
 }
 
 fn finish(driver: Driver) -> Result<Report> {
-    driver.finish(&Tariff::default().or_usual_model())
+    driver.finish(&Tariff::default().or_usual_model(), None)
 }
 
 fn config() -> Result<String> {
@@ -111,7 +111,7 @@ fn start_named(
     conversation: &str,
     flags: &[&str],
     tokenizer: Tokenizer,
-    ledger: Option<&Place>,
+    ledger: Option<&ScratchLedger>,
 ) -> Result<Driver> {
     let flags = [flags, &["--tokenizer", tokenizer.name()]].concat();
     Driver::start(&std::env::current_exe()?, &config()?, &flags, conversation, ledger)

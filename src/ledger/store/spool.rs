@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::rows::{CallRow, ObservedRow};
 use super::tables::{self, EVENTS, Rows, Stored};
-use super::{Ledger, NumberedEvent, Vitals};
+use super::{Ledger, NumberedEvent, Vitals, scratch};
 use crate::account::Key;
 use crate::ledger::sql::{Access, Database, Place, Result, StoreError};
 use crate::plumbing::{files, ids};
@@ -38,6 +38,9 @@ impl Spool {
     /// `None` for a user without a data folder.
     pub fn of(ledger: &Place) -> Option<Self> {
         let name = match ledger {
+            Place::File(path) if path.ends_with(scratch::FILE_NAME) => {
+                return Some(Self { path: path.with_extension("spool"), open: None });
+            }
             // Every spelling of a path gives the same, even before the file exists.
             Place::File(path) => {
                 let real = |part: &Path| {

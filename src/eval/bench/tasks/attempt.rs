@@ -23,8 +23,7 @@ use crate::eval::bench::variant::Variant;
 use crate::eval::driver::{self, Driver};
 use crate::eval::scenario::{AgentSettings, Scenario};
 use crate::hosts::files::to_toml;
-use crate::ledger::sql::Place;
-use crate::ledger::store::{Book, Ledger, Overlap};
+use crate::ledger::store::{Book, Ledger, ScratchLedger};
 use crate::mcp::protocol::Json;
 use crate::model::usage::ProviderUsage;
 use crate::plumbing::time::Timestamp;
@@ -49,7 +48,7 @@ pub(super) struct Setting<'a> {
 struct Stage<'a> {
     /// It holds the proxy's files. The agent works in a folder below it.
     folder: &'a Path,
-    ledger: PathBuf,
+    ledger: ScratchLedger,
     config: String,
     service: String,
     tap: Option<Tap>,
@@ -100,7 +99,7 @@ impl Setting<'_> {
         tap.into_iter().for_each(|tap| self.runtime.block_on(tap.finish()));
         let Work { replies, transcript } = done.with_context(in_task)?;
 
-        let mut ledger = Ledger::create(&Place::File(ledger))?;
+        let mut ledger = ledger.open()?;
         let (mut attempt, turns) = self.billed(&mut ledger, variant, slot)?;
         let history = ledger.history(Book::DIRECT, &Timestamp::ALL_TIME)?;
         let health = ledger.vitals()?.servers;
@@ -181,7 +180,7 @@ impl Setting<'_> {
         let mut config = variant.config(self.scenario.config_in(folder, surroundings.work)?);
         config["limits"]["call_timeout"] =
             json!(humantime::format_duration(self.benchmark.limits.time).to_string());
-        let (ledger, service) = (folder.join("ledger.sqlite"), variant.service(self.scenario));
+        let (ledger, service) = (ScratchLedger::create(folder)?, variant.service(self.scenario));
         let affiliation = Affiliation {
             service: Some(service.clone()),
             project: Some(job.name.to_owned()),
@@ -196,7 +195,7 @@ impl Setting<'_> {
             .benchmark
             .endpoint
             .as_ref()
-            .map(|it| self.runtime.block_on(it.tap(Place::File(ledger.clone()), settings)));
+            .map(|it| self.runtime.block_on(it.tap(ledger.place().clone(), settings)));
         Ok(Stage {
             folder,
             ledger,
@@ -219,13 +218,12 @@ impl Setting<'_> {
         let (name, endpoint) =
             model.as_deref().zip(endpoint.as_ref()).context("pass --model-url and --model")?;
         let id = format!("{}/{}", stage.service, &ids::unguessable()[..6]);
-        let ledger = Place::File(stage.ledger.clone());
         let driver = Driver::start(
             &std::env::current_exe()?,
             &stage.config,
             &self.proxy_flags(stage),
             &id,
-            Some(&ledger),
+            Some(&stage.ledger),
         )?;
         let model = Model {
             name,
@@ -256,7 +254,7 @@ impl Setting<'_> {
         let mut args = driver::proxy_arguments(stage.folder, &stage.config)?;
         args.extend(self.proxy_flags(stage));
         args.extend([
-            format!("--ledger={}", stage.ledger.display()),
+            format!("--ledger={}", stage.ledger.place().as_argument()?),
             format!("--lock={}", lock_path.display()),
         ]);
         // Hosts pass their servers few variables, so the entry has those that the config refers to.
@@ -382,12 +380,7 @@ impl Setting<'_> {
         job: &Job,
         mut transcript: Value,
     ) -> Result<()> {
-        if let Some(place) = &self.benchmark.ledger {
-            let copied = Ledger::create(place)
-                .and_then(Ledger::patient)
-                .and_then(|mut kept| kept.copy_from(own, Overlap::Add));
-            copied.with_context(|| format!("cannot keep a run in the ledger {place}"))?;
-        }
+        driver::keep(own, self.benchmark.ledger.as_ref())?;
         let Some(folder) = &self.benchmark.transcripts else { return Ok(()) };
         let [scenario, job_name, label] =
             [self.scenario.name.as_str(), job.name, &attempt.run.label()]
