@@ -28,6 +28,8 @@ pub(super) struct Courier {
     /// The last load has no receipt yet.
     is_busy: bool,
     listed: LastLists,
+    /// Hosts that have gone. Their lists are needed until their last events have left the spool.
+    gone: Vec<Key>,
     thread: JoinHandle<Option<()>>,
 }
 
@@ -71,7 +73,7 @@ impl Courier {
         let thread = std::thread::spawn(move || {
             waiting.into_iter().try_for_each(|load| receipt.send(writing.attempt(&load))).ok()
         });
-        Self { loads, receipts, is_busy: false, listed, thread }
+        Self { loads, receipts, is_busy: false, listed, gone: Vec::new(), thread }
     }
 
     /// Whether the load was written in time. Each delivery also empties the spool.
@@ -82,7 +84,12 @@ impl Courier {
         self.loads.send(load.clone()).ok();
         let receipt = self.receipts.recv_timeout(patience);
         self.is_busy = receipt.is_err();
-        receipt == Ok(true)
+        let is_written = receipt == Ok(true);
+        if is_written {
+            let mut listed = self.listed.lock();
+            self.gone.drain(..).for_each(|host| drop(listed.swap_remove(&host)));
+        }
+        is_written
     }
 
     pub(super) fn is_idle_within(&mut self, patience: Duration) -> bool {
@@ -99,12 +106,12 @@ impl Courier {
     }
 
     /// For entries that are safe, in the ledger or in the spool.
-    pub(super) fn note_surfaces(&self, entries: &[NumberedEvent]) {
+    pub(super) fn note_surfaces(&mut self, entries: &[NumberedEvent]) {
         let mut listed = self.listed.lock();
         for entry in entries {
             let Event::Served { served, .. } = &entry.event else { continue };
             if served.surface.is_none() {
-                listed.swap_remove(&served.source);
+                self.gone.extend(Some(served.source).filter(|it| listed.contains_key(it)));
             } else if listed.len() < MAX_LISTED {
                 listed.insert(served.source, entry.clone());
             }

@@ -2,11 +2,9 @@
 
 use std::path::Path;
 
-use super::{Ledger, Spool};
+use super::Ledger;
+use super::spool::{SCRATCH_LEDGER, Spool};
 use crate::ledger::sql::{Place, Result};
-
-/// Every process knows a scratch ledger by this name, and so finds the same spool for it.
-pub(super) const FILE_NAME: &str = "ctxtax-scratch.sqlite";
 
 /// It is thrown away with its folder. Its spool is there too, so nothing stays in the user's folders.
 #[derive(Clone)]
@@ -14,7 +12,7 @@ pub struct ScratchLedger(Place);
 
 impl ScratchLedger {
     pub fn create(folder: &Path) -> Result<Self> {
-        let place = Place::File(folder.join(FILE_NAME));
+        let place = Place::File(folder.join(SCRATCH_LEDGER));
         Ledger::create(&place).map(|_| Self(place))
     }
 

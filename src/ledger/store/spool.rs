@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::rows::{CallRow, ObservedRow};
 use super::tables::{self, EVENTS, Rows, Stored};
-use super::{Ledger, NumberedEvent, Vitals, scratch};
+use super::{Ledger, NumberedEvent, Vitals};
 use crate::account::Key;
 use crate::ledger::sql::{Access, Database, Place, Result, StoreError};
 use crate::plumbing::{files, ids};
@@ -15,6 +15,8 @@ use crate::settings::config::Size;
 const BYTES_IN_USE: &str = "SELECT (page_count - freelist_count - (SELECT count(*) FROM sqlite_schema)) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
 /// From each table of events, so that neither database is locked for long.
 const MOVED_AT_ONCE: usize = 5000;
+/// Every process knows a scratch ledger by this name, and so finds its spool beside it.
+pub(super) const SCRATCH_LEDGER: &str = "ctxtax-scratch.sqlite";
 
 pub struct Spool {
     pub path: PathBuf,
@@ -38,7 +40,7 @@ impl Spool {
     /// `None` for a user without a data folder.
     pub fn of(ledger: &Place) -> Option<Self> {
         let name = match ledger {
-            Place::File(path) if path.ends_with(scratch::FILE_NAME) => {
+            Place::File(path) if path.ends_with(SCRATCH_LEDGER) => {
                 return Some(Self { path: path.with_extension("spool"), open: None });
             }
             // Every spelling of a path gives the same, even before the file exists.

@@ -229,7 +229,7 @@ pub type TurnLine = Line<TurnKey, TurnSums>;
 pub type ItemLine = Line<ItemKey, ItemSums>;
 pub type TrialLine = Line<TrialKey, TrialSums>;
 
-pub(super) fn digest(values: impl IntoIterator<Item = Value>) -> Key {
+pub fn digest(values: impl IntoIterator<Item = Value>) -> Key {
     let mut bytes = Vec::new();
     for value in values {
         let (tag, number, content) = match &value {
