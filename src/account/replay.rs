@@ -36,14 +36,14 @@ pub enum Case {
     High,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum CacheLife {
     Short,
     Long,
 }
 
 /// What differs from how the host was set. The default is nothing.
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct HostChanges {
     pub compaction_costs: Option<CompactionCosts>,
     pub compact_at: Option<u64>,
@@ -56,7 +56,7 @@ pub struct HostChanges {
 }
 
 /// What leaves the fixed prompt.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub enum Dropped {
     Tool(&'static OwnTool),
     Part { kind: PartKind, name: String, share: Cases<f64> },
@@ -110,6 +110,19 @@ impl Case {
 
     pub fn of<T: Copy>(self, cases: Cases<T>) -> T {
         cases[self as usize]
+    }
+}
+
+impl CacheLife {
+    /// `None` if nothing was written to a cache.
+    pub fn of(conversation: &Conversation) -> Option<Self> {
+        let usages = || conversation.turns.iter().map(|turn| turn.request.usage);
+        let is_long = usages().any(|usage| usage.cache_write_1h > 0);
+        usages().any(|usage| usage.cache_write > 0).then_some(if is_long {
+            Self::Long
+        } else {
+            Self::Short
+        })
     }
 }
 

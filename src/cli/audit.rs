@@ -1,5 +1,6 @@
 //! `ctxtax import` and `ctxtax audit`.
 
+use crate::model::prices::with_recalled_prices;
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
@@ -11,7 +12,7 @@ use super::stand_in::StandIn;
 use super::tariff::PriceFlags;
 use super::when::When;
 use super::{Exit, Shared, found_hosts, output, process};
-use crate::advice::actions::Whose;
+use crate::advice::actions::{Actions, Whose};
 use crate::advice::audit::Audit;
 use crate::advice::measure::kept;
 use crate::hosts::files::{Environment, HostKind, Setup, working_folder};
@@ -22,7 +23,7 @@ use crate::plumbing::calendar::Zone;
 use crate::plumbing::text::{counted, printable};
 use crate::plumbing::time::{Timestamp, USUAL_DAYS, start_of_days};
 use crate::proxy::gather::{Gathered, Inputs};
-use crate::query::{Report, Selection};
+use crate::query::{self, Report, Selection};
 use crate::sources::logs::{FoundLogs, HOSTS, Import, Summary};
 
 const DEAREST_CONVERSATIONS: usize = 3;
@@ -83,16 +84,13 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Exit> {
         ..Selection::default()
     };
     let (summary, mut ledger) = arguments.import.import(shared, std::io::stdin().is_terminal())?;
-    let report = Report::read(ledger.as_mut(), &selection).context("cannot read the ledger")?;
-    let logged = ledger.as_mut().map(Ledger::observed_span).transpose()?.flatten();
     let environment = Environment::of_process();
     let is_own = arguments.import.paths.is_empty() && !super::ledger::is_of_fleet(ledger.as_mut());
-    let audit = Audit::new(
-        &report,
-        &selection,
-        logged,
-        if is_own { Whose::Own(&environment) } else { Whose::Others },
-    );
+    let whose = if is_own { Whose::Own(&environment) } else { Whose::Others };
+    let (report, advice) = with_recalled_prices(|| advised(ledger.as_mut(), &selection, whose))
+        .context("cannot read the ledger")?;
+    let logged = ledger.as_mut().map(Ledger::observed_span).transpose()?.flatten();
+    let audit = Audit::new(&report, &selection, logged, advice);
     if let Some(path) = &arguments.html {
         std::fs::write(path, audit.html())
             .with_context(|| format!("cannot write {}", path.display()))?;
@@ -108,6 +106,17 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Exit> {
         )),
     }?;
     summary.unread_named.map_or(Ok(Exit::Done), |reason| Err(anyhow::anyhow!(reason)))
+}
+
+fn advised(
+    mut ledger: Option<&mut Ledger>,
+    selection: &Selection,
+    whose: Whose,
+) -> Result<(Report, Actions)> {
+    let (report, digest) = Report::read_unlisted(ledger.as_deref_mut(), selection)?;
+    let read =
+        || Ok(ledger.map(|it| query::list(it, selection, None)).transpose()?.unwrap_or_default());
+    Ok((report, Actions::recalled(digest, &selection.tariff.prices, whose, read)?))
 }
 
 impl ImportArguments {

@@ -1,5 +1,6 @@
 //! `ctxtax demo`.
 
+use crate::advice::actions::Actions;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -77,7 +78,12 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Exit> {
     reports[0].has_real_modes = true;
     let (logged, selection) = demo::imported(tokenizer)?;
     let demo = Demo {
-        audit: Audit::new(&logged, &selection, None, Whose::Others),
+        audit: Audit::new(
+            &logged,
+            &selection,
+            None,
+            Actions::new(&logged, &selection.tariff.prices, Whose::Others, None),
+        ),
         synthetic: true,
         skill: demo::three_stages(tokenizer)?,
         filter: demo::query_held_result(tokenizer)?,

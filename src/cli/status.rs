@@ -12,7 +12,7 @@ use super::{Exit, Shared, output};
 use crate::account::{ConversationKind, ReplyFacts, Tariff};
 use crate::advice::status::{LargestPart, Status};
 use crate::mcp::protocol::Json;
-use crate::model::prices::{Priced, recall_present_price};
+use crate::model::prices::{Priced, with_recalled_prices};
 use crate::model::usage::ProviderUsage;
 use crate::plumbing::time::Timestamp;
 use crate::query::{Outlay, PartLabel, Report, Selection};
@@ -43,7 +43,8 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<Exit> {
             let unpriced =
                 || Tariff { prices: crate::model::prices::Prices::none(), ..Tariff::default() };
             Json::parse(input).ok().and_then(|it| {
-                of_bar(&it, &arguments.prices.tariff().unwrap_or_else(|_| unpriced()))
+                let tariff = arguments.prices.tariff().unwrap_or_else(|_| unpriced());
+                with_recalled_prices(|| of_bar(&it, &tariff))
             })
         }
     };
@@ -74,7 +75,6 @@ fn of_bar(given: &Json, tariff: &Tariff) -> Option<Status> {
             (model, facts)
         });
     let named = text(&["model", "id"]);
-    named.iter().chain([&model]).for_each(|it| recall_present_price(it));
     let model = named.filter(|it| tariff.prices.knows(it)).unwrap_or(model);
     let mut status = Status::after(
         usage,

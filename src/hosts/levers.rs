@@ -63,7 +63,7 @@ pub enum Lever {
 pub type Cases<T> = [T; 3];
 
 /// A setting that is a size.
-#[derive(Deserialize)]
+#[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Dial {
     pub place: Vec<String>,
@@ -97,7 +97,7 @@ pub struct CompactionCosts {
     pub turns: Cases<u64>,
 }
 
-#[derive(Deserialize)]
+#[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ResultLimit {
     pub of: Vec<ResultKind>,
@@ -136,7 +136,7 @@ pub enum Switched {
 }
 
 /// A value to set, or an element to add to a list. `{name}`, `{server}` and `{names}` are filled in.
-#[derive(Deserialize)]
+#[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Switch {
     place: Vec<String>,
@@ -149,7 +149,7 @@ pub struct Switch {
     pub beaten_by: Vec<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct OwnTool {
     /// How the names of its calls and definitions begin.

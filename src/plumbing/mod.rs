@@ -13,6 +13,7 @@ pub mod files;
 pub mod fuzz;
 pub mod ids;
 pub mod machine;
+pub mod memo;
 pub mod processes;
 pub mod secrets;
 pub mod sums;

@@ -18,7 +18,7 @@ use super::parts::PartShare;
 use super::selection::Selection;
 use super::shares::{self, HostToolShare, KindShare, LostCache, ServerShare, ToolShare};
 use super::totals::{ConversationKey, Group, GroupSums, Order, Row, Totals};
-use crate::account::{CallKind, Cost, DefinitionsFrom, Habits, TurnSource};
+use crate::account::{CallKind, Cost, DefinitionsFrom, Habits, Key, TurnSource};
 use crate::ledger::store::{Ledger, UnreadLogs};
 use crate::plumbing::calendar::Period;
 use crate::plumbing::time::Timestamp;
@@ -184,6 +184,19 @@ impl Report {
         report.with_gaps(ledger, selection)?.with_conversations(ledger, selection, latest)
     }
 
+    /// Without its conversations, which take longest. The key changes whenever they would.
+    pub fn read_unlisted(
+        mut ledger: Option<&mut Ledger>,
+        selection: &Selection,
+    ) -> Result<(Self, Key)> {
+        let (report, digest) = open::read(ledger.as_deref_mut(), selection, |totals| {
+            let report = Self::outline(totals, selection)?.with_dearest(totals, selection)?;
+            Ok((report, totals.digest(selection)?))
+        })?;
+        let Some(ledger) = ledger else { return Ok((report, digest)) };
+        Ok((report.with_gaps(ledger, selection)?, digest))
+    }
+
     /// Without its conversations, its gaps, and its rows by period and label.
     pub fn outline(totals: &mut Totals, selection: &Selection) -> Result<Self> {
         let query = totals.query.clone();
@@ -304,11 +317,15 @@ impl Report {
             by_model: by(Dimension::Model)?,
             by_service: by(Dimension::Service)?,
         };
+        Self { breakdowns, rows, ..self }.with_dearest(totals, selection)
+    }
+
+    fn with_dearest(self, totals: &mut Totals, selection: &Selection) -> Result<Self> {
         let dearest = match selection.most_explained {
             0 => Vec::new(),
-            most => totals.dearest_conversations(&query, most)?,
+            most => totals.dearest_conversations(&totals.query.clone(), most)?,
         };
-        Ok(Self { breakdowns, dearest, rows, ..self })
+        Ok(Self { dearest, ..self })
     }
 
     /// The conversations to list, or `None` for all.

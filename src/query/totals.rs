@@ -1,7 +1,10 @@
 //! [`Totals`]: the settled tables at one moment and at today's prices. Every view gets its figures here.
 
+use super::selection::Selection;
+use crate::ledger::store::settled;
 use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::ops::Range;
 
 use bytes::Bytes;
 
@@ -228,6 +231,22 @@ impl Totals<'_> {
     pub(super) fn pruned_before(&mut self) -> Result<Option<Timestamp>> {
         let latest = "SELECT max(pruned_before) FROM slots";
         self.evidence().map(|ledger| ledger.integer(latest, &[]).map(Timestamp)).transpose()
+    }
+
+    /// Of the settled conversations that reach into the selection's period, and of the selection itself.
+    pub(super) fn digest(&mut self, selection: &Selection) -> Result<Key> {
+        let Range { start, end } = selection.span();
+        let sql = format!(
+            "SELECT digest FROM settled WHERE ended >= {} AND started < {} ORDER BY id",
+            start.0, end.0
+        );
+        let mut digests = Vec::new();
+        self.database.each_row(&sql, |row| digests.extend_from_slice(row))?;
+        // An end after the last turn cuts nothing, and it is another one each time.
+        let last = Timestamp(self.database.integer("SELECT max(ended) FROM settled", &[])?);
+        let period = Some(start..if end > last { Timestamp::LAST } else { end });
+        let selection = format!("{:?}", Selection { period, ..selection.clone() });
+        Ok(Key::of(&(selection, settled::digest(digests))))
     }
 
     /// The first `most` that are not pruned, each with what it has of the query's turns.

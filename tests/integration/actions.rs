@@ -239,3 +239,40 @@ fn a_prediction_is_not_kept_for_other_settings_than_it_was_made_for() {
         succeeds(&home, &["undo", &id, "--yes"]);
     }
 }
+
+#[test]
+fn kept_replays_are_used_only_while_they_give_what_new_ones_would() {
+    let home = Home::new();
+    home.write(LOG, growing("c1", 60, 3000, 2));
+    let run = |flags: &[&str]| {
+        let mut command = home.command(&[&["audit", "--json"], flags].concat());
+        let outcome = Outcome::of(command.env("CTXTAX_LOG", "ctxtax=debug"));
+        let mut audit = outcome.json();
+        (
+            outcome.stderr.contains("kept replays"),
+            [audit["actions"].take(), audit["applied"].take()],
+        )
+    };
+    let (mut flags, mut earlier) = (Vec::new(), None);
+    let changes: [&dyn Fn(&mut Vec<&str>); 6] = [
+        &|_| {},
+        &|_| home.write(".claude/projects/p/c2.jsonl", growing("c2", 70, 3000, 9)),
+        &|_| home.write(".claude/settings.json", r#"{"autoCompactWindow": 150000}"#),
+        &|_| drop(succeeds(&home, &["apply", "claude-code.limit.shell+1000", "--yes"])),
+        &|_| {
+            home.write(
+                ".config/ctxtax/prices.toml",
+                "[models.claude-sonnet-4-6]\ninput = 9\noutput = 9\n",
+            )
+        },
+        &|flags| flags.extend(["--since", "5d"]),
+    ];
+    for (step, change) in changes.into_iter().enumerate() {
+        change(&mut flags);
+        let (_, after_change) = run(&flags);
+        assert_eq!(run(&flags), (true, after_change.clone()), "step {step}");
+        std::fs::remove_dir_all(home.path(".cache")).unwrap();
+        assert_eq!(run(&flags), (false, after_change.clone()), "step {step}");
+        assert_ne!(earlier.replace(after_change.clone()), Some(after_change), "step {step}");
+    }
+}

@@ -63,9 +63,10 @@ fn a_kept_price_that_is_stale_or_damaged_is_looked_up_again() {
     let input = json!({"transcript_path": home.path(LOG)}).to_string();
     let line = in_bar(&home, &input);
     assert_eq!(in_bar(&home, &input), line);
-    let kept =
-        home.path(".cache/ctxtax/prices").read_dir().unwrap().next().unwrap().unwrap().path();
-    for text in [r#"{"stamp": "old", "price": {"input": 99, "output": 99}}"#, "{"] {
+    let kept = home.path(".cache/ctxtax/prices.1.json");
+    assert!(kept.exists());
+    let stale = json!({"stamp": "old", "value": {"claude-sonnet-4-6": {"Always": {"input": 99, "output": 99}}}});
+    for text in [&stale.to_string(), "{"] {
         std::fs::write(&kept, text).unwrap();
         assert_eq!(in_bar(&home, &input), line);
     }

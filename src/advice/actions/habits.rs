@@ -1,9 +1,7 @@
 //! What only the user can change: a long memory file, and ways of working that lose the cache.
 
-use std::collections::BTreeMap;
-
 use super::work::{Candidate, Effect, Means, Work};
-use crate::account::{CacheCause, Dropped, HostChanges, PartKind};
+use crate::account::{Dropped, HostChanges, PartKind};
 use crate::hosts::levers::Cases;
 use crate::plumbing::text::grouped;
 
@@ -17,16 +15,16 @@ const LARGE_CONTEXT: u64 = 80_000;
 
 pub(super) fn candidates(work: &Work) -> Vec<Candidate> {
     let host = work.host.name();
-    let losses = work.turns().filter_map(|turn| turn.cache_loss.as_ref());
-    let lost: f64 =
-        losses.filter(|it| it.kind.cause == CacheCause::Model).filter_map(|it| it.usd).sum();
     let of_model = Candidate {
         title: format!(
             "Change {host}'s model between conversations, since a change within one loses its cache"
         ),
         assumes: "the work is done as well, and most of those changes can wait".to_owned(),
         means: Means::Advice("one-model"),
-        effect: Effect { saves: AVOIDABLE.map(|share| share * lost), ..Effect::default() },
+        effect: Effect {
+            saves: AVOIDABLE.map(|share| share * work.facts.lost_to_models),
+            ..Effect::default()
+        },
     };
     let of_pauses = Candidate {
         title: format!(
@@ -44,14 +42,8 @@ pub(super) fn candidates(work: &Work) -> Vec<Candidate> {
     [of_model, of_pauses].into_iter().chain(long_memory(work)).collect()
 }
 
-/// By its size in the latest turn that had it.
 fn long_memory(work: &Work) -> Option<Candidate> {
-    let latest =
-        work.conversations.iter().filter_map(|it| it.booked.turns.last()?.of_host.as_ref());
-    let files = latest.flat_map(|it| &it.fixed.parts).filter(|part| part.kind == PartKind::Memory);
-    let (name, tokens) = BTreeMap::from_iter(files.map(|it| (&it.name, it.tokens)))
-        .into_iter()
-        .max_by_key(|(_, tokens)| *tokens)?;
+    let (name, &tokens) = work.facts.memory.iter().max_by_key(|(_, tokens)| **tokens)?;
     let dropped = Dropped::Part { kind: PartKind::Memory, name: name.clone(), share: MOVABLE };
     (tokens > LONGEST_MEMORY).then(|| Candidate {
         title: format!("Move what only some tasks need from {name} ({} tokens a turn) into skills, or rules for some paths", grouped(tokens)),

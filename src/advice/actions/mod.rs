@@ -2,32 +2,38 @@
 //!
 //! Each candidate is priced by replaying the host's conversations under it, against how the host is set now.
 
+mod facts;
 mod habits;
 mod outcome;
 mod pace;
+mod past;
 pub mod records;
+mod saving;
 mod servers;
 mod settings;
 mod unused;
 mod work;
 
-use std::collections::BTreeMap;
+use crate::account::Key;
+use crate::plumbing::memo::Memo;
+use crate::query::ConversationReport;
 use std::ops::Range;
+use std::sync::Arc;
 
 use anyhow::Result;
 pub use outcome::Outcome;
 use pace::Pace;
-use records::{Offer, Records};
+use past::Past;
+use records::{Applied, Offer, Records};
+pub use saving::{Saving, Stake};
 use serde::Serialize;
 use serde_json::{Value, json};
 pub use settings::{Knob, Notch};
 use work::{Candidate, Effect, Means, Work};
 
-use crate::account::{Case, DefinitionsFrom, Plan, Turn};
-use crate::advice::advise::MODEL_ERROR;
 use crate::hosts::change::{Change, Reach};
 use crate::hosts::files::{Environment, HostKind, Setup, to_toml};
-use crate::hosts::levers::{Cases, Lever, Setting};
+use crate::hosts::levers::{Lever, Setting};
 use crate::ledger::store::Ledger;
 use crate::model::prices::Prices;
 use crate::plumbing::calendar::Zone;
@@ -40,10 +46,6 @@ const MOST_OF_A_HOST: usize = 5;
 const LEAST_SHARE: f64 = 0.01;
 const LEAST_SHARE_OF_ALL: f64 = 0.0025;
 const LEAST_USD: f64 = 0.01;
-/// A replay cannot be surer than this share of a saving, since a host's timing differs a little from ours.
-const LEAST_DOUBT: f64 = 0.1;
-/// Nor than this, where a catalogue stands in for definitions that no request has shown.
-const CATALOGUE_DOUBT: f64 = 0.35;
 
 #[derive(Default, Serialize)]
 pub struct Actions {
@@ -54,6 +56,9 @@ pub struct Actions {
     /// Of the conversations that were replayed.
     #[serde(skip)]
     pub bill: f64,
+    /// What came of the changes that stand applied.
+    #[serde(skip)]
+    pub applied: Vec<Outcome>,
 }
 
 #[derive(Clone, Serialize)]
@@ -72,13 +77,6 @@ pub struct Action {
     offer: Option<Offer>,
     #[serde(skip)]
     rank: f64,
-}
-
-#[derive(Clone, Copy, Debug, Default, Serialize, serde::Deserialize)]
-pub struct Saving {
-    pub saves_usd: f64,
-    pub low_usd: f64,
-    pub high_usd: f64,
 }
 
 #[derive(Clone, Serialize)]
@@ -106,66 +104,78 @@ pub fn usual_period(ledger: &mut Ledger) -> Result<Option<Range<Timestamp>>> {
 
 impl Actions {
     pub fn new(report: &Report, prices: &Prices, whose: Whose, only: Option<HostKind>) -> Self {
+        Self::of(&Past::all(&report.conversations, prices, only), whose).offered(whose)
+    }
+
+    /// The same for the conversations and prices that have this `digest`. They are read only if the last call had others,
+    /// or if the hosts' files now call for a replay that it did not make.
+    pub fn recalled(
+        digest: Key,
+        prices: &Prices,
+        whose: Whose,
+        read: impl FnOnce() -> Result<Vec<Arc<ConversationReport>>>,
+    ) -> Result<Self> {
+        let memo = Memo::new("replays", &digest.0.to_string());
+        if let Some(kept) = memo.as_ref().and_then(Memo::read::<Vec<Past>>) {
+            let actions = Self::of(&kept, whose);
+            if kept.iter().all(Past::is_whole) {
+                tracing::debug!("advising from the kept replays");
+                return Ok(actions.offered(whose));
+            }
+        }
+        let conversations = read()?;
+        let pasts = Past::all(&conversations, prices, None);
+        let actions = Self::of(&pasts, whose);
+        memo.iter().filter(|_| !pasts.is_empty()).for_each(|memo| memo.write(&pasts));
+        Ok(actions.offered(whose))
+    }
+
+    fn of(pasts: &[Past], whose: Whose) -> Self {
         let applied = match whose {
             Whose::Own(_) => Records::read_or_warn().applied,
             Whose::Others => Vec::new(),
         };
-        let mut by_host = BTreeMap::<_, Vec<_>>::new();
-        for conversation in &report.conversations {
-            let host = HostKind::calling_itself(&conversation.host)
-                .filter(|host| only.is_none_or(|it| it == *host));
-            host.into_iter().for_each(|host| {
-                by_host.entry(host as usize).or_default().push((host, &**conversation))
-            });
-        }
-        let whole_bill: f64 = by_host
-            .values()
-            .flatten()
-            .filter(|(_, it)| it.turn_source.has_usage())
-            .filter_map(|(_, it)| it.cost.total_usd)
-            .sum();
-        let (mut all, mut modelled) = (Self::default(), Vec::new());
-        for mut conversations in by_host.into_values() {
-            if conversations.iter().any(|(_, it)| it.turn_source.has_usage()) {
-                conversations.retain(|(_, it)| it.turn_source.has_usage());
-            }
-            let host = conversations[0].0;
+        let all_facts = || pasts.iter().map(|it| &it.facts);
+        let whole_bill: f64 =
+            all_facts().filter(|it| it.is_billed).map(|it| it.stake.bill_usd).sum();
+        let outcome = |applied: &Applied| {
+            let of_host = all_facts().find(|it| it.host == applied.change.host);
+            Outcome::of(applied, of_host.map_or(&[], |it| &it.stints))
+        };
+        let mut all = Self { applied: applied.iter().map(outcome).collect(), ..Self::default() };
+        let mut modelled = Vec::new();
+        for past in pasts {
             let setup = match whose {
-                Whose::Own(environment) => Setup::find(host, environment),
+                Whose::Own(environment) => Setup::find(past.facts.host, environment),
                 Whose::Others => Setup::default(),
             };
-            let now = settings::now(host, &setup);
-            let work = Work::new(
-                host,
-                setup,
-                now,
-                conversations.into_iter().map(|(_, it)| it).collect(),
-                prices,
-            );
+            let now = settings::now(past.facts.host, &setup);
+            let work = Work::new(past, setup, now);
             let mut candidates = candidates(&work);
             candidates.retain(|it| !matches!(&it.means, Means::Change(change) if applied.iter().any(|it| it.change.rivals(change) && it.stands(&work.setup))));
-            let least = LEAST_USD.max(work.bill * LEAST_SHARE).max(whole_bill * LEAST_SHARE_OF_ALL);
+            let least =
+                LEAST_USD.max(work.bill() * LEAST_SHARE).max(whole_bill * LEAST_SHARE_OF_ALL);
             let (actions, together) = choose(&work, candidates, least, whose);
-            if work.is_billed() { &mut all.actions } else { &mut modelled }.extend(actions);
-            all.together = all.together.and(together);
-            all.bill += work.bill;
+            if work.facts.is_billed { &mut all.actions } else { &mut modelled }.extend(actions);
+            all.together += together;
+            all.bill += work.bill();
         }
         for actions in [&mut all.actions, &mut modelled] {
             actions.sort_by(|one, other| other.rank.total_cmp(&one.rank));
         }
         all.actions.extend(modelled);
-        if matches!(whose, Whose::Own(_)) {
-            all.remember();
-        }
         all
     }
 
     /// So that `apply` knows each id, and what was predicted of it.
-    fn remember(&self) {
+    fn offered(self, whose: Whose) -> Self {
         let offers = Vec::from_iter(self.actions.iter().filter_map(|it| it.offer.clone()));
-        if let Err(error) = Records::offer(offers) {
+        if matches!(whose, Whose::Own(_))
+            && let Err(error) = Records::offer(offers)
+        {
             tracing::warn!("`ctxtax apply` may not know these actions: {error:#}");
         }
+        self
     }
 
     pub fn conclusion(&self) -> String {
@@ -187,16 +197,13 @@ impl Actions {
 
 fn candidates(work: &Work) -> Vec<Candidate> {
     let mut all = Vec::new();
-    if let Some(levers) = work.host.levers().filter(|_| work.is_billed()) {
+    if let Some(levers) = work.host.levers().filter(|_| work.facts.is_billed) {
         all.extend(settings::candidates(work, levers));
-        all.extend(unused::candidate(work, levers).filter(|_| work.knows_calls()));
+        all.extend(unused::candidate(work, levers).filter(|_| work.facts.knows_calls));
         all.extend(habits::candidates(work));
     }
     // No change to MCP can save more than MCP costs.
-    if work.conversations.iter().filter_map(|it| it.cost.usd).sum::<f64>()
-        >= work.bill * LEAST_SHARE
-        && work.knows_calls()
-    {
+    if work.facts.stake.tax_usd >= work.bill() * LEAST_SHARE && work.facts.knows_calls {
         all.extend(servers::candidates(work));
     }
     all
@@ -233,66 +240,13 @@ fn choose(
             chosen.push(action);
         }
     }
-    let together = if chosen.is_empty() { Saving::default() } else { Saving::of(work, &joint) };
+    let together = if chosen.is_empty() { Saving::default() } else { work.saving(&joint) };
     (chosen, together)
-}
-
-impl Saving {
-    fn of(work: &Work, effect: &Effect) -> Self {
-        Self::around(work.savings(effect), effect.plan.as_ref(), work.turns())
-    }
-
-    /// Widens the `cases` of a replay of these turns, under this plan, by what a replay cannot know.
-    pub fn around<'a>(
-        cases: Cases<f64>,
-        plan: Option<&Plan>,
-        turns: impl Iterator<Item = &'a Turn> + Clone,
-    ) -> Self {
-        let middle = Case::Middle.of(cases);
-        let bill: f64 = turns.clone().filter_map(|turn| turn.total_usd).sum();
-        let of_plan = match plan.is_some_and(|it| it.mode.is_some() || it.filter.is_some()) {
-            true => {
-                MODEL_ERROR
-                    * (bill - middle)
-                        .min(2.0 * turns.clone().filter_map(|turn| turn.usd).sum::<f64>())
-            }
-            false => 0.0,
-        };
-        let is_guessed = |turn: &Turn| {
-            turn.observed
-                .as_ref()
-                .is_some_and(|it| it.definitions_from == DefinitionsFrom::Catalogue)
-        };
-        let least_doubt = if plan.is_some() && turns.into_iter().any(is_guessed) {
-            CATALOGUE_DOUBT
-        } else {
-            LEAST_DOUBT
-        };
-        let doubt = of_plan.max(least_doubt * middle.abs());
-        Self {
-            saves_usd: middle,
-            low_usd: Case::Low.of(cases).min(middle - doubt),
-            high_usd: (Case::High.of(cases).max(middle) + doubt).min(bill),
-        }
-    }
-
-    /// With the middle case counted twice.
-    fn leans_to_gain(self) -> bool {
-        self.low_usd + 2.0 * self.saves_usd + self.high_usd > 0.0
-    }
-
-    fn and(self, more: Self) -> Self {
-        Self {
-            saves_usd: self.saves_usd + more.saves_usd,
-            low_usd: self.low_usd + more.low_usd,
-            high_usd: self.high_usd + more.high_usd,
-        }
-    }
 }
 
 impl Action {
     fn new(work: &Work, candidate: &Candidate, whose: Whose) -> Self {
-        let (host, saving) = (work.host, Saving::of(work, &candidate.effect));
+        let (host, saving) = (work.host, work.saving(&candidate.effect));
         let mut action = Self {
             id: String::new(),
             title: candidate.title.clone(),
@@ -315,8 +269,8 @@ impl Action {
             title: action.title.clone(),
             replaced: change.replaced(&work.setup),
             saving,
-            bill_usd: work.bill,
-            before: Pace::of(&work.conversations, ..),
+            bill_usd: work.bill(),
+            before: Pace::of(&work.facts.stints, ..),
         });
         if change.lever != Lever::Proxy {
             (action.rank, action.managed) =

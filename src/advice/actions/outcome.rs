@@ -2,12 +2,9 @@
 
 use serde::Serialize;
 
-use super::Whose;
-use super::pace::Pace;
-use super::records::{Applied, Records};
-use crate::hosts::files::HostKind;
+use super::pace::{Pace, Stint};
+use super::records::Applied;
 use crate::plumbing::text::share;
-use crate::query::Report;
 
 #[derive(Serialize)]
 pub struct Outcome {
@@ -22,25 +19,16 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    pub fn all(report: &Report, whose: Whose) -> Vec<Self> {
-        let records = matches!(whose, Whose::Own(_)).then(|| Records::read().unwrap_or_default());
-        records.iter().flat_map(|it| &it.applied).map(|it| Self::of(it, report)).collect()
-    }
-
-    fn of(applied: &Applied, report: &Report) -> Self {
-        let of_host = report
-            .conversations
-            .iter()
-            .filter(|it| HostKind::calling_itself(&it.host) == Some(applied.change.host));
-        let conversations = Vec::from_iter(of_host.map(|it| &**it));
-        let before = Some(Pace::of(&conversations, ..applied.at)).filter(|it| it.turns > 0);
+    /// `stints` are those of its host.
+    pub(super) fn of(applied: &Applied, stints: &[Stint]) -> Self {
+        let before = Some(Pace::of(stints, ..applied.at)).filter(|it| it.turns > 0);
         Self {
             id: applied.change.id(),
             at: applied.at.to_rfc3339(),
             predicted_share: applied.offer.as_ref().map(|it| it.saving.saves_usd / it.bill_usd),
             trial: applied.trial.as_ref().map(|it| it.name.clone()),
             before: before.or(applied.offer.as_ref().map(|it| it.before)).unwrap_or_default(),
-            after: Pace::of(&conversations, applied.at..),
+            after: Pace::of(stints, applied.at..),
         }
     }
 

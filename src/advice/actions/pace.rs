@@ -19,23 +19,44 @@ pub struct Pace {
     pub turn_usd: Option<f64>,
 }
 
+/// What one conversation adds to a [`Pace`].
+#[derive(Serialize, Deserialize)]
+pub(super) struct Stint {
+    started: Timestamp,
+    is_main: bool,
+    turns: u64,
+    input: u64,
+    priced_turns: u64,
+    usd: f64,
+}
+
+impl Stint {
+    pub(super) fn of(conversation: &ConversationReport) -> Self {
+        let turns = &conversation.booked.turns;
+        let priced = || turns.iter().filter_map(|turn| turn.total_usd);
+        Self {
+            started: *conversation.during.start(),
+            is_main: conversation.kind == ConversationKind::Main,
+            turns: turns.len() as u64,
+            input: turns.iter().map(|turn| turn.request.usage.input).sum(),
+            priced_turns: priced().count() as u64,
+            usd: priced().sum(),
+        }
+    }
+}
+
 impl Pace {
     /// Of those that began in `span`. A host reads most settings only when it starts.
-    pub(super) fn of(
-        conversations: &[&ConversationReport],
-        span: impl RangeBounds<Timestamp>,
-    ) -> Self {
-        let all =
-            Vec::from_iter(conversations.iter().filter(|it| span.contains(it.during.start())));
-        let turns = || all.iter().flat_map(|it| &it.booked.turns);
-        let (count, priced) =
-            (turns().count() as u64, Vec::from_iter(turns().filter_map(|it| it.total_usd)));
+    pub(super) fn of(stints: &[Stint], span: impl RangeBounds<Timestamp>) -> Self {
+        let all = || stints.iter().filter(|it| span.contains(&it.started));
+        let turns: u64 = all().map(|it| it.turns).sum();
+        let priced_turns: u64 = all().map(|it| it.priced_turns).sum();
         Self {
-            conversations: all.iter().filter(|it| it.kind == ConversationKind::Main).count() as u64,
-            turns: count,
-            mean_context: turns().map(|it| it.request.usage.input).sum::<u64>() / count.max(1),
-            turn_usd: (!priced.is_empty())
-                .then(|| priced.iter().sum::<f64>() / priced.len() as f64),
+            conversations: all().filter(|it| it.is_main).count() as u64,
+            turns,
+            mean_context: all().map(|it| it.input).sum::<u64>() / turns.max(1),
+            turn_usd: (priced_turns > 0)
+                .then(|| all().map(|it| it.usd).sum::<f64>() / priced_turns as f64),
         }
     }
 }

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::Saving;
 use super::pace::Pace;
+use super::saving::Saving;
 use crate::account::Key;
 use crate::hosts::change::Change;
 use crate::hosts::files::{Scope, Setup};

@@ -1,9 +1,10 @@
 //! MCP's part: servers and tools that were never called, and the proxy.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use super::facts::ServerUse;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::work::{Candidate, Effect, Means, Work};
-use crate::account::{CallKind, Plan, ToolSet};
+use crate::account::{Plan, ToolSet};
 use crate::advice::advise::{LEAST_SAVING, MODEL_ERROR};
 use crate::hosts::change::{ALL_CONNECTORS, CONNECTOR, Change};
 use crate::hosts::files::{Scope, wrapped};
@@ -14,16 +15,10 @@ use crate::settings::config::Mode;
 const NAMES_SHOWN: usize = 3;
 const NOT_NEEDED: &str = "the work is done as well without what it has not called so far";
 
-#[derive(Default)]
-struct ServerUse<'a> {
-    unused: BTreeSet<&'a str>,
-    called: BTreeSet<&'a str>,
-}
-
-type Uses<'a> = BTreeMap<&'a str, ServerUse<'a>>;
+type Uses<'a> = BTreeMap<&'a str, &'a ServerUse>;
 
 pub(super) fn candidates(work: &Work) -> Vec<Candidate> {
-    let mut uses = uses(work);
+    let mut uses = Uses::from_iter(work.facts.servers.iter().map(|(name, it)| (name.as_str(), it)));
     uses.retain(|server, _| is_still_on(work, server));
     let (idle, used): (Uses, Uses) = uses.into_iter().partition(|(_, it)| it.called.is_empty());
     // One switch turns all of Claude Code's connectors off. A single one has none in the user's settings.
@@ -53,25 +48,6 @@ fn change_of<'a>(work: &Work, servers: impl IntoIterator<Item = &'a str>) -> Cha
     Change::new(work.host, Lever::ServersOff, BTreeSet::from_iter(values))
 }
 
-/// Of the servers whose tools the host listed itself, and not through a proxy's lean mode.
-fn uses<'a>(work: &Work<'a>) -> Uses<'a> {
-    let (mut servers, mut seen) = (Uses::new(), HashSet::new());
-    for surface in work.turns().flat_map(|turn| &turn.surfaces).filter(|it| seen.insert(it.key)) {
-        for tool in surface.offered_tools().iter().filter(|tool| tool.tokens > 0) {
-            servers.entry(&tool.server).or_default().unused.insert(&tool.name);
-        }
-    }
-    let called =
-        HashSet::<_>::from_iter(work.turns().flat_map(|turn| &turn.made).map(|call| &call.target));
-    for target in called.into_iter().filter(|target| target.kind != CallKind::Discovery) {
-        if let Some(usage) = servers.get_mut(target.server.as_str()) {
-            usage.unused.remove(target.name.as_str());
-            usage.called.insert(&target.name);
-        }
-    }
-    servers
-}
-
 /// A server that the host's own files no longer list is gone. Without such files, nothing says so.
 fn is_still_on(work: &Work, server: &str) -> bool {
     let setup = &work.setup;
@@ -86,9 +62,7 @@ fn is_still_on(work: &Work, server: &str) -> bool {
 }
 
 fn without(servers: &Uses) -> Effect {
-    let tools = servers.iter().map(|(server, it)| {
-        ((*server).to_owned(), it.unused.iter().map(|it| (*it).to_owned()).collect())
-    });
+    let tools = servers.iter().map(|(server, it)| ((*server).to_owned(), it.unused.clone()));
     Effect {
         plan: Some(Plan { disabled: ToolSet(tools.collect()), ..Plan::default() }),
         ..Effect::default()
@@ -127,20 +101,14 @@ fn tools_off(work: &Work, used: &Uses) -> Option<Candidate> {
         });
         Change::new(work.host, Lever::McpTools, values)
     };
-    let can_change = |(server, usage): (&&'_ str, &ServerUse<'_>)| {
-        let one = Uses::from([(
-            *server,
-            ServerUse { unused: usage.unused.clone(), called: usage.called.clone() },
-        )]);
-        let settings = change_of(&one).settings(&work.setup).unwrap_or_default();
+    let mut servers = used.clone();
+    servers.retain(|&server, &mut usage| {
+        let settings =
+            change_of(&Uses::from([(server, usage)])).settings(&work.setup).unwrap_or_default();
         !usage.unused.is_empty()
             && !server.contains('/')
             && settings.iter().any(|it| !it.is_in_force(&work.setup))
-    };
-    let servers = used.iter().filter(|it| can_change(*it));
-    let servers = Uses::from_iter(servers.map(|(server, it)| {
-        (*server, ServerUse { unused: it.unused.clone(), called: it.called.clone() })
-    }));
+    });
     let count =
         Some(servers.values().map(|it| it.unused.len() as u64).sum()).filter(|count| *count > 0)?;
     Some(Candidate {
@@ -165,8 +133,10 @@ fn proxy(work: &Work) -> Option<Candidate> {
     }
     let filters_now =
         proxies().any(|it| it.args.iter().take_while(|it| *it != "--").any(|it| it == "--filter"));
-    let defers = work.conversations.last()?.booked.host_defers();
-    let lean = [Mode::Deferred, Mode::Search, Mode::Code].into_iter().filter(|_| !defers).map(Some);
+    let lean = [Mode::Deferred, Mode::Search, Mode::Code]
+        .into_iter()
+        .filter(|_| !work.facts.host_defers)
+        .map(Some);
     let mut best = None::<(f64, Option<Mode>, bool)>;
     let effect = |mode, filter| Effect {
         plan: Some(Plan { mode, filter: Some(filter), ..Plan::default() }),
@@ -183,7 +153,7 @@ fn proxy(work: &Work) -> Option<Candidate> {
             let beats = |(least, other, _): (f64, Option<Mode>, bool)| {
                 saving
                     > least
-                        + (work.bill - least)
+                        + (work.bill() - least)
                             * if other.is_some() && other != mode {
                                 MODEL_ERROR
                             } else {

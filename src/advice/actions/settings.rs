@@ -81,19 +81,16 @@ fn mildest_of_the_best(work: &Work, all: impl Iterator<Item = Candidate>) -> Opt
 
 fn compaction(work: &Work, levers: &Levers) -> Option<Candidate> {
     let dial = levers.compaction.as_ref()?;
-    let largest = work.turns().map(|turn| turn.request.usage.input).max()?;
-    let sizes = dial.least..dial.now(&work.setup).unwrap_or(u64::MAX).min(largest);
+    let sizes = dial.least..dial.now(&work.setup).unwrap_or(u64::MAX).min(work.facts.largest_input);
     mildest_of_the_best(work, compactions(work.host, sizes).into_iter().map(Notch::candidate))
 }
 
 fn caches(work: &Work, levers: &Levers) -> Vec<Candidate> {
     let of_kind = |(lever, what, kind): (Lever, Switched, ConversationKind)| {
         levers.switches.get(&what)?;
-        // The latest conversation tells how the host is set, where no file does.
-        let latest = work.conversations.iter().rfind(|it| {
-            it.kind == kind && it.booked.turns.iter().any(|it| it.request.usage.cache_write > 0)
-        })?;
-        Some(other_life(work.host, lever, &latest.booked).candidate())
+        let latest =
+            if kind == ConversationKind::Main { work.facts.cache } else { work.facts.agent_cache };
+        Some(other_life(work.host, lever, latest?).candidate())
     };
     CACHES.into_iter().filter_map(of_kind).collect()
 }
@@ -113,20 +110,18 @@ impl Knob {
     /// Those that could have changed this conversation.
     pub fn all(host: HostKind, conversation: &Conversation, kind: ConversationKind) -> Vec<Self> {
         let Some(levers) = host.levers() else { return Vec::new() };
-        let usages = || conversation.turns.iter().map(|turn| turn.request.usage);
-        let largest = usages().map(|usage| usage.input).max().unwrap_or(0);
+        let largest =
+            conversation.turns.iter().map(|turn| turn.request.usage.input).max().unwrap_or(0);
         let knob = |label: &str, notches: Vec<Notch>| Self { label: label.to_owned(), notches };
         let compaction = levers
             .compaction
             .iter()
             .map(|dial| knob("Compact at", compactions(host, dial.least..largest)));
-        let caches = CACHES.into_iter().filter(|(_, what, of)| {
-            *of == kind
-                && levers.switches.contains_key(what)
-                && usages().any(|it| it.cache_write > 0)
-        });
-        let caches = caches.map(|(lever, ..)| {
-            knob("Keep the cache for", vec![other_life(host, lever, conversation)])
+        let caches = CACHES
+            .into_iter()
+            .filter(|(_, what, of)| *of == kind && levers.switches.contains_key(what));
+        let caches = caches.zip(CacheLife::of(conversation)).map(|((lever, ..), life)| {
+            knob("Keep the cache for", vec![other_life(host, lever, life)])
         });
         let limits = levers.limits.iter().filter_map(|(name, limit)| {
             let label = format!("Cap {} results at", if name == "mcp" { "MCP" } else { name });
@@ -160,10 +155,8 @@ fn compactions(host: HostKind, sizes: Range<u64>) -> Vec<Notch> {
     COMPACTION_SIZES.into_iter().filter(|size| sizes.contains(size)).map(notch).collect()
 }
 
-/// The lifetime that the conversation did not have.
-fn other_life(host: HostKind, lever: Lever, conversation: &Conversation) -> Notch {
-    let is_long = conversation.turns.iter().any(|it| it.request.usage.cache_write_1h > 0);
-    let (life, name, words) = LIVES[usize::from(!is_long)];
+fn other_life(host: HostKind, lever: Lever, had: CacheLife) -> Notch {
+    let (life, name, words) = LIVES[usize::from(had == CacheLife::Short)];
     let is_main = lever == Lever::Cache;
     let whose = if is_main { "its" } else { "its sub-agents'" };
     Notch {

@@ -1,6 +1,7 @@
 //! The host's own tools, skills, agents and plugins that were paid for and never used.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use super::facts::Listed;
+use std::collections::BTreeSet;
 
 use super::work::{Candidate, Effect, Means, Work};
 use crate::account::{Dropped, HostChanges, PartKind};
@@ -20,36 +21,16 @@ struct Unused {
     dropped: Vec<Dropped>,
 }
 
-/// The smallest and the largest size that each skill or agent had.
-type Sizes<'a> = BTreeMap<(PartKind, &'a str), [u64; 2]>;
-
 pub(super) fn candidate(work: &Work, levers: &'static Levers) -> Option<Candidate> {
-    work.turns().nth(FEWEST_TURNS)?;
-    let own = || work.turns().filter_map(|turn| turn.of_host.as_deref());
-    let calls = HashSet::<_>::from_iter(
-        own().flat_map(|it| &it.calls).map(|it| (it.target.name.as_str(), it.program.as_deref())),
-    );
-    let (mut seen, mut sizes) = (HashSet::new(), Sizes::new());
-    let parts =
-        Vec::from_iter(own().filter(|it| seen.insert(it.fixed.key)).flat_map(|it| &it.fixed.parts));
-    for part in parts
-        .iter()
-        .filter(|it| matches!(it.kind, PartKind::Skill | PartKind::Agent) && !it.name.is_empty())
-    {
-        let [least, most] = sizes.entry((part.kind, &part.name)).or_insert([part.tokens; 2]);
-        (*least, *most) = (part.tokens.min(*least), part.tokens.max(*most));
-    }
-    let is_used = |(kind, name): &(PartKind, &str)| match kind {
-        PartKind::Agent => calls.iter().any(|(_, agent)| *agent == Some(name)),
-        _ => {
-            matches!(sizes[&(*kind, *name)], [least, most] if most > LONGEST_LINE || most - least > SHORTEST_BODY)
-        }
+    let own = Some(&work.facts.own).filter(|_| work.facts.turns > FEWEST_TURNS)?;
+    let is_used = |Listed { kind, name, least, most }: &Listed| match kind {
+        PartKind::Agent => own.started.contains(name),
+        _ => *most > LONGEST_LINE || most - least > SHORTEST_BODY,
     };
 
     let tools = levers.tools.iter().filter(|(_, tool)| {
-        let is_paid = tool.tokens > 0
-            || parts.iter().any(|it| it.kind == PartKind::Definition && tool.is_named(&it.name));
-        is_paid && !calls.iter().any(|(name, _)| tool.is_named(name))
+        let is_paid = tool.tokens > 0 || own.defined.iter().any(|name| tool.is_named(name));
+        is_paid && !own.called.iter().any(|name| tool.is_named(name))
     });
     let mut all = Vec::from_iter(tools.map(|(name, tool)| Unused {
         value: format!("tool:{name}"),
@@ -59,12 +40,11 @@ pub(super) fn candidate(work: &Work, levers: &'static Levers) -> Option<Candidat
         .iter()
         .flat_map(|it| &it.dropped)
         .any(|it| matches!(it, Dropped::Tool(tool) if tool.has_agents));
-    let dropped = |&(kind, name): &(PartKind, &str)| Dropped::Part {
-        kind,
-        name: name.to_owned(),
-        share: [1.0; 3],
-    };
-    for part @ (kind, name) in sizes.keys().filter(|part| !is_used(part) && !part.1.contains(':')) {
+    let dropped =
+        |it: &Listed| Dropped::Part { kind: it.kind, name: it.name.clone(), share: [1.0; 3] };
+    for part @ Listed { kind, name, .. } in
+        own.listed.iter().filter(|it| !is_used(it) && !it.name.contains(':'))
+    {
         let can_go = match kind {
             PartKind::Agent => has_agents && levers.switches.contains_key(&Switched::Agent),
             _ => {
@@ -77,15 +57,9 @@ pub(super) fn candidate(work: &Work, levers: &'static Levers) -> Option<Candidat
             dropped: vec![dropped(part)],
         }));
     }
-    let called = BTreeSet::from_iter(
-        work.turns().flat_map(|turn| &turn.made).map(|call| plain_name(&call.target.server)),
-    );
-    for plugin in
-        BTreeSet::from_iter(sizes.keys().filter_map(|(_, name)| Some(name.split_once(':')?.0)))
-    {
-        let its = || {
-            sizes.keys().filter(|(_, name)| name.split_once(':').is_some_and(|it| it.0 == plugin))
-        };
+    let called = BTreeSet::from_iter(work.facts.called_servers.iter().map(|it| plain_name(it)));
+    for plugin in BTreeSet::from_iter(own.listed.iter().filter_map(plugin_of)) {
+        let its = || own.listed.iter().filter(|it| plugin_of(it) == Some(plugin));
         let has_used_server = work.setup.servers().iter().any(|(name, it)| {
             work.setup.plugin_at(&it.file) == work.setup.plugin_id(plugin)
                 && called.contains(&plain_name(name))
@@ -129,4 +103,8 @@ pub(super) fn candidate(work: &Work, levers: &'static Levers) -> Option<Candidat
             ..HostChanges::default()
         }),
     })
+}
+
+fn plugin_of(listed: &Listed) -> Option<&str> {
+    listed.name.split_once(':').map(|(plugin, _)| plugin)
 }

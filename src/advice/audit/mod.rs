@@ -8,7 +8,7 @@ use std::ops::RangeInclusive;
 use serde::Serialize;
 
 use crate::account::{CallKind, PartKind, Target};
-use crate::advice::actions::{Action, Actions, Outcome, Whose};
+use crate::advice::actions::{Action, Actions, Outcome};
 use crate::model::usage::ProviderUsage;
 use crate::plumbing::calendar::Date;
 use crate::plumbing::time::Timestamp;
@@ -108,12 +108,11 @@ impl<'a> Audit<'a> {
         report: &'a Report,
         selection: &Selection,
         logged: Option<RangeInclusive<Timestamp>>,
-        whose: Whose,
+        mut advice: Actions,
     ) -> Self {
         let (span, zone) = (selection.span(), &selection.zone);
         let or_nothing = |usd: Option<f64>| usd.or((report.turns == 0).then_some(0.0));
-        let (servers, advice) =
-            (servers(report), Actions::new(report, &selection.tariff.prices, whose, None));
+        let servers = servers(report);
         Self {
             since: span.start.to_rfc3339(),
             until: span.end.to_rfc3339(),
@@ -147,7 +146,7 @@ impl<'a> Audit<'a> {
                 .collect(),
             servers,
             actions: advice.actions.iter().take(ACTIONS_SHOWN).cloned().collect(),
-            applied: Outcome::all(report, whose),
+            applied: std::mem::take(&mut advice.applied),
             advice,
             report,
         }

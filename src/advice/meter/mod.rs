@@ -3,6 +3,7 @@
 mod export;
 mod switches;
 
+use crate::advice::actions::Stake;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -392,8 +393,9 @@ impl<'a> Meter<'a> {
             first_turn: taxed.first().map_or(0, |turn| turn.tax),
             cumulative: Turn::cumulative(taxed),
             bill_usd: is_priced.then_some(Case::Middle.of(bills)),
-            saving: is_priced
-                .then(|| Saving::around(bills.map(|bill| real - bill), plan, booked.iter())),
+            saving: is_priced.then(|| {
+                Saving::around(bills.map(|bill| real - bill), plan, Stake::of(booked.iter()))
+            }),
             inputs,
             bills: so_far,
         }

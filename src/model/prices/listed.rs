@@ -3,6 +3,8 @@
 //! It only prices a whole request, and slowly for the many that a search over plans tries. So each
 //! model's rates are read off a few made-up requests, and kept.
 
+use crate::plumbing::memo::Memo;
+use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
@@ -19,15 +21,18 @@ const PERIOD_MICROS: i64 = 30 * 60 * 1_000_000;
 const LONGEST_PROMPT: u64 = 1 << 24;
 /// Names come from outside, so the memory for them is bounded.
 const MOST_MODELS: usize = 10_000;
+/// More prices than this would take as long to read from a file as to look up.
+const MOST_RECALLED: usize = 20_000;
 
 static KNOWN: LazyLock<Mutex<HashMap<String, Known>>> = LazyLock::new(Mutex::default);
 
+#[derive(Serialize, Deserialize)]
 enum Known {
     Never,
     Always(Arc<Price>),
     /// Most periods share a price, which the cost of one request tells.
     Dated {
-        by_period: HashMap<i64, Arc<Price>>,
+        by_period: HashMap<i64, u64>,
         by_cost: HashMap<u64, Arc<Price>>,
     },
 }
@@ -39,12 +44,25 @@ struct Listing<'a> {
     at: Timestamp,
 }
 
-pub(super) fn period_of(at: Timestamp) -> i64 {
-    at.0 / PERIOD_MICROS
-}
-
-pub(super) fn assume(model: &str, price: Option<Arc<Price>>) {
-    KNOWN.lock().insert(model.to_owned(), price.map_or(Known::Never, Known::Always));
+/// Loading the list takes longer than a short command does. So `work` starts with the prices that earlier
+/// commands looked up, and adds its own.
+pub fn with_recalled_prices<T>(work: impl FnOnce() -> T) -> T {
+    let Some(memo) = Memo::new("prices", "") else { return work() };
+    let count = || {
+        let periods = |known: &Known| match known {
+            Known::Dated { by_period, .. } => by_period.len(),
+            _ => 1,
+        };
+        KNOWN.lock().values().map(periods).sum::<usize>()
+    };
+    KNOWN.lock().extend(memo.read::<HashMap<_, _>>().unwrap_or_default());
+    let (recalled, outcome) = (count(), work());
+    match count() {
+        all if all == recalled => {}
+        all if all > MOST_RECALLED => memo.write(&HashMap::<String, Known>::new()),
+        _ => memo.write(&*KNOWN.lock()),
+    }
+    outcome
 }
 
 pub(super) fn price(model: &str, at: Timestamp) -> Option<Arc<Price>> {
@@ -65,9 +83,9 @@ pub(super) fn price(model: &str, at: Timestamp) -> Option<Arc<Price>> {
         Known::Never => None,
         Known::Always(price) => Some(price.clone()),
         Known::Dated { by_period, by_cost } => {
-            let period = period_of(at);
-            if let Some(price) = by_period.get(&period) {
-                return Some(price.clone());
+            let period = at.0 / PERIOD_MICROS;
+            if let Some(cost) = by_period.get(&period) {
+                return by_cost.get(cost).cloned();
             }
             let listing = Listing::of(model, at)?;
             let cost =
@@ -77,7 +95,7 @@ pub(super) fn price(model: &str, at: Timestamp) -> Option<Arc<Price>> {
                 None => Arc::new(listing.price_from(1)?),
             };
             by_cost.insert(cost, price.clone());
-            by_period.insert(period, price.clone());
+            by_period.insert(period, cost);
             Some(price)
         }
     }

@@ -2,14 +2,13 @@
 
 mod discount;
 mod listed;
-mod recalled;
 mod variants;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock};
 
 use discount::Discounts;
-pub use recalled::recall_present_price;
+pub use listed::with_recalled_prices;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 pub use variants::plain_name;

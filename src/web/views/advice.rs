@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::account::Tariff;
-use crate::advice::actions::{Actions, Outcome, Whose};
+use crate::advice::actions::{Actions, Whose};
 use crate::advice::advise::Advice;
 use crate::ledger::store::Ledger;
 use crate::web::given::Given;
@@ -26,7 +26,7 @@ pub fn advice(
         "actions": actions.actions,
         "together": actions.together,
         "bill_usd": actions.bill,
-        "applied": Outcome::all(&report, whose),
+        "applied": actions.applied,
         "is_own": matches!(whose, Whose::Own(_)),
         "conversations": report.conversations.len(),
         "since": first,
