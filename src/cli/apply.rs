@@ -101,6 +101,8 @@ impl Arguments {
         };
         let (reach, mut plan) =
             (if self.shared { Reach::Shared } else { Reach::User }, Plan::default());
+        let rivals = records.applied.iter().filter(|it| it.change.rivals(change));
+        let mut replaced = Vec::from_iter(rivals.map(|it| it.change.id()));
         if (self.trial || change.lever == Lever::Proxy) && !self.consent.dry_run {
             program::install_copy(environment)?;
         }
@@ -124,12 +126,16 @@ impl Arguments {
                 change.host.name()
             );
         } else {
-            plan.take_back(|owner| rival.is_some_and(|it| it.change.id() == owner))?;
-            plan.set(&id, change.host, change.edits(&setup, reach)?)?;
+            // A rival in another project's or profile's file stays.
+            let wanted = change.edits(&setup, reach)?;
+            replaced = plan.make_room(replaced, change.host, &wanted)?;
+            plan.set(&id, change.host, wanted)?;
         }
         let keep = || {
             Records::change(|records| {
-                records.applied.retain(|it| !it.change.rivals(change));
+                records
+                    .applied
+                    .retain(|it| it.change != *change && !replaced.contains(&it.change.id()));
                 records.applied.push(applied);
                 Ok(())
             })

@@ -120,6 +120,9 @@ impl Change {
         {
             bail!("`{key}` is false in {}; set it to true first", layer.file.path.display());
         }
+        if let Some((key, _)) = self.compaction().and_then(|dial| dial.by_model(setup).next()) {
+            bail!("`{key}` overrides it; change the size there, or remove that key first");
+        }
         let own = match reach {
             Reach::User => self
                 .host
@@ -131,6 +134,9 @@ impl Change {
             let key = setting.place.join(".");
             if let Some(variable) = beaten_by.iter().find(|it| setup.variable(it).is_some()) {
                 bail!("the variable {variable} overrides `{key}`; unset it first");
+            }
+            if let Some(lock) = levers.lock_on(&setting.place[0], setup) {
+                bail!("with `{lock}` the host ignores your own `{key}`; ask whoever manages it");
             }
             let strongest = setup.layer_with(&setting.pointer()).filter(|_| !setting.is_element);
             let holder = entry

@@ -36,6 +36,9 @@ pub struct Levers {
     pub tools: IndexMap<String, OwnTool>,
     #[serde(default)]
     pub spared_skills: Vec<String>,
+    /// By a key of the settings, the setting with which only an administrator's file may have that key.
+    #[serde(default)]
+    locks: HashMap<String, String>,
 }
 
 /// Each says what the values of its change are.
@@ -77,6 +80,13 @@ pub struct Dial {
     /// In tokens: the least that is worth trying, and the default if that is one number.
     pub least: u64,
     pub usual: Option<u64>,
+    /// The host ignores a smaller setting, and raises a smaller `variable` to this.
+    #[serde(default)]
+    floor: f64,
+    /// A variable in the same unit, which overrides it.
+    variable: Option<String>,
+    /// The key under which each model can have a value that overrides it.
+    by_model: Option<String>,
     /// A setting that turns it off if that is false.
     pub needs: Option<String>,
     /// Variables that override it.
@@ -181,6 +191,15 @@ impl HostKind {
     }
 }
 
+impl Levers {
+    /// The setting that makes the host ignore `key` in the user's files, if that is on.
+    pub fn lock_on(&self, key: &str, setup: &Setup) -> Option<&String> {
+        self.locks
+            .get(key)
+            .filter(|lock| setup.setting(&format!("/{lock}")).is_some_and(|it| *it == true))
+    }
+}
+
 impl Dial {
     pub fn at(&self, tokens: u64) -> Setting {
         let number = (tokens + self.offset) as f64 * self.a_token.unwrap_or(1.0);
@@ -194,9 +213,33 @@ impl Dial {
 
     /// In tokens, if the host's settings have it.
     pub fn now(&self, setup: &Setup) -> Option<u64> {
-        let value = setup.setting(&pointer(&self.place))?;
-        let number = value.as_f64().or_else(|| value.as_str()?.parse().ok())?;
+        let of_value = |value: &Value| {
+            value
+                .as_f64()
+                .or_else(|| value.as_str()?.parse().ok())
+                .filter(|number| *number >= self.floor)
+        };
+        let of_variable =
+            self.variable.as_ref().and_then(|name| setup.variable(name)?.parse::<f64>().ok());
+        let of_models =
+            self.by_model(setup).filter_map(|(_, value)| of_value(value)).reduce(f64::max);
+        let number = (of_variable.map(|number| number.max(self.floor)).or(of_models))
+            .or_else(|| of_value(setup.setting(&pointer(&self.place))?))?;
         ((number / self.a_token.unwrap_or(1.0)).round() as u64).checked_sub(self.offset)
+    }
+
+    /// The values that override it for one model, each with its dotted key.
+    pub fn by_model<'a>(&'a self, setup: &'a Setup) -> impl Iterator<Item = (String, &'a Value)> {
+        self.by_model.iter().flat_map(move |key| {
+            let models =
+                setup.layers.iter().filter_map(move |it| it.settings[key].as_object()).flatten();
+            models.filter_map(move |(model, settings)| {
+                Some((
+                    format!("{key}.{model}.{}", self.place.join(".")),
+                    settings.pointer(&pointer(&self.place))?,
+                ))
+            })
+        })
     }
 }
 

@@ -68,6 +68,11 @@ pub fn begin(
         setup.setting("/disableAllHooks") != Some(&json!(true)),
         "--trial needs a hook, and `disableAllHooks` is set; unset it first"
     );
+    if let Some(lock) = change.levers()?.lock_on("hooks", setup) {
+        bail!(
+            "--trial needs a hook, and with `{lock}` the host ignores your own; ask whoever manages it"
+        );
+    }
     if let Some(trial) = Policy::quietly_in_force(setup.environment()).trial {
         bail!(
             "the policy's trial {:?} is running, and a turn can be in only one; end that first",

@@ -11,6 +11,8 @@ use crate::support::*;
 const CLAUDE: &str = ".claude/settings.json";
 const CODEX: &str = ".codex/config.toml";
 const COMPACT: &str = "claude-code.compact-at.150000";
+const WORKFLOW: &str = "claude-code.unused-off.tool:Workflow";
+const MANAGED: &str = "system/etc/claude-code/managed-settings.json";
 const CLAUDE_TEXT: &str = "\u{feff}{\r\n  // mine\r\n  \"autoCompactWindow\": 4e5,\r\n  \"env\": {\"KEY\": \"hunter2\"},\r\n  \"permissions\": {\"deny\": [\"WebFetch\"]},\r\n}";
 const CODEX_TEXT: &str = "# mine\nmodel = 'gpt-5'\n\n[mcp_servers.chrome-devtools] # why\ncommand = 'x'\nenabled = true\n\n[[skills.config]]\nname = 'old'\nenabled = false\n";
 
@@ -281,6 +283,30 @@ fn a_change_that_could_have_no_effect_is_refused_with_its_cause() {
         (CLAUDE, r#"{"autoCompactEnabled": false}"#, COMPACT, "`autoCompactEnabled` is false in"),
         (".claude.json", r#"{"autoCompactEnabled": false}"#, COMPACT, ".claude.json; set it"),
         (CLAUDE, r#"{"env": {"DISABLE_AUTO_COMPACT": "1"}}"#, COMPACT, "DISABLE_AUTO_COMPACT"),
+        (
+            CLAUDE,
+            r#"{"modelSettings": {"opus": {"autoCompactWindow": 5e5}}}"#,
+            COMPACT,
+            "`modelSettings.opus.autoCompactWindow` overrides",
+        ),
+        (
+            CLAUDE,
+            r#"{"permissions": {"deny": "Bash"}}"#,
+            WORKFLOW,
+            "`permissions.deny` must be a list",
+        ),
+        (
+            ".gemini/settings.json",
+            r#"{"model": "pro"}"#,
+            "gemini-cli.compact-at.120000",
+            "`model` must be a table",
+        ),
+        (
+            MANAGED,
+            r#"{"allowManagedPermissionRulesOnly": true}"#,
+            WORKFLOW,
+            "allowManagedPermissionRulesOnly",
+        ),
         (CLAUDE, "{}", "claude-code.cache.2h", "5m or 1h"),
         (CODEX, profile, "codex.compact-at.80000", "[profiles.w] in "),
     ] {
@@ -289,4 +315,47 @@ fn a_change_that_could_have_no_effect_is_refused_with_its_cause() {
         let message = refusal(&home, &["apply", id, "--yes"]);
         assert!(message.contains(cause), "{message}");
     }
+}
+
+#[test]
+fn a_trial_is_refused_where_only_managed_hooks_run() {
+    let home = Home::new();
+    home.write(MANAGED, r#"{"allowManagedHooksOnly": true}"#);
+    assert!(
+        refusal(&home, &["apply", COMPACT, "--trial", "--yes"]).contains("allowManagedHooksOnly")
+    );
+}
+
+#[test]
+fn undo_keeps_the_comments_around_a_key_in_a_file_that_has_changed() {
+    let id = "codex.compact-at.120000";
+    let own = "# The team's rule.\nmodel_auto_compact_token_limit = 200_000 # high\n";
+    let home = Home::new();
+    home.write(CODEX, own);
+    succeeds(&home, &["apply", id, "--yes"]);
+    home.write(CODEX, home.read(CODEX) + "[later]\n");
+    succeeds(&home, &["undo", id, "--yes"]);
+    assert_eq!(home.read(CODEX), own.to_owned() + "[later]\n");
+
+    home.write(CODEX, "");
+    succeeds(&home, &["apply", id, "--yes"]);
+    home.write(CODEX, "# Written later.\n".to_owned() + &home.read(CODEX));
+    succeeds(&home, &["undo", id, "--yes"]);
+    assert_eq!(home.read(CODEX).trim_end(), "# Written later.");
+}
+
+#[test]
+fn a_change_in_a_second_project_leaves_the_first_and_undo_takes_both_back() {
+    let home = Home::new();
+    let other = "claude-code.compact-at.100000";
+    let files = ["a", "b", "c"].map(|project| home.path(&format!("{project}/{CLAUDE}")));
+    for (project, id) in [("a", COMPACT), ("b", COMPACT), ("c", other)] {
+        home.write(&format!("{project}/.git/HEAD"), "");
+        let mut command = home.command(&["apply", id, "--shared", "--yes"]);
+        assert_eq!(Outcome::of(command.current_dir(home.path(project))).status, 0);
+    }
+    assert_eq!(files.each_ref().map(|it| it.exists()), [true; 3]);
+    assert_eq!(each(&home.json(&["undo"])["applied"]).len(), 2);
+    succeeds(&home, &["undo", COMPACT, "--yes"]);
+    assert_eq!(files.each_ref().map(|it| it.exists()), [false, false, true]);
 }

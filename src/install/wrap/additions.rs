@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -65,6 +65,25 @@ impl Addition {
             (Added::Value(value) | Added::Replacement(value), Some(found)) => *value == found,
             _ => false,
         }
+    }
+
+    /// Fails if the user has another kind of value on the way to its place, or no list where it is an element.
+    pub(super) fn ensure_room_in(&self, file: &HostFile) -> Result<()> {
+        for depth in 1..=self.place.len() {
+            let Some(found) = file.at(&self.place[..depth]) else { break };
+            let (fits, shape) = match self.value {
+                _ if depth < self.place.len() => (found.is_object(), "a table of settings"),
+                Added::Element(_) => (found.is_array(), "a list"),
+                _ => break,
+            };
+            ensure!(
+                fits,
+                "{}: `{}` must be {shape} for this change; write it as one first",
+                file.path.display(),
+                self.place[..depth].join(".")
+            );
+        }
+        Ok(())
     }
 
     /// `None` if the user has a value of their own there, or on the way there.

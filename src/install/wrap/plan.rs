@@ -181,11 +181,10 @@ impl Plan {
     pub fn set(&mut self, owner: &str, host: HostKind, edits: Vec<Edit>) -> Result<()> {
         for Edit { file, setting: Setting { place, value, is_element } } in edits {
             let value = if is_element { Added::Element(value) } else { Added::Replacement(value) };
-            self.edit(&file, Some(host))?.wanted_additions.push(Addition {
-                owner: owner.to_owned(),
-                place,
-                value,
-            });
+            let (edit, addition) =
+                (self.edit(&file, Some(host))?, Addition { owner: owner.to_owned(), place, value });
+            addition.ensure_room_in(&edit.bare.file)?;
+            edit.wanted_additions.push(addition);
         }
         Ok(())
     }
@@ -201,6 +200,27 @@ impl Plan {
             }
         }
         Ok(())
+    }
+
+    /// The same in the files of `edits` alone. Gives those of `owners` that have nothing in any other file.
+    pub fn make_room(
+        &mut self,
+        owners: Vec<String>,
+        host: HostKind,
+        edits: &[Edit],
+    ) -> Result<Vec<String>> {
+        for Edit { file, .. } in edits {
+            self.edit(file, Some(host))?.wanted_additions.retain(|it| !owners.contains(&it.owner));
+        }
+        let all = Vec::from_iter(
+            Vault::all()?.iter().filter_map(|vault| Additions::load(vault).ok().flatten()),
+        );
+        let elsewhere = || {
+            all.iter()
+                .filter(|it| !self.edits.contains_key(&real_path(&it.file)))
+                .flat_map(|it| &it.all)
+        };
+        Ok(owners.into_iter().filter(|owner| !elsewhere().any(|it| it.owner == *owner)).collect())
     }
 
     /// For a command that is to change all its files or none.

@@ -47,9 +47,13 @@ impl Editor for TomlEditor {
     }
 
     fn remove(&mut self, place: &[String], key: &str) -> Result<()> {
-        // The comments above a table may speak of more than that table.
-        let removed = self.table(place)?.remove(key);
-        let above = removed.as_ref().and_then(|item| item.as_table()?.decor().prefix()?.as_str());
+        // The comments above a table or a key may speak of more than that.
+        let table = self.table(place)?;
+        let (of_key, removed) = (table.key(key).cloned(), table.remove(key));
+        let of_table = removed.as_ref().and_then(|item| item.as_table()?.decor().prefix());
+        let above = of_table
+            .or(of_key.as_ref().and_then(|it| it.leaf_decor().prefix()))
+            .and_then(|it| it.as_str());
         if let Some(comments) = above.filter(|above| above.contains('#')) {
             let trailing =
                 format!("{}{comments}", self.document.trailing().as_str().unwrap_or_default());
@@ -120,7 +124,15 @@ impl Editor for TomlEditor {
             let trailing = self.document.trailing().as_str().unwrap_or_default().replace('\r', "");
             self.document.set_trailing(trailing.replacen(&comments.replace('\r', ""), "", 1));
         }
-        self.table(place)?.insert(key, item);
+        // Inserting a key anew would drop the comments around it.
+        let table = self.table(place)?;
+        match (table.get_mut(key).and_then(Item::as_value_mut), item) {
+            (Some(now), Item::Value(mut value)) => {
+                *value.decor_mut() = now.decor().clone();
+                *now = value;
+            }
+            (_, item) => _ = table.insert(key, item),
+        }
         Ok(())
     }
 
