@@ -180,3 +180,41 @@ fn a_host_without_servers_or_files_still_has_its_own_prompt() {
         "{prompt}"
     );
 }
+
+#[test]
+fn memory_files_that_a_setting_names_are_measured() {
+    for (host, file, settings, memory) in [
+        (
+            "opencode",
+            "project/opencode.json",
+            r#"{"instructions": ["docs/*.md", "~/own.md"]}"#,
+            1010,
+        ),
+        ("gemini-cli", ".gemini/settings.json", "{}", 1),
+        ("gemini-cli", ".gemini/settings.json", r#"{"context": {"fileName": "TEAM.md"}}"#, 100),
+        (
+            "gemini-cli",
+            ".gemini/settings.json",
+            r#"{"context": {"fileName": ["TEAM.md", "GEMINI.md"]}}"#,
+            101,
+        ),
+        ("codex", ".codex/config.toml", "project_doc_fallback_filenames = ['TEAM.md']", 100),
+    ] {
+        let home = Home::new();
+        for (name, words) in [
+            ("project/.git/HEAD", 0),
+            ("project/GEMINI.md", 1),
+            ("own.md", 10),
+            ("project/TEAM.md", 100),
+            ("project/docs/a.md", 1000),
+        ] {
+            home.write(name, " word".repeat(words));
+        }
+        home.write(file, settings);
+        assert_eq!(
+            measure(&home, &["--host", host, "--json"]).json()["fixed_prompt"]["memory"],
+            memory,
+            "{settings}"
+        );
+    }
+}

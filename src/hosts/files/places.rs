@@ -89,6 +89,17 @@ impl HostKind {
         environment: &Environment,
         project: &Path,
     ) -> Vec<FoundFile> {
+        self.of_source_at(source, &source.path, environment, project)
+    }
+
+    /// With `templates` in the place of the source's own paths.
+    pub(super) fn of_source_at(
+        self,
+        source: &'static Source,
+        templates: &[String],
+        environment: &Environment,
+        project: &Path,
+    ) -> Vec<FoundFile> {
         let found = |path, scope| FoundFile {
             path,
             scope,
@@ -101,15 +112,15 @@ impl HostKind {
                 environment.given(name).map(|_| found(name.into(), source.scope)),
             );
         }
-        let (scope, paths) = if source.path[0].starts_with(['$', '~', '/']) {
-            let mut choices = source.path.iter().map(|it| self.paths(it, environment));
+        let (scope, paths) = if templates[0].starts_with(['$', '~', '/']) {
+            let mut choices = templates.iter().map(|it| self.paths(it, environment));
             (source.scope, choices.find(|paths| !paths.is_empty()).unwrap_or_default())
         } else {
             let mut folders = source.within.folders(project);
             if source.precedence != Precedence::FarthestWins {
                 folders.reverse();
             }
-            let matches = folders.iter().flat_map(|it| matching(it, Path::new(&source.path[0])));
+            let matches = folders.iter().flat_map(|it| matching(it, Path::new(&templates[0])));
             (Scope::Project, matches.collect())
         };
         let gives_way =

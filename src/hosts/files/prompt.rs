@@ -31,9 +31,21 @@ struct Row {
     /// `@path` in a memory file brings in that file.
     follows_imports: bool,
     memory: Vec<Source>,
+    named_memory: Option<NamedMemory>,
     skills: Vec<Source>,
     agents: Vec<Source>,
     in_plugins: PluginPatterns,
+}
+
+/// Memory files whose names or patterns a setting gives. Each takes the place of `{name}` in the sources.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NamedMemory {
+    setting: String,
+    /// Without the setting.
+    #[serde(default)]
+    usual: Vec<String>,
+    sources: Vec<Source>,
 }
 
 #[derive(Default, Deserialize)]
@@ -106,8 +118,11 @@ impl Setup {
     pub fn prompt_files(&self) -> Option<PromptFiles> {
         let (row, mut files) = (self.host?.prompt_row()?, PromptFiles::default());
         let (mut seen, plugins) = (HashSet::new(), &row.in_plugins);
-        for candidate in
-            self.candidates(&row.memory, &plugins.memory).into_iter().chain(self.auto_memory())
+        for candidate in self
+            .candidates(&row.memory, &plugins.memory)
+            .into_iter()
+            .chain(row.named_memory.iter().flat_map(|it| self.named_memory(it)))
+            .chain(self.auto_memory())
         {
             self.add_memory(row, &candidate, DEEPEST_IMPORT, &mut seen, &mut files);
         }
@@ -137,6 +152,31 @@ impl Setup {
             paths.map(|path| Candidate { path, scope: Scope::Plugin, plugin: Some(name.clone()) })
         });
         of_plugins.chain(own).filter(|it| it.path.is_file()).collect()
+    }
+
+    fn named_memory(
+        &self,
+        NamedMemory { setting, usual, sources }: &'static NamedMemory,
+    ) -> Vec<Candidate> {
+        let given = self
+            .settings_at(setting)
+            .flat_map(|it| it.as_array().map_or(std::slice::from_ref(it), Vec::as_slice));
+        let mut names = Vec::from_iter(given.filter_map(Value::as_str).take(MOST_MEMORY_FILES));
+        if names.is_empty() {
+            names.extend(usual.iter().map(String::as_str));
+        }
+        let mut all = Vec::new();
+        for (source, name) in
+            sources.iter().flat_map(|source| names.iter().map(move |name| (source, name)))
+        {
+            let template = [source.path[0].replace("{name}", name)];
+            let found = self.host.iter().flat_map(|host| {
+                host.of_source_at(source, &template, &self.environment, &self.project)
+            });
+            all.extend(found.map(|it| Candidate { path: it.path, scope: it.scope, plugin: None }));
+        }
+        all.retain(|it| it.path.is_file());
+        all
     }
 
     /// The notes that Claude Code keeps on a project.
