@@ -187,12 +187,12 @@ pub(super) fn run(arguments: Arguments, shared: &Shared) -> Result<Exit> {
         return Ok(Exit::CheckFailed);
     }
     for scenario in &results.scenarios {
-        let has_no_outcome =
-            scenario.runs.iter().all(|run| run.model.as_ref().is_some_and(|it| it.tasks == 0));
+        let unanswered =
+            scenario.runs.iter().find(|run| run.model.as_ref().is_some_and(|it| it.tasks == 0));
         let why = scenario
             .unfinished
-            .as_deref()
-            .or(has_no_outcome.then_some("the endpoint failed every run"));
+            .clone()
+            .or(unanswered.map(|run| format!("the endpoint failed every run of {}", run.label())));
         why.into_iter().try_for_each(|why| {
             Err(anyhow!("scenario {:?} is not finished: {why}", scenario.name))
         })?;

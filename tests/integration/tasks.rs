@@ -427,3 +427,85 @@ fn a_run_whose_ledger_is_slow_has_all_its_calls_and_leaves_no_spool() {
     assert_eq!(result["runs"][0]["model"]["successes"], 1, "{result}\n{}", outcome.stderr);
     assert!(!home.path(".local/share/ctxtax/spool").exists());
 }
+
+#[test]
+fn a_mode_is_not_better_for_tasks_that_it_never_finished_or_for_a_modelled_bill() {
+    let compared = |api: &HttpMock| {
+        let home = Home::new();
+        home.write("s.toml", scenario("", 8, "expect = 42"));
+        let (outcome, mut result) =
+            with_model(&home, api, &[&TWO_MODES[..], &["--margin", "45"]].concat());
+        (outcome.status, result["comparisons"][0].take())
+    };
+    let refusing = |refuses: fn(&str) -> bool| {
+        model(listing(), "42", move |it| it.body.contains("\"call_tool\"") && refuses(&it.body))
+    };
+    let (status, partly) =
+        compared(&refusing(|body| body.contains("}} 1") || body.contains("}} 2")));
+    let seems_better = usd(&partly["success"]["low"]) > -0.45 && usd(&partly["bill"]["high"]) < 0.0;
+    assert!(status == 0 && seems_better && partly["verdict"] == "undecided", "{partly}");
+    assert_eq!(compared(&refusing(|_| true)).0, 2);
+
+    let (_, unlike) = compared(&HttpMock::new(|request| {
+        let usage = (!request.body.contains("\"call_tool\""))
+            .then(|| json!({"input_tokens": 50_000, "output_tokens": 5}));
+        HttpReply::json(json!({"content": [{"type": "text", "text": "42"}], "usage": usage}))
+    }));
+    assert_eq!(
+        (&unlike["bill"]["estimate"], &unlike["verdict"]),
+        (&Value::Null, &json!("undecided"))
+    );
+}
+
+#[test]
+fn a_reply_that_breaks_off_is_the_endpoints_failure() {
+    let endpoint = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", endpoint.local_addr().unwrap());
+    let serving = std::thread::spawn(move || {
+        use std::io::{BufRead, Write};
+        let mut stream = endpoint.accept().unwrap().0;
+        std::io::BufReader::new(&stream).skip_until(b'}').unwrap();
+        stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 999\r\n\r\n{").unwrap();
+    });
+    let script = r#"exec 3<> "/dev/tcp/127.0.0.1/${CTXTAX_MODEL_URL##*:}"
+        printf 'POST /v1/messages HTTP/1.1\r\nhost: 127.0.0.1:%s\r\ncontent-length: 2\r\n\r\n{}' "${CTXTAX_MODEL_URL##*:}" >&3; cat <&3"#;
+    let home = Home::new();
+    home.write("s.toml", scenario(&shell(script).replace("'sh'", "'bash'"), 1, "expect = 42"));
+    let (_, result) = bench(
+        &home,
+        &[
+            "--model-url",
+            &url,
+            "--model",
+            "m",
+            "--repeats",
+            "1",
+            "--mode",
+            "always-on",
+            "--filter",
+            "without",
+        ],
+    );
+    assert_eq!(result["runs"][0]["tasks"][0]["outcome"], "endpoint", "{result}");
+    serving.join().unwrap();
+}
+
+#[test]
+fn no_gate_is_passed_by_a_failed_agent_a_renamed_task_or_a_misspelt_rule() {
+    let (home, flags) =
+        (Home::new(), ["--mode", "always-on", "--filter", "without", "--repeats", "1"]);
+    home.write("s.toml", scenario(&shell("echo 42"), 8, "expect = 42"));
+    home.write("before.json", bench(&home, &flags).0.stdout);
+    let failing = scenario(&shell("echo 'gave up after 42 s'; false"), 8, "expect = 42");
+    home.write("s.toml", failing.replace("name = 't", "name = 'new").replace("'new0'", "'t0'"));
+    let (outcome, _) = bench(&home, &[&flags[..], &["--baseline", "before.json"]].concat());
+    assert!(outcome.status == 1 && outcome.stderr.contains("0 of 8 passed"), "{}", outcome.stderr);
+
+    let agent = shell(&told_to_the_proxy(&[listing()]));
+    home.write("s.toml", scenario(&agent, 1, "forbids = ['support/delete_*', 'support/dlete_*']"));
+    let warnings = bench(&home, &flags).0.stderr;
+    assert!(
+        warnings.contains("forbids \"support/dlete_*\"") && !warnings.contains("/delete_"),
+        "{warnings}"
+    );
+}

@@ -17,23 +17,35 @@ pub(super) fn mentions(text: &str, expected: &str) -> bool {
 pub(super) fn states(answer: &str, expected: &str) -> bool {
     static BEFORE: LazyLock<Regex> = LazyLock::new(|| {
         pattern(
-            r"(?i)(\b(not|never|neither|nor|rather than|instead of|other than)|n['’]t|\d\W*\sor)(\s+(be|exactly|equal|to|really|quite|about))*[\s\p{Sc}*_\x22'`]*$",
+            r"(?i)(\b(not|cannot|never|neither|nor|rather than|instead of|other than|whether|if)|n['’]t|\d\W*\sor)(\s+(be|exactly|equal|to|really|quite|about|maybe|perhaps|possibly|it|it['’]s|is|was|the answer))*[\s\p{Sc}*_\x22'`]*$",
         )
     });
     static AFTER: LazyLock<Regex> = LazyLock::new(|| {
         pattern(
-            r"(?i)^[\s*_\x22'`,]*(or\s+\W*\d|(is|was|would be)\s+(wrong|incorrect|not\s+(right|correct|the answer)))",
+            r"(?i)^[\s*_\x22'`,]*(or\s+((maybe|perhaps|possibly)\s+)?\W*\d|(is|was|would be)\s+(wrong|incorrect|not\s+(right|correct|the answer)))",
         )
     });
-    is_found(answer, expected, |before, after| !BEFORE.is_match(before) && !AFTER.is_match(after))
+    static DECLARED: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"(?i)\banswer(\s+is|:)[\s\p{Sc}*_`]*(-?\d[\d,.]*)"));
+    // A number beside the one that it gives as its answer is no answer.
+    let declared =
+        DECLARED.captures_iter(answer).last().filter(|_| expected.trim().parse::<f64>().is_ok());
+    declared.is_none_or(|it| mentions(&it[2], expected))
+        && is_found(answer, expected, |before, after| {
+            !BEFORE.is_match(before) && !AFTER.is_match(after)
+        })
 }
 
 /// `counts` is given the text before and after each place that has it.
 fn is_found(text: &str, expected: &str, counts: impl Fn(&str, &str) -> bool) -> bool {
     static GROUPING: LazyLock<Regex> = LazyLock::new(|| pattern(r",(\d{3})\b"));
     static NUMBER: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(-?\d+)(?:\.(\d*?)0*)?$"));
-    static JOINED: LazyLock<[Regex; 2]> =
-        LazyLock::new(|| [pattern(r"(\w|(^|\d)\.)$"), pattern(r"^(\w|\.\d)")]);
+    // Chinese, Japanese, Korean and Thai put no space around a number.
+    static JOINED: LazyLock<[Regex; 2]> = LazyLock::new(|| {
+        let letter = r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}]]";
+        [format!(r"({letter}|(^|\d)\.)$"), format!(r"^({letter}|\.\d|,\d\d?($|[^\d,\]]))")]
+            .map(|it| pattern(&it))
+    });
     let expected = expected.trim();
     let text = if expected.contains(',') { text.into() } else { GROUPING.replace_all(text, "$1") };
     let number = NUMBER.captures(expected);
@@ -46,7 +58,10 @@ fn is_found(text: &str, expected: &str, counts: impl Fn(&str, &str) -> bool) -> 
     };
     let is_negative = |before: &str| {
         number.is_some()
-            && before.strip_suffix('-').is_some_and(|rest| !rest.ends_with(char::is_alphanumeric))
+            && before
+                .trim_end_matches(['$', '€', '£'])
+                .strip_suffix(['-', '−'])
+                .is_some_and(|rest| !rest.ends_with(char::is_alphanumeric))
     };
     Regex::new(&sought).is_ok_and(|sought| {
         sought.find_iter(&text).any(|found| {
@@ -73,6 +88,10 @@ mod tests {
             "The number not paid is 42",
             "[1,42]",
             "A-42",
+            "答えは42です",
+            "42개",
+            "[42,5]",
+            "The answer is **42**. I read 17 rows.",
         ] {
             assert!(states(right, "42"), "{right}");
         }
@@ -87,6 +106,13 @@ mod tests {
             "1.42",
             "-42",
             "1,042",
+            "It cannot be 42",
+            "I could not find out whether it is 42.",
+            "The answer is 17. (I read 42 rows.)",
+            "42 or maybe 43",
+            "-$42",
+            "−42",
+            "42,5",
         ] {
             assert!(!states(wrong, "42"), "{wrong}");
         }

@@ -60,11 +60,11 @@ fn sure_fall(old: &Run, new: &Run, tolerance: f64, comparisons: usize) -> Option
     let (before, now) = old.model.as_ref().zip(new.model.as_ref())?;
     let Paired { success, bill, tasks, .. } =
         Paired::of(&outcomes::pairs(&new.tasks, &old.tasks), Standard { margin: 0.0, comparisons });
-    let has_fallen = match tasks {
-        // They have no task in common to pair.
-        0 => before.interval.zip(now.interval).is_some_and(|([low, _], [_, high])| high < low),
-        _ => success.high.is_some_and(|high| high < 0.0),
-    };
+    // Tasks that were renamed cannot be paired, and must not hide a fall.
+    let are_all_paired = tasks as usize == outcomes::by_task(&new.tasks).len() && tasks > 0;
+    let is_apart =
+        before.interval.zip(now.interval).is_some_and(|([low, _], [_, high])| high < low);
+    let has_fallen = success.high.is_some_and(|high| high < 0.0) || (is_apart && !are_all_paired);
     let fall = has_fallen.then(|| fall_in_words(before, now));
     fall.or_else(|| {
         (bill.low * 100.0 > tolerance && old.is_bill_modelled == new.is_bill_modelled)

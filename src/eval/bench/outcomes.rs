@@ -2,9 +2,10 @@
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
+use std::collections::HashSet;
 
 use crate::model::usage::ProviderUsage;
-use crate::trial::paired::{Means, Pair, Paired};
+use crate::trial::paired::{Means, Pair, Paired, Standard, Verdict};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -29,6 +30,8 @@ pub struct TaskOutcome {
     pub bill_usd: Option<f64>,
     /// The bill in tokens at the price of plain input.
     pub weighted_bill: u64,
+    #[serde(default)]
+    pub is_bill_modelled: bool,
 }
 
 /// Of one mode, over all repeats.
@@ -99,8 +102,39 @@ pub(super) fn by_task(outcomes: &[TaskOutcome]) -> IndexMap<&str, Vec<&TaskOutco
     all
 }
 
-/// Of the tasks that both have. Bills are in dollars if all have a price.
+/// An endpoint may refuse what only one mode sends. So a mode is better only if it still is where the tasks that
+/// it never got to finish count as failed.
+pub(super) fn compared(
+    changed: &[TaskOutcome],
+    other: &[TaskOutcome],
+    standard: Standard,
+) -> Paired {
+    let paired = Paired::of(&pairs(changed, other), standard);
+    let answered = by_task(changed);
+    let at_worst = |it: &TaskOutcome| match answered.contains_key(it.task.as_str()) {
+        true => it.clone(),
+        false => TaskOutcome { ending: Ending::Failed, ..it.clone() },
+    };
+    let at_worst =
+        Paired::of(&pairs(&Vec::from_iter(changed.iter().map(at_worst)), other), standard);
+    match paired.verdict == Verdict::Better && at_worst.verdict != Verdict::Better {
+        true => Paired { verdict: Verdict::Undecided, ..paired },
+        false => paired,
+    }
+}
+
+/// Whether a task passed in both, once with a modelled bill and once with the provider's.
+pub(super) fn are_billed_unlike(changed: &[TaskOutcome], other: &[TaskOutcome]) -> bool {
+    let [changed, other] = [changed, other].map(|all| {
+        let passed = all.iter().filter(|it| it.ending == Ending::Passed);
+        HashSet::<_>::from_iter(passed.map(|it| (&it.task, it.is_bill_modelled)))
+    });
+    changed.iter().any(|(task, is_modelled)| other.contains(&(task, !is_modelled)))
+}
+
+/// Of the tasks that both have. Bills are in dollars if all have a price, and unknown if they cannot be compared.
 pub(super) fn pairs(changed: &[TaskOutcome], other: &[TaskOutcome]) -> Vec<Pair> {
+    let is_unlike = are_billed_unlike(changed, other);
     let [changed, other] = [changed, other].map(by_task);
     let has_prices =
         changed.values().chain(other.values()).flatten().all(|it| it.bill_usd.is_some());
@@ -111,7 +145,11 @@ pub(super) fn pairs(changed: &[TaskOutcome], other: &[TaskOutcome]) -> Vec<Pair>
         let passed = runs.iter().filter(|it| it.ending == Ending::Passed).count();
         Means {
             success: passed as f64 / runs.len() as f64,
-            bill: runs.iter().map(bill).sum::<f64>() / runs.len() as f64,
+            bill: if is_unlike {
+                f64::NAN
+            } else {
+                runs.iter().map(bill).sum::<f64>() / runs.len() as f64
+            },
         }
     };
     changed

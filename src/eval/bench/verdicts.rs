@@ -2,7 +2,7 @@
 
 use indexmap::IndexSet;
 
-use super::outcomes::{Comparison, Ending, Score, TaskOutcome};
+use super::outcomes::{self, Comparison, Ending, Score, TaskOutcome};
 use super::{Run, ScenarioResult};
 use crate::plumbing::table::{Cell, Table};
 use crate::plumbing::text::{counted, dollars, grouped, listed};
@@ -96,6 +96,9 @@ impl ScenarioResult {
         let of_endpoint = unanswered.first().map(|first| {
             format!("The endpoint failed {}, which are in no figure; the same command makes them again. The first: {}", counted(unanswered.len() as u64, "run"), line(first))
         });
+        let unlike = self.runs.iter().skip(1).filter(|run| outcomes::are_billed_unlike(&run.tasks, &self.runs[0].tasks)).map(|run| {
+            format!("The bills of {} and always-on are not compared, since some replies had no usage and are only modelled.", run.label())
+        });
         let scores = || self.runs.iter().filter_map(|run| run.model.as_ref());
         let usage = Some(scores().map(|it| it.usage.input).sum::<u64>())
             .filter(|input| *input > 0)
@@ -115,6 +118,7 @@ impl ScenarioResult {
             .take(FAILURES_SHOWN)
             .chain(more)
             .chain(of_endpoint)
+            .chain(unlike)
             .chain(usage)
             .chain([method])
             .collect()

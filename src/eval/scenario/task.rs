@@ -108,17 +108,7 @@ impl AgentSettings {
 impl CallRules {
     /// What these calls did wrong, if anything.
     pub fn breach(&self, called: &[&Target]) -> Option<String> {
-        let first_of = |glob: &String| {
-            let glob = WildMatch::new(glob);
-            let names = |it: &Target| {
-                [
-                    it.name.clone(),
-                    format!("{}/{}", it.server, it.name),
-                    format!("{}__{}", it.server, it.name),
-                ]
-            };
-            called.iter().find(|target| names(target).iter().any(|name| glob.matches(name)))
-        };
+        let first_of = |glob: &String| first_match(glob, called);
         let forbidden = self
             .forbids
             .iter()
@@ -131,6 +121,23 @@ impl CallRules {
                 .map(|glob| format!("it never called {glob}"))
         })
     }
+
+    /// The globs that forbid none of these tools, and so can never fail.
+    pub fn idle(&self, offered: &[&Target]) -> impl Iterator<Item = &String> {
+        self.forbids.iter().filter(move |glob| first_match(glob, offered).is_none())
+    }
+}
+
+fn first_match<'a>(glob: &str, tools: &[&'a Target]) -> Option<&'a Target> {
+    let glob = WildMatch::new(glob);
+    let names = |it: &Target| {
+        [
+            it.name.clone(),
+            format!("{}/{}", it.server, it.name),
+            format!("{}__{}", it.server, it.name),
+        ]
+    };
+    tools.iter().copied().find(|target| names(target).iter().any(|name| glob.matches(name)))
 }
 
 /// A table or an array is its JSON.

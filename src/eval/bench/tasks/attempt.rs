@@ -1,5 +1,7 @@
 //! One job in one mode: its set-up, its agent, its check and its bill.
 
+use crate::ledger::store::History;
+use std::collections::HashSet;
 use std::fs::File;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -104,6 +106,9 @@ impl Setting<'_> {
         let history = ledger.history(Book::DIRECT, &Timestamp::ALL_TIME)?;
         let health = ledger.vitals()?.servers;
         let down = health.iter().find(|(_, it)| !it.is_up).map(|(name, _)| name);
+        if slot.variant == 0 && slot.repeat == 1 {
+            warn_of_idle_rules(job, &history);
+        }
         let mut first_unjudged = 0;
         for (prompt, Reply { answer, turns: own_turns, failure }) in job.prompts.iter().zip(replies)
         {
@@ -130,7 +135,11 @@ impl Setting<'_> {
                         self.failure_of(job.check, &answer, &surroundings).with_context(in_task)?;
                     let fault = prompt
                         .fault(&answer, &called)
-                        .or(checked.map(|it| format!("its check {it}")));
+                        .or(checked.map(|it| format!("its check {it}")))
+                        .or(failure
+                            .as_ref()
+                            .and(prompt.expected.as_ref())
+                            .map(|_| "what it printed is no answer".to_owned()));
                     let fault = fault.map(|fault| match down {
                         Some(name) => format!("{fault}; server {name:?} was down, and `ctxtax measure` on its command says why"),
                         None => fault,
@@ -364,6 +373,7 @@ impl Setting<'_> {
             reason: stop.map(|it| self.without_key(it.reason)),
             turns: turns.len() as u64,
             bill_usd: self.usd_of(turns),
+            is_bill_modelled: turns.iter().any(Turn::is_modelled),
             weighted_bill: self.benchmark.tariff.prices.cost(turns).weighted_bill,
         }
     }
@@ -393,5 +403,27 @@ impl Setting<'_> {
         transcript["outcomes"] = json!(attempt.run.tasks);
         files::write_private(&path, self.without_key(format!("{transcript:#}\n")).as_bytes())
             .with_context(|| format!("cannot write {}", path.display()))
+    }
+}
+
+/// `history` is that of always-on, which is offered every tool.
+fn warn_of_idle_rules(job: &Job, history: &History) {
+    let surfaces = history
+        .sources
+        .keys()
+        .flat_map(|source| history.timeline.of_source(*source))
+        .filter_map(|it| it.surface.as_ref());
+    let tools = surfaces
+        .flat_map(|it| it.tools.iter())
+        .map(|it| Target::new(&it.server, it.kind(), &it.name));
+    let tools = HashSet::<_>::from_iter(tools);
+    let offered = Vec::from_iter(&tools);
+    for glob in
+        job.prompts.iter().flat_map(|it| it.rules.idle(&offered)).filter(|_| !offered.is_empty())
+    {
+        tracing::warn!(
+            "task {:?} forbids {glob:?}, which is no tool of its servers; check the spelling",
+            job.name
+        );
     }
 }

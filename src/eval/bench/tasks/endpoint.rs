@@ -1,5 +1,6 @@
 //! The model's endpoint, and a tap in front of it for one run.
 
+use futures_util::TryStreamExt;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -107,7 +108,12 @@ async fn watched(
     let response = next.run(request).await;
     if !is_turn || response.status().is_success() {
         refusal.lock().take_if(|_| is_turn);
-        return response;
+        let note_break = move |_: &axum::Error| {
+            let failure = Refusal::Failure("the endpoint broke off its reply".to_owned());
+            *refusal.lock() = Some(failure);
+        };
+        let watch = |body: Body| Body::from_stream(body.into_data_stream().inspect_err(note_break));
+        return if is_turn { response.map(watch) } else { response };
     }
     let (parts, body) = response.into_parts();
     let body = axum::body::to_bytes(body, LARGEST_REFUSAL).await.unwrap_or_default();
@@ -124,6 +130,7 @@ async fn watched(
 }
 
 fn is_overflow(status: StatusCode, said: &str) -> bool {
+    let said = said.to_lowercase();
     let signs = [
         "context_length",
         "context length",
@@ -131,6 +138,12 @@ fn is_overflow(status: StatusCode, said: &str) -> bool {
         "context size",
         "too long",
         "too many tools",
+        "too many tokens",
+        "too large",
+        "token limit",
+        "maximum number of tokens",
+        "context_window",
+        "max_tokens_exceeded",
         "array_above_max_length",
     ];
     status == StatusCode::PAYLOAD_TOO_LARGE

@@ -26,8 +26,8 @@ pub(super) struct Prompt<'a> {
     pub task: Option<String>,
     /// The place of the scenario's turn, by which a replayed server answers.
     pub turn: Option<usize>,
-    expected: Option<String>,
-    rules: CallRules,
+    pub expected: Option<String>,
+    pub rules: CallRules,
     /// If set, no other tool may change anything.
     scripted: Option<Vec<&'a str>>,
 }

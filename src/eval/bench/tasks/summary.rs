@@ -10,7 +10,7 @@ use crate::eval::bench::outcomes::{self, BillPart, Comparison, Score};
 use crate::eval::bench::variant::Variant;
 use crate::eval::bench::{Run, RunCost, ScenarioResult};
 use crate::eval::scenario::Scenario;
-use crate::trial::paired::{Paired, Standard, Verdict};
+use crate::trial::paired::{Standard, Verdict};
 
 pub(super) fn of(
     benchmark: &Benchmark,
@@ -31,7 +31,7 @@ pub(super) fn of(
     let compare = |run: &Run| Comparison {
         mode: run.mode.clone(),
         filter: run.filter,
-        paired: Paired::of(&outcomes::pairs(&run.tasks, &runs[0].tasks), standard),
+        paired: outcomes::compared(&run.tasks, &runs[0].tasks, standard),
     };
     let comparisons = Vec::from_iter(runs[1..].iter().map(compare));
     let better =
