@@ -1,5 +1,6 @@
 //! A turn as the tap saw it, a host logged it or another system reported it: counts and names, and the provider's own totals.
 
+use crate::hosts::programs::Program;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -85,8 +86,7 @@ pub struct SeenCall {
     pub arguments: u64,
     pub result: u64,
     pub failed: bool,
-    /// The program that a shell ran, if it is a common one.
-    pub program: Option<String>,
+    pub program: Option<Program>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -36,7 +36,9 @@ pub enum Case {
     High,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 pub enum CacheLife {
     Short,
     Long,
@@ -116,13 +118,19 @@ impl Case {
 impl CacheLife {
     /// `None` if nothing was written to a cache.
     pub fn of(conversation: &Conversation) -> Option<Self> {
-        let usages = || conversation.turns.iter().map(|turn| turn.request.usage);
-        let is_long = usages().any(|usage| usage.cache_write_1h > 0);
-        usages().any(|usage| usage.cache_write > 0).then_some(if is_long {
+        conversation.turns.iter().filter_map(|turn| Self::of_usage(turn.request.usage)).max()
+    }
+
+    pub fn of_usage(usage: ProviderUsage) -> Option<Self> {
+        (usage.cache_write > 0).then_some(if usage.cache_write_1h > 0 {
             Self::Long
         } else {
             Self::Short
         })
+    }
+
+    pub fn duration(self) -> Duration {
+        if self == Self::Long { LONG_LIFE } else { SHORT_LIFE }
     }
 }
 
@@ -399,7 +407,7 @@ impl<'a> Replay<'a> {
     fn limit_results(&self, step: &Step, changes: &HostChanges, case: Case, state: &mut State) {
         let Some(own) = step.own.filter(|_| !changes.limits.is_empty()) else { return };
         let of_host = own.calls.iter().filter_map(|call| {
-            Some((programs::result_kind(&call.target.name, call.program.as_deref())?, call.result))
+            Some((programs::result_kind(&call.target.name, call.program.as_ref())?, call.result))
         });
         let of_mcp = step.booked.made.iter().map(|call| (ResultKind::Mcp, call.record.delivered));
         for (kind, size) in of_host.chain(of_mcp) {

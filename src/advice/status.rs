@@ -4,7 +4,7 @@ use std::fmt::{Display, Formatter};
 
 use serde::Serialize;
 
-use crate::account::Billed;
+use crate::account::{Billed, CacheLife};
 use crate::model::prices::{Priced, Prices};
 use crate::model::usage::ProviderUsage;
 use crate::plumbing::text::{dollars, printable};
@@ -27,13 +27,18 @@ pub struct LargestPart {
 }
 
 impl Status {
-    /// `last` is the usage of the conversation's latest turn. The next is taken to be cached in the same way.
-    pub fn after(last: ProviderUsage, priced: Priced, prices: &Prices) -> Self {
+    /// `last` is the usage of the conversation's latest turn. `cache` is that which the host writes, if it writes one.
+    pub fn after(
+        last: ProviderUsage,
+        cache: Option<CacheLife>,
+        priced: Priced,
+        prices: &Prices,
+    ) -> Self {
         let context = last.input + last.output;
         let rates = prices.rates(Priced { input: context, at: None, ..priced });
         let usd = |cache_read: u64| {
-            let cache_write = if last.cache_write > 0 { context - cache_read } else { 0 };
-            let cache_write_1h = if last.cache_write_1h > 0 { cache_write } else { 0 };
+            let cache_write = if cache.is_some() { context - cache_read } else { 0 };
+            let cache_write_1h = if cache == Some(CacheLife::Long) { cache_write } else { 0 };
             Some(
                 Billed::of(ProviderUsage {
                     input: context,
@@ -45,7 +50,7 @@ impl Status {
                 .at(rates?),
             )
         };
-        let cached = if last.cache_read + last.cache_write > 0 { last.input } else { 0 };
+        let cached = if last.cache_read > 0 || cache.is_some() { last.input } else { 0 };
         Self {
             context,
             largest_part: None,

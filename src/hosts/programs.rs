@@ -1,8 +1,9 @@
-//! Which program a call of a host's shell runs. Only common ones are named, since a command is content.
+//! What a call of a host's own tool runs. Of a shell's programs only common ones are named, since a command is content.
 
 use super::levers::ResultKind;
 use super::sections;
 use crate::mcp::protocol::Json;
+use serde::{Deserialize, Serialize};
 
 const SHELLS: [&str; 8] = [
     "Bash",
@@ -25,18 +26,63 @@ const PREPARATIONS: [&str; 6] = ["cd", "export", "set", "source", "pushd", "slee
 const READERS: [&str; 5] = ["sed", "cat", "nl", "head", "tail"];
 const FILE_TOOLS: [&str; 3] = ["Read", "read", "read_file"];
 
-/// `None` for a tool whose results no host limits.
-pub fn result_kind(tool: &str, program: Option<&str>) -> Option<ResultKind> {
-    match tool {
-        _ if FILE_TOOLS.contains(&tool) => Some(ResultKind::File),
-        _ if tool != "exec" && !SHELLS.contains(&tool) => None,
-        _ if program.is_some_and(|it| READERS.contains(&it)) => Some(ResultKind::ShellFile),
-        _ => Some(ResultKind::Shell),
+const SKILL_TOOLS: [&str; 3] = ["Skill", "skill", "activate_skill"];
+const SKILL_FILE: &str = "SKILL.md";
+const MOST_SKILLS: usize = 32;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Program {
+    /// A shell's program, or a sub-agent.
+    Named(String),
+    /// The skills that it loads, or whose files it reads.
+    Skills(Vec<String>),
+}
+
+impl Program {
+    pub fn name(&self) -> Option<&str> {
+        if let Self::Named(name) = self { Some(name) } else { None }
     }
 }
 
-/// For a call that starts a sub-agent, it is that agent.
-pub fn of_call(tool: &str, arguments: &str) -> Option<String> {
+/// `None` for a tool whose results no host limits.
+pub fn result_kind(tool: &str, program: Option<&Program>) -> Option<ResultKind> {
+    match program {
+        _ if FILE_TOOLS.contains(&tool) => Some(ResultKind::File),
+        _ if !is_shell(tool) => None,
+        Some(Program::Named(name)) if !READERS.contains(&name.as_str()) => Some(ResultKind::Shell),
+        Some(_) => Some(ResultKind::ShellFile),
+        None => Some(ResultKind::Shell),
+    }
+}
+
+pub fn of_call(tool: &str, arguments: &str) -> Option<Program> {
+    let skills = Some(skills_of(tool, arguments)).filter(|it| !it.is_empty());
+    skills.map(Program::Skills).or_else(|| name_of(tool, arguments).map(Program::Named))
+}
+
+fn is_shell(tool: &str) -> bool {
+    tool == "exec" || SHELLS.contains(&tool)
+}
+
+/// Codex and pi have no tool for skills. Their models read a skill's file, whose folder has its name.
+fn skills_of(tool: &str, arguments: &str) -> Vec<String> {
+    if SKILL_TOOLS.contains(&tool) {
+        let arguments = Json::parse(arguments.to_owned()).unwrap_or(Json::NULL);
+        let named = ["skill", "name"].iter().find_map(|key| arguments.string(key));
+        return Vec::from_iter(named.and_then(|it| sections::name_in(it.trim_start_matches('/'))));
+    }
+    if !is_shell(tool) && !FILE_TOOLS.contains(&tool) {
+        return Vec::new();
+    }
+    let folder = |(place, _): (usize, _)| {
+        let before = arguments[..place].strip_suffix(['/', '\\'])?.trim_end_matches('\\');
+        sections::name_in(before.rsplit(['/', '\\', ' ', '"', '\'']).next()?)
+    };
+    arguments.match_indices(SKILL_FILE).take(MOST_SKILLS).filter_map(folder).collect()
+}
+
+fn name_of(tool: &str, arguments: &str) -> Option<String> {
     let command = match tool {
         "Agent" | "Task" => {
             let named = Json::parse(arguments.to_owned()).ok()?.string("subagent_type");
@@ -92,7 +138,7 @@ mod tests {
             ("Bash", r#"{"command":"./secret-project.sh"}"#, None),
             ("Read", r#"{"command":"git"}"#, None),
         ] {
-            assert_eq!(of_call(tool, arguments).as_deref(), program, "{arguments}");
+            assert_eq!(name_of(tool, arguments).as_deref(), program, "{arguments}");
         }
     }
 }

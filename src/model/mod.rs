@@ -2,6 +2,7 @@
 
 pub mod api;
 pub mod counting;
+pub mod names;
 pub mod prices;
 pub mod requests;
 pub mod tokens;

@@ -45,9 +45,11 @@ impl ProviderUsage {
     /// One of a provider's `figures`, or 0.
     pub fn figure(figures: &Members, path: &[&str]) -> u64 {
         let found = path.split_first().and_then(|(first, rest)| figures.get(first)?.at(rest));
-        // Some gateways write 1000.0.
+        // Some gateways write 1000.0, and some exports "1000".
         found
-            .and_then(|count| count.decode::<f64>())
+            .and_then(|count| {
+                count.decode::<f64>().or_else(|| count.as_string()?.trim().parse().ok())
+            })
             .map_or(0, |count| (count as u64).min(MOST_TOKENS))
     }
 

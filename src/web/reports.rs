@@ -101,7 +101,10 @@ async fn export(State(reports): State<Arc<Reports>>, request: Request, signal: S
     };
     let read = move |intake: &mut Intake, body| {
         let export = signal.decode(body, encoding).ok_or_else(|| {
-            Rejection::new(StatusCode::BAD_REQUEST, "the body is no OTLP export request")
+            Rejection::new(
+                StatusCode::BAD_REQUEST,
+                "the body is no OTLP export request for this route",
+            )
         })?;
         intake.read_export(signal, &export);
         Ok(())

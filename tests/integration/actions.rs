@@ -253,26 +253,76 @@ fn kept_replays_are_used_only_while_they_give_what_new_ones_would() {
             [audit["actions"].take(), audit["applied"].take()],
         )
     };
-    let (mut flags, mut earlier) = (Vec::new(), None);
-    let changes: [&dyn Fn(&mut Vec<&str>); 6] = [
-        &|_| {},
-        &|_| home.write(".claude/projects/p/c2.jsonl", growing("c2", 70, 3000, 9)),
-        &|_| home.write(".claude/settings.json", r#"{"autoCompactWindow": 150000}"#),
-        &|_| drop(succeeds(&home, &["apply", "claude-code.limit.shell+1000", "--yes"])),
-        &|_| {
+    let mut earlier = None;
+    let changes: [&dyn Fn(); 6] = [
+        &|| {},
+        &|| home.write(".claude/projects/p/c2.jsonl", growing("c2", 70, 3000, 9)),
+        &|| home.write(".claude/settings.json", r#"{"autoCompactWindow": 150000}"#),
+        &|| drop(succeeds(&home, &["apply", "claude-code.limit.shell+1000", "--yes"])),
+        &|| {
             home.write(
                 ".config/ctxtax/prices.toml",
                 "[models.claude-sonnet-4-6]\ninput = 9\noutput = 9\n",
             )
         },
-        &|flags| flags.extend(["--since", "5d"]),
+        &|| {},
     ];
     for (step, change) in changes.into_iter().enumerate() {
-        change(&mut flags);
+        change();
+        let flags = ["--since", if step < 5 { "30d" } else { "5d" }];
         let (_, after_change) = run(&flags);
         assert_eq!(run(&flags), (true, after_change.clone()), "step {step}");
         std::fs::remove_dir_all(home.path(".cache")).unwrap();
         assert_eq!(run(&flags), (false, after_change.clone()), "step {step}");
         assert_ne!(earlier.replace(after_change.clone()), Some(after_change), "step {step}");
     }
+}
+
+#[test]
+fn the_size_at_which_the_host_compacts_now_is_read_as_the_host_reads_it() {
+    let advises_compaction = |settings: Value| {
+        let home = Home::new();
+        home.write(LOG, growing("c1", 100, 3000, 1));
+        home.write(".claude/settings.json", settings.to_string());
+        ids(&audit(&home)).iter().any(|id| id.contains("compact-at"))
+    };
+    assert!(advises_compaction(json!({"autoCompactWindow": 90_000})));
+    assert!(!advises_compaction(json!({"autoCompactWindow": 100_000})));
+    assert!(!advises_compaction(json!({"env": {"CLAUDE_CODE_AUTO_COMPACT_WINDOW": "5000"}})));
+    assert!(!advises_compaction(
+        json!({"modelSettings": {"sonnet": {"autoCompactWindow": 100_000}}})
+    ));
+}
+
+#[test]
+fn a_skill_that_was_called_or_read_is_not_turned_off() {
+    let names = ["forked", "printed", "read", "idle"];
+    let list =
+        String::from_iter(names.map(|name| format!("- {name}:{}\n", " Use it.".repeat(150))));
+    let rendered = format!(
+        "<system-reminder>\nThe following skills are available for use with the Skill tool:\n\n{list}</system-reminder>"
+    );
+    let mut rows = vec![json!({
+        "type": "attachment", "sessionId": "c1", "uuid": "l", "attachment": {"type": "skill_listing", "content": list}, "rendered": [{"content": rendered}],
+    })];
+    let calls = [
+        ("Skill", json!({"skill": "forked"})),
+        ("Bash", json!({"command": "cat a/SKILL.md \"skills/printed/SKILL.md\""})),
+        ("Read", json!({"file_path": "C:\\skills\\read\\SKILL.md"})),
+    ];
+    for (number, (tool, input)) in (1..30).zip(calls.iter().cycle()) {
+        let mut turn = reply(number, Some(tool));
+        (turn["message"]["content"][0]["input"], turn["message"]["usage"]["input_tokens"]) =
+            (input.clone(), json!(20_000 + 50 * number));
+        rows.extend([turn, result(number, 5)]);
+    }
+    let home = Home::new();
+    home.write(LOG, lines(&rows));
+    let audit = audit(&home);
+    let id = ids(&audit).into_iter().find(|id| id.contains("unused-off")).unwrap();
+    succeeds(&home, &["apply", id, "--yes"]);
+    assert_eq!(
+        hosts::parsed(&home.read(".claude/settings.json"))["skillOverrides"],
+        json!({"idle": "user-invocable-only"})
+    );
 }

@@ -151,6 +151,15 @@ fn a_log_gives_its_tier_its_region_and_what_only_the_hosts_total_has() {
     let searched = bill("searched", &[turn.clone(), total(26_000, 100_000, 8)]);
     assert_near(usd(&searched["total_usd"]), 0.15 + 0.08 + 0.08);
     assert_eq!(tokens_of(&searched, "unexplained", "unlogged requests"), 16_000.0);
+    // The user waited an hour before the first prompt.
+    let mut late = total(26_000, 100_000, 8);
+    late["startTime"] = json!(1_780_311_600_000_u64);
+    assert_eq!(bill("late", &[turn.clone(), late])["total_usd"], searched["total_usd"]);
+    let mut written = total(10_000, 100_000, 0);
+    for key in ["cacheCreationInputTokens", "cacheCreationEphemeral1hInputTokens"] {
+        written["modelUsage"]["claude-opus-5"][key] = json!(50_000);
+    }
+    assert_near(usd(&bill("written", &[turn.clone(), written])["total_usd"]), 0.15 + 0.5);
     // This total goes on from another session's.
     let continued =
         bill("continued", &[turn.clone(), total(50_000, 900_000, 0), total(52_000, 900_000, 0)]);
@@ -174,6 +183,10 @@ fn a_log_gives_its_tier_its_region_and_what_only_the_hosts_total_has() {
         ),
     ];
     assert_near(usd(&bill("codex", &codex)["total_usd"]), 0.40);
+    let mut local = codex.clone();
+    local[0]["payload"]["model_provider"] = json!("lmstudio");
+    local[2]["payload"]["model"] = json!("openai/gpt-oss-20b");
+    assert_eq!(bill("local", &[&local[..1], &local[2..]].concat())["total_usd"], 0.0);
 }
 
 #[test]
@@ -345,4 +358,18 @@ fn a_deferred_function_shows_its_description_and_an_image_costs_what_its_model_c
             report["by_part"]
         );
     }
+}
+
+#[test]
+fn no_path_reaches_the_ledger_as_the_name_of_a_model_or_a_skill() {
+    let (home, mut turn) = (Home::new(), reply(1, Some("Skill")));
+    turn["message"]["model"] = json!("/srv/acme/models/small.gguf");
+    turn["message"]["content"][0]["input"] = json!({"skill": "/srv/acme/SKILL.md"});
+    let body = json!({"type": "user", "sessionId": "c1", "isMeta": true, "sourceToolUseID": "toolu_1", "message": {"content": "Do it so."}});
+    home.write("c1.jsonl", lines(&[turn, body, reply(2, None)]));
+    assert_eq!(
+        home.json(&["audit", "c1.jsonl", "--since", "2026-01"])["unpriced_models"],
+        json!(["small.gguf"])
+    );
+    assert!(!String::from_utf8_lossy(&home.ledger_bytes()).contains("acme"));
 }

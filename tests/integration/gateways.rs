@@ -245,3 +245,96 @@ fn whole_requests_without_a_call_do_show_that_a_tool_was_unused() {
     let report = report_of(&[("log.jsonl", lines(&[row]).into())]);
     assert!(each(&report["never_called"]).any(|it| it["name"] == "read"), "{report}");
 }
+
+#[test]
+fn requests_that_open_alike_are_billed_to_their_own_users_and_teams() {
+    let request = |number: u64| {
+        let mut row = payload("a", 1);
+        row["id"] = json!(format!("r{number}"));
+        row["metadata"]["user_api_key_user_id"] = json!(format!("u{}", number % 3));
+        row["metadata"]["user_api_key_team_alias"] = json!(format!("t{}", number % 2));
+        row
+    };
+    let report = report_of(&[("log.jsonl", lines(&Vec::from_iter((0..12).map(request))).into())]);
+    let turns = |view: &str| Vec::from_iter(each(&report[view]).map(|it| it["turns"].clone()));
+    assert_eq!((turns("by_user"), turns("by_team")), (vec![json!(4); 3], vec![json!(6); 2]));
+}
+
+#[test]
+fn beside_meta_tools_an_agents_own_tool_is_not_mcps() {
+    let mut logged = payload("a", 0);
+    logged["model_parameters"]["tools"] = ["own_tool", "search_tools", "call_tool"].iter()
+        .map(|name| json!({"type": "function", "function": {"name": name, "description": "Does it."}})).collect();
+    let report = report_of(&[("log.jsonl", lines(&[logged]).into())]);
+    assert_eq!(row(&report["by_part"], "own_tool")["server"], Value::Null);
+    assert_eq!(row(&report["by_part"], "call_tool")["server"], "(ctxtax)");
+}
+
+#[test]
+fn a_charge_without_tokens_and_figures_in_quotes_are_booked() {
+    let (mut image, mut quoted) = (payload("a", 0), payload("b", 0));
+    (image["call_type"], image["response"]) = (json!("aimage_generation"), json!({}));
+    (image["prompt_tokens"], image["completion_tokens"]) = (json!(0), json!(0));
+    (quoted["prompt_tokens"], quoted["completion_tokens"], quoted["response"]["usage"]) =
+        (json!("70"), json!("20"), Value::Null);
+    let report = report_of(&[("log.json.1", lines(&[image, quoted]).into())]);
+    assert_near(usd(&report["cost"]["total_usd"]), 0.5);
+    assert_eq!((&totals(&report)["input"], &totals(&report)["output"]), (&json!(70), &json!(20)));
+}
+
+#[test]
+fn a_text_that_the_spend_log_has_cut_keeps_its_size() {
+    let result_in = |text: String| {
+        let mut logged = payload("a", 1);
+        (logged["messages"][3]["content"], logged["prompt_tokens"]) = (json!(text), json!(5100));
+        of_kinds(&report_of(&[("log.jsonl", lines(&[logged]).into())]), &["result"], "tokens")
+    };
+    let words = |count| " word".repeat(count);
+    let cut = |skipped: u64| {
+        format!(
+            "{}... (litellm_truncated skipped {skipped} chars. It is a safeguard) ...{}",
+            words(140),
+            words(260)
+        )
+    };
+    assert_eq!(result_in(cut(23_000)), result_in(words(5000)));
+    assert!(result_in(cut(999_999_999)) < 500.0);
+}
+
+#[test]
+fn bedrocks_usage_is_the_fuller_of_the_records_and_the_replys() {
+    let usage_of = |request: Value, reply: Value, output: u64| {
+        let record = json!({
+            "schemaType": "ModelInvocationLog", "timestamp": "2026-06-01T12:00:00Z", "requestId": "r", "operation": "InvokeModel",
+            "modelId": "global.anthropic.claude-sonnet-4-5-20250929-v1:0",
+            "input": {"inputTokenCount": 1000, "inputBodyJson": request}, "output": {"outputTokenCount": output, "outputBodyJson": reply},
+        });
+        let report = report_of(&[("log.json", record.to_string().into())]);
+        (
+            ["input", "cache_read", "output"].map(|key| totals(&report)[key].as_u64().unwrap()),
+            usd(&report["cost"]["total_usd"]),
+        )
+    };
+    let request = json!({"messages": [{"role": "user", "content": "Go."}]});
+    let cached = json!({"input_tokens": 1000, "cache_read_input_tokens": 9000, "cache_creation_input_tokens": 500, "cache_creation": {"ephemeral_1h_input_tokens": 500}, "output_tokens": 20});
+    let (tokens, bill) = usage_of(Value::Null, json!({"usage": cached}), 20);
+    assert_eq!(tokens, [10_500, 9000, 20]);
+    assert_near(bill, (1000.0 * 3.0 + 9000.0 * 0.3 + 500.0 * 6.0 + 20.0 * 15.0) / 1e6);
+    let of_nova = json!({"usage": {"inputTokens": 1000, "cacheReadInputTokenCount": 9000, "outputTokens": 20}});
+    assert_eq!(usage_of(request.clone(), of_nova, 20).0, [10_000, 9000, 20]);
+    let opening = json!([{"type": "message_start", "message": {"usage": {"input_tokens": 1000, "output_tokens": 1}}}]);
+    assert_eq!(usage_of(request, opening, 500).0, [1000, 0, 500]);
+}
+
+#[test]
+fn an_archive_or_a_table_in_a_bucket_is_named() {
+    let home = Home::new();
+    home.write("bucket/log.jsonl", lines(&two_conversations()));
+    ["day.json.xz", "spend.CSV", "README.md"]
+        .iter()
+        .for_each(|name| home.write(&format!("bucket/{name}"), "x"));
+    let screen = home.run(&["import", "bucket"]).stdout;
+    let is_named = ["day.json.xz: records are read only as JSON", "spend.CSV", "README"]
+        .map(|it| screen.contains(it));
+    assert_eq!(is_named, [true, true, false], "{screen}");
+}

@@ -92,3 +92,25 @@ fn a_branch_of_pis_carries_nothing_of_the_branch_that_it_left() {
     );
     assert_eq!(row(&report["by_project"], "shop")["turns"], 3);
 }
+
+#[test]
+fn a_log_of_copilots_with_usage_only_for_a_compaction_is_named() {
+    let row = |kind, data| {
+        format!(
+            "{}\n",
+            json!({"type": kind, "id": kind, "timestamp": "2026-06-01T12:00:00Z", "data": data})
+        )
+    };
+    let log = row(
+        "session.start",
+        json!({"sessionId": "s", "copilotVersion": "1", "selectedModel": "gpt-5", "context": {"cwd": "/srv/shop"}}),
+    ) + &row("assistant.message", json!({"content": "Done."})).repeat(3)
+        + &row(
+            "session.compaction_complete",
+            json!({"compactionTokensUsed": {"inputTokens": 900}}),
+        );
+    let home = Home::new();
+    home.write(".copilot/session-state/s/events.jsonl", log);
+    let summary = home.json(&["import"]);
+    assert!(summary["problems"][0]["reason"].to_string().contains("have no usage"), "{summary}");
+}

@@ -148,10 +148,12 @@ fn refusals_are_as_the_specification_says() {
         assert_eq!(post(path, &[JSON, ("content-encoding", "br")], b"{}").status(), 415);
     }
     assert_eq!(post("/v1/logs", &[("content-type", "text/plain")], b"{}").status(), 415);
-    assert_eq!(
-        post("/v1/logs", &[JSON], b"[]").json(),
-        json!({"message": "the body is no OTLP export request"})
-    );
+    for body in [&b"[]"[..], b"{\"resourceSpans\": []}"] {
+        assert_eq!(
+            post("/v1/logs", &[JSON], body).json(),
+            json!({"message": "the body is no OTLP export request for this route"})
+        );
+    }
 
     let partly = export(&[
         api_request("s", "2026-06-01T12:00:00Z", 100),
@@ -320,4 +322,44 @@ fn a_user_who_sends_telemetry_in_the_place_of_pushes_is_not_silent() {
     let body = export(&[api_request("s", &now, 20_000)]).to_string();
     assert_eq!(send(&central, "ann", "/v1/logs", &[JSON], &body).status(), 200);
     eventually("ann is not silent", || (silent() == before - 1).then_some(()));
+}
+
+#[test]
+fn each_request_among_spans_counts_once_for_its_own_user_whatever_its_operation_is_called() {
+    let span = |id: u64, parent: u64, input: u64, mut told: Value| {
+        told["gen_ai.usage.input_tokens"] = json!(input);
+        let nanos = (1_780_000_000 + input / 100) * 1_000_000_000;
+        json!({"traceId": "01", "spanId": format!("{id:016x}"), "parentSpanId": format!("{parent:016x}"), "startTimeUnixNano": nanos, "endTimeUnixNano": nanos, "attributes": attributes(&told)})
+    };
+    let of = |operation: &str, user: &str| json!({"gen_ai.operation.name": operation, "gen_ai.request.model": "gpt-5", "gen_ai.conversation.id": "1", "user.id": user});
+    let mut with_id = of("chat", "ana");
+    with_id["gen_ai.response.id"] = json!("r");
+    let spans = [
+        span(1, 0, 15_000, json!({"model_name": "gpt-5"})),
+        span(2, 1, 1000, of("chat", "ana")),
+        span(3, 2, 1000, with_id),
+        span(4, 1, 2000, of("responses", "ana")),
+        span(5, 4, 2000, of("acompletion", "ana")),
+        span(6, 1, 4000, of("chat", "bo")),
+        span(7, 1, 8000, of("embeddings", "bo")),
+    ];
+    let home = Home::new();
+    let resource = json!({"attributes": attributes(&json!({"service.name": "triage"}))});
+    let export = json!({"resourceSpans": [{"resource": resource, "scopeSpans": [{"spans": shuffled(spans.into())}]}]});
+    home.write("traces.json", export.to_string());
+    home.json(&["import", "traces.json"]);
+    let report = home.json(&["report"]);
+    assert_eq!(totals(&report)["input"], 15_000);
+    assert_eq!(["ana", "bo"].map(|user| &row(&report["by_user"], user)["turns"]), [2, 2]);
+}
+
+#[test]
+fn a_large_turn_counts_once_although_the_clocks_of_its_two_sources_differ() {
+    let (home, mut logged) = (Home::new(), payload("a", 1));
+    logged["prompt_tokens"] = json!(9000);
+    let mut event = api_request("s", "2026-05-28T20:27:20Z", 9000);
+    event["output_tokens"] = json!(20);
+    home.write("both.jsonl", format!("{logged}\n{}", export(&[event])));
+    home.json(&["import", "both.jsonl"]);
+    assert_eq!(home.json(&["report"])["turns"], 1);
 }

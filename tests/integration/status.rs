@@ -71,3 +71,27 @@ fn a_kept_price_that_is_stale_or_damaged_is_looked_up_again() {
         assert_eq!(in_bar(&home, &input), line);
     }
 }
+
+#[test]
+fn it_knows_the_caches_life_from_earlier_turns_and_no_size_just_after_a_compaction() {
+    let home = Home::new();
+    let rows = growing("c1", 2, 0, 0).replace(
+        "\"cache_creation_input_tokens\":20000",
+        "\"cache_creation_input_tokens\":20000,\"cache_creation\":{\"ephemeral_1h_input_tokens\":20000}",
+    );
+    home.write(LOG, &rows);
+    let both = || {
+        [
+            in_bar(&home, json!({"transcript_path": home.path(LOG)}).to_string()),
+            home.run(&["status"]).stdout,
+        ]
+    };
+    both()
+        .iter()
+        .for_each(|line| assert!(line.ends_with("$0.1203 once the cache expires\n"), "{line}"));
+    home.write(
+        LOG,
+        format!("{rows}{}\n", json!({"type": "system", "subtype": "compact_boundary"})),
+    );
+    assert_eq!(both(), ["context: compacted; the next turn shows its size\n"; 2]);
+}

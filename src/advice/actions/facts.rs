@@ -1,5 +1,6 @@
 //! [`Facts`]: all that the advisor takes from one host's conversations, beside their replays.
 
+use crate::hosts::programs::Program;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde::{Deserialize, Serialize};
@@ -43,6 +44,8 @@ pub(super) struct OwnUse {
     pub called: BTreeSet<String>,
     /// The programs and agents that those calls started.
     pub started: BTreeSet<String>,
+    /// The skills that they loaded or read.
+    pub opened: BTreeSet<String>,
     /// Skills and agents, in order of kind and name.
     pub listed: Vec<Listed>,
 }
@@ -105,12 +108,15 @@ impl Facts {
 impl OwnUse {
     fn of(turns: &[&Turn]) -> Self {
         let own = || turns.iter().filter_map(|turn| turn.of_host.as_deref());
-        let calls =
-            own().flat_map(|it| &it.calls).map(|it| (&it.target.name, it.program.as_deref()));
+        let calls = own().flat_map(|it| &it.calls).map(|it| (&it.target.name, &it.program));
         let (mut all, mut seen, mut sizes) = (Self::default(), HashSet::new(), BTreeMap::new());
-        for (tool, started) in HashSet::<_>::from_iter(calls) {
+        for (tool, program) in HashSet::<_>::from_iter(calls) {
             all.called.insert(tool.clone());
-            all.started.extend(started.map(str::to_owned));
+            match program {
+                Some(Program::Named(name)) => _ = all.started.insert(name.clone()),
+                Some(Program::Skills(names)) => all.opened.extend(names.clone()),
+                None => {}
+            }
         }
         for part in own().filter(|it| seen.insert(it.fixed.key)).flat_map(|it| &it.fixed.parts) {
             match part.kind {

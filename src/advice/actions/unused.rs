@@ -25,7 +25,12 @@ pub(super) fn candidate(work: &Work, levers: &'static Levers) -> Option<Candidat
     let own = Some(&work.facts.own).filter(|_| work.facts.turns > FEWEST_TURNS)?;
     let is_used = |Listed { kind, name, least, most }: &Listed| match kind {
         PartKind::Agent => own.started.contains(name),
-        _ => *most > LONGEST_LINE || most - least > SHORTEST_BODY,
+        // A plugin's skill may be called without the plugin's name, and the user loads a body without any call.
+        _ => {
+            let is_opened =
+                own.opened.iter().any(|it| it == name || name.rsplit(':').next() == Some(it));
+            is_opened || *most > LONGEST_LINE || most - least > SHORTEST_BODY
+        }
     };
 
     let tools = levers.tools.iter().filter(|(_, tool)| {
@@ -76,6 +81,7 @@ pub(super) fn candidate(work: &Work, levers: &'static Levers) -> Option<Candidat
         settings.is_ok_and(|all| {
             all.iter().all(|it| {
                 !it.is_in_force(&work.setup)
+                    && levers.lock_on(&it.place[0], &work.setup).is_none()
                     && (it.is_element
                         || work.setup.setting(&it.pointer()).is_none_or(|now| *now == true))
             })

@@ -1,5 +1,6 @@
 //! The ledger's observed turns.
 
+use crate::hosts::programs::Program;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
@@ -178,7 +179,7 @@ fn turn(row: ObservedRow, targets: &HashMap<Key, Arc<Target>>) -> Result<Observe
     let of_tool = |StoredCarried { target, calls, arguments, results }| {
         Some(CarriedCalls { target: targets.get(&target)?.clone(), calls, arguments, results })
     };
-    let mut programs = from_json::<Vec<Option<String>>>("programs", &row.programs)?.into_iter();
+    let mut programs = from_json::<Vec<Option<Program>>>("programs", &row.programs)?.into_iter();
     let call = |stored: StoredCall| {
         let program = programs.next().flatten();
         Some(SeenCall {

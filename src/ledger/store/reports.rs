@@ -17,6 +17,9 @@ const SAME_END: Duration = Duration::from_secs(600);
 
 /// Between the clocks of two machines, where nothing but time and usage joins their accounts.
 const SKEW: Duration = Duration::from_secs(10);
+/// The same for a turn of at least so many tokens, whose figures hardly come together twice.
+const SKEW_OF_LARGE: Duration = Duration::from_secs(120);
+const LARGE_INPUT: u64 = 2000;
 
 record!(Account {
     writer: Key,
@@ -154,7 +157,8 @@ impl Account {
         match replies {
             Some((own, its)) => own == its && ends_within(SAME_END),
             None => {
-                self.rank() != better.rank() && self.output == better.output && ends_within(SKEW)
+                let skew = if self.input >= LARGE_INPUT { SKEW_OF_LARGE } else { SKEW };
+                self.rank() != better.rank() && self.output == better.output && ends_within(skew)
             }
         }
     }

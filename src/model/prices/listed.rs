@@ -3,6 +3,7 @@
 //! It only prices a whole request, and slowly for the many that a search over plans tries. So each
 //! model's rates are read off a few made-up requests, and kept.
 
+use crate::model::names;
 use crate::plumbing::memo::Memo;
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
@@ -101,12 +102,11 @@ pub(super) fn price(model: &str, at: Timestamp) -> Option<Arc<Price>> {
     }
 }
 
-/// OpenRouter's free models, and those that Ollama runs on the user's own machine.
+/// OpenRouter's free models, and those that run on the user's own machine.
 fn is_free(model: &str) -> bool {
-    static FREE: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"^ollama(_chat)?/|:free$|:[\d.]+b(-[\w-]+)?$").expect("the pattern is valid")
-    });
-    FREE.is_match(model) && !model.ends_with("cloud")
+    static FREE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r":free$|:[\d.]+b(-[\w-]+)?$").expect("the pattern is valid"));
+    (FREE.is_match(model) || names::is_local(model)) && !model.ends_with("cloud")
 }
 
 /// The list would take `name:tag` for `name`. Bedrock's versions and OpenAI's tuned models have colons too.

@@ -115,7 +115,8 @@ impl Names {
                 PartKind::Result => call.result,
                 _ => return None,
             };
-            let detail = call.program.clone().filter(|_| *call.target == part.of)?;
+            let detail =
+                call.program.as_ref()?.name().filter(|_| *call.target == part.of)?.to_owned();
             Some((PartName { detail: Some(detail), ..part.clone() }, size))
         };
         let all = Vec::from_iter(calls.iter().filter_map(detailed));

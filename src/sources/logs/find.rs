@@ -23,6 +23,8 @@ pub const HOSTS: [HostKind; 6] = [
 ];
 /// Workflow agents lie deepest, five folders below Claude Code's `projects`.
 const DEEPEST: usize = 16;
+const OTHER_FORMAT: &str =
+    "records are read only as JSON, plain or compressed with gzip or zstd; unpack or convert it";
 
 #[derive(Default)]
 pub struct FoundLogs {
@@ -141,6 +143,10 @@ impl FoundLogs {
                 }
                 _ => match layout_of(&name, entry.depth() == 0) {
                     Some(layout) => layout,
+                    None if reason == Reason::Named && may_be_export(path) => {
+                        self.unlisted.push((path.to_owned(), OTHER_FORMAT.to_owned()));
+                        continue;
+                    }
                     None => continue,
                 },
             };
@@ -159,6 +165,11 @@ impl FoundLogs {
             _ => own,
         };
         self.logs.insert(path, Log { layout, is_named, bytes: metadata.len(), stamp });
+    }
+
+    /// Claude Code names a log after its conversation.
+    pub fn named_after(&self, conversation: &str) -> Option<&PathBuf> {
+        self.logs.keys().find(|path| path.file_stem().is_some_and(|stem| stem == conversation))
     }
 
     /// Codex's logs by thread, whose id ends the name.
@@ -190,9 +201,25 @@ fn holds_no_logs(folder: &Path) -> bool {
 
 /// Buckets and collectors name their files in many ways, so its first records decide.
 fn may_have_reports(path: &Path, is_named: bool) -> bool {
-    let ending = path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
-    let is_likely = ["", "json", "jsonl", "ndjson", "log", "gz", "zst"].contains(&ending.as_str());
+    let ending = ending_of(path);
+    // A rotated log ends in a number or a date.
+    let is_likely = ["json", "jsonl", "ndjson", "log", "txt", "gz", "zst"]
+        .contains(&ending.as_str())
+        || !ending.contains(char::is_alphabetic);
     (is_named || is_likely) && ending != "db" && Intake::is_file_of_reports(path)
+}
+
+/// An archive or a table, which may hold records that cannot be read.
+fn may_be_export(path: &Path) -> bool {
+    let endings = [
+        "avro", "br", "bz2", "csv", "lz4", "orc", "parquet", "pb", "snappy", "tar", "tgz", "xz",
+        "zip",
+    ];
+    endings.contains(&ending_of(path).as_str())
+}
+
+fn ending_of(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
 }
 
 /// A file that the user named is tried whatever its name.

@@ -10,7 +10,7 @@ use std::path::Path;
 use bytes::Bytes;
 
 use super::lines::is_unwanted;
-use crate::account::{PartKind, PartName, ReplyFacts};
+use crate::account::{CacheLife, PartKind, PartName, ReplyFacts};
 use crate::hosts::files::HostKind;
 use crate::mcp::protocol::{Json, Members};
 use crate::model::usage::ProviderUsage;
@@ -26,6 +26,10 @@ pub struct Glance {
     pub last: Option<Reply>,
     /// The tokens of the last turn's input.
     pub parts: HashMap<PartName, f64>,
+    /// Of the latest turn that wrote a cache.
+    pub cache: Option<CacheLife>,
+    /// The history was compacted after the last turn, so its size is not known yet.
+    pub is_just_compacted: bool,
 }
 
 #[derive(Clone)]
@@ -66,6 +70,7 @@ pub fn at(path: &Path) -> io::Result<Glance> {
         };
         if row.string("subtype").as_deref() == Some("compact_boundary") {
             opening = PartName::of_host(PartKind::Fixed, "");
+            reader.glance.is_just_compacted = reader.glance.last.is_none();
             break;
         }
         if !row.get("isSidechain").is_some_and(Json::is_true) {
@@ -124,6 +129,7 @@ impl Reader {
             );
         }
         self.later = Some((id, input));
+        self.glance.cache = self.glance.cache.or(CacheLife::of_usage(reply.usage));
         self.glance.last.get_or_insert(reply);
     }
 

@@ -2,6 +2,7 @@
 //!
 //! It holds counts, names and digests, so it can be stored and taken up when the log has grown.
 
+use crate::model::names;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -32,6 +33,8 @@ pub(super) struct Transcript {
     folder: String,
     /// The model of the next turn.
     pub model: String,
+    /// Who serves it, where the log says.
+    pub provider: String,
     /// When the latest thing happened that a turn can follow from.
     pub prompted_at: Option<Timestamp>,
     /// The message being read.
@@ -177,6 +180,7 @@ impl Transcript {
             name: format!("{}/{suffix}", self.name),
             kind,
             project: self.project.clone(),
+            provider: self.provider.clone(),
             ..Self::default()
         }
     }
@@ -258,7 +262,7 @@ impl Transcript {
             started: started
                 .filter(|at| at.plus(Observed::LONGEST) > logged.ended)
                 .map_or(logged.ended, |at| at.min(logged.ended)),
-            model: text::clip(&self.model, 200),
+            model: names::booked_from(&self.provider, &self.model),
             definitions_from: if is_known {
                 DefinitionsFrom::Request
             } else {

@@ -1,5 +1,6 @@
 //! From a prompt to counts. Past this point nothing holds content.
 
+use crate::hosts::programs::Program;
 use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
@@ -50,7 +51,7 @@ pub struct Counted {
 #[derive(Clone)]
 pub enum Role {
     Text { is_from_model: bool },
-    Call { id: u64, target: Arc<Target>, identity: CallIdentity, program: Option<String> },
+    Call { id: u64, target: Arc<Target>, identity: CallIdentity, program: Option<Program> },
     Result { id: u64, failed: bool },
 }
 

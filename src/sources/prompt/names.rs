@@ -38,9 +38,12 @@ pub enum Marking {
 impl Marking {
     pub fn of(tools: &[Definition], served: Option<&ServedNames>) -> Self {
         let has = |is_wanted: fn(&str) -> bool| tools.iter().any(|tool| is_wanted(&tool.name));
+        // A server may have a tool with the name of one meta-tool, but hardly two.
+        let is_meta = |tool: &&Definition| MetaTool::ALL.iter().any(|it| it.name() == tool.name);
+        let has_meta_tools = tools.iter().filter(is_meta).nth(1).is_some();
         if has(|name| name.starts_with("mcp_")) {
             Self::Mcp
-        } else if served.is_some() || has(|name| names::split(name).is_some()) {
+        } else if served.is_some() || has_meta_tools || has(|name| names::split(name).is_some()) {
             Self::Server
         } else {
             Self::None

@@ -1,5 +1,6 @@
 //! Amazon Bedrock's model invocation logs, from S3 or CloudWatch.
 
+use crate::model::api::Api;
 use std::path::Path;
 
 use super::objects::{Object, Objects};
@@ -8,7 +9,7 @@ use crate::account::{Key, ReportKind};
 use crate::mcp::protocol::{Json, Members};
 use crate::model::usage::ProviderUsage;
 use crate::settings::config::Affiliation;
-use crate::sources::tap::Recording;
+use crate::sources::tap::{Recording, usage_in};
 
 const SYSTEM: &str = "bedrock";
 
@@ -43,12 +44,19 @@ pub(super) fn read(row: &Members, log: Option<&Path>) -> Reading {
         if operation.starts_with("Converse") { "converse" } else { "invoke" }
     );
     let reply = body(&output, "output", log).unwrap_or(Json::EMPTY_OBJECT);
+    // Only the reply tells how long a cache is kept, and only the record has the end of a stream that was cut.
+    let of_reply = Api::of_path(&path).and_then(|api| usage_in(api, &reply.clone().into_bytes()));
+    let of_reply = of_reply.filter(|it| it.input > 0).unwrap_or(tokens);
+    let fuller = if of_reply.input >= tokens.input { of_reply } else { tokens };
+    let has_whole_output = tokens.output > of_reply.output;
+    let tokens = ProviderUsage { output: tokens.output.max(of_reply.output), ..fuller };
     let read = |request: Json| {
         Recording::read(&path, &request.into_bytes(), &reply.clone().into_bytes()).ok()
     };
     let mut recording = body(&input, "input", log).and_then(read);
     if let Some(recording) = &mut recording {
-        recording.reply.usage = recording.reply.usage.filter(|it| it.input > 0).or(Some(tokens));
+        recording.reply.usage = Some(tokens);
+        recording.reply.unfinished.take_if(|_| has_whole_output);
         // A gateway in front of Bedrock gives the same reply another id.
         recording.reply.id = None;
     }

@@ -1,5 +1,6 @@
 //! [`Intake`]: from records to events for the ledger. Past this point nothing holds content.
 
+use crate::model::names;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -16,7 +17,6 @@ use crate::ledger::store::NumberedEvent;
 use crate::mcp::protocol::{Json, Members};
 use crate::model::counting::{CountingModel, Endpoint};
 use crate::model::tokens::Tokenizer;
-use crate::model::usage::ProviderUsage;
 use crate::plumbing::text;
 use crate::settings::config::{Affiliation, ListenerSettings};
 use crate::sources::prompt::{CountedFor, Marking, Naming, Offered, PartSums, PromptCounter};
@@ -24,9 +24,6 @@ use crate::sources::tap::{self, CountedRequest};
 
 /// Of the texts that tools read and write, which are denser than prose.
 const BYTES_A_TOKEN: f64 = 3.5;
-
-/// A conversation whose name is so long is the same whoever reports it.
-const UNIQUE_NAME: usize = 20;
 
 const LONGEST_NAME: usize = 200;
 
@@ -112,9 +109,13 @@ impl Intake {
     }
 
     pub fn read_export(&mut self, signal: Signal, request: &Members) {
+        let mut spans = gen_ai::Spans::default();
+        if matches!(signal, Signal::Traces) {
+            signal.each_record(request, |record| spans.note(record));
+        }
         signal.each_record(request, |record| {
             self.take(match signal {
-                Signal::Traces => gen_ai::read(record),
+                Signal::Traces => spans.read(record),
                 Signal::Logs if let Some(event) = codex::event_of(record) => {
                     codex::read(&event, record)
                 }
@@ -127,11 +128,12 @@ impl Intake {
     }
 
     fn take(&mut self, reading: Reading) {
-        match reading.map(|it| it.map(|report| (report.content.tokens(), report))) {
-            Ok(Some((Some(tokens), _))) if !tokens.is_possible() => self.unreadable += 1,
-            Ok(Some((Some(tokens), _))) if tokens == ProviderUsage::default() => {}
-            Ok(Some((_, report))) => self.book(report),
-            Ok(None) => {}
+        match reading {
+            Ok(Some(report)) if report.content.tokens().is_some_and(|it| !it.is_possible()) => {
+                self.unreadable += 1
+            }
+            Ok(Some(report)) if !report.content.is_free() => self.book(report),
+            Ok(_) => {}
             Err(Unreadable) => self.unreadable += 1,
         }
     }
@@ -186,10 +188,9 @@ impl Intake {
         conversation: &Belonging,
         turn: Observed,
     ) {
-        let Belonging { name, kind, is_named } = conversation;
-        // A service may name its user in only some of a conversation's spans.
-        let owner = source.affiliation.service.as_ref().or(source.affiliation.user.as_ref());
-        let owner = (name.len() < UNIQUE_NAME).then(|| Key::of(&(writer, owner)));
+        let Belonging { name, kind, is_named, is_unique } = conversation;
+        let Affiliation { service, team, user, .. } = &source.affiliation;
+        let owner = (!is_unique).then(|| Key::of(&(writer, service, team, user)));
         let key = Key::of(&(name, &source.tokenizer)).within(owner).within(self.reporter.key());
         let turn =
             Box::new(Observed { conversation: key, kind: *kind, is_named: *is_named, ..turn });
@@ -219,8 +220,8 @@ impl Intake {
         let mut parts = PartSums::default();
         parts.extend(&offered.parts);
         let request = RequestFacts {
-            model: text::clip(&model, LONGEST_NAME).into(),
-            alias: alias.map(|it| text::clip(&it, LONGEST_NAME).into()),
+            model: names::booked(&model).into(),
+            alias: alias.map(|it| names::booked(&it).into()),
             host_tools: offered.host_tools.ours,
             definitions_from: if preamble.tools.is_empty() {
                 DefinitionsFrom::Unknown

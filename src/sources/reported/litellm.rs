@@ -1,6 +1,7 @@
 //! LiteLLM's standard logging payloads, and the rows of its spend log.
 
 use super::report::{Belonging, Content, Reading, Report, Unreadable, Usage, time_of, unquoted};
+use super::uncut::uncut;
 use crate::account::{Key, ReplyFacts, ReportKind};
 use crate::hosts::frameworks;
 use crate::mcp::protocol::{Json, Members};
@@ -44,7 +45,10 @@ pub(super) fn read(row: &Members) -> Reading {
     }
     let id = record.text(&["request_id", "id", "litellm_call_id"]).ok_or(Unreadable)?;
     let started = row.get("startTime").and_then(time_of).ok_or(Unreadable)?;
-    let (request, usage) = (record.request(), Usage { reply_id: Some(Key::of(&id)), ..usage });
+    let (request, usage) = (
+        uncut(record.request(), usage.tokens.input),
+        Usage { reply_id: Some(Key::of(&id)), ..usage },
+    );
     let recording = record.recording(&request, &reply, &usage);
     let agent = record.header(&AGENT_HEADERS);
     let session = record.session().or_else(|| recording.as_ref()?.prompt.conversation.clone());
@@ -175,7 +179,11 @@ impl Record<'_> {
 
     fn recording(&self, request: &Json, reply: &Json, usage: &Usage) -> Option<Recording> {
         let history = ["messages", "input"].iter().find_map(|key| request.get(key))?;
-        if history.is_object() || history.mentions(&format!("\"{REDACTED}\"")) {
+        // The prompt of an image is no context.
+        if usage.tokens == ProviderUsage::default()
+            || history.is_object()
+            || history.mentions(&format!("\"{REDACTED}\""))
+        {
             return None;
         }
         let request = request.with_string("model", &usage.model).into_bytes();

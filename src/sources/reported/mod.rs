@@ -12,6 +12,7 @@ mod litellm;
 mod objects;
 pub mod otlp;
 mod report;
+mod uncut;
 
 pub use intake::{Intake, Reporter};
 pub use objects::Objects;

@@ -78,7 +78,10 @@ impl Signal {
             (_, Self::Logs) => Json::of(&logs::ExportLogsServiceRequest::decode(body).ok()?),
             (_, Self::Traces) => Json::of(&trace::ExportTraceServiceRequest::decode(body).ok()?),
         };
-        Some(json.members()).filter(|it| it.present(self.keys()[0]).is_none_or(Json::is_array))
+        // An empty export has no list at all. One of another signal must not be acknowledged.
+        Some(json.members()).filter(|it| {
+            it.get(self.keys()[0]).map_or(!is_request(it), |list| list.is_array() || list.is_null())
+        })
     }
 
     /// The answer to a request of which all but so many records were booked.

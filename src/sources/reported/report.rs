@@ -1,6 +1,7 @@
 //! [`Report`]: one record of a gateway or of telemetry, in terms that fit them all.
 
 use crate::account::{CallIdentity, ConversationKind, Key, ReplyFacts, ReportKind, Target};
+use crate::hosts::programs::Program;
 use crate::mcp::protocol::Json;
 use crate::model::api::Api;
 use crate::model::requests::{Author, Item, Prompt};
@@ -9,6 +10,9 @@ use crate::plumbing::calendar::Zone;
 use crate::plumbing::time::Timestamp;
 use crate::settings::config::Affiliation;
 use crate::sources::tap::Recording;
+
+/// A session whose id is so long is the same whoever reports it.
+const UNIQUE_ID: usize = 20;
 
 pub(super) struct Report {
     /// The kind of system that wrote it, and the record's id there.
@@ -35,6 +39,8 @@ pub(super) struct Belonging {
     pub kind: ConversationKind,
     /// The name is the host's own.
     pub is_named: bool,
+    /// No other user's conversation can have the name.
+    pub is_unique: bool,
 }
 
 pub(super) enum Content {
@@ -59,7 +65,7 @@ pub(super) struct Usage {
 pub(super) struct Call {
     pub target: Target,
     pub identity: CallIdentity,
-    pub program: Option<String>,
+    pub program: Option<Program>,
     pub arguments: Size,
     pub result: Size,
     pub failed: bool,
@@ -85,22 +91,31 @@ impl Content {
             Self::Call(_) | Self::Prompt(_) => None,
         }
     }
+
+    /// A gateway charges for an image or a sound without any token.
+    pub(super) fn is_free(&self) -> bool {
+        let is_charged = matches!(self, Self::Usage(usage) if usage.facts.charged.is_some());
+        !is_charged && self.tokens() == Some(ProviderUsage::default())
+    }
 }
 
 impl Belonging {
     pub(super) fn session(id: &str, agent: Option<&str>) -> Self {
-        match agent {
-            Some(agent) => Self {
-                name: format!("{id}/{agent}"),
-                kind: ConversationKind::SubAgent,
-                is_named: true,
-            },
-            None => Self { name: id.to_owned(), kind: ConversationKind::Main, is_named: true },
-        }
+        let (name, kind) = match agent {
+            Some(agent) => (format!("{id}/{agent}"), ConversationKind::SubAgent),
+            None => (id.to_owned(), ConversationKind::Main),
+        };
+        Self { name, kind, is_named: true, is_unique: id.len() >= UNIQUE_ID }
     }
 
+    /// `digest` is that of a trace's or a request's id.
     pub(super) fn unnamed(digest: Key) -> Self {
-        Self { name: format!("{:016x}", digest.0), kind: ConversationKind::Main, is_named: false }
+        Self {
+            name: format!("{:016x}", digest.0),
+            kind: ConversationKind::Main,
+            is_named: false,
+            is_unique: true,
+        }
     }
 
     /// Of the requests beside it that have neither its history nor its tools.
@@ -118,7 +133,9 @@ impl Belonging {
             _ => None,
         });
         let mark = first_reply(items).or_else(|| first_reply(&items_of_reply(recording, reply)))?;
-        recording.prompt.continues.is_none().then(|| Self::unnamed(Key::of(&(prompt, mark))))
+        // Many users of one service may open in the same way.
+        let belonging = Self { is_unique: false, ..Self::unnamed(Key::of(&(prompt, mark))) };
+        recording.prompt.continues.is_none().then_some(belonging)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Counting one whole request and its reply, before it is known whose conversation they are.
 
+use crate::model::names;
 use std::sync::Arc;
 
 use super::Recording;
@@ -10,7 +11,6 @@ use crate::account::{
 use crate::model::requests::{Item, Prompt};
 use crate::model::tokens::Tokenizer;
 use crate::model::usage::AdvisorUsage;
-use crate::plumbing::text;
 use crate::sources::prompt::{
     self, Counted, CountedFor, Naming, Offered, PairedCall, PartSums, Preamble, PromptCounter,
     Role, Tokens,
@@ -101,8 +101,8 @@ impl Recording {
 
         let (offered, surface) = (&preamble.offered, preamble.offered.surface(counter.tokenizer));
         let request = RequestFacts {
-            model: text::clip(&model_name, 200).into(),
-            alias: alias.map(|alias| text::clip(&alias, 200).into()),
+            model: names::booked(&model_name).into(),
+            alias: alias.map(|alias| names::booked(&alias).into()),
             unread_parts: Some(unread_parts),
             host_tools: offered.host_tools.ours,
             rest,
@@ -146,7 +146,7 @@ impl Recording {
 /// An advisor is another model, which the provider asks during the reply. Its turn is one of a side conversation.
 pub fn of_advisor(turn: &Observed, advisor: &AdvisorUsage, tokenizer: Tokenizer) -> Observed {
     let request = RequestFacts {
-        model: text::clip(&advisor.model, 200).into(),
+        model: names::booked(&advisor.model).into(),
         usage: Some(advisor.usage),
         ..RequestFacts::default()
     };

@@ -202,8 +202,10 @@ fn usage(api: Api, figures: &Members) -> ProviderUsage {
         Api::Anthropic if figures.get("inputTokens").is_some() => usage(Api::Converse, figures),
         Api::Anthropic => ProviderUsage::of_anthropic(figures),
         Api::Converse => {
-            let (cache_read, cache_write) =
-                (at(&["cacheReadInputTokens"]), at(&["cacheWriteInputTokens"]));
+            // Nova's own API has other names for two figures.
+            let cache_read = at(&["cacheReadInputTokens"]).max(at(&["cacheReadInputTokenCount"]));
+            let cache_write =
+                at(&["cacheWriteInputTokens"]).max(at(&["cacheWriteInputTokenCount"]));
             let details = figures.get("cacheDetails").map(|it| it.elements()).unwrap_or_default();
             let for_an_hour = details.iter().find(|it| it.string("ttl").as_deref() == Some("1h"));
             let for_an_hour = for_an_hour.and_then(|it| it.get("inputTokens")?.decode::<u64>());

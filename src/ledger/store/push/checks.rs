@@ -1,5 +1,6 @@
 //! What a parcel must keep to. Every ledger's rows do, so a refusal never holds up a real one.
 
+use crate::hosts::programs::Program;
 use std::collections::HashSet;
 
 use anyhow::{Context, Result, ensure};
@@ -108,7 +109,7 @@ fn check_turn(it: &ObservedRow) -> Result<()> {
         from_json("reply", &it.reply).ok().context("`reply` is not as ctxtax writes it")?;
     counts([reply.searches, reply.thinking], [reply.charged.map(|picos| picos >> 16)])?;
     ensure!(reply.variant.len() <= LONGEST_NAME, "its variant is longer than {LONGEST_NAME} bytes");
-    from_json::<Vec<Option<String>>>("programs", &it.programs)
+    from_json::<Vec<Option<Program>>>("programs", &it.programs)
         .ok()
         .context("`programs` is no list of names")?;
     let calls = StoredCall::all_in(&it.calls).ok().context("`calls` is no list of counts")?;

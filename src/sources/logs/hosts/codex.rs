@@ -138,6 +138,7 @@ impl Reader {
             self.lacks_history = self.inherit(base, session).is_none();
             self.has_records = true;
         }
+        self.transcript.provider = opening.string("model_provider").unwrap_or_default();
         let is_agent = parent.is_some()
             || opening.get("source").is_some_and(|it| it.get("subagent").is_some());
         let spawned_by = opening

@@ -135,8 +135,8 @@ impl Reader {
             }
             "session.compaction_complete" => {
                 transcript.ask_for_summary();
-                let read = data
-                    .get("compactionTokensUsed")
+                // This usage does not show that the log has that of its replies.
+                data.get("compactionTokensUsed")
                     .and_then(|it| book(transcript, row, &it.members(), session));
                 transcript.close(session);
                 transcript.keep(|it| {
@@ -149,7 +149,6 @@ impl Reader {
                     Some((PartKind::Summary, "")),
                     session,
                 );
-                return read;
             }
             _ => return None,
         }

@@ -154,6 +154,7 @@ impl Reader {
         turn.reply.follows_unbilled_compaction =
             usage.input > 0 && std::mem::take(&mut self.has_unbilled_compaction);
         self.transcript.model = message.string("model").unwrap_or(self.transcript.model.clone());
+        self.transcript.provider = message.string("provider").unwrap_or_default();
         self.transcript.turn(turn, session);
         let items = Vec::from_iter(
             message

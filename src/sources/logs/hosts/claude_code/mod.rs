@@ -4,6 +4,7 @@ mod attachments;
 mod model_calls;
 mod unlogged;
 
+use crate::hosts::programs::{self, Program};
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
@@ -17,7 +18,6 @@ use crate::account::{ConversationKind, Key, PartKind, ReplyFacts, SeenBy};
 use crate::mcp::protocol::{Json, Members};
 use crate::model::requests::{Author, Item, Prompt};
 use crate::model::usage::ProviderUsage;
-use crate::plumbing::text;
 use crate::plumbing::time::Timestamp;
 use crate::sources::logs::hosts::{Read, time_of};
 use crate::sources::logs::session::Session;
@@ -251,13 +251,11 @@ impl Reader {
                 if let Item::Call { id, name, arguments } = item
                     && name == "Skill"
                 {
-                    let skill =
-                        Json::parse(arguments.clone()).ok().and_then(|it| it.string("skill"));
-                    remember(
-                        &mut self.skills,
-                        Key::of(id),
-                        text::clip(&skill.unwrap_or_default(), 80),
-                    );
+                    let skill = match programs::of_call(name, arguments) {
+                        Some(Program::Skills(mut names)) => names.pop(),
+                        _ => None,
+                    };
+                    remember(&mut self.skills, Key::of(id), skill.unwrap_or_default());
                 }
             }
         }

@@ -32,8 +32,8 @@ pub(super) struct Spent {
     inherited: Option<HashMap<String, Figures>>,
 }
 
-/// Plain input, reads, writes, output and searches.
-type Figures = [i64; 5];
+/// Plain input, reads, writes, the writes for an hour among them, output and searches.
+type Figures = [i64; 6];
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Request {
@@ -43,11 +43,12 @@ struct Request {
 
 impl Spent {
     pub(super) fn add(&mut self, turn: &LoggedTurn, model: &str) {
-        let ProviderUsage { input, cache_read, cache_write, output, .. } = turn.usage;
+        let ProviderUsage { input, cache_read, cache_write, cache_write_1h, output } = turn.usage;
         let figures = [
             input.saturating_sub(cache_read + cache_write),
             cache_read,
             cache_write,
+            cache_write_1h,
             output,
             turn.reply.searches,
         ]
@@ -78,24 +79,33 @@ impl Spent {
             .map_or(first, |millis| Timestamp(millis.saturating_mul(1000)));
         let gaps = self.gaps(&total.get("modelUsage")?.members(), log);
         // What the host leaves out has a prompt of its own, so a gap that was read from a cache is another session's.
+        // Any session writes a cache, so a gap that did not is none, however long the user waited to begin.
+        let began_early = began.plus(TIME_TO_FIRST_TURN) < first;
         let is_continued = self.is_fork
-            || began.plus(TIME_TO_FIRST_TURN) < first
-            || gaps.values().any(|[_, read, ..]| *read > 0);
+            || gaps
+                .values()
+                .any(|&[_, read, written, ..]| read > 0 || (began_early && written > 0));
         let inherited = self
             .inherited
             .get_or_insert_with(|| if is_continued { gaps.clone() } else { HashMap::new() });
         for (model, gap) in gaps {
             let before = inherited.get(&model).copied().unwrap_or_default();
-            let [plain, read, written, output, searches] =
+            let [plain, read, written, written_long, output, searches] =
                 std::array::from_fn(|place| gap[place] - before[place]);
             // A total that has less than the log is of a part of it, and tells nothing.
             if plain.min(read).min(written) < 0 || plain + read + written == 0 {
                 continue;
             }
-            let [input, cache_read, cache_write, output, searches] =
-                [plain + read + written, read, written, output, searches]
-                    .map(|it| it.max(0).cast_unsigned());
-            let usage = ProviderUsage { input, cache_read, cache_write, cache_write_1h: 0, output };
+            let [input, cache_read, cache_write, cache_write_1h, output, searches] = [
+                plain + read + written,
+                read,
+                written,
+                written_long.min(written),
+                output,
+                searches,
+            ]
+            .map(|it| it.max(0).cast_unsigned());
+            let usage = ProviderUsage { input, cache_read, cache_write, cache_write_1h, output };
             let mut turn =
                 LoggedTurn::new(&format!("{} {model} unlogged", transcript.name), usage, last);
             turn.reply.is_unlogged = true;
@@ -115,6 +125,7 @@ impl Spent {
                 "inputTokens",
                 "cacheReadInputTokens",
                 "cacheCreationInputTokens",
+                "cacheCreationEphemeral1hInputTokens",
                 "outputTokens",
                 "webSearchRequests",
             ];

@@ -79,6 +79,7 @@ impl Reader {
         self.replies += 1;
         (self.transcript.model, self.transcript.message) =
             (data.string("modelID").unwrap_or_default(), Key::of(&message.id));
+        self.transcript.provider = data.string("providerID").unwrap_or_default();
         self.transcript.prompted_at = Some(started);
         while let Some((_, id)) = self.cleared.pop_if(|(time, _)| *time <= started) {
             self.transcript.close(session);
