@@ -154,10 +154,10 @@ impl Query {
 
     pub(super) fn clauses(&self, lines: Lines) -> Clauses {
         let Clauses { text, parameters } = self.conditions();
+        // SQLite keeps the order of a cross join. Otherwise it reads all the sums once for each rate.
         let text = format!(
-            "FROM {} JOIN slots ON slots.id = sums.slot
-             JOIN rates ON rates.class = slots.class AND slots.at BETWEEN rates.since AND rates.until
-             WHERE {text} AND {}",
+            "FROM {} JOIN slots ON slots.id = sums.slot CROSS JOIN rates
+             WHERE rates.class = slots.class AND slots.at BETWEEN rates.since AND rates.until AND {text} AND {}",
             self.tables(lines),
             self.is_in_period()
         );
