@@ -155,6 +155,9 @@ fn a_log_gives_its_tier_its_region_and_what_only_the_hosts_total_has() {
     let mut late = total(26_000, 100_000, 8);
     late["startTime"] = json!(1_780_311_600_000_u64);
     assert_eq!(bill("late", &[turn.clone(), late])["total_usd"], searched["total_usd"]);
+    let mut at_once = total(10_000, 200_000, 0);
+    at_once["startTime"] = json!(1_780_315_190_000_u64);
+    assert_near(usd(&bill("at-once", &[turn.clone(), at_once])["total_usd"]), 0.15 + 0.05);
     let mut written = total(10_000, 100_000, 0);
     for key in ["cacheCreationInputTokens", "cacheCreationEphemeral1hInputTokens"] {
         written["modelUsage"]["claude-opus-5"][key] = json!(50_000);
@@ -372,4 +375,23 @@ fn no_path_reaches_the_ledger_as_the_name_of_a_model_or_a_skill() {
         json!(["small.gguf"])
     );
     assert!(!String::from_utf8_lossy(&home.ledger_bytes()).contains("acme"));
+}
+
+#[test]
+fn a_sub_agents_log_that_comes_late_takes_its_turns_out_of_the_unlogged_ones() {
+    let home = Home::new();
+    let usage = json!({"inputTokens": 20_000 + 40_000 + 60_000 + 500, "outputTokens": 30});
+    let total = json!({"type": "cost-state", "sessionId": "c1", "modelUsage": {"claude-sonnet-4-6": usage}});
+    home.write(".claude/projects/p/c1.jsonl", lines(&[reply(1, None), total]));
+    for (agent, unlogged) in [(None, 100_500.0), (Some(2), 60_500.0), (Some(3), 500.0)] {
+        if let Some(number) = agent {
+            home.write(
+                &format!(".claude/projects/p/c1/subagents/agent-a{number}.jsonl"),
+                lines(&[reply(number, None)]),
+            );
+        }
+        let audit = home.json(&["audit", "--since", "2026-01"]);
+        assert_eq!(tokens_of(&audit, "unexplained", "unlogged requests"), unlogged);
+        assert_near(usd(&audit["total_usd"]), (120_500.0 * 3.0 + 30.0 * 15.0) / 1e6);
+    }
 }

@@ -1,5 +1,7 @@
 //! How far each of the hosts' logs has been read.
 
+use super::columns::from_json;
+use crate::plumbing::time::Timestamp;
 use std::collections::HashMap;
 
 use bytes::Bytes;
@@ -9,7 +11,7 @@ use super::rows::ImportRow;
 use super::tables::IMPORTS;
 use super::write::{Batch, NumberedEvent};
 use super::{Ledger, marks, prune, push};
-use crate::account::{Event, Key, SurfaceCost};
+use crate::account::{Event, Key, ReplyFacts, SurfaceCost};
 use crate::ledger::sql::{Access, Database, Result, record, values};
 use crate::settings::config::Affiliation;
 
@@ -104,6 +106,31 @@ impl Ledger {
             write_once(&mut turns, importer.readers_version, database)?;
 
             database.execute_each(&IMPORTS.insert(), &rows).map(drop)
+        })
+    }
+
+    /// Removes the unlogged requests that `log` has given this conversation. If it had any, the log counts as unread.
+    pub fn drop_unlogged(&mut self, importer: Key, log: Key, conversation: Key) -> Result<bool> {
+        record!(SideTurn { writer: Key, sequence: i64, source: Key, ended: Timestamp, reply: Option<Bytes> });
+        let from = "observed WHERE source = (SELECT source FROM imports WHERE importer = $1 AND log = $2) AND conversation = $3";
+        self.database.transaction(Access::Append, |database| {
+            let (mut touched, mut ids) = (marks::Touched::default(), Vec::new());
+            for turn in database.all::<SideTurn>(from, &values![importer, log, conversation])? {
+                if from_json::<ReplyFacts>("reply", &turn.reply)?.is_unlogged {
+                    touched.add(turn.source, turn.ended, turn.ended);
+                    ids.push(values![turn.writer, turn.sequence]);
+                }
+            }
+            if ids.is_empty() {
+                return Ok(false);
+            }
+            database
+                .execute_each("DELETE FROM observed WHERE writer = $1 AND sequence = $2", &ids)?;
+            database.execute(
+                "UPDATE imports SET stamp = NULL, state = NULL WHERE importer = $1 AND log = $2",
+                values![importer, log],
+            )?;
+            touched.write(database).map(|()| true)
         })
     }
 

@@ -1,6 +1,6 @@
 //! Reading what is new in the logs into the ledger. Some threads read, and one writes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
@@ -16,7 +16,9 @@ use super::job::{Job, LACKS_HISTORY, Piece, REST_IMPORTED, UNKNOWN_VERSION};
 use super::session::{Session, source_key};
 use crate::account::{Event, Key};
 use crate::hosts::files::{Environment, HostKind};
-use crate::ledger::store::{Bookmark, Importer, Ledger, NumberedEvent, Supply, UnreadLogs};
+use crate::ledger::store::{
+    Bookmark, Importer, Ledger, LogStatus, NumberedEvent, Supply, UnreadLogs,
+};
 use crate::model::tokens::Tokenizer;
 use crate::plumbing::machine;
 use crate::plumbing::text::{counted, grouped, printable};
@@ -114,6 +116,7 @@ impl Import {
                 environment: &self.environment,
             });
         }
+        jobs.extend(self.parents_to_read_again(&jobs, found, &statuses, ledger)?);
         if !jobs.is_empty() {
             // Where two logs have a turn and neither says that it is a copy, the first to be read keeps it.
             jobs.sort_by_cached_key(|job| job.path.metadata().and_then(|it| it.modified()).ok());
@@ -135,6 +138,33 @@ impl Import {
             .map(|it| format!("cannot import {}: {}", it.path, it.reason));
         summary.problems.sort_by(|one, other| one.path.cmp(&other.path));
         Ok(summary)
+    }
+
+    /// A sub-agent's log may come after its parent's, as in a copy. The parent's total then had its turns as unlogged requests.
+    fn parents_to_read_again<'a>(
+        &'a self,
+        jobs: &[Job],
+        found: &'a FoundLogs,
+        statuses: &'a HashMap<Key, LogStatus>,
+        ledger: &mut Ledger,
+    ) -> Result<Vec<Job<'a>>> {
+        let parent_of = |job: &Job| {
+            let agents = job.path.ancestors().find(|it| it.ends_with("subagents"))?;
+            let (path, log) =
+                found.logs.get_key_value(&agents.parent()?.with_extension("jsonl"))?;
+            let key = Key::of(&path.to_string_lossy());
+            let job =
+                Job { path, log: *log, key, state: None, statuses, environment: &self.environment };
+            (statuses.get(&key)?.stamp == Some(log.stamp)).then_some((path, job))
+        };
+        let mut again = Vec::new();
+        for (path, job) in BTreeMap::from_iter(jobs.iter().filter_map(parent_of)) {
+            let side = format!("{}/side", path.file_stem().unwrap_or_default().to_string_lossy());
+            let conversation = Key::of(&(side, self.tokenizer.name()));
+            again
+                .extend(ledger.drop_unlogged(self.importer, job.key, conversation)?.then_some(job));
+        }
+        Ok(again)
     }
 
     /// This importer's sources that have turns for `supply`, in any team that its user has been in.

@@ -18,8 +18,10 @@ use crate::sources::logs::lines::{Line, Lines};
 use crate::sources::logs::session::Session;
 use crate::sources::logs::transcript::{LoggedTurn, Transcript};
 
-/// A total that began longer before the log's first turn may hold another log's.
+/// A total that began longer before the log's first turn may well hold another log's.
 const TIME_TO_FIRST_TURN: Duration = Duration::from_secs(600);
+/// One that began within this time of it cannot.
+const NO_TIME_FOR_ANOTHER: Duration = Duration::from_secs(60);
 
 /// What one session's log has of each request.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -73,18 +75,16 @@ impl Spent {
         session: &mut Session,
     ) -> Option<()> {
         let (first, last) = self.during?;
-        let began = total
-            .get("startTime")
-            .and_then(|it| it.decode::<i64>())
-            .map_or(first, |millis| Timestamp(millis.saturating_mul(1000)));
+        let began = total.get("startTime").and_then(|it| it.decode::<i64>());
+        let waited =
+            |time| began.map(|millis| Timestamp(millis.saturating_mul(1000)).plus(time) < first);
         let gaps = self.gaps(&total.get("modelUsage")?.members(), log);
-        // What the host leaves out has a prompt of its own, so a gap that was read from a cache is another session's.
-        // Any session writes a cache, so a gap that did not is none, however long the user waited to begin.
-        let began_early = began.plus(TIME_TO_FIRST_TURN) < first;
-        let is_continued = self.is_fork
-            || gaps
-                .values()
-                .any(|&[_, read, written, ..]| read > 0 || (began_early && written > 0));
+        // Most requests that the host leaves out have a prompt of their own, while any session uses a cache.
+        let is_of_a_session = |&[_, read, written, ..]: &Figures| {
+            (read > 0 && waited(NO_TIME_FOR_ANOTHER) != Some(false))
+                || (written > 0 && waited(TIME_TO_FIRST_TURN) == Some(true))
+        };
+        let is_continued = self.is_fork || gaps.values().any(is_of_a_session);
         let inherited = self
             .inherited
             .get_or_insert_with(|| if is_continued { gaps.clone() } else { HashMap::new() });
