@@ -119,7 +119,7 @@ impl PartKind {
     /// For a legend.
     pub fn title(self) -> &'static str {
         match self {
-            Self::Fixed => "Fixed prompt, not itemised",
+            Self::Fixed => "Rest of the fixed prompt",
             Self::Definition => "Tool definitions",
             Self::System => "System prompt",
             Self::Memory => "Memory files",

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use indexmap::IndexMap;
 use jiff::ToSpan;
@@ -18,6 +19,10 @@ use crate::plumbing::time::Timestamp;
 const USUAL_BARS: usize = 45;
 const MOST_BARS: usize = 400;
 const WEEK: i64 = 7;
+/// By so much the work of one day may begin later than that of the next.
+const MOST_LATER: Duration = Duration::from_secs(2 * 3600);
+/// A change must rest on at least one in so many of the days that it stands for.
+const FEWEST_COMPARED: i64 = 4;
 /// With more of its turns unpriced, a bill cannot be compared.
 const MOST_UNPRICED: f64 = 0.01;
 
@@ -34,7 +39,7 @@ pub struct Trend {
     pub step: Period,
     /// A period without turns has one too, or a pause would not show.
     pub bars: Vec<Bar>,
-    /// `None` if the ledger has no whole days to compare.
+    /// `None` if the ledger has too few whole days to compare.
     pub compared: Option<Compared>,
 }
 
@@ -85,7 +90,9 @@ impl Totals<'_> {
     pub fn trend(&mut self, query: &Query, days: Days, step: Option<Period>) -> Result<Trend> {
         let by_day = self.rows(query, &[Dimension::Time(Period::Day)])?;
         let dated = || by_day.iter().filter_map(|row| row.name(0).parse::<Date>().ok());
-        let latest = dated().next_back();
+        // A filter must not move the days that are compared.
+        let latest = self.day_of("max(dawn) FROM slots")?;
+        let (oldest, latest) = (self.first_whole_day()?, dated().next().map(|_| latest));
         let last =
             days.to.map(|to| to.min(days.today.max(latest.unwrap_or(days.today)))).or(latest);
         let Some((first, last)) = days.from.or(dated().next()).zip(last) else {
@@ -102,8 +109,6 @@ impl Totals<'_> {
         let step = step.filter(|it| fits(it, MOST_BARS)).or(usual).unwrap_or(Period::Month);
         let rows =
             if step == Period::Day { by_day } else { self.rows(query, &[Dimension::Time(step)])? };
-        let oldest = Timestamp(self.database.integer("SELECT min(dawn) FROM slots", &[])?)
-            .day_in(&self.zone);
         let bar = |start: Date| {
             let (name, end) = (step.label(start), step.last_day(start));
             let (from, to) =
@@ -123,6 +128,29 @@ impl Totals<'_> {
         let mut bars = Vec::from_iter(starts(step).take(MOST_BARS).map(bar));
         bars.reverse();
         Ok(Trend { step, bars, compared: Compared::of(days, oldest, last) })
+    }
+
+    /// The ledger's first day, unless work begins much later on that than on the next: then the ledger began in mid-day.
+    fn first_whole_day(&mut self) -> Result<Date> {
+        let first = self.day_of("min(dawn) FROM slots")?;
+        let soon = Timestamp::dawn(first.saturating_add(WEEK.days()), &self.zone);
+        let mut start_from = |day: Date| -> Result<Option<i64>> {
+            let dawn = Timestamp::dawn(day, &self.zone);
+            let sql = format!(
+                "SELECT min(started) FROM settled WHERE started >= {0} AND ended BETWEEN {0} AND {1}",
+                dawn.0, soon.0
+            );
+            let start = Timestamp(self.database.integer(&sql, &[])?);
+            Ok((start >= dawn)
+                .then(|| start.0 - Timestamp::dawn(start.day_in(&self.zone), &self.zone).0))
+        };
+        let starts = start_from(first)?.zip(start_from(day_after(first))?);
+        let is_late = starts.is_some_and(|(own, next)| own > next + MOST_LATER.as_micros() as i64);
+        Ok(if is_late { day_after(first) } else { first })
+    }
+
+    fn day_of(&mut self, selected: &str) -> Result<Date> {
+        Ok(Timestamp(self.database.integer(&format!("SELECT {selected}"), &[])?).day_in(&self.zone))
     }
 
     pub fn change(&mut self, query: &Query, days: &Compared) -> Result<Change> {
@@ -167,17 +195,18 @@ impl Totals<'_> {
 }
 
 impl Compared {
-    /// Without a first day, it is of the week up to `last`. Today is not over, and no day before the `oldest` is known.
+    /// Without a first day, it is of the week up to `last`. Today is not over, and no day before the `oldest` is whole.
     fn of(days: Days, oldest: Date, last: Date) -> Option<Self> {
         let last = last.min(days.today.yesterday().ok()?);
         let first = days.from.unwrap_or(last.saturating_sub((WEEK - 1).days()));
-        let length = i64::from((days.from.and(days.to).unwrap_or(last) - first).get_days()) + 1;
+        let days_from = |first: Date| i64::from((last - first).get_days()) + 1;
+        let length = days_from(first);
         let shift = ((length + WEEK - 1) / WEEK * WEEK)
             .try_into()
             .ok()
             .and_then(|days: i32| jiff::Span::new().try_days(days).ok())?;
         let first = first.max(oldest.checked_add(shift).ok()?);
-        (first <= last).then(|| Self {
+        (first <= last && days_from(first) * FEWEST_COMPARED >= length).then(|| Self {
             now: first..=last,
             before: first.saturating_sub(shift)..=last.saturating_sub(shift),
         })
@@ -223,6 +252,8 @@ mod tests {
         assert_eq!(compared(Some((15, 21)), 1, 18), Some([15, 17, 8, 10]), "a week in progress");
         assert_eq!(compared(Some((15, 21)), 12, 30), Some([19, 21, 12, 14]), "a young ledger");
         assert_eq!(compared(Some((15, 21)), 15, 30), None);
+        assert_eq!(compared(Some((16, 29)), 15, 30), None, "one day of fourteen");
+        assert_eq!(compared(Some((9, 30)), 1, 12), Some([9, 11, 2, 4]), "days still to come");
         assert_eq!(compared(Some((22, 22)), 1, 30), Some([22, 22, 15, 15]));
         assert_eq!(compared(Some((22, 22)), 1, 22), None);
         assert_eq!(compared(None, 1, 30), Some([23, 29, 16, 22]));

@@ -77,6 +77,7 @@ test("the Meter replays a chosen conversation whole, as the advisor does, and it
   await page.locator("[name=tools]").press("Home");
   await eventually(async () => assert.equal(await figure("Tools in reach"), "1/2"));
   assert.ok(number(await figure("The bill falls")) < 2);
+  await page.getByText("No file of claude-code here lists s").waitFor();
   await page.locator("[name=tools]").press("End");
 
   await page.getByLabel("Compact at").selectOption(action.id);
@@ -95,9 +96,13 @@ test("the Meter replays a chosen conversation whole, as the advisor does, and it
   json(["import"], env);
   await go("#meter");
   const picker = page.getByRole("combobox", { name: "Conversation" });
-  assert.deepEqual(new Set((await picker.locator("option").allTextContents()).map((text) => text.split(": ")[1])), new Set(["long", "short"]));
-  await picker.selectOption("#meter/short");
+  assert.deepEqual((await picker.locator("option").allTextContents()).map((text) => text.split(": ")[1]), ["long", "short"]);
+  await picker.press("ArrowDown");
   await page.getByText("for 3 turns").waitFor();
+  assert.equal(await picker.evaluate((it) => it.selectedIndex), 1);
+
+  const forCodex = await (await fetch(`${await dashboard(t, ["--host", "codex"], env)}/api/advice`)).json();
+  assert.deepEqual(forCodex.actions, []);
 });
 
 test("without a ledger the Meter's filter can gain, and its policy serves the config as it is", async (t) => {
@@ -155,18 +160,29 @@ test("each of 500 turns and 1,000 tools can be reached, on a phone too", async (
 
 test("a change is of whole days that the ledger has, and of none with unpriced turns", async (t) => {
   const day = (ago) => `${new Date(Date.now() - ago * 86_400_000).toISOString().slice(0, 10)}T00:00:00Z`;
-  const { home, env, page, go, figure, rows } = await pageOf(t, (home) => Array.from({ length: 10 }, (_, ago) => writeLog(home, `c${ago}`, turnsFrom(day(ago), ago === 0 ? 1 : 5))));
+  const { home, env, page, go, figure, rows } = await pageOf(t, (home) => Array.from({ length: 12 }, (_, ago) => writeLog(home, `c${ago}`, turnsFrom(ago === 11 ? day(ago).replace("T00", "T22") : day(ago), ago % 11 === 0 ? 1 : 5))));
   for (const [from, to] of [[6, 0], [2, -4]]) {
     await go(`#overview?from=${day(from).slice(0, 10)}&to=${day(to).slice(0, 10)}`);
     assert.equal(await figure("Change"), "+0.0%");
   }
   await go(`#overview?from=${day(29).slice(0, 10)}`);
-  await page.getByText("no whole days to compare").waitFor();
+  await page.getByText("too few whole days to compare").waitFor();
   writeLog(home, "odd", turnsFrom(day(1), 5), { model: "acme-9" });
   json(["import"], env);
   await go("#overview");
   assert.equal(await figure("Change"), "no price");
   await eventually(async () => assert.deepEqual((await rows("By model")).map((row) => row[4]), ["+0.0%", "no price"]));
+  await page.getByRole("region", { name: "Prices to add" }).getByText("acme-9").waitFor();
+
+  writeLog(home, "ended", turnsFrom(day(9), 5), { project: "blog" });
+  json(["import"], env);
+  await go("#overview?project=blog");
+  assert.match(await figure("Change"), /^.100\.0%$/);
+  assert.ok(!(await figure("Change")).startsWith("+"));
+  for (const view of ["overview?team=typo", "conversation?team=typo", "tools?to=2020-01-01", "meter?to=2020-01-01", "advice?team=typo"]) {
+    await go(`#${view}`);
+    await page.getByRole("heading", { name: "No turn matches" }).waitFor();
+  }
 });
 
 test("the page stays current and keeps its place, on a ledger without MCP", async (t) => {

@@ -421,3 +421,35 @@ fn the_proxy_the_tap_and_a_log_give_one_conversation_whichever_comes_first() {
         );
     }
 }
+
+#[test]
+fn a_sub_agent_of_codexs_sub_agent_belongs_to_the_main_conversation() {
+    let home = Home::new();
+    for (id, parent) in [("main", None), ("child", Some("main")), ("grandchild", Some("child"))] {
+        let source =
+            parent.map(|it| json!({"subagent": {"thread_spawn": {"parent_thread_id": it}}}));
+        let rows = [
+            ("session_meta", json!({"id": id, "source": source})),
+            (
+                "token_usage_record",
+                json!({"response_id": id, "model": "gpt-5", "usage": {"input_tokens": 900}}),
+            ),
+        ];
+        let rows = rows.map(|(kind, payload)| {
+            format!(
+                "{}\n",
+                json!({"type": kind, "timestamp": "2026-06-01T12:00:00Z", "payload": payload})
+            )
+        });
+        home.write(
+            &format!(".codex/sessions/rollout-2026-06-01T12-00-00-{id}.jsonl"),
+            rows.concat(),
+        );
+    }
+    home.json(&["import"]);
+    let report = home.json(&["report"]);
+    assert_eq!(
+        Vec::from_iter(each(&report["conversations"]).map(|it| &it["id"])),
+        ["main", "main/child", "main/grandchild"]
+    );
+}

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::account::Plan;
 use crate::advice::actions::Notch;
-use crate::hosts::files::{HostKind, to_toml};
+use crate::hosts::files::{Environment, HostKind, Setup, to_toml};
 use crate::plumbing::text::{counted, printable};
 use crate::settings::config::Policy;
 
@@ -18,6 +18,11 @@ pub struct Export {
     pub commands: Vec<String>,
     /// What neither can do.
     pub by_hand: Vec<String>,
+    /// The host, and those of its servers that the policy names.
+    #[serde(skip)]
+    host: Option<HostKind>,
+    #[serde(skip)]
+    servers: Vec<String>,
 }
 
 impl Export {
@@ -49,6 +54,17 @@ impl Export {
             policy: has_policy.then(|| to_toml(policy)).transpose()?,
             commands: apply.into_iter().chain(wrap).collect(),
             by_hand: to_enable.collect(),
+            host,
+            servers: plan.disabled.0.keys().cloned().collect(),
         })
+    }
+
+    /// A proxy can stand only before a server that the host's files list, and not before a built-in connector.
+    pub fn note_unreachable(&mut self, environment: &Environment) {
+        let Some(host) = self.host.filter(|_| !self.servers.is_empty()) else { return };
+        let setup = Setup::find(host, environment);
+        self.by_hand.extend(self.servers.iter().filter(|it| setup.server_like(it).is_none()).map(|server| {
+            printable(&format!("No file of {} here lists {server}, so the policy cannot reach it. Wrap the project that has it, or turn its tools off in the host.", host.name()))
+        }));
     }
 }

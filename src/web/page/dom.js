@@ -1,5 +1,7 @@
 // Building the page. Outside text only ever becomes a text node or an attribute's value.
 
+import { current, shared } from "./address.js";
+
 /** @import { Child, Column, Place, Share } from "./types.d.ts" */
 
 /** The server will not answer this question, however often it is asked. */
@@ -168,7 +170,12 @@ export const withCode = (/** @type {string} */ text) => note(text.split("`").map
 export const figure = (label, value, detail, source) =>
   h("div", { class: "figure card" }, h("h2", {}, label), h("strong", {}, value), h("span", {}, detail), source && h("small", {}, source));
 
-export const empty = () =>
+export const noMatch = () => card("No turn matches", h("p", {}, "Choose a longer period, remove a filter, or ", h("a", { href: `#${current().view || "overview"}` }, "show all turns"), "."));
+
+/** For a view that has nothing to show. */
+export const empty = () => (shared().size > 0 ? noMatch() : nothingRecorded());
+
+const nothingRecorded = () =>
   card(
     "Nothing is recorded yet",
     h("p", {}, "Import your hosts' logs, or route a host through the proxy and use it. This page then fills by itself."),

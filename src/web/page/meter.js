@@ -83,10 +83,13 @@ function exportCard({ policy, commands, by_hand }) {
 /** @param {Meter} meter */
 function picker({ chosen, latest, dearest, has_servers }) {
   const linkOf = (/** @type {Summary} */ it) => linkTo("meter", { of: it.user }, it.id);
-  const option = (/** @type {Summary} */ it) => h("option", { value: linkOf(it) }, `${priced(it.total_usd)}, ${counted(it.turns, "turn")}, ${moment(it.started)}: ${it.id}`);
+  const option = (/** @type {Summary} */ it) => h("option", { value: linkOf(it), selected: !!chosen && linkOf(it) === linkOf(chosen) }, `${priced(it.total_usd)}, ${counted(it.turns, "turn")}, ${moment(it.started)}: ${it.id}`);
   const assumed = (has_servers || !chosen) && h("option", { value: linkTo("meter", { turns: ASSUMED_TURNS }) }, "An assumed task");
   const group = (/** @type {string} */ label, /** @type {Summary[]} */ all) => all.length > 0 && h("optgroup", { label }, all.map(option));
-  const select = h("select", { name: "conversation", "data-key": "conversation" }, chosen && option(chosen), assumed, group("The dearest", dearest), group("The latest", latest));
+  // Each stands once and in its own place, or the arrow keys would go round in a circle.
+  const lacks = (/** @type {Summary[]} */ all) => (/** @type {Summary} */ it) => all.every((other) => linkOf(other) !== linkOf(it));
+  const unlisted = chosen && lacks([...dearest, ...latest])(chosen) && option(chosen);
+  const select = h("select", { name: "conversation", "data-key": "conversation" }, unlisted, assumed, group("The dearest", dearest), group("The latest", latest.filter(lacks(dearest))));
   select.onchange = () => (location.hash = select.value);
   const opened = chosen && h("a", { href: linkTo("conversation", { of: chosen.user }, chosen.id) }, "Open it");
   return [field("Conversation", select), chosen && note("All of its turns are replayed, without its sub-agents. ", opened)];
@@ -100,10 +103,10 @@ function picker({ chosen, latest, dearest, has_servers }) {
 function build(root, meter) {
   const { chosen, assumed } = meter;
   const { fields, read } = switchesOf(meter);
-  const turns = assumed && h("input", { type: "range", min: assumed.least, max: assumed.most, value: assumed.turns, name: "turns" });
+  const turns = assumed && h("input", { type: "range", min: assumed.least, max: assumed.most, value: assumed.turns, name: "turns", "data-key": "turns" });
   const turnCount = h("output");
   const task = assumed && turns && [field("Turns", turns, turnCount), note(`It calls four tools, and each result has ${grouped(assumed.result)} tokens.`)];
-  const form = h("form", { class: "view" }, task, fields, h("button", { class: "primary" }, "Run task"));
+  const form = h("form", { class: "view" }, task, fields, h("button", { class: "primary", "data-key": "run" }, "Run task"));
   const [outcome, exported] = [h("div", { class: "view" }), h("div")];
   const lacking = current().argument && !chosen && card("There is no such conversation here", h("p", {}, "It may have been pruned, or be another team's. An assumed task stands in."));
   replace(root, chips(), lacking, h("div", { class: "meter" }, card("Context Tax Meter", picker(meter), form), h("div", { class: "view" }, outcome, exported)));

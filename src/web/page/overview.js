@@ -4,7 +4,7 @@ import { NAMES, current, linkHere, linkTo, query, shared } from "./address.js";
 import { firstAdvice } from "./advice.js";
 import { DOLLARS, TOKENS, bar, highestOf, legend, plot, sparkline, stacked, svg } from "./charts.js";
 import { conversationsTable } from "./conversation.js";
-import { atLeast, brief, card, counted, dollars, doubts, empty, figure, following, grouped, h, moment, note, percent, priced, replace, showProblem, signed, table, withCode } from "./dom.js";
+import { atLeast, brief, card, counted, dollars, doubts, empty, figure, following, grouped, h, moment, noMatch, note, percent, priced, replace, showProblem, signed, table, withCode } from "./dom.js";
 import { periodBar, tabs } from "./filters.js";
 import { flameCard } from "./flame.js";
 
@@ -104,6 +104,14 @@ function servers({ servers, usd }) {
 }
 
 /** @param {Overview} it */
+function caveats({ warnings }) {
+  // Lines to copy into a file come indented.
+  const lines = warnings.filter((line) => line.startsWith(" ")).map((line) => line.trim());
+  const toCopy = lines.length > 0 && [h("pre", { tabindex: 0, role: "region", "aria-label": "Prices to add" }, lines.join("\n")), note("The dashboard reads prices when it starts, so start it again then.")];
+  return [warnings.filter((line) => !line.startsWith(" ")).map(withCode), toCopy];
+}
+
+/** @param {Overview} it */
 function warnings({ budgets, pushers }) {
   /** @type {Column<Overview["pushers"]["silent"][number]>[]} */
   const ofUsers = [
@@ -194,8 +202,7 @@ export function overview(root) {
     known.overview = it;
     if (it.is_empty) return replace(root, current().state.has("team") && periodBar(it.today, it.timezone), it.tools.total > 0 && figures(it), warnings(it), empty());
     if (isNewDay || !body.isConnected) replace(root, periodBar(it.today, it.timezone), body);
-    const everything = h("a", { href: "#overview" }, "show all turns");
-    if (it.turns === 0) return replace(body, it.warnings.map(withCode), card("No turn matches", h("p", {}, "Choose a longer period, remove a filter, or ", everything, ".")), warnings(it));
+    if (it.turns === 0) return replace(body, caveats(it), noMatch(), warnings(it));
     const chart = h("div", { class: "view" });
     const steps = ["day", "week", "month"].map((step) => /** @type {[string, string, boolean]} */ ([`By ${step}`, linkHere({ step }), step === it.trend.step]));
     const compared = it.trend.compared;
@@ -204,7 +211,7 @@ export function overview(root) {
       body,
       it.is_limited && note(`You see the team ${it.team} only.`),
       figures(it),
-      it.warnings.map(withCode),
+      caveats(it),
       flameCard("Where the money went", it.flame),
       h(
         "div",
@@ -214,7 +221,7 @@ export function overview(root) {
       ),
       warnings(it),
       tables,
-      note(compared ? `Each change compares ${span(compared.now)} with ${span(compared.before)}: as many whole days, and the same weekdays.` : "No change is shown, since the ledger has no whole days to compare these with."),
+      note(compared ? `Each change compares ${span(compared.now)} with ${span(compared.before)}: as many whole days, and the same weekdays.` : "No change is shown, since the ledger has too few whole days to compare these with."),
       it.dearest.length > 0 && card("Dearest conversations", conversationsTable(it.dearest), h("a", { href: linkTo("conversation"), "data-key": "conversations" }, "More conversations")),
       it.pushers.count > 0 && it.pushers.silent.length === 0 && note(`Each of the ${counted(it.pushers.count, "user")} has pushed lately.`),
       it.notes.map(withCode),

@@ -36,7 +36,7 @@ const keyOf = (/** @type {Choice} */ { server, name }) => `${encodeURIComponent(
  */
 function toolSwitches(tools) {
   const needed = tools.filter((tool) => tool.is_needed).length;
-  const [slider, count] = [h("input", { type: "range", min: needed, max: tools.length, name: "tools" }), h("output")];
+  const [slider, count] = [h("input", { type: "range", min: needed, max: tools.length, name: "tools", "data-key": "tools" }), h("output")];
   /** @type {(() => void)[]} */
   const followers = [];
   const sync = () => {
@@ -89,11 +89,11 @@ export function switchesOf({ choices, has_own_skills }) {
   const [flipped, set] = ["tools", "levers"].map((key) => new Set(state.get(key)?.split(" ")));
   const tools = choices.tools.map((tool) => ({ ...tool, enabled: tool.is_needed || tool.enabled !== flipped.has(keyOf(tool)) }));
   const input = (/** @type {"names_only" | "filter"} */ name, /** @type {string | null} */ obstacle) =>
-    h("input", { type: "checkbox", role: "switch", name, disabled: obstacle !== null, checked: state.has(name) && !obstacle ? state.get(name) === "on" : choices[name] });
+    h("input", { type: "checkbox", role: "switch", name, "data-key": name, disabled: obstacle !== null, checked: state.has(name) && !obstacle ? state.get(name) === "on" : choices[name] });
   const [namesOnly, filter] = [input("names_only", choices.no_names_only), input("filter", choices.no_filter)];
-  const skill = h("select", { name: "skill" }, STAGES.map(([value, label]) => h("option", { value, selected: value === state.get("skill") }, label)));
-  const levers = choices.levers.map(({ options }) =>
-    h("select", {}, h("option", { value: "" }, "As it was"), options.map(({ id, label }) => h("option", { value: id, selected: set.has(id) }, label))),
+  const skill = h("select", { name: "skill", "data-key": "skill" }, STAGES.map(([value, label]) => h("option", { value, selected: value === state.get("skill") }, label)));
+  const levers = choices.levers.map(({ label, options }) =>
+    h("select", { "data-key": label }, h("option", { value: "" }, "As it was"), options.map(({ id, label }) => h("option", { value: id, selected: set.has(id) }, label))),
   );
   const group = (/** @type {string} */ title, /** @type {Child[]} */ ...content) => h("fieldset", {}, h("legend", {}, title), content);
   const fields = [

@@ -87,7 +87,7 @@ export function tools(root) {
   const servers = sortable("Servers", ofServers);
   const all = sortable("Tools", [{ label: "Tool", value: (it) => it.name }, { label: "Server", value: (it) => it.server }, { label: "State", value: (it) => it.state }, ...FIGURES]);
   return following(root, `tools${query(shared(), {})}`, (/** @type {Tools} */ it) => {
-    if (it.servers.length === 0) return replace(root, chips(), it.is_empty ? empty() : withoutServers(it));
+    if (it.servers.length === 0) return replace(root, chips(), it.is_empty || it.turns === 0 ? empty() : withoutServers(it));
     if (!search.isConnected) {
       replace(root, chips(), search, h("label", {}, neverCalled, " Only tools that were never called"), card("Servers", servers.element), card("Tools", all.element), method);
     }

@@ -20,7 +20,7 @@ pub fn advice(
     let report = visit.with_latest(question.team.as_deref())?;
     let is_own = question.team.is_none() && !visit.fact(Ledger::is_of_fleet)?;
     let whose = given.environment.as_ref().filter(|_| is_own).map_or(Whose::Others, Whose::Own);
-    let actions = Actions::new(&report, &tariff.prices, whose, None);
+    let actions = Actions::new(&report, &tariff.prices, whose, given.profile.map(|it| it.host));
     let first = report.conversations.first().map(|it| &it.started);
     Ok(json!({
         "actions": actions.actions,

@@ -1,5 +1,6 @@
 //! Choosing the conversation that the Meter replays.
 
+use crate::ledger::store::Ledger;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -81,7 +82,13 @@ pub fn meter(
         }
     };
     if let Some(switches) = switches {
-        return Ok(json!(meter.run(switches)?));
+        let mut metered = meter.run(switches)?;
+        if let Some(environment) = given.environment.as_ref().filter(|_| chosen.is_some())
+            && !visit.fact(Ledger::is_of_fleet)?
+        {
+            metered.export.note_unreachable(environment);
+        }
+        return Ok(json!(metered));
     }
     let assumed = json!({"turns": turns, "least": ASSUMED_TURNS.start(), "most": ASSUMED_TURNS.end(), "result": ASSUMED_RESULT});
     Ok(json!({

@@ -141,11 +141,16 @@ impl Reader {
         self.transcript.provider = opening.string("model_provider").unwrap_or_default();
         let is_agent = parent.is_some()
             || opening.get("source").is_some_and(|it| it.get("subagent").is_some());
-        let spawned_by = opening
-            .get("source")
-            .and_then(|it| it.at(&["subagent", "thread_spawn"])?.string("parent_thread_id"));
-        let main =
-            opening.string("session_id").filter(|it| *it != id).or(parent.clone()).or(spawned_by);
+        // Older versions name only the thread above, which may be a sub-agent's too.
+        let above = |thread: &String| {
+            let Line::Row(first) =
+                Lines::open(session.threads.get(thread)?).ok()?.next().ok()??
+            else {
+                return None;
+            };
+            thread_above(&first.get("payload")?.members())
+        };
+        let main = std::iter::successors(thread_above(opening), above).take(DEEPEST_FORK).last();
         match main {
             Some(main) if is_agent => {
                 self.transcript.rename(&format!("{main}/{id}"), ConversationKind::SubAgent)
@@ -390,4 +395,13 @@ fn usage(figures: &Json) -> Option<ProviderUsage> {
         cache_write_1h: 0,
         output: at("output_tokens"),
     })
+}
+
+/// That of the main conversation where the log says it, and otherwise the one that spawned this.
+fn thread_above(opening: &Members) -> Option<String> {
+    let of_session =
+        opening.string("session_id").filter(|it| Some(it) != opening.string("id").as_ref());
+    let spawned_by =
+        || opening.get("source")?.at(&["subagent", "thread_spawn"])?.string("parent_thread_id");
+    of_session.or_else(|| opening.string("parent_thread_id")).or_else(spawned_by)
 }
