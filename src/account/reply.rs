@@ -10,6 +10,8 @@ use crate::plumbing::text;
 /// The names that providers give to the price without a variant.
 const STANDARD: [&str; 8] =
     ["", "standard", "default", "auto", "on_demand", "global", "not_available", "normal"];
+/// The variants that hold for all of a session's requests.
+const REGIONS: [&str; 2] = ["us", "regional"];
 /// More than any request has cost.
 const MOST_USD: f64 = 1e5;
 
@@ -34,6 +36,9 @@ pub struct ReplyFacts {
     /// It stands for requests that only the host's own total shows.
     #[serde(skip_serializing_if = "is_default")]
     pub is_unlogged: bool,
+    /// Where its usage is the sum of several requests: the prompt by whose size they are priced.
+    #[serde(skip_serializing_if = "is_default")]
+    pub priced_input: Option<u64>,
     /// A compaction came before it, whose usage its host does not log.
     #[serde(skip_serializing_if = "is_default")]
     pub follows_unbilled_compaction: bool,
@@ -61,6 +66,7 @@ impl ReplyFacts {
         let mut facts = Self {
             thinking: thinking.into_iter().max().unwrap_or(0),
             charged: charged(figures),
+            priced_input: ProviderUsage::largest_step(figures),
             ..Self::default()
         };
         for key in ["speed", "service_tier", "serviceTier", "inference_geo"] {
@@ -76,8 +82,35 @@ impl ReplyFacts {
         if ProviderUsage::written_for_12_hours(figures) > 0 {
             facts.add_variant("12h");
         }
+        // Sound, and the images that a model makes, have prices of their own.
+        let details = [
+            "prompt_tokens_details",
+            "completion_tokens_details",
+            "input_tokens_details",
+            "output_tokens_details",
+        ];
+        let has = |key, modality| {
+            let all = figures.get(key).map(Json::elements).unwrap_or_default();
+            all.iter().any(|it| it.string("modality").as_deref() == Some(modality))
+        };
+        if details.iter().any(|key| at(&[key, "audio_tokens"]) > 0)
+            || has("promptTokensDetails", "AUDIO")
+            || has("candidatesTokensDetails", "AUDIO")
+        {
+            facts.add_variant("audio");
+        }
+        if has("candidatesTokensDetails", "IMAGE") {
+            facts.add_variant("image-output");
+        }
         facts.add_searches(at(&["server_tool_use", "web_search_requests"]));
         facts
+    }
+
+    /// For a request that was made on the side of this one. A gateway's charge for this one includes it.
+    #[must_use]
+    pub fn of_side_request(&self) -> Self {
+        let regions = Vec::from_iter(self.variant.split(' ').filter(|it| REGIONS.contains(it)));
+        Self { variant: regions.join(" "), charged: self.charged.map(|_| 0), ..Self::default() }
     }
 
     /// `None` for what no request can have cost.

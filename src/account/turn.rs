@@ -234,8 +234,13 @@ impl Turn {
             alias: self.observed.as_ref().and_then(|facts| facts.alias.as_deref()),
             variant: self.reply().map_or("", |reply| &reply.variant),
             at: self.at,
-            input: self.request.usage.input,
+            input: self.priced_input(),
         })
+    }
+
+    /// The size that decides whether it has the price of a long prompt.
+    pub fn priced_input(&self) -> u64 {
+        self.reply().and_then(|reply| reply.priced_input).unwrap_or(self.request.usage.input)
     }
 
     /// Whether the provider has said how large its request was.

@@ -55,6 +55,20 @@ impl ProviderUsage {
 
     /// Anthropic bills a compaction that it ran during the request, but lists it apart.
     pub fn of_anthropic(figures: &Members) -> Self {
+        let mut usage = Self::default();
+        Self::steps(figures).into_iter().for_each(|step| usage += step);
+        usage
+    }
+
+    /// The largest prompt among the steps of Anthropic's reply, if it had more than one.
+    pub fn largest_step(figures: &Members) -> Option<u64> {
+        figures.get("iterations")?;
+        let steps = Self::steps(figures);
+        steps.iter().map(|step| step.input).max().filter(|_| steps.len() > 1)
+    }
+
+    /// The reply's own figures, and those of its compactions.
+    fn steps(figures: &Members) -> Vec<Self> {
         let of_one = |figures: &Members| {
             let at = |path: &[&str]| Self::figure(figures, path);
             let (cache_read, cache_write) =
@@ -68,12 +82,10 @@ impl ProviderUsage {
                 output: at(&["output_tokens"]),
             }
         };
-        let mut usage = of_one(figures);
         let steps = figures.get("iterations").map(|steps| steps.elements()).unwrap_or_default();
         let compactions =
             steps.iter().filter(|it| it.string("type").as_deref() == Some("compaction"));
-        compactions.take(100).for_each(|step| usage += of_one(&step.members()));
-        usage
+        compactions.take(100).map(|step| of_one(&step.members())).chain([of_one(figures)]).collect()
     }
 
     /// OpenAI's figure, which stands in an object of the input's details.

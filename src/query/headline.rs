@@ -238,7 +238,9 @@ impl Report {
     }
 
     pub fn of_pruned(&self) -> Vec<String> {
-        let Some(PrunedPart { before, turns, undivided_turns, left_out_turns, .. }) = &self.pruned
+        let Some(PrunedPart {
+            before, turns, undivided_turns, left_out_turns, may_lack_tiers, ..
+        }) = &self.pruned
         else {
             return Vec::new();
         };
@@ -246,6 +248,7 @@ impl Report {
         let lines = [
             count(turns).map(|it| format!("Conversations that ended before {before} were pruned. The totals have {it} of theirs.")),
             count(undivided_turns).map(|it| format!("Only the tax and the dollars are known of {it}, so figures of tools, calls and kinds of token leave those out.")),
+            count(turns).filter(|_| *may_lack_tiers).map(|it| format!("A `long_above` of your prices applies to those {it} only if the prune had it too.")),
             count(left_out_turns).map(|it| format!("Left out here: {it} from before {before}, which were pruned to sums by whole day.")),
         ];
         lines.into_iter().flatten().collect()

@@ -140,6 +140,9 @@ pub struct PrunedPart {
     pub undivided_turns: u64,
     /// Pruned turns that may belong to the selection, and are in no figure.
     pub left_out_turns: u64,
+    /// The user's prices change at a size of prompt that pruned turns may not be told apart by.
+    #[serde(skip)]
+    pub may_lack_tiers: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -261,6 +264,7 @@ impl Report {
                 &groups,
                 totals.left_out_turns(&query)?,
                 totals.pruned_before()?,
+                selection,
             ),
             dearest: Vec::new(),
             rows: Vec::new(),
@@ -380,7 +384,12 @@ impl Report {
 }
 
 impl PrunedPart {
-    fn of(groups: &[Group], left_out_turns: u64, latest_cut: Option<Timestamp>) -> Option<Self> {
+    fn of(
+        groups: &[Group],
+        left_out_turns: u64,
+        latest_cut: Option<Timestamp>,
+        selection: &Selection,
+    ) -> Option<Self> {
         let pruned = || groups.iter().filter(|group| group.key.pruned_before.is_some());
         let cut = pruned()
             .filter_map(|group| group.key.pruned_before)
@@ -394,6 +403,7 @@ impl PrunedPart {
             cumulative,
             undivided_turns,
             left_out_turns,
+            may_lack_tiers: !selection.tariff.prices.own_tiers().is_empty(),
         })
     }
 }

@@ -1,5 +1,6 @@
 //! Replacing old conversations by their totals.
 
+use std::collections::HashSet;
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
@@ -32,7 +33,8 @@ struct Stored<'a> {
     calls: Vec<(Key, Timestamp)>,
     /// By conversation.
     turns: HashMap<Key, u64>,
-    /// The conversations that do not count, since their log was imported again with another tokenizer.
+    /// The conversations that do not count, by the one that they go with. Their log was imported again with another
+    /// tokenizer, or they are unlogged requests that a tap has seen.
     by_name: HashMap<&'a str, Vec<Key>>,
 }
 
@@ -87,8 +89,10 @@ impl<'a> Stored<'a> {
         history.observed.iter().for_each(|turn| *turns.entry(turn.conversation).or_default() += 1);
         let mut by_name = HashMap::<_, Vec<_>>::new();
         let counted = BTreeSet::from_iter(found.iter().flat_map(Found::stored_keys));
+        let ids = HashSet::<_>::from_iter(found.iter().map(Found::id));
         for (key, name) in history.conversations.iter().filter(|(key, _)| !counted.contains(key)) {
-            by_name.entry(name.as_str()).or_default().push(*key);
+            let session = name.strip_suffix("/side").filter(|_| !ids.contains(name.as_str()));
+            by_name.entry(session.unwrap_or(name)).or_default().push(*key);
         }
         Self { calls, turns, by_name }
     }

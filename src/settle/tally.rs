@@ -131,11 +131,7 @@ impl<'a> Tally<'a> {
 
     fn tier_of(&self, turn: &Turn) -> u64 {
         let model = turn.request.model.as_deref().unwrap_or_default();
-        self.terms.tariff.prices.tier_of(
-            model,
-            turn.at.unwrap_or_default(),
-            turn.request.usage.input,
-        )
+        self.terms.tariff.prices.tier_of(model, turn.at.unwrap_or_default(), turn.priced_input())
     }
 
     fn place_of(&mut self, slot: Slot) -> usize {

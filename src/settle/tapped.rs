@@ -92,7 +92,11 @@ impl<'a> Tapped<'a> {
             let mut turn = Turn::carrying(surfaces, seen.carried_of_mcp());
             let scale = scaler.of(seen, &turn.surfaces);
             turn.request.ratios = scale.tax;
-            turn.observed = Some(RequestFacts { definitions_from, ..seen.request.clone() });
+            turn.observed = Some(RequestFacts {
+                definitions_from,
+                reply: seen.reply(),
+                ..seen.request.clone()
+            });
             overhead = if seen.request.compacted { 0 } else { overhead };
             turn.discovery = overhead;
             let (calls, made): (_, Vec<_>) = self

@@ -3,11 +3,11 @@
 //! The tap's turn and the log's are twins if the provider billed both the same input, and they have
 //! the same reply id. Where a host logs no such id, they must be of one host and end together.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Deref;
 use std::time::Duration;
 
-use crate::account::{ConversationKind, Key, Observed, SeenBy};
+use crate::account::{ConversationKind, Key, Observed, ReplyFacts, SeenBy};
 use crate::ledger::store::History;
 use crate::model::tokens::Tokenizer;
 
@@ -20,6 +20,19 @@ pub(super) struct SeenTurn<'a> {
     pub best: &'a Observed,
     /// `best` itself if only a log has the turn.
     pub logged: Option<&'a Observed>,
+}
+
+impl SeenTurn<'_> {
+    /// A tap may have seen nothing of what changes the price, and its host may have logged it.
+    pub(super) fn reply(&self) -> ReplyFacts {
+        let own = self.best.request.reply.clone();
+        match self.logged.map(|it| &it.request.reply).filter(|_| own.variant.is_empty()) {
+            Some(logged) => {
+                ReplyFacts { variant: logged.variant.clone(), searches: logged.searches, ..own }
+            }
+            None => own,
+        }
+    }
 }
 
 impl Deref for SeenTurn<'_> {
@@ -59,8 +72,19 @@ pub(super) fn conversations<'a>(
         turns[twin.unwrap_or(place)] =
             Some(SeenTurn { best: all[twin.unwrap_or(place)], logged: Some(logged) });
     }
+    // Unlogged requests have the time of their session's last turn. A tap that saw that turn has booked them too.
+    let moment = |logged: &Observed| {
+        (
+            history.conversations.get(&logged.conversation).and_then(|it| it.split('/').next()),
+            logged.ended,
+        )
+    };
+    let twins = turns.iter().flatten().filter(|turn| turn.seen_by == SeenBy::Tap);
+    let tapped = HashSet::<_>::from_iter(twins.filter_map(|turn| turn.logged).map(moment));
+    let counts =
+        |turn: &SeenTurn| !turn.request.reply.is_unlogged || !tapped.contains(&moment(turn));
     let mut by_key = BTreeMap::<_, Vec<_>>::new();
-    for turn in turns.into_iter().flatten() {
+    for turn in turns.into_iter().flatten().filter(counts) {
         let of_log = turn.logged.map(|logged| &logged.conversation);
         let key = of_log.or(renamed.get(&turn.conversation)).unwrap_or(&turn.conversation);
         by_key.entry(*key).or_default().push(turn);

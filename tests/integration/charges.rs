@@ -50,6 +50,13 @@ fn what_a_reply_says_of_its_price_is_booked_and_what_cannot_be_priced_has_no_pri
     let advised = anthropic_usage(
         json!({"iterations": [anthropic_usage(json!({"type": "message"})), advice]}),
     );
+    let sonnet = |usage| request("claude-sonnet-4-6", json!({"usage": usage}));
+    let served_by = |model| {
+        request("claude-opus-5", json!({"model": model, "usage": anthropic_usage(json!({}))}))
+    };
+    let compacted =
+        anthropic_usage(json!({"iterations": [{"type": "compaction", "input_tokens": 180_000}]}));
+    let drawn = json!({"usageMetadata": {"promptTokenCount": 9, "candidatesTokensDetails": [{"modality": "IMAGE", "tokenCount": 1290}]}});
     let for_12_hours = json!({"input_tokens": 100_000, "output_tokens": 2000, "input_tokens_details": {"cache_write_tokens": 100_000, "cache_write_details": {"ttl_12h_tokens": 100_000}}});
     let grounded = json!({
         "modelVersion": "gemini-2.5-pro", "usageMetadata": {"promptTokenCount": 1000},
@@ -75,21 +82,8 @@ fn what_a_reply_says_of_its_price_is_booked_and_what_cannot_be_priced_has_no_pri
             opus(json!({"server_tool_use": {"web_search_requests": 8}})),
             Some(0.23),
         ),
-        (
-            "served",
-            messages,
-            request(
-                "claude-opus-5",
-                json!({"model": "claude-haiku-4-5", "usage": anthropic_usage(json!({}))}),
-            ),
-            Some(0.03),
-        ),
-        (
-            "advised",
-            messages,
-            request("claude-sonnet-4-6", json!({"usage": advised})),
-            Some(0.6775),
-        ),
+        ("served", messages, served_by("claude-haiku-4-5"), Some(0.03)),
+        ("advised", messages, sonnet(advised.clone()), Some(0.6775)),
         (
             "12 hours",
             responses,
@@ -110,6 +104,45 @@ fn what_a_reply_says_of_its_price_is_booked_and_what_cannot_be_priced_has_no_pri
             "/v1beta/models/gemini-2.5-pro:generateContent",
             request("", grounded),
             Some(0.00125 + 0.035),
+        ),
+        ("routed", messages, served_by("qwen3:32b"), Some(0.0)),
+        ("routed to an unknown", messages, served_by("acme-coder-1"), None),
+        ("free of charge", completions, chat("gpt-5", json!({"cost": 0})), Some(0.0)),
+        (
+            "advised through a gateway",
+            messages,
+            sonnet(with(advised.clone(), json!({"cost": 0.5}))),
+            Some(0.5),
+        ),
+        (
+            "advised in us",
+            messages,
+            sonnet(with(advised.clone(), json!({"inference_geo": "us"}))),
+            Some(0.6775 * 1.1),
+        ),
+        (
+            "compacted",
+            messages,
+            request("claude-sonnet-4-5", json!({"usage": compacted})),
+            Some(0.09 + 0.54),
+        ),
+        (
+            "written through a gateway",
+            completions,
+            chat("claude-opus-5", json!({"cache_creation_input_tokens": 10_000})),
+            Some(0.1625),
+        ),
+        (
+            "audio",
+            completions,
+            chat("gpt-audio", json!({"completion_tokens_details": {"audio_tokens": 9}})),
+            None,
+        ),
+        (
+            "drawn",
+            "/v1beta/models/gemini-2.5-flash-image:generateContent",
+            request("", drawn),
+            None,
         ),
         ("unknown tier", responses, gpt("unheard-of"), None),
         ("unknown region", messages, opus(json!({"inference_geo": "moon"})), None),
@@ -394,4 +427,70 @@ fn a_sub_agents_log_that_comes_late_takes_its_turns_out_of_the_unlogged_ones() {
         assert_eq!(tokens_of(&audit, "unexplained", "unlogged requests"), unlogged);
         assert_near(usd(&audit["total_usd"]), (120_500.0 * 3.0 + 30.0 * 15.0) / 1e6);
     }
+}
+
+/// Claude Code's total so far, of one model.
+fn total_of(model: &str, input: u64, output: u64) -> Value {
+    json!({"type": "cost-state", "sessionId": "c1", "modelUsage": {model: {"inputTokens": input, "outputTokens": output}}})
+}
+
+#[test]
+fn unlogged_requests_have_their_sessions_region_and_provider_and_no_price_of_a_long_prompt() {
+    for (model, more, usd_a_million) in [
+        ("claude-sonnet-4-5", json!({}), 3.0),
+        ("claude-opus-5", json!({"inference_geo": "us"}), 5.5),
+        ("us.anthropic.claude-opus-5", json!({}), 5.5),
+        ("ollama/deepseek-r1", json!({}), 0.0),
+    ] {
+        let (home, mut turn) = (Home::new(), reply(1, None));
+        (turn["message"]["model"], turn["message"]["usage"]) =
+            (json!(model), with(json!({"input_tokens": 20_000}), more));
+        home.write(LOG, lines(&[turn, total_of(model, 1_000_000, 0)]));
+        assert_near(usd(&home.json(&["audit", "--since", "2026-01"])["total_usd"]), usd_a_million);
+    }
+}
+
+#[test]
+fn unlogged_requests_stay_in_their_day_when_a_pruned_session_goes_on() {
+    let (home, mut later) = (Home::new(), reply(2, None));
+    later["timestamp"] = json!("2026-06-20T12:00:00Z");
+    let rows = [
+        reply(1, None),
+        total_of("claude-sonnet-4-6", 25_000, 10),
+        later,
+        total_of("claude-sonnet-4-6", 65_700, 20),
+    ];
+    home.write(LOG, lines(&rows[..2]));
+    home.json(&["import"]);
+    home.json(&["ledger", "prune", "--older-than", "2026-06-10"]);
+    home.write(LOG, lines(&rows));
+    let unlogged = |since| {
+        tokens_of(&home.json(&["audit", "--since", since]), "unexplained", "unlogged requests")
+    };
+    assert_eq!([unlogged("2026-06-01"), unlogged("2026-06-10")], [5700.0, 700.0]);
+}
+
+#[test]
+fn what_the_tap_has_seen_is_not_booked_again_from_the_hosts_total() {
+    let (mut tap, mut turn) = (Tap::new(), reply(1, None));
+    let post = |body: &Value| tap.post("/v1/messages", &[("x-session-id", "c1")], body);
+    post(&request("claude-sonnet-4-6", turn["message"].clone()));
+    post(&with(
+        request("claude-sonnet-4-6", json!({"usage": {"input_tokens": 5000}})),
+        json!({"tools": []}),
+    ));
+    tap.process.stop();
+    turn["timestamp"] =
+        json!(humantime::format_rfc3339_millis(std::time::SystemTime::now()).to_string());
+    // Only the log has the region.
+    turn["message"]["usage"]["inference_geo"] = json!("us");
+    tap.home.write(LOG, lines(&[turn, total_of("claude-sonnet-4-6", 25_000, 10)]));
+    let bill = || {
+        let audit = tap.home.json(&["audit"]);
+        assert_eq!(audit["turns"], 2);
+        assert_near(usd(&audit["total_usd"]), 0.06015 * 1.1 + 0.015);
+    };
+    bill();
+    tap.home.json(&["ledger", "prune", "--older-than", "0s"]);
+    bill();
 }

@@ -136,4 +136,9 @@ fn a_pruned_turn_without_a_price_gets_one_later() {
     assert_eq!(home.json(&["report"])["cost"]["unpriced_turns"], 1);
     home.write(".config/ctxtax/prices.toml", "[models.our-own]\ninput = 1\noutput = 0");
     assert_near(usd(&home.json(&["report"])["cost"]["total_usd"]), 0.02);
+    home.write(
+        ".config/ctxtax/prices.toml",
+        "[models.our-own]\ninput = 1\noutput = 0\nlong_above = 9\nlong = { input = 2, output = 0 }",
+    );
+    assert!(home.run(&["report"]).stdout.contains("`long_above`"));
 }

@@ -511,6 +511,8 @@ fn a_token_of_another_user_is_pointed_out() {
     let continuity =
         ["ann", "ann", "bob", "bob"].map(|caller| central.take(&home, caller)["continuity"].take());
     assert_eq!(continuity, ["unbroken", "unbroken", "other-user", "unbroken"]);
+    central.home.json(&["ledger", "prune", "--older-than", "2026-06-02"]);
+    assert_eq!(push(&home, "bob", &[&central.dashboard.origin(), "--again"]).status, 0);
     assert_eq!(central.home.json(&["report"])["turns"], 2);
 }
 

@@ -148,6 +148,7 @@ pub fn of_advisor(turn: &Observed, advisor: &AdvisorUsage, tokenizer: Tokenizer)
     let request = RequestFacts {
         model: names::booked(&advisor.model).into(),
         usage: Some(advisor.usage),
+        reply: turn.request.reply.of_side_request(),
         ..RequestFacts::default()
     };
     let Observed { source, is_named, seen_by, started, ended, .. } = *turn;

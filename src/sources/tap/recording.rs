@@ -46,7 +46,7 @@ impl Recording {
         let real = reply
             .model
             .clone()
-            .filter(|real| is_another(real) && (asked.is_empty() || is_known(real)));
+            .filter(|real| is_another(real) && (asked.is_empty() || is_known(real) || !is_alias));
         let alias =
             Some(asked.clone()).filter(|asked| is_alias && real.is_some() && !asked.is_empty());
         let region = path.split_once("/locations/").and_then(|(_, rest)| rest.split('/').next());

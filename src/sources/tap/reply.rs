@@ -166,7 +166,8 @@ fn updated(figures: Json, later: &Json) -> Json {
     let is_input = |key: &str| key.ends_with("input_tokens");
     let merged = |is_believed: &dyn Fn(&str) -> bool| {
         let given = later.iter().filter(|(key, value)| {
-            !value.is_null() && (value.as_text() != "0" || is_believed(key))
+            !value.is_null()
+                && (value.as_text() != "0" || is_believed(key) || key.starts_with("cost"))
         });
         given.fold(figures.clone(), |figures, (key, value)| figures.with(key, value))
     };
@@ -188,11 +189,19 @@ fn usage(api: Api, figures: &Members) -> ProviderUsage {
         let reasoning = at(&[&format!("{output}_details"), "reasoning_tokens"]);
         // xAI gives its reasoning beside the output, and the total has both.
         let is_apart = reasoning > written || at(&["total_tokens"]) == input + written + reasoning;
-        let cache_write_1h = ProviderUsage::written_for_12_hours(figures);
+        // A gateway in front of Anthropic adds that provider's names.
+        let for_an_hour =
+            at(&[details, "cache_creation_token_details", "ephemeral_1h_input_tokens"]);
+        let cache_write_1h = ProviderUsage::written_for_12_hours(figures).max(for_an_hour);
+        let written_to_cache = [
+            at(&[details, "cache_write_tokens"]),
+            at(&[details, "cache_creation_tokens"]),
+            at(&["cache_creation_input_tokens"]),
+        ];
         ProviderUsage {
             input,
-            cache_read: at(&[details, "cached_tokens"]),
-            cache_write: at(&[details, "cache_write_tokens"]).max(cache_write_1h),
+            cache_read: at(&[details, "cached_tokens"]).max(at(&["cache_read_input_tokens"])),
+            cache_write: written_to_cache.into_iter().fold(cache_write_1h, u64::max),
             cache_write_1h,
             output: written + if is_apart { reasoning } else { 0 },
         }

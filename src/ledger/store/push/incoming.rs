@@ -56,11 +56,12 @@ impl Ledger {
             let (id, machine) = (Key::random(), parcel.machine.clone());
             let receipt = ReceiptRow { id, book: book.0, machine: machine.clone(), follows: parcel.follows };
             let continuity = receipts::issue(receipt, database)?;
-                        adopt_direct_calls(book, sender.user, database)?;
-let before_prune = parcel.drop_pruned(database, book)?;
+            adopt_direct_calls(book, sender.user, database)?;
+            let mut before_prune = parcel.drop_pruned(database, book)?;
             parcel.drop_booked(None, database)?;
             let of_machine = machine.as_deref().map(|it| receipts::books_of(it, database)).transpose()?;
             for other in of_machine.into_iter().flatten().filter(|it| *it != book.0) {
+                before_prune += parcel.drop_pruned(database, Book(other))?;
                 parcel.drop_booked(Some(other), database)?;
             }
             let teams = teams_of(book, database)?;
@@ -69,7 +70,7 @@ let before_prune = parcel.drop_pruned(database, book)?;
             unpacking.relabel(&parcel.sources, database)?;
             unpacking.add(parcel, database)?;
             let new_events = unpacking.rows.write(database)?;
-let (user, team) = (sender.user.to_owned(), sender.team.to_owned());
+            let (user, team) = (sender.user.to_owned(), sender.team.to_owned());
             Ok(Receipt { version: FORMAT_VERSION, user, team, new_events, before_prune, id: Some(id), continuity, takes_corrections: true })
         })
     }

@@ -262,6 +262,7 @@ impl Reader {
         for advisor in ProviderUsage::of_advisors(figures) {
             let advice = LoggedTurn {
                 seen_by: turn.seen_by,
+                reply: turn.reply.of_side_request(),
                 ..LoggedTurn::new(&format!("{id}/{}", advisor.place), advisor.usage, turn.ended)
             };
             self.spent.add(&advice, &advisor.model);

@@ -23,6 +23,8 @@ const TIME_TO_FIRST_TURN: Duration = Duration::from_secs(600);
 /// One that began within this time of it cannot.
 const NO_TIME_FOR_ANOTHER: Duration = Duration::from_secs(60);
 
+const DAY: Duration = Duration::from_secs(86_400);
+
 /// What one session's log has of each request.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Spent {
@@ -30,8 +32,13 @@ pub(super) struct Spent {
     during: Option<(Timestamp, Timestamp)>,
     /// The log opens with turns of another session, whose total it has taken over.
     is_fork: bool,
-    /// By model, what its first total had from before this log. `None` until there has been a total.
-    inherited: Option<HashMap<String, Figures>>,
+    /// By model, the gap that is not today's: what the first total had from before this log, and that of earlier days.
+    /// `None` until there has been a total.
+    earlier: Option<HashMap<String, Figures>>,
+    /// The day of the latest total, and its gaps.
+    latest: Option<(Timestamp, HashMap<String, Figures>)>,
+    /// What the latest turn has in common with the requests beside it.
+    shared: ReplyFacts,
 }
 
 /// Plain input, reads, writes, the writes for an hour among them, output and searches.
@@ -55,6 +62,7 @@ impl Spent {
             turn.reply.searches,
         ]
         .map(u64::cast_signed);
+        self.shared = ReplyFacts { charged: None, ..turn.reply.of_side_request() };
         self.is_fork |= self.requests.is_empty() && turn.seen_by == SeenBy::CopyInLog;
         let known = self
             .requests
@@ -78,18 +86,30 @@ impl Spent {
         let began = total.get("startTime").and_then(|it| it.decode::<i64>());
         let waited =
             |time| began.map(|millis| Timestamp(millis.saturating_mul(1000)).plus(time) < first);
-        let gaps = self.gaps(&total.get("modelUsage")?.members(), log);
+        let totals = total.get("modelUsage")?.members();
+        let gaps = self.gaps(&totals, log);
         // Most requests that the host leaves out have a prompt of their own, while any session uses a cache.
         let is_of_a_session = |&[_, read, written, ..]: &Figures| {
             (read > 0 && waited(NO_TIME_FOR_ANOTHER) != Some(false))
                 || (written > 0 && waited(TIME_TO_FIRST_TURN) == Some(true))
         };
         let is_continued = self.is_fork || gaps.values().any(is_of_a_session);
-        let inherited = self
-            .inherited
+        let earlier = self
+            .earlier
             .get_or_insert_with(|| if is_continued { gaps.clone() } else { HashMap::new() });
+        // Each day has a turn of its own, so that a session that goes on does not move or repeat what is booked.
+        let day = last.floor(DAY);
+        let over = self.latest.replace((day, gaps.clone())).filter(|(before, _)| *before != day);
+        for (model, gap) in over.into_iter().flat_map(|(_, gaps)| gaps) {
+            earlier
+                .entry(model)
+                .or_default()
+                .iter_mut()
+                .zip(gap)
+                .for_each(|(known, figure)| *known = figure.max(*known));
+        }
         for (model, gap) in gaps {
-            let before = inherited.get(&model).copied().unwrap_or_default();
+            let before = earlier.get(&model).copied().unwrap_or_default();
             let [plain, read, written, written_long, output, searches] =
                 std::array::from_fn(|place| gap[place] - before[place]);
             // A total that has less than the log is of a part of it, and tells nothing.
@@ -106,11 +126,24 @@ impl Spent {
             ]
             .map(|it| it.max(0).cast_unsigned());
             let usage = ProviderUsage { input, cache_read, cache_write, cache_write_1h, output };
-            let mut turn =
-                LoggedTurn::new(&format!("{} {model} unlogged", transcript.name), usage, last);
-            turn.reply.is_unlogged = true;
+            let mut turn = LoggedTurn::new(
+                &format!("{} {model} unlogged {}", transcript.name, day.0),
+                usage,
+                last,
+            );
+            turn.reply =
+                ReplyFacts { is_unlogged: true, priced_input: Some(0), ..self.shared.clone() };
             turn.reply.add_searches(searches);
-            transcript.side_turn(turn, &model, session);
+            // A provider before the name decides the price.
+            let in_full = |name: &&str| plain_name(name) == model;
+            let logged = self.requests.values().map(|it| it.model.as_str()).filter(in_full).max();
+            let name = logged
+                .or_else(|| totals.iter().map(|(name, _)| name).find(in_full))
+                .unwrap_or(&model);
+            if name.contains("anthropic.") {
+                turn.reply.variant = turn.reply.variant.replace("regional", "").trim().to_owned();
+            }
+            transcript.side_turn(turn, name.trim_end_matches("[1m]"), session);
         }
         Some(())
     }
