@@ -1,15 +1,16 @@
 //! A turn as the tap saw it, a host logged it or another system reported it: counts and names, and the provider's own totals.
 
-use crate::hosts::programs::Program;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::{
     CallIdentity, FixedParts, Key, PartKind, PartName, ReplyFacts, SeenPart, SurfaceCost, Target,
 };
+use crate::hosts::programs::Program;
 use crate::model::usage::ProviderUsage;
 use crate::plumbing::time::Timestamp;
 
@@ -225,6 +226,9 @@ impl CarriedCalls {
 }
 
 impl Observed {
+    /// A session has one turn of unlogged requests for each model and each such time.
+    pub const DAY_OF_UNLOGGED: Duration = Duration::from_secs(86_400);
+
     /// No turn takes longer, so a report of a period need not read what ended much later.
     pub const LONGEST: std::time::Duration = std::time::Duration::from_secs(24 * 3600);
 

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{CacheCause, PICOS_A_DOLLAR};
 use crate::mcp::protocol::{Json, Members};
+use crate::model::prices::takes_variant;
 use crate::model::usage::ProviderUsage;
 use crate::plumbing::text;
 
@@ -36,7 +37,7 @@ pub struct ReplyFacts {
     /// It stands for requests that only the host's own total shows.
     #[serde(skip_serializing_if = "is_default")]
     pub is_unlogged: bool,
-    /// Where its usage is the sum of several requests: the prompt by whose size they are priced.
+    /// Where its usage is the sum of several requests: the prompt by whose size they are priced. It is 0 if no size is known.
     #[serde(skip_serializing_if = "is_default")]
     pub priced_input: Option<u64>,
     /// A compaction came before it, whose usage its host does not log.
@@ -106,10 +107,12 @@ impl ReplyFacts {
         facts
     }
 
-    /// For a request that was made on the side of this one. A gateway's charge for this one includes it.
+    /// For a request to `model` that was made on the side of this one. A gateway's charge for this one includes it.
     #[must_use]
-    pub fn of_side_request(&self) -> Self {
-        let regions = Vec::from_iter(self.variant.split(' ').filter(|it| REGIONS.contains(it)));
+    pub fn of_side_request(&self, model: &str) -> Self {
+        let regions = Vec::from_iter(
+            self.variant.split(' ').filter(|it| REGIONS.contains(it) && takes_variant(it, model)),
+        );
         Self { variant: regions.join(" "), charged: self.charged.map(|_| 0), ..Self::default() }
     }
 

@@ -1,6 +1,5 @@
 //! `ctxtax import` and `ctxtax audit`.
 
-use crate::model::prices::with_recalled_prices;
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
@@ -19,6 +18,7 @@ use crate::hosts::files::{Environment, HostKind, Setup, working_folder};
 use crate::ledger::sql::Place;
 use crate::ledger::store::{Ledger, Supply};
 use crate::mcp::protocol::Json;
+use crate::model::prices::with_recalled_prices;
 use crate::plumbing::calendar::Zone;
 use crate::plumbing::text::{counted, printable};
 use crate::plumbing::time::{Timestamp, USUAL_DAYS, start_of_days};

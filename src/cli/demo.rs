@@ -1,12 +1,12 @@
 //! `ctxtax demo`.
 
-use crate::advice::actions::Actions;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use serde::Serialize;
 
 use super::{Exit, Shared, output};
+use crate::advice::actions::Actions;
 use crate::advice::actions::Whose;
 use crate::advice::audit::Audit;
 use crate::eval::demo;

@@ -1,7 +1,5 @@
 //! `ctxtax status`.
 
-use crate::hosts::files::Environment;
-use crate::sources::logs::FoundLogs;
 use std::io::{IsTerminal, Read};
 
 use anyhow::{Context, Result};
@@ -12,11 +10,13 @@ use super::tariff::PriceFlags;
 use super::{Exit, Shared, output};
 use crate::account::{CacheLife, ConversationKind, ReplyFacts, Tariff};
 use crate::advice::status::{LargestPart, Status};
+use crate::hosts::files::Environment;
 use crate::mcp::protocol::Json;
 use crate::model::prices::{Priced, with_recalled_prices};
 use crate::model::usage::ProviderUsage;
 use crate::plumbing::time::Timestamp;
 use crate::query::{Outlay, PartLabel, Report, Selection};
+use crate::sources::logs::FoundLogs;
 use crate::sources::logs::glance::{self, Glance, Reply};
 
 const MOST_INPUT: u64 = 1 << 20;

@@ -1,9 +1,10 @@
 //! What a call of a host's own tool runs. Of a shell's programs only common ones are named, since a command is content.
 
+use serde::{Deserialize, Serialize};
+
 use super::levers::ResultKind;
 use super::sections;
 use crate::mcp::protocol::Json;
-use serde::{Deserialize, Serialize};
 
 const SHELLS: [&str; 8] = [
     "Bash",

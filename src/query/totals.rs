@@ -1,7 +1,5 @@
 //! [`Totals`]: the settled tables at one moment and at today's prices. Every view gets its figures here.
 
-use super::selection::Selection;
-use crate::ledger::store::settled;
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::ops::Range;
@@ -11,9 +9,11 @@ use bytes::Bytes;
 use super::amount::{Amount, Share, Weights};
 use super::filter::{Clauses, Dimension, Lines, Query, UNLABELLED};
 use super::rates::{input, picos, weight};
+use super::selection::Selection;
 use crate::account::Key;
 use crate::ledger::sql::{Database, Line, Record, Result, record};
 use crate::ledger::store::Pusher;
+use crate::ledger::store::settled;
 use crate::ledger::store::settled::TurnSums;
 use crate::plumbing::calendar::Zone;
 use crate::plumbing::sums::{Summed, summed};

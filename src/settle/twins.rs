@@ -3,7 +3,7 @@
 //! The tap's turn and the log's are twins if the provider billed both the same input, and they have
 //! the same reply id. Where a host logs no such id, they must be of one host and end together.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Deref;
 use std::time::Duration;
 
@@ -72,17 +72,21 @@ pub(super) fn conversations<'a>(
         turns[twin.unwrap_or(place)] =
             Some(SeenTurn { best: all[twin.unwrap_or(place)], logged: Some(logged) });
     }
-    // Unlogged requests have the time of their session's last turn. A tap that saw that turn has booked them too.
-    let moment = |logged: &Observed| {
-        (
-            history.conversations.get(&logged.conversation).and_then(|it| it.split('/').next()),
-            logged.ended,
-        )
+    // A tap that saw all of a session's turns of one day has booked that day's unlogged requests too.
+    let session_day = |logged: &Observed| {
+        let name = history.conversations.get(&logged.conversation);
+        (name.and_then(|it| it.split('/').next()), logged.ended.floor(Observed::DAY_OF_UNLOGGED))
     };
-    let twins = turns.iter().flatten().filter(|turn| turn.seen_by == SeenBy::Tap);
-    let tapped = HashSet::<_>::from_iter(twins.filter_map(|turn| turn.logged).map(moment));
-    let counts =
-        |turn: &SeenTurn| !turn.request.reply.is_unlogged || !tapped.contains(&moment(turn));
+    let mut is_all_tapped = HashMap::new();
+    for turn in turns.iter().flatten() {
+        if let Some(logged) = turn.logged.filter(|it| it.kind == ConversationKind::Main) {
+            *is_all_tapped.entry(session_day(logged)).or_insert(true) &=
+                turn.seen_by == SeenBy::Tap;
+        }
+    }
+    let counts = |turn: &SeenTurn| {
+        !turn.request.reply.is_unlogged || is_all_tapped.get(&session_day(turn)) != Some(&true)
+    };
     let mut by_key = BTreeMap::<_, Vec<_>>::new();
     for turn in turns.into_iter().flatten().filter(counts) {
         let of_log = turn.logged.map(|logged| &logged.conversation);

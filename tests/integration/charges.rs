@@ -191,6 +191,9 @@ fn a_log_gives_its_tier_its_region_and_what_only_the_hosts_total_has() {
     let mut at_once = total(10_000, 200_000, 0);
     at_once["startTime"] = json!(1_780_315_190_000_u64);
     assert_near(usd(&bill("at-once", &[turn.clone(), at_once])["total_usd"]), 0.15 + 0.05);
+    let mut taken_over = total(10_000, 9_000_000, 0);
+    taken_over["startTime"] = json!(1_780_315_190_000_u64);
+    assert_near(usd(&bill("taken-over", &[turn.clone(), taken_over])["total_usd"]), 0.15);
     let mut written = total(10_000, 100_000, 0);
     for key in ["cacheCreationInputTokens", "cacheCreationEphemeral1hInputTokens"] {
         written["modelUsage"]["claude-opus-5"][key] = json!(50_000);
@@ -415,8 +418,12 @@ fn a_sub_agents_log_that_comes_late_takes_its_turns_out_of_the_unlogged_ones() {
     let home = Home::new();
     let usage = json!({"inputTokens": 20_000 + 40_000 + 60_000 + 500, "outputTokens": 30});
     let total = json!({"type": "cost-state", "sessionId": "c1", "modelUsage": {"claude-sonnet-4-6": usage}});
-    home.write(".claude/projects/p/c1.jsonl", lines(&[reply(1, None), total]));
+    let parent = ".claude/projects/p/c1.jsonl";
+    home.write(parent, lines(&[reply(1, None), total]));
     for (agent, unlogged) in [(None, 100_500.0), (Some(2), 60_500.0), (Some(3), 500.0)] {
+        if agent == Some(3) {
+            home.write(parent, home.read(parent) + "{}\n");
+        }
         if let Some(number) = agent {
             home.write(
                 &format!(".claude/projects/p/c1/subagents/agent-a{number}.jsonl"),
@@ -457,10 +464,11 @@ fn unlogged_requests_stay_in_their_day_when_a_pruned_session_goes_on() {
     let rows = [
         reply(1, None),
         total_of("claude-sonnet-4-6", 25_000, 10),
+        total_of("claude-haiku-4-5", 0, 0),
         later,
         total_of("claude-sonnet-4-6", 65_700, 20),
     ];
-    home.write(LOG, lines(&rows[..2]));
+    home.write(LOG, lines(&rows[..3]));
     home.json(&["import"]);
     home.json(&["ledger", "prune", "--older-than", "2026-06-10"]);
     home.write(LOG, lines(&rows));
@@ -484,13 +492,22 @@ fn what_the_tap_has_seen_is_not_booked_again_from_the_hosts_total() {
         json!(humantime::format_rfc3339_millis(std::time::SystemTime::now()).to_string());
     // Only the log has the region.
     turn["message"]["usage"]["inference_geo"] = json!("us");
-    tap.home.write(LOG, lines(&[turn, total_of("claude-sonnet-4-6", 25_000, 10)]));
+    tap.home.write(LOG, lines(&[turn.clone(), total_of("claude-sonnet-4-6", 25_000, 10)]));
     let bill = || {
         let audit = tap.home.json(&["audit"]);
         assert_eq!(audit["turns"], 2);
         assert_near(usd(&audit["total_usd"]), 0.06015 * 1.1 + 0.015);
     };
     bill();
+    let untapped = Home::new();
+    untapped.json(&["ledger", "copy", &tap.home.ledger()]);
+    let mut earlier = reply(2, None);
+    earlier["timestamp"] = turn["timestamp"].clone();
+    untapped.write(LOG, lines(&[earlier, turn, total_of("claude-sonnet-4-6", 165_000, 20)]));
+    assert_eq!(
+        tokens_of(&untapped.json(&["audit"]), "unexplained", "unlogged requests"),
+        105_000.0
+    );
     tap.home.json(&["ledger", "prune", "--older-than", "0s"]);
     bill();
 }

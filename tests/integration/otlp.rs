@@ -340,6 +340,10 @@ fn each_request_among_spans_counts_once_for_its_own_user_whatever_its_operation_
         span(3, 2, 1000, with_id),
         span(4, 1, 2000, of("responses", "ana")),
         span(5, 4, 2000, of("acompletion", "ana")),
+        span(8, 1, 1500, of("chat", "ana")),
+        span(9, 8, 700, of("chat", "ana")),
+        span(10, 8, 800, of("chat", "ana")),
+        span(11, 0, 9000, of("AGENT", "ana")),
         span(6, 1, 4000, of("chat", "bo")),
         span(7, 1, 8000, of("embeddings", "bo")),
     ];
@@ -349,8 +353,8 @@ fn each_request_among_spans_counts_once_for_its_own_user_whatever_its_operation_
     home.write("traces.json", export.to_string());
     home.json(&["import", "traces.json"]);
     let report = home.json(&["report"]);
-    assert_eq!(totals(&report)["input"], 15_000);
-    assert_eq!(["ana", "bo"].map(|user| &row(&report["by_user"], user)["turns"]), [2, 2]);
+    assert_eq!(totals(&report)["input"], 16_500);
+    assert_eq!(["ana", "bo"].map(|user| &row(&report["by_user"], user)["turns"]), [4, 2]);
 }
 
 #[test]

@@ -1,6 +1,5 @@
 //! [`Facts`]: all that the advisor takes from one host's conversations, beside their replays.
 
-use crate::hosts::programs::Program;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde::{Deserialize, Serialize};
@@ -9,6 +8,7 @@ use super::pace::Stint;
 use super::saving::Stake;
 use crate::account::{CacheCause, CacheLife, CallKind, ConversationKind, PartKind, Turn};
 use crate::hosts::files::HostKind;
+use crate::hosts::programs::Program;
 use crate::query::ConversationReport;
 
 #[derive(Serialize, Deserialize)]

@@ -14,9 +14,6 @@ mod settings;
 mod unused;
 mod work;
 
-use crate::account::Key;
-use crate::plumbing::memo::Memo;
-use crate::query::ConversationReport;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -31,14 +28,17 @@ use serde_json::{Value, json};
 pub use settings::{Knob, Notch};
 use work::{Candidate, Effect, Means, Work};
 
+use crate::account::Key;
 use crate::hosts::change::{Change, Reach};
 use crate::hosts::files::{Environment, HostKind, Setup, to_toml};
 use crate::hosts::levers::{Lever, Setting};
 use crate::ledger::store::Ledger;
 use crate::model::prices::Prices;
 use crate::plumbing::calendar::Zone;
+use crate::plumbing::memo::Memo;
 use crate::plumbing::text::{dollars, share};
 use crate::plumbing::time::{Timestamp, USUAL_DAYS, start_of_days};
+use crate::query::ConversationReport;
 use crate::query::Report;
 
 const MOST_OF_A_HOST: usize = 5;

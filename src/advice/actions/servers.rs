@@ -1,8 +1,8 @@
 //! MCP's part: servers and tools that were never called, and the proxy.
 
-use super::facts::ServerUse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::facts::ServerUse;
 use super::work::{Candidate, Effect, Means, Work};
 use crate::account::{Plan, ToolSet};
 use crate::advice::advise::{LEAST_SAVING, MODEL_ERROR};

@@ -1,8 +1,8 @@
 //! The host's own tools, skills, agents and plugins that were paid for and never used.
 
-use super::facts::Listed;
 use std::collections::BTreeSet;
 
+use super::facts::Listed;
 use super::work::{Candidate, Effect, Means, Work};
 use crate::account::{Dropped, HostChanges, PartKind};
 use crate::hosts::change::Change;

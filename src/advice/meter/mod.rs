@@ -3,7 +3,6 @@
 mod export;
 mod switches;
 
-use crate::advice::actions::Stake;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -19,6 +18,7 @@ use crate::account::{
     CallKind, Case, Conversation, ConversationKind, HostChanges, Plan, Replay, SurfaceCost,
     ToolCost, ToolSet, Turn, UsualTask, price,
 };
+use crate::advice::actions::Stake;
 use crate::hosts::files::HostKind;
 use crate::mcp::protocol::Era;
 use crate::query::ConversationReport;

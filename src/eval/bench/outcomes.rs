@@ -1,8 +1,9 @@
 //! How a real agent's tasks ended, and what follows from that.
 
+use std::collections::HashSet;
+
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
-use std::collections::HashSet;
 
 use crate::model::usage::ProviderUsage;
 use crate::trial::paired::{Means, Pair, Paired, Standard, Verdict};

@@ -1,6 +1,5 @@
 //! A ledger and a config for `demo --serve`.
 
-use crate::ledger::store::ScratchLedger;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -9,6 +8,7 @@ use serde_json::json;
 use super::{call, config, conversation_in, start_named};
 use crate::eval::scenario::Scenario;
 use crate::ledger::sql::Place;
+use crate::ledger::store::ScratchLedger;
 use crate::mcp::protocol::meta;
 use crate::model::tokens::Tokenizer;
 use crate::settings::config::Mode;

@@ -1,18 +1,18 @@
 //! How far each of the hosts' logs has been read.
 
-use super::columns::from_json;
-use crate::plumbing::time::Timestamp;
 use std::collections::HashMap;
 
 use bytes::Bytes;
 
 use super::booked::{self, Arrival};
+use super::columns::from_json;
 use super::rows::ImportRow;
 use super::tables::IMPORTS;
 use super::write::{Batch, NumberedEvent};
 use super::{Ledger, marks, prune, push};
 use crate::account::{Event, Key, ReplyFacts, SurfaceCost};
 use crate::ledger::sql::{Access, Database, Result, record, values};
+use crate::plumbing::time::Timestamp;
 use crate::settings::config::Affiliation;
 
 /// Who reads the logs.

@@ -1,6 +1,5 @@
 //! The ledger's observed turns.
 
-use crate::hosts::programs::Program;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
@@ -16,6 +15,7 @@ use crate::account::{
     Observed, PLAUSIBLE_RATIO, Prediction, ReportKind, RequestFacts, SeenBy, SeenCall, Target,
     TurnSource,
 };
+use crate::hosts::programs::Program;
 use crate::ledger::sql::{Access, Database, Result, record, values};
 use crate::mcp::protocol::Json;
 use crate::model::usage::ProviderUsage;

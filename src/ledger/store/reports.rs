@@ -20,6 +20,7 @@ const SKEW: Duration = Duration::from_secs(10);
 /// The same for a turn of at least so many tokens, whose figures hardly come together twice.
 const SKEW_OF_LARGE: Duration = Duration::from_secs(120);
 const LARGE_INPUT: u64 = 2000;
+const LARGE_OUTPUT: u64 = 20;
 
 record!(Account {
     writer: Key,
@@ -157,7 +158,11 @@ impl Account {
         match replies {
             Some((own, its)) => own == its && ends_within(SAME_END),
             None => {
-                let skew = if self.input >= LARGE_INPUT { SKEW_OF_LARGE } else { SKEW };
+                let skew = if self.input >= LARGE_INPUT && self.output >= LARGE_OUTPUT {
+                    SKEW_OF_LARGE
+                } else {
+                    SKEW
+                };
                 self.rank() != better.rank() && self.output == better.output && ends_within(skew)
             }
         }

@@ -3,17 +3,17 @@
 //! It only prices a whole request, and slowly for the many that a search over plans tries. So each
 //! model's rates are read off a few made-up requests, and kept.
 
-use crate::model::names;
-use crate::plumbing::memo::Memo;
-use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use genai_prices::{PriceCalculation, PriceRequest, Usage, UsageKey};
 use parking_lot::Mutex;
 use regex::Regex;
+use serde::{Deserialize, Serialize};
 
 use super::{Dollars, NEWER, Price};
+use crate::model::names;
+use crate::plumbing::memo::Memo;
 use crate::plumbing::time::Timestamp;
 
 /// Listed prices change at most on the half hour.

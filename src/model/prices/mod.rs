@@ -11,7 +11,7 @@ use discount::Discounts;
 pub use listed::with_recalled_prices;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
-pub use variants::plain_name;
+pub use variants::{plain_name, takes_variant};
 
 use crate::plumbing::time::Timestamp;
 

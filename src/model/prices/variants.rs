@@ -39,6 +39,11 @@ pub fn plain_name(model: &str) -> String {
     AROUND.replace_all(&model.to_ascii_lowercase(), "").into_owned()
 }
 
+/// Bedrock's id of a model has its region already.
+pub fn takes_variant(variant: &str, model: &str) -> bool {
+    find(variant, model).is_some() && !model.contains("anthropic.")
+}
+
 pub(super) fn factor(variant: &str, model: &str) -> Option<f64> {
     find(variant, model).map(|it| it.factor)
 }

@@ -1,7 +1,7 @@
 //! Reading what is new in the logs into the ledger. Some threads read, and one writes.
 
-use std::collections::{BTreeMap, HashMap};
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
@@ -92,7 +92,8 @@ impl Import {
     }
 
     pub fn run(&self, found: &FoundLogs, ledger: &mut Ledger) -> Result<Summary> {
-        let statuses = ledger.log_statuses(self.importer)?;
+        let mut statuses = ledger.log_statuses(self.importer)?;
+        self.reopen_parents(found, &mut statuses, ledger)?;
         let mut summary = Summary::before_reading(found);
         let mut jobs = Vec::new();
         for (path, &log) in &found.logs {
@@ -116,7 +117,6 @@ impl Import {
                 environment: &self.environment,
             });
         }
-        jobs.extend(self.parents_to_read_again(&jobs, found, &statuses, ledger)?);
         if !jobs.is_empty() {
             // Where two logs have a turn and neither says that it is a copy, the first to be read keeps it.
             jobs.sort_by_cached_key(|job| job.path.metadata().and_then(|it| it.modified()).ok());
@@ -141,30 +141,40 @@ impl Import {
     }
 
     /// A sub-agent's log may come after its parent's, as in a copy. The parent's total then had its turns as unlogged requests.
-    fn parents_to_read_again<'a>(
-        &'a self,
-        jobs: &[Job],
-        found: &'a FoundLogs,
-        statuses: &'a HashMap<Key, LogStatus>,
+    /// Such a parent loses those, and its status, so that it is read again.
+    fn reopen_parents(
+        &self,
+        found: &FoundLogs,
+        statuses: &mut HashMap<Key, LogStatus>,
         ledger: &mut Ledger,
-    ) -> Result<Vec<Job<'a>>> {
-        let parent_of = |job: &Job| {
-            let agents = job.path.ancestors().find(|it| it.ends_with("subagents"))?;
-            let (path, log) =
-                found.logs.get_key_value(&agents.parent()?.with_extension("jsonl"))?;
-            let key = Key::of(&path.to_string_lossy());
-            let job =
-                Job { path, log: *log, key, state: None, statuses, environment: &self.environment };
-            (statuses.get(&key)?.stamp == Some(log.stamp)).then_some((path, job))
+    ) -> Result<()> {
+        let key_of = |path: &Path| Key::of(&path.to_string_lossy());
+        let has_changed = |path: &Path| {
+            Some(statuses.get(&key_of(path))?.stamp != Some(found.logs.get(path)?.stamp))
         };
-        let mut again = Vec::new();
-        for (path, job) in BTreeMap::from_iter(jobs.iter().filter_map(parent_of)) {
-            let side = format!("{}/side", path.file_stem().unwrap_or_default().to_string_lossy());
-            let conversation = Key::of(&(side, self.tokenizer.name()));
-            again
-                .extend(ledger.drop_unlogged(self.importer, job.key, conversation)?.then_some(job));
+        let late_parent = |path: &PathBuf| {
+            let parent = path
+                .ancestors()
+                .find(|it| it.ends_with("subagents"))?
+                .parent()?
+                .with_extension("jsonl");
+            // Two logs that grow together are those of a session at work.
+            let is_parent_at_rest = !has_changed(&parent)?;
+            has_changed(path)
+                .is_none_or(|is_longer| is_longer && is_parent_at_rest)
+                .then_some(parent)
+        };
+        for parent in BTreeSet::from_iter(found.logs.keys().filter_map(late_parent)) {
+            let side = format!("{}/side", parent.file_stem().unwrap_or_default().to_string_lossy());
+            if ledger.drop_unlogged(
+                self.importer,
+                key_of(&parent),
+                Key::of(&(side, self.tokenizer.name())),
+            )? {
+                statuses.remove(&key_of(&parent));
+            }
         }
-        Ok(again)
+        Ok(())
     }
 
     /// This importer's sources that have turns for `supply`, in any team that its user has been in.

@@ -2,7 +2,6 @@
 //!
 //! It holds counts, names and digests, so it can be stored and taken up when the log has grown.
 
-use crate::model::names;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -17,6 +16,7 @@ use crate::account::{
     SurfaceCost, Target,
 };
 use crate::hosts::sections;
+use crate::model::names;
 use crate::model::requests::Item;
 use crate::model::usage::ProviderUsage;
 use crate::plumbing::text;

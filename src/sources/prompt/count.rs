@@ -1,6 +1,5 @@
 //! From a prompt to counts. Past this point nothing holds content.
 
-use crate::hosts::programs::Program;
 use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
@@ -11,6 +10,7 @@ use super::tokens::Tokens;
 use super::{Digests, Marking, Naming, Offered};
 use crate::account::{CallIdentity, Key, MadeIn, PartKind, PartName, SeenCall, SeenPart, Target};
 use crate::hosts::files::HostKind;
+use crate::hosts::programs::Program;
 use crate::hosts::sections::{self, Section};
 use crate::hosts::{mentions, programs};
 use crate::mcp::protocol::Json;

@@ -1,12 +1,12 @@
 //! Amazon Bedrock's model invocation logs, from S3 or CloudWatch.
 
-use crate::model::api::Api;
 use std::path::Path;
 
 use super::objects::{Object, Objects};
 use super::report::{Belonging, Content, Reading, Report, Unreadable, Usage, time_of};
 use crate::account::{Key, ReportKind};
 use crate::mcp::protocol::{Json, Members};
+use crate::model::api::Api;
 use crate::model::usage::ProviderUsage;
 use crate::settings::config::Affiliation;
 use crate::sources::tap::{Recording, usage_in};

@@ -1,12 +1,12 @@
 //! [`Intake`]: from records to events for the ledger. Past this point nothing holds content.
 
-use crate::model::names;
 use std::path::Path;
 use std::sync::Arc;
 
 use super::objects::{Object, Objects};
 use super::otlp::{self, Signal};
 use super::report::{self, Belonging, Call, Content, Reading, Report, Size, Unreadable, Usage};
+use super::span_tree::SpanTree;
 use super::{bedrock, claude_code, codex, gen_ai, litellm};
 use crate::account::{
     ConversationKind, DefinitionsFrom, Event, Key, Observed, PartKind, Prediction, RequestFacts,
@@ -16,6 +16,7 @@ use crate::hosts::files::HostKind;
 use crate::ledger::store::NumberedEvent;
 use crate::mcp::protocol::{Json, Members};
 use crate::model::counting::{CountingModel, Endpoint};
+use crate::model::names;
 use crate::model::tokens::Tokenizer;
 use crate::plumbing::text;
 use crate::settings::config::{Affiliation, ListenerSettings};
@@ -109,13 +110,13 @@ impl Intake {
     }
 
     pub fn read_export(&mut self, signal: Signal, request: &Members) {
-        let mut spans = gen_ai::Spans::default();
+        let mut spans = SpanTree::default();
         if matches!(signal, Signal::Traces) {
-            signal.each_record(request, |record| spans.note(record));
+            signal.each_record(request, |record| spans.add(record));
         }
         signal.each_record(request, |record| {
             self.take(match signal {
-                Signal::Traces => spans.read(record),
+                Signal::Traces => gen_ai::read(record, &spans),
                 Signal::Logs if let Some(event) = codex::event_of(record) => {
                     codex::read(&event, record)
                 }

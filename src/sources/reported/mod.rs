@@ -12,6 +12,7 @@ mod litellm;
 mod objects;
 pub mod otlp;
 mod report;
+mod span_tree;
 mod uncut;
 
 pub use intake::{Intake, Reporter};

@@ -195,6 +195,11 @@ impl Record<'_> {
         self.value(&[key]).as_ref().map(unquoted)
     }
 
+    /// Of a trace or a span.
+    pub(super) fn id(&self, field: &str) -> String {
+        self.fields.string(field).unwrap_or_default().to_ascii_lowercase()
+    }
+
     pub(super) fn time(&self, field: &str) -> Option<Timestamp> {
         of_micros((unquoted(self.fields.get(field)?).decode::<u64>()? / 1000) as f64)
     }

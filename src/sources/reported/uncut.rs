@@ -7,11 +7,13 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::Value;
 
+use super::objects::Objects;
 use crate::mcp::protocol::Json;
 
 /// No request has more characters than so many for each token that was billed.
 const MOST_A_TOKEN: u64 = 16;
-const MOST_RESTORED: u64 = 16 << 20;
+/// Nor is one made more than so many times as long as it was logged, which bounds the work.
+const MOST_GROWTH: u64 = 256;
 
 static CUT: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"\.\.\. \(litellm_truncated skipped (\d{1,9}) chars[^)]*\) \.\.\.")
@@ -22,7 +24,12 @@ static CUT: LazyLock<Regex> = LazyLock::new(|| {
 pub(super) fn uncut(request: Json, input: u64) -> Json {
     let decoded = request.mentions("litellm_truncated").then(|| request.decode::<Value>());
     let Some(mut value) = decoded.flatten() else { return request };
-    restore(&mut value, &mut ((input * MOST_A_TOKEN).min(MOST_RESTORED) as usize));
+    restore(
+        &mut value,
+        &mut ((input * MOST_A_TOKEN)
+            .min(request.as_bytes().len() as u64 * MOST_GROWTH)
+            .min(Objects::<&[u8]>::LARGEST as u64) as usize),
+    );
     value.into()
 }
 
@@ -34,7 +41,7 @@ fn restore(value: &mut Value, room: &mut usize) {
         Value::String(text) => {
             let Some(cut) = CUT.captures(text) else { return };
             let (head, tail) = (&text[..cut.get_match().start()], &text[cut.get_match().end()..]);
-            // An image in base64 is not billed by its length, and must not use up the room.
+            // What is too long for the bill is no text, but such as an image in base64.
             let Some(length) = cut[1].parse::<usize>().ok().filter(|it| it <= room) else { return };
             *room -= length;
             let middle = String::from_iter(tail.chars().chain(head.chars()).cycle().take(length));

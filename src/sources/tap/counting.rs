@@ -1,6 +1,5 @@
 //! Counting one whole request and its reply, before it is known whose conversation they are.
 
-use crate::model::names;
 use std::sync::Arc;
 
 use super::Recording;
@@ -8,6 +7,7 @@ use super::threads::Held;
 use crate::account::{
     CarriedCalls, ConversationKind, Key, MadeIn, Observed, Prediction, RequestFacts, SeenCall,
 };
+use crate::model::names;
 use crate::model::requests::{Item, Prompt};
 use crate::model::tokens::Tokenizer;
 use crate::model::usage::AdvisorUsage;
@@ -148,7 +148,7 @@ pub fn of_advisor(turn: &Observed, advisor: &AdvisorUsage, tokenizer: Tokenizer)
     let request = RequestFacts {
         model: names::booked(&advisor.model).into(),
         usage: Some(advisor.usage),
-        reply: turn.request.reply.of_side_request(),
+        reply: turn.request.reply.of_side_request(&advisor.model),
         ..RequestFacts::default()
     };
     let Observed { source, is_named, seen_by, started, ended, .. } = *turn;

@@ -1,6 +1,5 @@
 //! Choosing the conversation that the Meter replays.
 
-use crate::ledger::store::Ledger;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -10,6 +9,7 @@ use serde_json::{Value, json};
 use super::conversation::{named, summary};
 use crate::account::{ConversationKind, Tariff, UsualTask};
 use crate::advice::meter::{ASSUMED_RESULT, Meter, Switches};
+use crate::ledger::store::Ledger;
 use crate::query::{self, Order};
 use crate::web::given::Given;
 use crate::web::keeper::Visit;

@@ -1,6 +1,5 @@
 //! One job in one mode: its set-up, its agent, its check and its bill.
 
-use crate::ledger::store::History;
 use std::collections::HashSet;
 use std::fs::File;
 use std::ops::Range;
@@ -25,6 +24,7 @@ use crate::eval::bench::variant::Variant;
 use crate::eval::driver::{self, Driver};
 use crate::eval::scenario::{AgentSettings, Scenario};
 use crate::hosts::files::to_toml;
+use crate::ledger::store::History;
 use crate::ledger::store::{Book, Ledger, ScratchLedger};
 use crate::mcp::protocol::Json;
 use crate::model::usage::ProviderUsage;

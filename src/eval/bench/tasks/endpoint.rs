@@ -1,6 +1,5 @@
 //! The model's endpoint, and a tap in front of it for one run.
 
-use futures_util::TryStreamExt;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -8,6 +7,7 @@ use axum::body::Body;
 use axum::extract::Request;
 use axum::middleware::{self, Next};
 use axum::response::Response;
+use futures_util::TryStreamExt;
 use http::StatusCode;
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;

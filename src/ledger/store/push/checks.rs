@@ -1,6 +1,5 @@
 //! What a parcel must keep to. Every ledger's rows do, so a refusal never holds up a real one.
 
-use crate::hosts::programs::Program;
 use std::collections::HashSet;
 
 use anyhow::{Context, Result, ensure};
@@ -8,6 +7,7 @@ use bytes::Bytes;
 
 use super::{Parcel, WholeSurface};
 use crate::account::{MAX_TURN, ReplyFacts, SeenPart, SurfaceCost};
+use crate::hosts::programs::Program;
 use crate::ledger::store::columns::{StoredCall, StoredCarried, from_json};
 use crate::ledger::store::rows::ObservedRow;
 use crate::plumbing::time::Timestamp;

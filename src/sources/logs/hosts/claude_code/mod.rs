@@ -4,7 +4,6 @@ mod attachments;
 mod model_calls;
 mod unlogged;
 
-use crate::hosts::programs::{self, Program};
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
@@ -15,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use unlogged::Spent;
 
 use crate::account::{ConversationKind, Key, PartKind, ReplyFacts, SeenBy};
+use crate::hosts::programs::{self, Program};
 use crate::mcp::protocol::{Json, Members};
 use crate::model::requests::{Author, Item, Prompt};
 use crate::model::usage::ProviderUsage;
@@ -262,7 +262,7 @@ impl Reader {
         for advisor in ProviderUsage::of_advisors(figures) {
             let advice = LoggedTurn {
                 seen_by: turn.seen_by,
-                reply: turn.reply.of_side_request(),
+                reply: turn.reply.of_side_request(&advisor.model),
                 ..LoggedTurn::new(&format!("{id}/{}", advisor.place), advisor.usage, turn.ended)
             };
             self.spent.add(&advice, &advisor.model);

@@ -1,6 +1,6 @@
 //! Requests that only the host's own total shows, such as those of its web search.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
 use super::model_calls::ModelCalls;
-use crate::account::{Key, ReplyFacts, SeenBy};
+use crate::account::{Key, Observed, ReplyFacts, SeenBy};
 use crate::mcp::protocol::Members;
 use crate::model::prices::plain_name;
 use crate::model::usage::ProviderUsage;
@@ -23,7 +23,8 @@ const TIME_TO_FIRST_TURN: Duration = Duration::from_secs(600);
 /// One that began within this time of it cannot.
 const NO_TIME_FOR_ANOTHER: Duration = Duration::from_secs(60);
 
-const DAY: Duration = Duration::from_secs(86_400);
+/// The requests that the host leaves out read no more from the cache than so many times the log's own input.
+const MOST_READ: i64 = 4;
 
 /// What one session's log has of each request.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -32,17 +33,34 @@ pub(super) struct Spent {
     during: Option<(Timestamp, Timestamp)>,
     /// The log opens with turns of another session, whose total it has taken over.
     is_fork: bool,
-    /// By model, the gap that is not today's: what the first total had from before this log, and that of earlier days.
+    /// That of the latest turn, whose region holds for the requests beside it.
+    variant: String,
     /// `None` until there has been a total.
-    earlier: Option<HashMap<String, Figures>>,
-    /// The day of the latest total, and its gaps.
-    latest: Option<(Timestamp, HashMap<String, Figures>)>,
-    /// What the latest turn has in common with the requests beside it.
-    shared: ReplyFacts,
+    booked: Option<Booked>,
 }
 
-/// Plain input, reads, writes, the writes for an hour among them, output and searches.
-type Figures = [i64; 6];
+/// By a model's plain name, how much more a total has than the logs.
+type Gaps = HashMap<String, Figures>;
+
+/// Each day has turns of its own, so that a session that goes on does not move or repeat what is booked.
+#[derive(Clone, Serialize, Deserialize)]
+struct Booked {
+    day: Timestamp,
+    /// What the first total had from another log, and what earlier days have.
+    earlier: Gaps,
+    largest: Gaps,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct Figures {
+    plain: i64,
+    read: i64,
+    written: i64,
+    /// The part of that which is kept for an hour.
+    written_long: i64,
+    output: i64,
+    searches: i64,
+}
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Request {
@@ -50,19 +68,81 @@ struct Request {
     figures: Figures,
 }
 
+impl Figures {
+    fn of_turn(turn: &LoggedTurn) -> Self {
+        let ProviderUsage { input, cache_read, cache_write, cache_write_1h, output } = turn.usage;
+        Self {
+            plain: input.saturating_sub(cache_read + cache_write).cast_signed(),
+            read: cache_read.cast_signed(),
+            written: cache_write.cast_signed(),
+            written_long: cache_write_1h.cast_signed(),
+            output: output.cast_signed(),
+            searches: turn.reply.searches.cast_signed(),
+        }
+    }
+
+    fn of_total(figures: &Members) -> Self {
+        let at = |key| ProviderUsage::figure(figures, &[key]).cast_signed();
+        Self {
+            plain: at("inputTokens"),
+            read: at("cacheReadInputTokens"),
+            written: at("cacheCreationInputTokens"),
+            written_long: at("cacheCreationEphemeral1hInputTokens"),
+            output: at("outputTokens"),
+            searches: at("webSearchRequests"),
+        }
+    }
+
+    fn with(self, other: Self, join: fn(i64, i64) -> i64) -> Self {
+        Self {
+            plain: join(self.plain, other.plain),
+            read: join(self.read, other.read),
+            written: join(self.written, other.written),
+            written_long: join(self.written_long, other.written_long),
+            output: join(self.output, other.output),
+            searches: join(self.searches, other.searches),
+        }
+    }
+
+    fn input(self) -> i64 {
+        self.plain + self.read + self.written
+    }
+
+    /// `None` for the gap of a total that has less than the log. That is of a part of it, and tells nothing.
+    fn usage(self) -> Option<ProviderUsage> {
+        let count = |figure: i64| figure.max(0).cast_unsigned();
+        (self.plain.min(self.read).min(self.written) >= 0 && self.input() > 0).then(|| {
+            ProviderUsage {
+                input: count(self.input()),
+                cache_read: count(self.read),
+                cache_write: count(self.written),
+                cache_write_1h: count(self.written_long.min(self.written)),
+                output: count(self.output),
+            }
+        })
+    }
+}
+
+impl Booked {
+    /// Gives what of `gaps` belongs to this `day`.
+    fn take(&mut self, day: Timestamp, gaps: Gaps) -> Gaps {
+        if std::mem::replace(&mut self.day, day) != day {
+            self.earlier.clone_from(&self.largest);
+        }
+        let of_day = |(model, gap): (String, Figures)| {
+            let largest = self.largest.entry(model.clone()).or_default();
+            *largest = largest.with(gap, i64::max);
+            let earlier = self.earlier.get(&model).copied().unwrap_or_default();
+            (model, gap.with(earlier, i64::saturating_sub))
+        };
+        gaps.into_iter().map(of_day).collect()
+    }
+}
+
 impl Spent {
     pub(super) fn add(&mut self, turn: &LoggedTurn, model: &str) {
-        let ProviderUsage { input, cache_read, cache_write, cache_write_1h, output } = turn.usage;
-        let figures = [
-            input.saturating_sub(cache_read + cache_write),
-            cache_read,
-            cache_write,
-            cache_write_1h,
-            output,
-            turn.reply.searches,
-        ]
-        .map(u64::cast_signed);
-        self.shared = ReplyFacts { charged: None, ..turn.reply.of_side_request() };
+        let figures = Figures::of_turn(turn);
+        self.variant.clone_from(&turn.reply.variant);
         self.is_fork |= self.requests.is_empty() && turn.seen_by == SeenBy::CopyInLog;
         let known = self
             .requests
@@ -82,98 +162,75 @@ impl Spent {
         transcript: &Transcript,
         session: &mut Session,
     ) -> Option<()> {
-        let (first, last) = self.during?;
-        let began = total.get("startTime").and_then(|it| it.decode::<i64>());
-        let waited =
-            |time| began.map(|millis| Timestamp(millis.saturating_mul(1000)).plus(time) < first);
-        let totals = total.get("modelUsage")?.members();
-        let gaps = self.gaps(&totals, log);
-        // Most requests that the host leaves out have a prompt of their own, while any session uses a cache.
-        let is_of_a_session = |&[_, read, written, ..]: &Figures| {
-            (read > 0 && waited(NO_TIME_FOR_ANOTHER) != Some(false))
-                || (written > 0 && waited(TIME_TO_FIRST_TURN) == Some(true))
-        };
-        let is_continued = self.is_fork || gaps.values().any(is_of_a_session);
-        let earlier = self
-            .earlier
-            .get_or_insert_with(|| if is_continued { gaps.clone() } else { HashMap::new() });
-        // Each day has a turn of its own, so that a session that goes on does not move or repeat what is booked.
-        let day = last.floor(DAY);
-        let over = self.latest.replace((day, gaps.clone())).filter(|(before, _)| *before != day);
-        for (model, gap) in over.into_iter().flat_map(|(_, gaps)| gaps) {
-            earlier
-                .entry(model)
-                .or_default()
-                .iter_mut()
-                .zip(gap)
-                .for_each(|(known, figure)| *known = figure.max(*known));
+        let ((first, last), totals) = (self.during?, total.get("modelUsage")?.members());
+        let (gaps, day) = (self.gaps(&totals, log), last.floor(Observed::DAY_OF_UNLOGGED));
+        if self.booked.is_none() {
+            let began = total.get("startTime").and_then(|it| it.decode::<i64>());
+            let wait = began.map(|millis| first.0.saturating_sub(millis.saturating_mul(1000)));
+            let wait = wait.map(|micros| Duration::from_micros(micros.max(0).cast_unsigned()));
+            let earlier = if self.has_inherited(&gaps, wait) { gaps.clone() } else { Gaps::new() };
+            self.booked = Some(Booked { day, largest: earlier.clone(), earlier });
         }
-        for (model, gap) in gaps {
-            let before = earlier.get(&model).copied().unwrap_or_default();
-            let [plain, read, written, written_long, output, searches] =
-                std::array::from_fn(|place| gap[place] - before[place]);
-            // A total that has less than the log is of a part of it, and tells nothing.
-            if plain.min(read).min(written) < 0 || plain + read + written == 0 {
-                continue;
-            }
-            let [input, cache_read, cache_write, cache_write_1h, output, searches] = [
-                plain + read + written,
-                read,
-                written,
-                written_long.min(written),
-                output,
-                searches,
-            ]
-            .map(|it| it.max(0).cast_unsigned());
-            let usage = ProviderUsage { input, cache_read, cache_write, cache_write_1h, output };
+        for (model, gap) in self.booked.as_mut()?.take(day, gaps) {
+            let Some(usage) = gap.usage() else { continue };
+            let name = self.name_in_full(&model, &totals);
             let mut turn = LoggedTurn::new(
                 &format!("{} {model} unlogged {}", transcript.name, day.0),
                 usage,
                 last,
             );
-            turn.reply =
-                ReplyFacts { is_unlogged: true, priced_input: Some(0), ..self.shared.clone() };
-            turn.reply.add_searches(searches);
-            // A provider before the name decides the price.
-            let in_full = |name: &&str| plain_name(name) == model;
-            let logged = self.requests.values().map(|it| it.model.as_str()).filter(in_full).max();
-            let name = logged
-                .or_else(|| totals.iter().map(|(name, _)| name).find(in_full))
-                .unwrap_or(&model);
-            if name.contains("anthropic.") {
-                turn.reply.variant = turn.reply.variant.replace("regional", "").trim().to_owned();
-            }
-            transcript.side_turn(turn, name.trim_end_matches("[1m]"), session);
+            let beside = ReplyFacts { variant: self.variant.clone(), ..ReplyFacts::default() };
+            turn.reply = ReplyFacts {
+                is_unlogged: true,
+                priced_input: Some(0),
+                ..beside.of_side_request(name)
+            };
+            turn.reply.add_searches(gap.searches.max(0).cast_unsigned());
+            transcript.side_turn(turn, name, session);
         }
         Some(())
     }
 
-    /// By model, how much more the `totals` have than the logs.
-    fn gaps(&self, totals: &Members, log: &Path) -> HashMap<String, Figures> {
+    /// Whether the first total goes on from another session's. `wait` is from its start to the log's first turn.
+    /// Most requests that the host leaves out have a prompt of their own, while a session uses its cache.
+    fn has_inherited(&self, gaps: &Gaps, wait: Option<Duration>) -> bool {
+        let own = self
+            .requests
+            .values()
+            .fold(Figures::default(), |sum, it| sum.with(it.figures, i64::saturating_add));
+        let most_read = if wait.is_some_and(|it| it <= NO_TIME_FOR_ANOTHER) {
+            own.input().saturating_mul(MOST_READ)
+        } else {
+            0
+        };
+        let has_waited_long = wait.is_some_and(|it| it > TIME_TO_FIRST_TURN);
+        let uses_no_cache = own.read + own.written == 0;
+        let is_of_a_session = |gap: &Figures| {
+            gap.read > most_read || (has_waited_long && (gap.written > 0 || uses_no_cache))
+        };
+        self.is_fork || gaps.values().any(is_of_a_session)
+    }
+
+    /// As the log or else the total has it, since a provider before a name decides the price.
+    fn name_in_full<'a>(&'a self, plain: &'a str, totals: &'a Members) -> &'a str {
+        let logged = BTreeSet::from_iter(self.requests.values().map(|it| it.model.as_str()));
+        let mut all = logged.into_iter().chain(totals.iter().map(|(name, _)| name));
+        all.find(|name| plain_name(name) == plain).unwrap_or(plain).trim_end_matches("[1m]")
+    }
+
+    fn gaps(&self, totals: &Members, log: &Path) -> Gaps {
         let mut all = self.clone();
         all.add_logs_below(&log.with_extension(""));
-        let mut gaps = HashMap::<_, Figures>::new();
+        let (mut gaps, mut names) = (Gaps::new(), HashMap::new());
         for (model, figures) in totals.iter() {
-            let keys = [
-                "inputTokens",
-                "cacheReadInputTokens",
-                "cacheCreationInputTokens",
-                "cacheCreationEphemeral1hInputTokens",
-                "outputTokens",
-                "webSearchRequests",
-            ];
-            let more =
-                keys.map(|key| ProviderUsage::figure(&figures.members(), &[key]).cast_signed());
-            gaps.entry(plain_name(model))
-                .or_default()
-                .iter_mut()
-                .zip(more)
-                .for_each(|(gap, more)| *gap += more);
+            let gap = gaps.entry(plain_name(model)).or_default();
+            *gap = gap.with(Figures::of_total(&figures.members()), i64::saturating_add);
         }
-        let mut names = HashMap::new();
         for Request { model, figures } in all.requests.values() {
-            let gap = gaps.get_mut(names.entry(model).or_insert_with(|| plain_name(model)));
-            gap.into_iter().flatten().zip(figures).for_each(|(gap, logged)| *gap -= logged);
+            if let Some(gap) = gaps.get_mut(names.entry(model).or_insert_with(|| plain_name(model)))
+            {
+                *gap = gap.with(*figures, i64::saturating_sub);
+            }
         }
         gaps
     }
