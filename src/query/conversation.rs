@@ -114,25 +114,25 @@ impl ConversationReport {
         let tax_of = |turns: &[Turn]| -> u64 {
             turns.iter().filter(|turn| turn.is_within(&span)).map(|turn| turn.tax).sum()
         };
-        let (turns, cost) = (&booked.turns, cost_of(&booked.turns));
-        let without_ctxtax = Comparison { paid: cost, otherwise: cost_of(&direct) };
+        // A long conversation's turns are large, so those of each plan are dropped before the next is priced.
+        let figures_of = |planned: Vec<Turn>| (tax_of(&planned), cost_of(&planned));
+        let (turns, (always_on, otherwise)) = (&booked.turns, figures_of(direct));
+        let (cumulative, cost) = (tax_of(turns), cost_of(turns));
+        let without_ctxtax = Comparison { paid: cost, otherwise };
         let can_be_lean =
             mode == Mode::AlwaysOn.name() && booked.knows_its_tools() && !booked.host_defers();
-        let lean = can_be_lean.then(|| {
-            [Mode::Deferred, Mode::Search].map(|mode| price(&booked, &Plan::of(mode, false)))
-        });
-        let modelled = lean.as_ref().map(|[deferred, search]| {
-            let bills = [cost_of(deferred), cost_of(search)];
+        let modelled = can_be_lean.then(|| {
+            let [(deferred, of_deferred), (search, of_search)] = [Mode::Deferred, Mode::Search]
+                .map(|mode| figures_of(price(&booked, &Plan::of(mode, false))));
             LeanModes {
-                deferred: tax_of(deferred),
-                search: tax_of(search),
-                deferred_usd: bills[0].complete_usd(),
-                search_usd: bills[1].complete_usd(),
-                bills,
+                deferred,
+                search,
+                deferred_usd: of_deferred.complete_usd(),
+                search_usd: of_search.complete_usd(),
+                bills: [of_deferred, of_search],
                 has_all_facts: booked.has_all_facts(),
             }
         });
-        let (cumulative, always_on) = (tax_of(turns), tax_of(&direct));
         let earlier_turns = turns.iter().take_while(|it| !it.is_within(&span)).count() as u64;
         booked.turns.retain(|turn| turn.is_within(&span));
         let turns = &booked.turns;
