@@ -83,11 +83,23 @@ impl<'a> Tapped<'a> {
         }
     }
 
+    /// Equal calls of two conversations can be taken for each other, so its proxy may seem to have listed only
+    /// later. A request with the meta-tools was served by one all the same.
+    fn served_in(&self, seen: &Observed, history: &History) -> Vec<Arc<SurfaceCost>> {
+        let as_of = |moment| history.timeline.surfaces_at(&self.sources, seen.started, moment);
+        match as_of(seen.ended) {
+            none if none.is_empty() && seen.surface.has_meta_tool(Target::DESCRIBE) => {
+                as_of(self.last().ended)
+            }
+            served => served,
+        }
+    }
+
     /// With their tax in our own counts.
     pub(super) fn turns(&self, history: &History) -> Vec<Turn> {
         let (mut scaler, mut overhead) = (Scaler::default(), 0);
         let turn = |(place, seen): (usize, &SeenTurn)| {
-            let served = history.timeline.surfaces_at(&self.sources, seen.started, seen.ended);
+            let served = self.served_in(seen, history);
             let (surfaces, definitions_from) = definitions_of(seen, &served);
             let mut turn = Turn::carrying(surfaces, seen.carried_of_mcp());
             let scale = scaler.of(seen, &turn.surfaces);

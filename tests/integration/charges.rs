@@ -106,6 +106,7 @@ fn what_a_reply_says_of_its_price_is_booked_and_what_cannot_be_priced_has_no_pri
             Some(0.00125 + 0.035),
         ),
         ("routed", messages, served_by("qwen3:32b"), Some(0.0)),
+        ("renamed", messages, served_by("default"), Some(0.15)),
         ("routed to an unknown", messages, served_by("acme-coder-1"), None),
         ("free of charge", completions, chat("gpt-5", json!({"cost": 0})), Some(0.0)),
         (

@@ -41,34 +41,49 @@ fn model() -> HttpMock {
     })
 }
 
-/// Two turns of a chat whose tools are those of `client` and one of its own.
-fn converse(client: &Client, base: &str, number: usize) {
+/// One turn of a chat whose tools are those of `client` and one of its own.
+fn send(client: &Client, base: &str, messages: &[Value]) {
     let function = |tool: &Value| json!({"type": "function", "function": {"name": tool["name"], "description": tool["description"], "parameters": tool["inputSchema"]}});
     let tools =
         Vec::from_iter(client.tools.iter().chain([&tool("look_up_customer")]).map(function));
+    let body = json!({"model": "gpt-5", "messages": messages, "tools": tools}).to_string();
+    http(
+        "POST",
+        &format!("{base}/v1/chat/completions"),
+        &[("user-agent", "Agents/Python 0.30.0")],
+        &body,
+    )
+    .text();
+}
+
+/// Sends a first turn. Gives the call that it asks for, and its messages.
+fn opening(client: &Client, base: &str, number: usize) -> (Value, Vec<Value>) {
     let mut call = json!({"name": "echo", "arguments": {"text": format!("order {number}")}});
     if client.url.ends_with("deferred") {
         call = json!({"name": "call_tool", "arguments": call});
     }
-    let mut messages = vec![
+    let messages = vec![
         json!({"role": "system", "content": "Help."}),
-        json!({"role": "user", "content": format!("Find {number}.")}),
+        json!({"role": "user", "content": format!("Find {number} at {}.", client.session)}),
     ];
-    let send = |messages: &[Value]| {
-        let body = json!({"model": "gpt-5", "messages": messages, "tools": tools}).to_string();
-        http(
-            "POST",
-            &format!("{base}/v1/chat/completions"),
-            &[("user-agent", "Agents/Python 0.30.0")],
-            &body,
-        )
-        .text()
-    };
-    send(&messages);
-    let result = client.ask("tools/call", call.clone());
-    let made = json!({"id": format!("c{number}"), "type": "function", "function": {"name": call["name"], "arguments": call["arguments"].to_string()}});
-    messages.extend([json!({"role": "assistant", "tool_calls": [made]}), json!({"role": "tool", "tool_call_id": format!("c{number}"), "content": result["content"][0]["text"]})]);
-    send(&messages);
+    send(client, base, &messages);
+    (call, messages)
+}
+
+/// Makes the call, and gives its two messages.
+fn outcome_of(client: &Client, call: &Value, number: usize) -> [Value; 2] {
+    let (id, result) = (format!("c{number}"), client.ask("tools/call", call.clone()));
+    let made = json!({"id": id, "type": "function", "function": {"name": call["name"], "arguments": call["arguments"].to_string()}});
+    [
+        json!({"role": "assistant", "tool_calls": [made]}),
+        json!({"role": "tool", "tool_call_id": id, "content": result["content"][0]["text"]}),
+    ]
+}
+
+fn converse(client: &Client, base: &str, number: usize) {
+    let (call, mut messages) = opening(client, base, number);
+    messages.extend(outcome_of(client, &call, number));
+    send(client, base, &messages);
 }
 
 #[test]
@@ -172,5 +187,32 @@ fn a_shared_tap_admits_its_callers_and_keeps_their_tokens_from_the_gateway() {
     assert_eq!(
         ["user", "team", "service"].map(|key| &conversation[key]),
         ["ann", "red", "support"]
+    );
+}
+
+#[test]
+fn conversations_with_equal_calls_have_their_mode_from_the_first_turn() {
+    let (home, server, api) = (Home::new(), Server::legacy(&["echo"]), model());
+    let mut proxy =
+        home.proxy(&server.entry("orders"), &["--listen", "0", "--upstream", &api.origin]);
+    let base = format!("{}/@support", proxy.origin());
+    let begin = || {
+        let client = Client::connect(format!("{base}/mcp/deferred"));
+        let (call, messages) = opening(&client, &base, 1);
+        (client, call, messages)
+    };
+    // The later one calls first, so the earlier one is joined to a session that began after its first turn.
+    let [mut earlier, mut later] = [begin(), begin()];
+    for (number, (client, call, messages)) in [&mut later, &mut earlier].into_iter().enumerate() {
+        messages.extend(outcome_of(client, call, number));
+    }
+    [earlier, later].iter().for_each(|(client, _, messages)| send(client, &base, messages));
+    let wanted = r#"ctxtax_turns_total{host="openai-agents",mode="deferred",service="support",team="(none)"} 4"#;
+    eventually("four deferred turns", || proxy.metrics().contains(wanted).then_some(()));
+    proxy.stop();
+    let report = home.json(&["report"]);
+    assert_eq!(
+        Vec::from_iter(each(&report["conversations"]).map(|it| &it["mode"])),
+        ["deferred"; 2]
     );
 }

@@ -6,7 +6,7 @@ use super::reply::ModelReply;
 use crate::mcp::protocol::Members;
 use crate::model::api::Api;
 use crate::model::counting::{CountingModel, Family};
-use crate::model::prices::plain_name;
+use crate::model::prices::{Prices, plain_name};
 use crate::model::requests::Prompt;
 use crate::model::tokens::Tokenizer;
 use crate::sources::prompt::PromptCounter;
@@ -43,10 +43,10 @@ impl Recording {
         let is_another = |real: &str| {
             if is_alias { real != asked } else { plain_name(real) != plain_name(&asked) }
         };
-        let real = reply
-            .model
-            .clone()
-            .filter(|real| is_another(real) && (asked.is_empty() || is_known(real) || !is_alias));
+        let real = reply.model.clone().filter(|real| {
+            is_another(real)
+                && (asked.is_empty() || is_known(real) || (!is_alias && is_of_a_model(real)))
+        });
         let alias =
             Some(asked.clone()).filter(|asked| is_alias && real.is_some() && !asked.is_empty());
         let region = path.split_once("/locations/").and_then(|(_, rest)| rest.split('/').next());
@@ -84,4 +84,9 @@ pub fn without_route(model: &str) -> &str {
         .iter()
         .find_map(|route| model.strip_prefix(route))
         .unwrap_or(model)
+}
+
+/// A name with neither a version nor a price, such as `default`, is a gateway's own and tells nothing.
+fn is_of_a_model(name: &str) -> bool {
+    name.contains(|it: char| it.is_ascii_digit()) || Prices::default().knows(name)
 }
