@@ -64,7 +64,7 @@ fn opening(client: &Client, base: &str, number: usize) -> (Value, Vec<Value>) {
     }
     let messages = vec![
         json!({"role": "system", "content": "Help."}),
-        json!({"role": "user", "content": format!("Find {number} at {}.", client.session)}),
+        json!({"role": "user", "content": format!("Find {number}.")}),
     ];
     send(client, base, &messages);
     (call, messages)
@@ -214,5 +214,27 @@ fn conversations_with_equal_calls_have_their_mode_from_the_first_turn() {
     assert_eq!(
         Vec::from_iter(each(&report["conversations"]).map(|it| &it["mode"])),
         ["deferred"; 2]
+    );
+}
+
+#[test]
+fn conversations_that_open_alike_in_two_modes_each_keep_their_own_first_turn() {
+    let (home, server, api) = (Home::new(), Server::legacy(&["echo"]), model());
+    let mut proxy =
+        home.proxy(&server.entry("orders"), &["--listen", "0", "--upstream", &api.origin]);
+    let base = format!("{}/@support", proxy.origin());
+    let begun = ["always-on", "deferred"].map(|mode| {
+        let client = Client::connect(format!("{base}/mcp/{mode}"));
+        (opening(&client, &base, 1), client)
+    });
+    for (number, ((call, mut messages), client)) in begun.into_iter().enumerate() {
+        messages.extend(outcome_of(&client, &call, number));
+        send(&client, &base, &messages);
+    }
+    proxy.stop();
+    let report = home.json(&["report"]);
+    assert_eq!(
+        Vec::from_iter(each(&report["conversations"]).map(|it| &it["mode"])),
+        ["always-on", "deferred"]
     );
 }

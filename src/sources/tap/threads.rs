@@ -120,7 +120,11 @@ impl Threads {
                         || !preamble.has_tools)
             })
         };
-        let found = continued.max_by_key(|(_, thread)| thread.history.len());
+        // Agents in two modes may open with the same words, and only their tools tell them apart.
+        let has_same_tools =
+            |thread: &Thread| !preamble.digests.changes_since(&thread.digests).cache_voided;
+        let found =
+            continued.max_by_key(|(_, thread)| (thread.history.len(), has_same_tools(thread)));
         found
             .or_else(|| overlapping().max_by_key(|(_, thread)| shared(thread)))
             .or_else(by_id)
