@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use crate::support::fleet::{assert_near, row, usd};
 use crate::support::*;
 
+const ONE_RUN: [&str; 6] = ["--mode", "always-on", "--filter", "without", "--repeats", "1"];
 const TWO_MODES: [&str; 4] = ["--mode", "deferred", "--filter", "without"];
 
 /// Tasks named `t0` and so on, on the demo's `support` server. `more` is in each.
@@ -146,7 +147,7 @@ fn a_few_misses_are_no_failure_and_a_sure_fall_from_the_baseline_is() {
             ),
         )
     };
-    let flags = ["--mode", "always-on", "--filter", "without", "--repeats", "1"];
+    let flags = ONE_RUN;
     passing(37);
     let (outcome, _) = bench(&home, &flags);
     home.write("before.json", outcome.stdout);
@@ -422,7 +423,7 @@ fn a_run_whose_ledger_is_slow_has_all_its_calls_and_leaves_no_spool() {
             home.write("locked", "");
             eventually("the call", || home.path("called").exists().then_some(()));
         });
-        bench(&home, &["--mode", "always-on", "--filter", "without", "--repeats", "1"])
+        bench(&home, &ONE_RUN)
     });
     assert_eq!(result["runs"][0]["model"]["successes"], 1, "{result}\n{}", outcome.stderr);
     assert!(!home.path(".local/share/ctxtax/spool").exists());
@@ -471,29 +472,15 @@ fn a_reply_that_breaks_off_is_the_endpoints_failure() {
         printf 'POST /v1/messages HTTP/1.1\r\nhost: 127.0.0.1:%s\r\ncontent-length: 2\r\n\r\n{}' "${CTXTAX_MODEL_URL##*:}" >&3; cat <&3"#;
     let home = Home::new();
     home.write("s.toml", scenario(&shell(script).replace("'sh'", "'bash'"), 1, "expect = 42"));
-    let (_, result) = bench(
-        &home,
-        &[
-            "--model-url",
-            &url,
-            "--model",
-            "m",
-            "--repeats",
-            "1",
-            "--mode",
-            "always-on",
-            "--filter",
-            "without",
-        ],
-    );
+    let (_, result) =
+        bench(&home, &[&ONE_RUN[..], &["--model-url", &url, "--model", "m"]].concat());
     assert_eq!(result["runs"][0]["tasks"][0]["outcome"], "endpoint", "{result}");
     serving.join().unwrap();
 }
 
 #[test]
 fn no_gate_is_passed_by_a_failed_agent_a_renamed_task_or_a_misspelt_rule() {
-    let (home, flags) =
-        (Home::new(), ["--mode", "always-on", "--filter", "without", "--repeats", "1"]);
+    let (home, flags) = (Home::new(), ONE_RUN);
     home.write("s.toml", scenario(&shell("echo 42"), 8, "expect = 42"));
     home.write("before.json", bench(&home, &flags).0.stdout);
     let failing = scenario(&shell("echo 'gave up after 42 s'; false"), 8, "expect = 42");
